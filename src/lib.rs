@@ -1,0 +1,7 @@
+//! Inline caches and a patching assembler for native-code VMs.
+
+#![deny(missing_docs)]
+
+mod model;
+
+pub use model::*;

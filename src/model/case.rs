@@ -1,0 +1,191 @@
+//! What a VM's lookup tells a cache.
+
+use super::{Map, Name};
+
+/// Where a field lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Slot {
+    /// This many bytes from the start of the untagged object.
+    InObject(i64),
+    /// At this index of the layout's [out-of-line storage](super::Layout::out_of_line).
+    OutOfLine(u32),
+}
+
+/// What an access asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Key {
+    /// A named property. At a keyed site, this is any key that is not an index.
+    Name(Name),
+    /// An element. One case serves every index.
+    Index,
+}
+
+/// A validity cell: a word of the VM's choosing that stands for a fact which cases rest on, such as
+/// "this prototype is unchanged".
+///
+/// A hit never reads it. When the fact ends, the VM invalidates the word, and may use it again
+/// straight away for the new state of things. A collector does not visit it, so it should not be
+/// an address that moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Validity(pub u64);
+
+/// How to do an access for one map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Action {
+    /// Load or store the receiver's own field.
+    Field(Slot),
+    /// Load a field of another object, usually a prototype.
+    Inherited {
+        /// That object, tagged as a receiver is.
+        holder: u64,
+        /// The field in it.
+        slot: Slot,
+    },
+    /// Load this value: a method.
+    Constant(u64),
+    /// The property does not exist: load this value.
+    Absent(u64),
+    /// Hand this word to the host's `call`: a getter at a load, a setter at a store.
+    Accessor(u64),
+    /// Add a property: store the field, then give the receiver a new map.
+    Transition {
+        /// The new field.
+        slot: Slot,
+        /// The receiver's map afterwards.
+        map: Map,
+    },
+    /// Load or store one of the layout's [dense elements](super::Layout::elements).
+    Element,
+    /// Not to be cached, for the VM's own reason.
+    Uncacheable(&'static str),
+}
+
+/// An [`Action`], with the facts that it rests on. It must be right for *every* object that has
+/// the receiver's map, until that map or one of its validity cells is invalidated.
+///
+/// ```
+/// use icpatch::{Action, Case, Slot, Validity};
+///
+/// let own = Case::field(Slot::InObject(16));
+/// let method = Case::new(Action::Constant(0x7000)).valid_while(Validity(1));
+/// assert_ne!(own.action(), method.action());
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Case {
+    pub(crate) action: Action,
+    pub(crate) validity: Vec<Validity>,
+    pub(crate) replaces: Option<Map>,
+}
+
+impl Case {
+    /// A case that rests on the receiver's map alone.
+    pub const fn new(action: Action) -> Self {
+        Self { action, validity: Vec::new(), replaces: None }
+    }
+
+    /// Short for `Case::new(Action::Field(slot))`.
+    pub const fn field(slot: Slot) -> Self {
+        Self::new(Action::Field(slot))
+    }
+
+    /// Short for `Case::new(Action::Uncacheable(reason))`.
+    pub const fn uncacheable(reason: &'static str) -> Self {
+        Self::new(Action::Uncacheable(reason))
+    }
+
+    /// Drops the case when `cell` is invalidated. A case may rest on any number of cells.
+    #[must_use]
+    pub fn valid_while(mut self, cell: Validity) -> Self {
+        self.validity.push(cell);
+        self
+    }
+
+    /// Says that the receiver's map supersedes `old`. This case takes the place of the site's case
+    /// for `old`, and does not count against the limit.
+    #[must_use]
+    pub fn replacing(mut self, old: Map) -> Self {
+        self.replaces = Some(old);
+        self
+    }
+
+    /// What the case does.
+    pub const fn action(&self) -> Action {
+        self.action
+    }
+}
+
+/// A word that a cache holds, and that may point into the VM's heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reference {
+    /// A receiver's map, or the target of a transition.
+    Map(Map),
+    /// The name of a site, or the key of a case.
+    Name(Name),
+    /// The holder of an inherited field.
+    Holder(u64),
+    /// The word of a constant, of an absent property, or of an accessor.
+    Constant(u64),
+}
+
+impl Reference {
+    /// The word itself.
+    pub const fn word(self) -> u64 {
+        match self {
+            Self::Map(Map(word)) | Self::Name(Name(word)) => word,
+            Self::Holder(word) | Self::Constant(word) => word,
+        }
+    }
+}
+
+impl Action {
+    /// The name in event logs, such as `field`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Field(_) => "field",
+            Self::Inherited { .. } => "inherited",
+            Self::Constant(_) => "constant",
+            Self::Absent(_) => "absent",
+            Self::Accessor(_) => "accessor",
+            Self::Transition { .. } => "transition",
+            Self::Element => "element",
+            Self::Uncacheable(_) => "uncacheable",
+        }
+    }
+
+    /// The field that it reads or writes, if any.
+    pub const fn slot(self) -> Option<Slot> {
+        match self {
+            Self::Field(slot) | Self::Inherited { slot, .. } | Self::Transition { slot, .. } => {
+                Some(slot)
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) const fn reference(self) -> Option<Reference> {
+        match self {
+            Self::Inherited { holder, .. } => Some(Reference::Holder(holder)),
+            Self::Constant(word) | Self::Absent(word) | Self::Accessor(word) => {
+                Some(Reference::Constant(word))
+            }
+            Self::Transition { map, .. } => Some(Reference::Map(map)),
+            Self::Field(_) | Self::Element | Self::Uncacheable(_) => None,
+        }
+    }
+
+    /// The same action, after what it refers to has moved to `word`.
+    pub(crate) const fn with_reference(self, word: u64) -> Self {
+        match self {
+            Self::Inherited { slot, .. } => Self::Inherited { holder: word, slot },
+            Self::Constant(_) => Self::Constant(word),
+            Self::Absent(_) => Self::Absent(word),
+            Self::Accessor(_) => Self::Accessor(word),
+            Self::Transition { slot, .. } => Self::Transition { slot, map: Map(word) },
+            Self::Field(_) | Self::Element | Self::Uncacheable(_) => self,
+        }
+    }
+}

@@ -1,0 +1,353 @@
+//! How a VM describes its objects.
+
+use super::{Key, Map, Name};
+
+/// The size of an unsigned integer in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Width {
+    /// Four bytes.
+    Bits32,
+    /// Eight bytes.
+    Bits64,
+}
+
+/// How to tell an object from other values, and find its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    pub(crate) test: TagTest,
+    pub(crate) nonzero: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TagTest {
+    None,
+    LowBits { mask: u8, tag: u8 },
+    HighBits { count: u8, tag: u32 },
+}
+
+impl Tag {
+    /// Every receiver is a plain pointer to an object.
+    pub const fn none() -> Self {
+        Self { test: TagTest::None, nonzero: false }
+    }
+
+    /// A value is an object if `value & mask == tag`. Its address is `value - tag`.
+    pub const fn low_bits(mask: u8, tag: u8) -> Self {
+        Self { test: TagTest::LowBits { mask, tag }, nonzero: false }
+    }
+
+    /// A value is an object if its top `count` bits equal `tag`. The other bits are its address.
+    pub const fn nan_box(count: u8, tag: u32) -> Self {
+        Self { test: TagTest::HighBits { count, tag }, nonzero: false }
+    }
+
+    /// The word 0 is not an object either.
+    #[must_use]
+    pub const fn nonzero(mut self) -> Self {
+        self.nonzero = true;
+        self
+    }
+
+    /// The address of `value`, if it is an object.
+    #[inline]
+    pub const fn untag(self, value: u64) -> Option<u64> {
+        let is_object = match self.test {
+            TagTest::None => true,
+            TagTest::LowBits { mask, tag } => value as u8 & mask == tag,
+            TagTest::HighBits { count, tag } => {
+                value.unbounded_shr(64u32.saturating_sub(count as u32)) == tag as u64
+            }
+        };
+        if is_object && !(self.nonzero && value == 0) {
+            Some(value.wrapping_sub(self.bits()))
+        } else {
+            None
+        }
+    }
+
+    /// What tagging adds to an address.
+    #[inline]
+    pub(crate) const fn bits(self) -> u64 {
+        match self.test {
+            TagTest::None => 0,
+            TagTest::LowBits { tag, .. } => tag as u64,
+            TagTest::HighBits { count, tag } => {
+                (tag as u64).unbounded_shl(64u32.saturating_sub(count as u32))
+            }
+        }
+    }
+}
+
+/// Where an object keeps its map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MapWord {
+    pub(crate) offset: i32,
+    pub(crate) width: Width,
+    pub(crate) none: Map,
+}
+
+impl MapWord {
+    /// A 32-bit map at `offset` in the untagged object. No object ever has the map `none`.
+    pub const fn bits32(offset: i32, none: u32) -> Self {
+        Self { offset, width: Width::Bits32, none: Map(none as u64) }
+    }
+
+    /// A 64-bit map at `offset` in the untagged object. No object ever has the map `none`.
+    pub const fn bits64(offset: i32, none: u64) -> Self {
+        Self { offset, width: Width::Bits64, none: Map(none) }
+    }
+
+    /// Whether an object can have `map`.
+    pub(crate) fn admits(self, map: Map) -> bool {
+        map != self.none && (self.width == Width::Bits64 || u32::try_from(map.0).is_ok())
+    }
+}
+
+/// One of the blocks of memory on the way from an object to its [`Storage`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Block {
+    /// The untagged object.
+    Object,
+    /// What the first hop points to.
+    FirstHop,
+    /// What the second hop points to.
+    SecondHop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Length {
+    pub(crate) block: Block,
+    pub(crate) offset: i32,
+    pub(crate) width: Width,
+}
+
+/// A word that marks an empty slot, and what a load of it gives. `None` sends it to the VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Hole {
+    pub(crate) word: u64,
+    pub(crate) reads_as: Option<u64>,
+}
+
+/// An array of slots outside the object, one or two pointers away. The pointers are used as they
+/// are, so fold any tag of theirs into the offsets.
+///
+/// An access that fails a check here goes to the host's own `load` or `store`.
+///
+/// ```
+/// use icpatch::{Block, Storage, Width};
+///
+/// // object.table -> { data, length }, data -> slots
+/// let fields = Storage::at(8).then(0).length(Block::FirstHop, 8, Width::Bits64).nullable();
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Storage {
+    pub(crate) first: i32,
+    pub(crate) second: Option<i32>,
+    pub(crate) start: i32,
+    pub(crate) stride: u8,
+    pub(crate) length: Option<Length>,
+    pub(crate) hole: Option<Hole>,
+    pub(crate) nullable: bool,
+}
+
+impl Storage {
+    /// 8-byte slots, behind the pointer at `offset` in the untagged object.
+    pub const fn at(offset: i32) -> Self {
+        Self {
+            first: offset,
+            second: None,
+            start: 0,
+            stride: 8,
+            length: None,
+            hole: None,
+            nullable: false,
+        }
+    }
+
+    /// Adds a second hop, through the pointer at `offset` in the first block.
+    #[must_use]
+    pub const fn then(mut self, offset: i32) -> Self {
+        self.second = Some(offset);
+        self
+    }
+
+    /// Slot 0 is at `offset` in the last block.
+    #[must_use]
+    pub const fn start(mut self, offset: i32) -> Self {
+        self.start = offset;
+        self
+    }
+
+    /// Slots are `bytes` apart: a power of two, at least 8.
+    #[must_use]
+    pub const fn stride(mut self, bytes: u8) -> Self {
+        self.stride = bytes;
+        self
+    }
+
+    /// Checks each index against the number of slots, kept at `offset` in `block`.
+    #[must_use]
+    pub const fn length(mut self, block: Block, offset: i32, width: Width) -> Self {
+        self.length = Some(Length { block, offset, width });
+        self
+    }
+
+    /// Checks the first pointer for null.
+    #[must_use]
+    pub const fn nullable(mut self) -> Self {
+        self.nullable = true;
+        self
+    }
+
+    /// Checks for slots that hold `word`, and leaves their loads and stores to the host.
+    #[must_use]
+    pub const fn hole(mut self, word: u64) -> Self {
+        self.hole = Some(Hole { word, reads_as: None });
+        self
+    }
+
+    /// A slot that holds `word` loads as `value`, and is stored to like any other.
+    #[must_use]
+    pub const fn hole_reads_as(mut self, word: u64, value: u64) -> Self {
+        self.hole = Some(Hole { word, reads_as: Some(value) });
+        self
+    }
+
+    fn check(self) -> Result<(), &'static str> {
+        if !self.stride.is_power_of_two() || self.stride < 8 {
+            return Err("a stride must be a power of two, at least 8");
+        }
+        if self.second.is_none() && self.length.is_some_and(|at| at.block == Block::SecondHop) {
+            return Err("the length is behind a second hop that the storage does not have");
+        }
+        let length = self.length.map_or(0, |length| length.offset);
+        [self.first, self.start, length].into_iter().try_for_each(check_offset)
+    }
+}
+
+/// How to tell an integer key from a name, and find its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IndexKey(pub(crate) IndexTest);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IndexTest {
+    LowBits { mask: u8, tag: u8, shift: u8 },
+    HighHalf { tag: u32 },
+}
+
+impl IndexKey {
+    /// A key is an index if `key & mask == tag`. The index is `key >> shift`, signed.
+    pub const fn low_bits(mask: u8, tag: u8, shift: u8) -> Self {
+        Self(IndexTest::LowBits { mask, tag, shift })
+    }
+
+    /// A key is an index if its top 32 bits equal `tag`. The index is the other 32, signed.
+    pub const fn nan_box(tag: u32) -> Self {
+        Self(IndexTest::HighHalf { tag })
+    }
+
+    /// The value of `key`, if it is an index.
+    #[inline]
+    pub const fn decode(self, key: u64) -> Option<i64> {
+        match self.0 {
+            IndexTest::LowBits { mask, tag, shift } if key as u8 & mask == tag => {
+                Some((key as i64).unbounded_shr(shift as u32))
+            }
+            IndexTest::HighHalf { tag } if (key >> 32) as u32 == tag => Some(key as i32 as i64),
+            _ => None,
+        }
+    }
+}
+
+/// A VM's objects, as far as a cache needs to know them. Values are 64-bit words.
+///
+/// ```
+/// use icpatch::{Layout, MapWord, Storage, Tag};
+///
+/// // Pointers have their low bit set. Further fields are behind the pointer at offset 8.
+/// let layout = Layout::new(Tag::low_bits(1, 1), MapWord::bits64(0, 0)).out_of_line(Storage::at(8));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub(crate) tag: Tag,
+    pub(crate) map: MapWord,
+    pub(crate) in_object_hole: Option<Hole>,
+    pub(crate) out_of_line: Option<Storage>,
+    pub(crate) elements: Option<(Storage, IndexKey)>,
+}
+
+impl Layout {
+    /// Objects with in-object fields only.
+    pub const fn new(tag: Tag, map: MapWord) -> Self {
+        Self { tag, map, in_object_hole: None, out_of_line: None, elements: None }
+    }
+
+    /// Where [`Slot::OutOfLine`](super::Slot::OutOfLine) fields are.
+    #[must_use]
+    pub const fn out_of_line(mut self, storage: Storage) -> Self {
+        self.out_of_line = Some(storage);
+        self
+    }
+
+    /// Where dense elements are, and which keys index them. The storage needs a length.
+    #[must_use]
+    pub const fn elements(mut self, storage: Storage, index: IndexKey) -> Self {
+        self.elements = Some((storage, index));
+        self
+    }
+
+    /// An in-object field that holds `word` loads as `value`.
+    #[must_use]
+    pub const fn in_object_hole_reads_as(mut self, word: u64, value: u64) -> Self {
+        self.in_object_hole = Some(Hole { word, reads_as: Some(value) });
+        self
+    }
+
+    /// What the run-time key `word` asks for.
+    #[inline]
+    pub(crate) fn classify(&self, word: u64) -> Key {
+        match self.elements {
+            Some((_, index)) if index.decode(word).is_some() => Key::Index,
+            _ => Key::Name(Name(word)),
+        }
+    }
+
+    /// Says what is wrong with a layout that no code can be emitted for.
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        match self.tag.test {
+            TagTest::LowBits { mask, tag } if tag & !mask != 0 => {
+                return Err("the object tag has bits outside its mask");
+            }
+            TagTest::HighBits { count, tag }
+                if !(1..=32).contains(&count) || u64::from(tag) >> count != 0 =>
+            {
+                return Err("a NaN box has 1 to 32 tag bits, and its tag must fit them");
+            }
+            _ => {}
+        }
+        check_offset(self.map.offset)?;
+        let alignment: i32 = if self.map.width == Width::Bits32 { 4 } else { 8 };
+        if self.map.offset % alignment != 0 {
+            return Err("the map word must be aligned to its size");
+        }
+        self.out_of_line.map_or(Ok(()), Storage::check)?;
+        let Some((storage, IndexKey(index))) = self.elements else {
+            return Ok(());
+        };
+        if storage.length.is_none() {
+            return Err("dense elements need a length");
+        }
+        if matches!(index, IndexTest::LowBits { mask, tag, shift } if tag & !mask != 0 || shift > 63)
+        {
+            return Err("the index tag has bits outside its mask, or its shift is over 63");
+        }
+        storage.check()
+    }
+}
+
+/// Leaves room to fold a tag into a 32-bit displacement.
+fn check_offset(offset: i32) -> Result<(), &'static str> {
+    if offset.unsigned_abs() < 1 << 30 { Ok(()) } else { Err("an offset must be under 1 GiB") }
+}

@@ -1,0 +1,192 @@
+//! The names and states of sites.
+
+use std::fmt;
+
+/// A hidden class: the value of an object's map word. A 32-bit map is zero-extended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct Map(pub u64);
+
+/// An interned property name: equal words are the same name. At a keyed site it is the key's word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct Name(pub u64);
+
+/// Identifies a site. It carries a generation, so the id of a freed site never names a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct SiteId(u64);
+
+impl SiteId {
+    pub(crate) const fn new(index: u32, generation: u32) -> Self {
+        Self((generation as u64) << 32 | index as u64)
+    }
+
+    pub(crate) const fn index(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// The id as one word: what logs print, and what a VM's own slow path receives.
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The inverse of [`to_bits`](Self::to_bits). A word that names no site is refused on use.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
+impl fmt::Display for SiteId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What a site does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// `o.x`
+    Load,
+    /// `o.x = v`
+    Store,
+    /// `o[k]`
+    KeyedLoad,
+    /// `o[k] = v`
+    KeyedStore,
+}
+
+impl Kind {
+    /// Whether the site writes a value.
+    pub const fn is_store(self) -> bool {
+        matches!(self, Self::Store | Self::KeyedStore)
+    }
+
+    /// Whether the key arrives at run time.
+    pub const fn is_keyed(self) -> bool {
+        matches!(self, Self::KeyedLoad | Self::KeyedStore)
+    }
+
+    /// The name in logs, such as `LoadIC`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Load => "LoadIC",
+            Self::Store => "StoreIC",
+            Self::KeyedLoad => "KeyedLoadIC",
+            Self::KeyedStore => "KeyedStoreIC",
+        }
+    }
+}
+
+/// How much a site has learnt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// It has not run since it was made or cleared.
+    Uninitialized,
+    /// It has run, and holds no case yet.
+    Premonomorphic,
+    /// It holds one case.
+    Monomorphic,
+    /// It holds several cases.
+    Polymorphic,
+    /// It saw too many maps, and probes the shared table.
+    Megamorphic,
+    /// It failed too often and learns nothing more. Cases that it already holds still serve.
+    Generic,
+}
+
+impl State {
+    /// The mark in the text trace: one of `0 . 1 P N G`.
+    pub const fn mark(self) -> char {
+        match self {
+            Self::Uninitialized => '0',
+            Self::Premonomorphic => '.',
+            Self::Monomorphic => '1',
+            Self::Polymorphic => 'P',
+            Self::Megamorphic => 'N',
+            Self::Generic => 'G',
+        }
+    }
+
+    /// The name in event logs, such as `monomorphic`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Uninitialized => "uninitialized",
+            Self::Premonomorphic => "premonomorphic",
+            Self::Monomorphic => "monomorphic",
+            Self::Polymorphic => "polymorphic",
+            Self::Megamorphic => "megamorphic",
+            Self::Generic => "generic",
+        }
+    }
+}
+
+/// A place in the user's program. Lines and columns count from 1; the default, 0, is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Position {
+    /// The line.
+    pub line: u32,
+    /// The column.
+    pub column: u32,
+}
+
+impl Position {
+    /// The position at `line` and `column`.
+    pub const fn new(line: u32, column: u32) -> Self {
+        Self { line, column }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.line, self.column)
+    }
+}
+
+/// How code is made writable. No mapping is ever writable and executable at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// The first of `Dual`, `Protect` and `Data` that works on this host.
+    #[default]
+    Auto,
+    /// A memfd mapped twice: once to run, once to write.
+    Dual,
+    /// `mprotect` around each write. Exclusive mode only.
+    Protect,
+    /// No executable memory: data cells only.
+    Data,
+}
+
+impl Strategy {
+    /// The name in logs and flags, such as `dual`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Dual => "dual",
+            Self::Protect => "protect",
+            Self::Data => "data",
+        }
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// The shape of a function's stack frame at its sites and calls, for unwinders.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Frame {
+    /// Not described. A backtrace ends here, and a panic that reaches it aborts.
+    #[default]
+    Unknown,
+    /// The return address is on top of the stack, and no callee-saved register has changed.
+    Leaf,
+    /// `push rbp; mov rbp, rsp` has run, and no other callee-saved register has changed.
+    Pointer,
+}
