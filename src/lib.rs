@@ -3,5 +3,7 @@
 #![deny(missing_docs)]
 
 mod model;
+pub mod symbols;
+pub mod trace;
 
 pub use model::*;

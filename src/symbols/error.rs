@@ -1,0 +1,31 @@
+//! Why a tool cannot be told.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why code cannot be described to a profiler, a debugger or the unwinder.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A perf map was asked for together with `dual` memory.
+    #[error(
+        "a perf map cannot name code in `dual` memory, since perf reads one only for anonymous \
+         mappings; use a jitdump, or the `protect` strategy"
+    )]
+    PerfMapWithDual,
+    /// A perf map or a jitdump could not be made or written. It gets no further names.
+    #[error("cannot write {path:?}: {cause}")]
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The library was built without the feature `symbols`.
+    #[error("{0} needs icpatch's feature `symbols`")]
+    NotBuilt(&'static str),
+    /// A description could not be encoded, such as that of a range of 4 GiB.
+    #[error("cannot describe code: {0}")]
+    Encoding(String),
+}

@@ -1,0 +1,57 @@
+//! A file that is named after its process, and only grows.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process;
+
+use super::Error;
+
+pub(super) struct ProcessFile {
+    file: File,
+    path: PathBuf,
+    pid: u32,
+}
+
+impl ProcessFile {
+    /// Takes the result of opening `path`.
+    pub(super) fn new(path: PathBuf, opened: io::Result<File>) -> Result<Self, Error> {
+        match opened {
+            Ok(file) => Ok(Self { file, path, pid: process::id() }),
+            Err(cause) => Err(Error::File { path, cause }),
+        }
+    }
+
+    pub(super) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Whether this is a forked child, which must leave the file to its parent.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.pid != process::id()
+    }
+
+    /// Appends whole records. Nothing is buffered, so a crash loses none and a fork doubles none.
+    pub(super) fn append(&mut self, records: &[u8]) -> Result<(), Error> {
+        self.check_size_limit(records.len())
+            .and_then(|()| self.file.write_all(records))
+            .map_err(|cause| self.error(cause))
+    }
+
+    pub(super) fn error(&self, cause: io::Error) -> Error {
+        Error::File { path: self.path.clone(), cause }
+    }
+
+    /// A write beyond `RLIMIT_FSIZE` raises a signal that ends the process.
+    fn check_size_limit(&self, more: usize) -> io::Result<()> {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        // SAFETY: the call writes only `limit`.
+        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+        if limit.rlim_cur != libc::RLIM_INFINITY
+            && self.file.metadata()?.len() + more as u64 > limit.rlim_cur
+        {
+            return Err(io::Error::from_raw_os_error(libc::EFBIG));
+        }
+        Ok(())
+    }
+}

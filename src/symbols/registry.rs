@@ -1,0 +1,86 @@
+//! Passes a cache's code on to each tool that was asked for.
+
+use std::ops::Range;
+
+use super::jitdump::Jitdump;
+use super::perf_map::PerfMap;
+use super::{Error, Symbols};
+use crate::model::{Frame, Strategy};
+
+/// A named piece of a block of code. The pieces of a block do not overlap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Symbol {
+    pub offset: usize,
+    pub len: usize,
+    /// Any text. The registry escapes it.
+    pub name: String,
+}
+
+/// What one cache has told outside tools. Dropping it takes back all that can be taken back.
+pub(crate) struct Registry {
+    perf_map: Option<PerfMap>,
+    jitdump: Option<Jitdump>,
+    failure: Option<Error>,
+}
+
+impl Registry {
+    /// Opens what `symbols` asks for. `strategy` is the one in use, never `Auto`.
+    pub(crate) fn open(symbols: &Symbols, strategy: Strategy) -> Result<Self, Error> {
+        if symbols.perf_map && strategy == Strategy::Dual {
+            return Err(Error::PerfMapWithDual);
+        }
+        if symbols.gdb || symbols.unwind {
+            return Err(Error::NotBuilt("describing code to gdb or the unwinder"));
+        }
+        Ok(Self {
+            perf_map: symbols.perf_map.then(PerfMap::open).transpose()?,
+            jitdump: symbols.jitdump.as_deref().map(Jitdump::open).transpose()?,
+            failure: None,
+        })
+    }
+
+    /// Whether names are worth building for [`add`](Self::add).
+    #[inline]
+    pub(crate) fn wants_names(&self) -> bool {
+        self.perf_map.is_some() || self.jitdump.is_some()
+    }
+
+    /// Names the pieces of the block at `address`, whose bytes are `code`.
+    pub(crate) fn add(&mut self, address: usize, code: &[u8], symbols: &[Symbol]) {
+        let symbols: Vec<Symbol> = symbols.iter().filter_map(|s| s.tidied(code.len())).collect();
+        tell(&mut self.perf_map, &mut self.failure, |map| map.add(address, &symbols));
+        tell(&mut self.jitdump, &mut self.failure, |dump| dump.add(address, code, &symbols));
+    }
+
+    /// Forgets the block that starts at `address`. perf's files have no way to say so.
+    pub(crate) fn remove(&mut self, _address: usize) {}
+
+    /// Says that all code in `range`, now and later, has frames of one shape.
+    pub(crate) fn cover(&mut self, _range: Range<usize>, _frame: Frame) {}
+
+    /// The first failure since the last call.
+    pub(crate) fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
+    }
+}
+
+/// Closes a file that fails, since nothing after a torn record could be read.
+fn tell<T>(
+    tool: &mut Option<T>,
+    failure: &mut Option<Error>,
+    message: impl FnOnce(&mut T) -> Result<(), Error>,
+) {
+    if let Some(Err(error)) = tool.as_mut().map(message) {
+        *tool = None;
+        failure.get_or_insert(error);
+    }
+}
+
+impl Symbol {
+    /// The part that lies in a block of `size` bytes, under a name that is one printable line.
+    fn tidied(&self, size: usize) -> Option<Self> {
+        let len = self.len.min(size.saturating_sub(self.offset));
+        let name = if self.name.is_empty() { "(anonymous)" } else { &self.name };
+        (len != 0).then(|| Self { offset: self.offset, len, name: name.escape_debug().collect() })
+    }
+}

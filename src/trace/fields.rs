@@ -1,0 +1,143 @@
+//! An event as named fields. The JSON log and the `tracing` sink share this one vocabulary.
+
+use crate::model::{Action, Cause, Event, EventKind, Map, Outcome, Position, Reason, Slot, State};
+
+/// The value of a field.
+#[derive(Clone, Copy)]
+pub(super) enum Value<'a> {
+    Null,
+    Flag(bool),
+    Count(u64),
+    Offset(i64),
+    /// A map or an address. It is written as text, since many readers round integers past 2^53.
+    Word(u64),
+    Text(&'a str),
+    Position(Position),
+}
+
+type Put<'a> = &'a mut dyn FnMut(&'static str, Value<'_>);
+
+/// Calls `put` with each field of `event`, in the order of the log.
+pub(super) fn each_field(event: &Event, put: Put<'_>) {
+    put("event", Value::Text(event_name(&event.kind)));
+    put("time_ns", Value::Count(event.time_ns));
+    put("thread", Value::Count(event.thread.into()));
+    match (&event.site, &event.kind) {
+        (_, EventKind::Code { .. } | EventKind::Fallback { .. }) => {}
+        (None, _) => put("site", Value::Null),
+        (Some(site), _) => {
+            put("site", Value::Count(site.id.to_bits()));
+            put("kind", Value::Text(site.kind.as_str()));
+            put("name", Value::Text(&site.name));
+            put_place(put, &site.function, &site.file, site.position);
+        }
+    }
+    match &event.kind {
+        EventKind::Patch(attempt) => {
+            put_states(put, attempt.from, attempt.to);
+            put_map(put, attempt.map);
+            put_action(put, attempt.action);
+            put("outcome", Value::Text(outcome_name(attempt.outcome)));
+            put("cached", Value::Flag(attempt.cached));
+            put("recomputed", Value::Flag(attempt.recomputed));
+            put_result(put, attempt.outcome.reason());
+        }
+        EventKind::Miss { from, to, map, reason } => {
+            put_states(put, *from, *to);
+            put_map(put, *map);
+            put_reason(put, Some(*reason));
+        }
+        EventKind::StateChange { from, to } => put_states(put, *from, *to),
+        EventKind::Invalidation { cause, dropped, failure } => {
+            put("cause", Value::Text(cause_name(*cause)));
+            match cause {
+                Cause::Map(map) => put("map", Value::Word(map.0)),
+                Cause::Validity(cell) => put("validity", Value::Word(cell.0)),
+                Cause::Site | Cause::All | Cause::Collection => {}
+            }
+            put("dropped", Value::Count(*dropped as u64));
+            put_result(put, *failure);
+        }
+        EventKind::Rewrite { address, failure } => {
+            put("address", Value::Word(*address as u64));
+            put_result(put, *failure);
+        }
+        EventKind::Fallback { from, to, reason } => {
+            put("from", Value::Text(from.as_str()));
+            put("to", Value::Text(to.as_str()));
+            put("reason", Value::Text(reason));
+        }
+        EventKind::Code { function, file, position, address, size } => {
+            put_place(put, function, file, *position);
+            put("address", Value::Word(*address as u64));
+            put("size", Value::Count(*size as u64));
+        }
+    }
+}
+
+fn put_place(put: Put<'_>, function: &str, file: &str, position: Position) {
+    put("function", Value::Text(function));
+    put("file", Value::Text(file));
+    put("position", Value::Position(position));
+}
+
+fn put_states(put: Put<'_>, from: State, to: State) {
+    put("from", Value::Text(from.as_str()));
+    put("to", Value::Text(to.as_str()));
+}
+
+fn put_map(put: Put<'_>, map: Option<Map>) {
+    put("map", map.map_or(Value::Null, |map| Value::Word(map.0)));
+}
+
+fn put_action(put: Put<'_>, action: Option<Action>) {
+    let (offset, index) = match action.and_then(Action::slot) {
+        Some(Slot::InObject(offset)) => (Value::Offset(offset), Value::Null),
+        Some(Slot::OutOfLine(index)) => (Value::Null, Value::Count(index.into())),
+        None => (Value::Null, Value::Null),
+    };
+    put("case", action.map_or(Value::Null, |action| Value::Text(action.as_str())));
+    put("offset", offset);
+    put("index", index);
+}
+
+fn put_result(put: Put<'_>, failure: Option<Reason>) {
+    put("succeeded", Value::Flag(failure.is_none()));
+    put_reason(put, failure);
+}
+
+fn put_reason(put: Put<'_>, reason: Option<Reason>) {
+    put("reason", reason.map_or(Value::Null, |reason| Value::Text(reason.as_str())));
+    put("detail", reason.and_then(Reason::detail).as_deref().map_or(Value::Null, Value::Text));
+}
+
+const fn event_name(kind: &EventKind) -> &'static str {
+    match kind {
+        EventKind::Patch(_) => "patch",
+        EventKind::Miss { .. } => "miss",
+        EventKind::StateChange { .. } => "state",
+        EventKind::Invalidation { .. } => "invalidation",
+        EventKind::Rewrite { .. } => "rewrite",
+        EventKind::Fallback { .. } => "fallback",
+        EventKind::Code { .. } => "code",
+    }
+}
+
+const fn outcome_name(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Patched => "patched",
+        Outcome::Failed(_) => "failed",
+        Outcome::NotInObject(_) => "not_inobject",
+        Outcome::NotInlinable(_) => "not_inlinable",
+    }
+}
+
+pub(super) const fn cause_name(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Site => "site",
+        Cause::Map(_) => "map",
+        Cause::Validity(_) => "validity",
+        Cause::All => "all",
+        Cause::Collection => "collection",
+    }
+}

@@ -1,0 +1,49 @@
+//! Seeing what sites do: event sinks, runtime statistics and the type profile.
+//!
+//! Observing changes neither results, nor a cache's decisions, nor the bytes of a hit. A cache
+//! builds an [`Event`](crate::Event) only if it has a [`Sink`].
+//!
+//! | Sink | Gives |
+//! |---|---|
+//! | [`Text`] | lines such as `[LoadIC : inline patch x]` |
+//! | [`JsonLines`] | every event, for `icpatch report` and scripts |
+//! | [`V8Log`] | V8's log, for its viewers |
+//! | [`Ring`] | the latest events, in memory |
+//! | `Tracing` | events of the `tracing` crate, with the feature of that name |
+//! | any `FnMut(&Event)` | each event as it is |
+
+#![forbid(unsafe_code)]
+
+mod fields;
+mod json;
+mod output;
+mod profile;
+mod ring;
+mod sink;
+mod stats;
+mod text;
+mod tracer;
+#[cfg(feature = "tracing")]
+mod tracing;
+mod v8;
+
+#[cfg(feature = "tracing")]
+pub use self::tracing::Tracing;
+pub use json::JsonLines;
+pub use profile::{Probe, TypeProfile};
+pub use ring::Ring;
+pub use sink::{Dropped, Sink};
+pub use stats::{Phase, RuntimeStats};
+#[allow(unused_imports)]
+pub(crate) use stats::{Stats, Timer};
+pub use text::Text;
+#[allow(unused_imports)]
+pub(crate) use tracer::Tracer;
+pub use v8::V8Log;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks data that is whole at every step, so that a panic elsewhere does not matter.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

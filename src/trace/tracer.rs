@@ -1,0 +1,172 @@
+//! Hands a cache's events to its sinks, whatever those do.
+//!
+//! Threads take turns at the sinks, so a slow sink slows the VM and no queue grows. The exception
+//! is a thread that is already inside a sink, of any cache: waiting could deadlock it, so its
+//! events join a backlog that the thread whose turn it is delivers.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
+use std::{io, process};
+
+use super::{Dropped, Sink, lock};
+use crate::model::Event;
+
+/// How long a chain of events, each caused by a sink's handling of the last, may grow. A sink that
+/// misses on every event would otherwise never let the VM go on.
+const MAX_DEPTH: u8 = 3;
+
+thread_local! {
+    /// The place in such a chain of an event that this thread emits now. It is 0 outside sinks.
+    static DEPTH: Cell<u8> = const { Cell::new(0) };
+}
+
+/// A cache's sinks, and the count of what they lost.
+pub(crate) struct Tracer {
+    listeners: u64,
+    sinks: Mutex<Sinks>,
+    /// The process that last locked `sinks`. After a fork, the holder may be a vanished thread.
+    locked_in: AtomicU32,
+    backlog: Sender<(Event, u8)>,
+    lost: AtomicU64,
+    first_loss: OnceLock<Dropped>,
+}
+
+struct Sinks {
+    all: Vec<Listener>,
+    backlog: Receiver<(Event, u8)>,
+}
+
+struct Listener {
+    sink: Box<dyn Sink>,
+    panicked: bool,
+}
+
+/// Why a thread cannot have its turn at the sinks.
+enum Busy {
+    InsideSink,
+    Forked,
+}
+
+impl Tracer {
+    pub(crate) fn new(sinks: Vec<Box<dyn Sink>>) -> Self {
+        let (sender, backlog) = channel();
+        let all: Vec<Listener> =
+            sinks.into_iter().map(|sink| Listener { sink, panicked: false }).collect();
+        Self {
+            listeners: all.len() as u64,
+            sinks: Mutex::new(Sinks { all, backlog }),
+            locked_in: AtomicU32::new(process::id()),
+            backlog: sender,
+            lost: AtomicU64::new(0),
+            first_loss: OnceLock::new(),
+        }
+    }
+
+    /// Whether events are worth building.
+    #[inline]
+    pub(crate) fn is_listening(&self) -> bool {
+        self.listeners != 0
+    }
+
+    /// Gives `events` to every sink, in order. The caller holds no lock of the cache.
+    pub(crate) fn emit(&self, events: &[Event]) {
+        if events.is_empty() || !self.is_listening() {
+            return;
+        }
+        let depth = DEPTH.get();
+        if depth > MAX_DEPTH {
+            return self.refuse(events, "a sink keeps causing events by using the cache");
+        }
+        match self.take_turn() {
+            Ok(mut sinks) => {
+                self.deliver_backlog(&mut sinks);
+                for event in events {
+                    self.deliver(&mut sinks, event, depth);
+                }
+                self.deliver_backlog(&mut sinks);
+            }
+            Err(Busy::InsideSink) => {
+                for event in events {
+                    // The receiver lives as long as `self`, so this cannot fail.
+                    _ = self.backlog.send((event.clone(), depth));
+                }
+            }
+            Err(Busy::Forked) => self.refuse(events, "the process forked while a sink was in use"),
+        }
+    }
+
+    /// Flushes every sink, and reports all that was lost since the tracer was made.
+    pub(crate) fn flush(&self) -> Result<(), Dropped> {
+        if let Ok(mut sinks) = self.take_turn() {
+            self.deliver_backlog(&mut sinks);
+            for listener in &mut sinks.all {
+                self.call(listener, DEPTH.get(), 0, |sink| sink.flush());
+            }
+        }
+        self.first_loss.get().map_or(Ok(()), |first| Err(first.with_count(self.lost.load(Relaxed))))
+    }
+
+    fn take_turn(&self) -> Result<MutexGuard<'_, Sinks>, Busy> {
+        let pid = process::id();
+        let sinks = match self.sinks.try_lock() {
+            Ok(sinks) => sinks,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(_) if DEPTH.get() != 0 => return Err(Busy::InsideSink),
+            Err(_) if self.locked_in.load(Relaxed) != pid => return Err(Busy::Forked),
+            Err(_) => lock(&self.sinks),
+        };
+        self.locked_in.store(pid, Relaxed);
+        Ok(sinks)
+    }
+
+    fn deliver_backlog(&self, sinks: &mut Sinks) {
+        while let Ok((event, depth)) = sinks.backlog.try_recv() {
+            self.deliver(sinks, &event, depth);
+        }
+    }
+
+    fn deliver(&self, sinks: &mut Sinks, event: &Event, depth: u8) {
+        for listener in &mut sinks.all {
+            self.call(listener, depth, 1, |sink| sink.record(event));
+        }
+    }
+
+    /// Runs a method of a sink. If it fails without saying what it lost, `at_stake` events are.
+    fn call(
+        &self,
+        listener: &mut Listener,
+        depth: u8,
+        at_stake: u64,
+        method: impl FnOnce(&mut dyn Sink) -> io::Result<()>,
+    ) {
+        if listener.panicked {
+            self.lost.fetch_add(at_stake, Relaxed);
+            return;
+        }
+        let outer = DEPTH.replace(depth.saturating_add(1));
+        let result = catch_unwind(AssertUnwindSafe(|| method(&mut *listener.sink)));
+        DEPTH.set(outer);
+        listener.panicked = result.is_err();
+        if let Err(error) = result.unwrap_or_else(|_| Err(io::Error::other("a sink panicked"))) {
+            self.lose(error.downcast().unwrap_or_else(|plain| Dropped::new(at_stake, plain)));
+        }
+    }
+
+    fn refuse(&self, events: &[Event], why: &'static str) {
+        self.lose(Dropped::new(events.len() as u64 * self.listeners, io::Error::other(why)));
+    }
+
+    fn lose(&self, dropped: Dropped) {
+        self.lost.fetch_add(dropped.count(), Relaxed);
+        _ = self.first_loss.set(dropped);
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        _ = self.flush();
+    }
+}

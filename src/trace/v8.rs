@@ -1,0 +1,129 @@
+//! V8's log, for the viewers that read it.
+
+use std::fmt::{self, Write as _};
+use std::io::{self, Write};
+
+use rustc_hash::FxHashSet;
+
+use super::Sink;
+use super::output::{BUFFERED, Output};
+use crate::model::{Event, EventKind, Map, Position, Reason, SiteInfo, State};
+
+/// Viewers choose their parser by this line. It names the V8 whose columns are written.
+const HEADER: &str = "v8-version,11,3,244,8,0\nv8-platform,linux,linux\n";
+
+/// How many maps are remembered as announced. Past that, they are announced afresh.
+const MAX_MAPS: usize = 1 << 20;
+
+/// Writes one line for each miss, as `node --log-ic` does, with the `code-creation` and
+/// `map-create` lines that viewers need to place it.
+///
+/// ```text
+/// code-creation,JS,10,41,0x7f31c2a00000,96,area shapes.js:3:1,0x7f31c2a00000,~
+/// map-create,57,0x00000000002a
+/// LoadIC,0x7f31c2a00010,57,4,9,0,1,0x00000000002a,width,,
+/// ```
+///
+/// The sink buffers, so give it a bare `File`: it can then count what a full disk costs.
+#[derive(Debug)]
+pub struct V8Log<W: Write> {
+    output: Output<W>,
+    maps: FxHashSet<Map>,
+}
+
+impl<W: Write> V8Log<W> {
+    /// Starts a log, and writes its first lines.
+    pub fn new(writer: W) -> Self {
+        Self { output: Output::new(writer, HEADER, BUFFERED), maps: FxHashSet::default() }
+    }
+}
+
+impl<W: Write + Send> Sink for V8Log<W> {
+    fn record(&mut self, event: &Event) -> io::Result<()> {
+        let time = event.time_ns / 1000;
+        let miss = match event.kind {
+            EventKind::Patch(attempt) => Miss {
+                from: mark(attempt.from),
+                to: if attempt.recomputed { '^' } else { mark(attempt.to) },
+                map: attempt.map,
+                reason: attempt.outcome.reason(),
+            },
+            EventKind::Miss { from, to, map, reason } => {
+                Miss { from: mark(from), to: mark(to), map, reason: Some(reason) }
+            }
+            EventKind::Code { ref function, ref file, position, address, size } => {
+                let file = if file.is_empty() { "unknown" } else { file };
+                let (function, file) = (Field(function), Field(file));
+                // Viewers subtract one from each.
+                let position = Position::new(position.line.max(1), position.column.max(1));
+                return self.output.record(|out| {
+                    write!(out, "code-creation,JS,10,{time},{address:#x},{size},")?;
+                    writeln!(out, "{function} {file}:{position},{address:#x},~")
+                });
+            }
+            _ => return Ok(()),
+        };
+        let Some(site) = &event.site else { return Ok(()) };
+        if self.maps.len() == MAX_MAPS {
+            self.maps.clear();
+        }
+        let new_map = miss.map.filter(|&map| self.maps.insert(map));
+        self.output.record(|out| {
+            if let Some(Map(map)) = new_map {
+                writeln!(out, "map-create,{time},{map:#014x}")?;
+            }
+            miss.write(out, site, time)
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
+}
+
+struct Miss {
+    from: char,
+    to: char,
+    map: Option<Map>,
+    reason: Option<Reason>,
+}
+
+impl Miss {
+    /// `type,pc,time,line,column,old,new,map,key,modifier,slow_reason`
+    fn write(&self, out: &mut String, site: &SiteInfo, time: u64) -> fmt::Result {
+        let Position { line, column } = site.position;
+        let map = self.map.map_or(0, |map| map.0);
+        write!(out, "{},{:#x},{time},{line},{column},", site.kind.as_str(), site.address)?;
+        write!(out, "{},{},{map:#014x},{},,", self.from, self.to, Field(&site.name))?;
+        if let Some(reason) = self.reason {
+            write!(out, "{}", Field(&reason.to_string()))?;
+        }
+        writeln!(out)
+    }
+}
+
+/// Today's V8 has no premonomorphic state.
+const fn mark(state: State) -> char {
+    match state {
+        State::Premonomorphic => State::Uninitialized.mark(),
+        other => other.mark(),
+    }
+}
+
+/// Text with V8's escapes, which leave only printable ASCII and no comma.
+struct Field<'a>(&'a str);
+
+impl fmt::Display for Field<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
+            Ok(b',') => f.write_str("\\x2C"),
+            Ok(b'\\') => f.write_str("\\\\"),
+            Ok(b'\n') => f.write_str("\\n"),
+            // V8 leaves a quote bare, but a CSV reader would run on to the next one.
+            Ok(b'"') => f.write_str("\\x22"),
+            Ok(byte @ b' '..=b'~') => f.write_char(byte.into()),
+            Ok(byte) => write!(f, "\\x{byte:02x}"),
+            Err(_) => write!(f, "\\u{unit:04x}"),
+        })
+    }
+}
