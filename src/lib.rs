@@ -2,6 +2,8 @@
 
 #![deny(missing_docs)]
 
+#[cfg(feature = "heap")]
+pub mod heap;
 mod model;
 pub mod symbols;
 pub mod trace;

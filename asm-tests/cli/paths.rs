@@ -1,0 +1,88 @@
+//! What a PATH means, under every engine.
+
+use crate::support::{assert_loads, load, numbered_object};
+
+#[test]
+fn names_load_properties() {
+    let input = r#"{"a":{"b":1},"a b":{"c":2},"_x9":3,"größe":4,"q\"\n":5,"[]":6}"#;
+    for (path, result) in [
+        (".a", r#"{"b":1}"#),
+        (".a.b", "1"),
+        (r#" ."a" .b "#, "1"),
+        (r#"."a b".c"#, "2"),
+        ("._x9", "3"),
+        (".größe", "4"),
+        (r#"."gr\u00f6ße""#, "4"),
+        (r#"."q\"\n""#, "5"),
+        (r#"."[]""#, "6"),
+    ] {
+        assert_loads(path, input, &[result]);
+    }
+}
+
+#[test]
+fn a_dot_alone_gives_each_record() {
+    assert_loads(".", "1 [2]\n{}", &["1", "[2]", "{}"]);
+}
+
+#[test]
+fn brackets_run_over_elements_and_values() {
+    assert_loads(".[]", r#"[1,2] {"b":3,"a":4} [] {} [[5]]"#, &["1", "2", "3", "4", "[5]"]);
+    let input = r#"{"a":[[1,2],[],7,{"x":3},[4]]} {"a":{"k":[5]}}"#;
+    assert_loads(".a[][]", input, &["1", "2", "3", "4", "5"]);
+    assert_loads(".a.[].[ ]", input, &["1", "2", "3", "4", "5"]);
+    assert_loads(".a[].x", input, &["null", "null", "null", "3", "null", "null"]);
+}
+
+#[test]
+fn brackets_reach_fields_wherever_they_are_kept() {
+    for length in [7, 8, 9, 10, 129] {
+        let numbers: Vec<String> = (0..length).map(|number| number.to_string()).collect();
+        let numbers: Vec<&str> = numbers.iter().map(String::as_str).collect();
+        let input = format!("[{}] {}", numbers.join(","), numbered_object(length));
+        assert_loads(".[]", &input, &numbers.repeat(2));
+    }
+}
+
+#[test]
+fn brackets_on_anything_else_give_nothing() {
+    assert_loads(".[]", r#"null true false 1 1.5 "text""#, &[]);
+    assert_loads(".missing[]", "{}", &[]);
+}
+
+#[test]
+fn a_missing_property_or_a_receiver_that_is_no_object_gives_null() {
+    let input: String = r#"{} {"b":1} null true 1 1.5 "a" ["a"] "#.repeat(3);
+    assert_loads(".a", &input, &["null"; 24]);
+    assert_loads(".a.b.c", &input, &["null"; 24]);
+}
+
+#[test]
+fn a_bad_path_gets_its_position() {
+    for (path, column) in [
+        ("", 1),
+        ("a", 1),
+        ("[]", 1),
+        ("..", 2),
+        (".a.", 4),
+        (". a", 2),
+        (".1", 2),
+        (".a-b", 3),
+        (".é|.b", 3),
+        (".a[0]", 4),
+        (".a[", 4),
+        (".a]", 3),
+        (".[]a", 4),
+        (".\"a", 4),
+        (r#"."a\q""#, 5),
+    ] {
+        let error: String = load(path, &[], "{}").error();
+        assert!(error.contains(&format!("bad PATH: line 1, column {column}: ")), "{path}: {error}");
+    }
+}
+
+#[test]
+fn a_path_may_be_as_long_as_an_argument_can_be() {
+    assert_loads(&".a".repeat(20_000), r#"{"a":{"a":1}} {"a":2}"#, &["null", "null"]);
+    assert_loads(&format!(".{}", "[]".repeat(60_000)), "[[[1]],[2]]", &[]);
+}
