@@ -29,3 +29,9 @@ pub enum Error {
     #[error("cannot describe code: {0}")]
     Encoding(String),
 }
+
+impl Error {
+    pub(super) fn encoding(cause: impl ToString) -> Self {
+        Self::Encoding(cause.to_string())
+    }
+}

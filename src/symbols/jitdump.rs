@@ -68,8 +68,8 @@ impl Jitdump {
         let mut records: Vec<u8> = Vec::new();
         for Symbol { offset, len, name } in symbols {
             let start = (address + offset) as u64;
-            let size = u32::try_from(CODE_LOAD_SIZE + name.len() + 1 + len)
-                .map_err(|error| Error::Encoding(error.to_string()))?;
+            let size =
+                u32::try_from(CODE_LOAD_SIZE + name.len() + 1 + len).map_err(Error::encoding)?;
             records.extend([CODE_LOAD, size].into_iter().flat_map(u32::to_ne_bytes));
             records.extend(time.to_ne_bytes());
             records.extend([pid, thread].into_iter().flat_map(u32::to_ne_bytes));

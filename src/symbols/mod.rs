@@ -1,10 +1,20 @@
 //! Telling profilers, debuggers and unwinders about generated code.
 
+#[cfg(feature = "symbols")]
+mod elf;
 mod error;
 mod file;
+#[cfg(feature = "symbols")]
+mod gdb;
+#[cfg(feature = "symbols")]
+mod gdb_list;
 mod jitdump;
+#[cfg(not(feature = "symbols"))]
+mod not_built;
 mod perf_map;
 mod registry;
+#[cfg(feature = "symbols")]
+mod unwind;
 
 use std::path::PathBuf;
 

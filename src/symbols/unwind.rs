@@ -1,0 +1,92 @@
+//! Call-frame information, and its registration with the process's unwinder.
+//!
+//! One rule describes every address of a range, so a chunk of code is registered once, before it
+//! is filled. That matters: up to GCC 12, the unwinder keeps registrations in a list that it
+//! searches on every frame and on every removal.
+
+use std::ops::Range;
+
+use gimli::write::{
+    Address, CallFrameInstruction as Rule, CommonInformationEntry, EhFrame, EndianVec,
+    FrameDescriptionEntry, FrameTable,
+};
+use gimli::{Encoding, Format, LittleEndian, X86_64};
+
+use super::Error;
+use crate::model::Frame;
+
+unsafe extern "C" {
+    fn __register_frame(fde: *const u8);
+    fn __deregister_frame(fde: *const u8);
+}
+
+/// An `.eh_frame` section for `range`: a CIE, an FDE and a terminator. `None` for unknown frames.
+pub(super) fn eh_frame(range: &Range<usize>, frame: Frame) -> Result<Option<Vec<u8>>, Error> {
+    let rules: &[Rule] = match frame {
+        Frame::Unknown => return Ok(None),
+        Frame::Leaf => &[Rule::Cfa(X86_64::RSP, 8)],
+        Frame::Pointer => &[Rule::Cfa(X86_64::RBP, 16), Rule::Offset(X86_64::RBP, -16)],
+    };
+    let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 1 };
+    let mut cie = CommonInformationEntry::new(encoding, 1, -8, X86_64::RA);
+    for rule in rules.iter().cloned().chain([Rule::Offset(X86_64::RA, -8)]) {
+        cie.add_instruction(rule);
+    }
+    let length = u32::try_from(range.len()).map_err(Error::encoding)?;
+    let mut table = FrameTable::default();
+    let cie = table.add_cie(cie);
+    table.add_fde(cie, FrameDescriptionEntry::new(Address::Constant(range.start as u64), length));
+
+    let mut section = EhFrame(EndianVec::new(LittleEndian));
+    table.write_eh_frame(&mut section).map_err(Error::encoding)?;
+    let mut bytes = section.0.into_vec();
+    bytes.extend([0; 4]);
+    Ok(Some(bytes))
+}
+
+/// The ranges that one cache has registered.
+pub(super) struct Unwinder(Vec<Registration>);
+
+impl Unwinder {
+    pub(super) fn open() -> Result<Self, Error> {
+        Ok(Self(Vec::new()))
+    }
+
+    pub(super) fn cover(&mut self, range: &Range<usize>, frame: Frame) -> Result<(), Error> {
+        self.0.extend(eh_frame(range, frame)?.as_deref().map(Registration::new));
+        Ok(())
+    }
+}
+
+impl Drop for Unwinder {
+    /// Newest first, which is the order of the unwinder's list.
+    fn drop(&mut self) {
+        while self.0.pop().is_some() {}
+    }
+}
+
+/// A section that the unwinder reads in place, as aligned words.
+struct Registration(Vec<u32>);
+
+impl Registration {
+    fn new(section: &[u8]) -> Self {
+        let this = Self(section.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect());
+        // SAFETY: the section is well formed, and neither moves nor changes until `drop`.
+        unsafe { __register_frame(this.fde()) };
+        this
+    }
+
+    /// libgcc takes a list of entries up to a terminator, and LLVM's libunwind takes one FDE. The
+    /// address of the only FDE is both.
+    fn fde(&self) -> *const u8 {
+        let cie_words = 1 + self.0[0] as usize / 4;
+        self.0.as_ptr().wrapping_add(cie_words).cast()
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: `new` registered this address, and nothing has deregistered it.
+        unsafe { __deregister_frame(self.fde()) };
+    }
+}
