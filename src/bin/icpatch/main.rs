@@ -2,6 +2,7 @@
 
 mod json;
 mod load;
+mod report;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -21,11 +22,14 @@ struct Arguments {
 enum Command {
     /// Compile PATH to native code, and run it over JSON or JSON Lines
     Load(load::Options),
+    /// List the sites of an event log, worst first, with what would help each
+    Report(report::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Load(options) => load::run(&options),
+        Command::Report(args) => report::run(&args),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

@@ -1,0 +1,61 @@
+//! `icpatch report`: which sites of an event log are slow, and why.
+
+mod advice;
+mod field;
+mod history;
+mod log;
+mod summary;
+mod table;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+
+use history::History;
+use log::Log;
+use summary::Summary;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An event log, as `icpatch load --events` writes it; - is standard input
+    file: PathBuf,
+    /// List the events of this site instead
+    #[arg(long, value_name = "N")]
+    site: Option<u64>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut log = open(args).with_context(|| format!("cannot read {:?}", args.file))?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut found = true;
+    if let Some(site) = args.site {
+        let mut history = History::new(site);
+        log.for_each(|record| history.add(&mut out, record))?;
+        found = history.has_begun();
+    } else {
+        let mut summary = Summary::default();
+        log.for_each(|record| {
+            summary.add(record);
+            Ok(())
+        })?;
+        table::write(&mut out, &summary)?;
+    }
+    out.flush()?;
+    for warning in log.warnings() {
+        writeln!(io::stderr(), "icpatch: warning: {warning}")?;
+    }
+    if let (Some(site), false) = (args.site, found) {
+        bail!("the log has no event of site {site}");
+    }
+    Ok(())
+}
+
+fn open(args: &Args) -> Result<Log> {
+    let input: Box<dyn Read> = match args.file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(&args.file)?),
+    };
+    Log::open(input)
+}
