@@ -21,6 +21,8 @@ mod profile;
 mod ring;
 mod sink;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tracer;
 #[cfg(feature = "tracing")]

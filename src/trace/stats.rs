@@ -180,3 +180,47 @@ impl Row {
         writeln!(f, "{name:>18} {ms:>11.3}ms {time_share:>6.2}% {count:>11} {count_share:>6.2}%")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn self_time_leaves_out_what_is_nested() {
+        let stats = Stats::new(true);
+        let start = |phase: Phase| Running::start(&stats.counters[phase as usize]);
+        let ms = Duration::from_millis;
+
+        let miss = start(Phase::Miss);
+        let handler = start(Phase::Handler);
+        start(Phase::Miss).stop(ms(1));
+        handler.stop(ms(5));
+        let patch = start(Phase::Patch);
+        start(Phase::Synchronisation).stop(ms(2));
+        patch.stop(ms(10));
+        miss.stop(ms(20));
+
+        let table = "             Phase          Time               Count
+============================================================
+             Patch       8.000ms  40.00%           1  20.00%
+              Miss       6.000ms  30.00%           2  40.00%
+           Handler       4.000ms  20.00%           1  20.00%
+   Synchronisation       2.000ms  10.00%           1  20.00%
+------------------------------------------------------------
+             Total      20.000ms 100.00%           5 100.00%
+
+              Code        4096 bytes
+       Bookkeeping         512 bytes
+";
+        assert_eq!(stats.snapshot(4096, 512).to_string(), table);
+    }
+
+    #[test]
+    fn only_enabled_statistics_count() {
+        for enabled in [false, true] {
+            let stats = Stats::new(enabled);
+            drop(stats.time(Phase::Invalidation));
+            assert_eq!(stats.snapshot(0, 0).count(Phase::Invalidation), u64::from(enabled));
+        }
+    }
+}
