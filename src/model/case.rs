@@ -6,7 +6,7 @@ use super::{Map, Name};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Slot {
-    /// This many bytes from the start of the untagged object.
+    /// This many bytes from the start of the untagged object: a multiple of 8.
     InObject(i64),
     /// At this index of the layout's [out-of-line storage](super::Layout::out_of_line).
     OutOfLine(u32),
@@ -48,7 +48,7 @@ pub enum Action {
     Constant(u64),
     /// The property does not exist: load this value.
     Absent(u64),
-    /// Hand this word to the host's `call`: a getter at a load, a setter at a store.
+    /// Hand this word to [`Host::call`](crate::Host::call): a getter at a load, a setter at a store.
     Accessor(u64),
     /// Add a property: store the field, then give the receiver a new map.
     Transition {

@@ -1,6 +1,6 @@
 //! How a VM describes its objects.
 
-use super::{Key, Map, Name};
+use super::{Key, Kind, Map, Name, Op};
 
 /// The size of an unsigned integer in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub enum Width {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag {
     pub(crate) test: TagTest,
+    mask: u64,
+    bits: u64,
     pub(crate) nonzero: bool,
 }
 
@@ -29,17 +31,20 @@ pub(crate) enum TagTest {
 impl Tag {
     /// Every receiver is a plain pointer to an object.
     pub const fn none() -> Self {
-        Self { test: TagTest::None, nonzero: false }
+        Self { test: TagTest::None, mask: 0, bits: 0, nonzero: false }
     }
 
     /// A value is an object if `value & mask == tag`. Its address is `value - tag`.
     pub const fn low_bits(mask: u8, tag: u8) -> Self {
-        Self { test: TagTest::LowBits { mask, tag }, nonzero: false }
+        let test = TagTest::LowBits { mask, tag };
+        Self { test, mask: mask as u64, bits: tag as u64, nonzero: false }
     }
 
     /// A value is an object if its top `count` bits equal `tag`. The other bits are its address.
     pub const fn nan_box(count: u8, tag: u32) -> Self {
-        Self { test: TagTest::HighBits { count, tag }, nonzero: false }
+        let shift: u32 = 64u32.saturating_sub(count as u32);
+        let (mask, bits) = (u64::MAX.unbounded_shl(shift), (tag as u64).unbounded_shl(shift));
+        Self { test: TagTest::HighBits { count, tag }, mask, bits, nonzero: false }
     }
 
     /// The word 0 is not an object either.
@@ -52,15 +57,8 @@ impl Tag {
     /// The address of `value`, if it is an object.
     #[inline]
     pub const fn untag(self, value: u64) -> Option<u64> {
-        let is_object = match self.test {
-            TagTest::None => true,
-            TagTest::LowBits { mask, tag } => value as u8 & mask == tag,
-            TagTest::HighBits { count, tag } => {
-                value.unbounded_shr(64u32.saturating_sub(count as u32)) == tag as u64
-            }
-        };
-        if is_object && !(self.nonzero && value == 0) {
-            Some(value.wrapping_sub(self.bits()))
+        if value & self.mask == self.bits && value >= self.nonzero as u64 {
+            Some(value ^ self.bits)
         } else {
             None
         }
@@ -69,13 +67,7 @@ impl Tag {
     /// What tagging adds to an address.
     #[inline]
     pub(crate) const fn bits(self) -> u64 {
-        match self.test {
-            TagTest::None => 0,
-            TagTest::LowBits { tag, .. } => tag as u64,
-            TagTest::HighBits { count, tag } => {
-                (tag as u64).unbounded_shl(64u32.saturating_sub(count as u32))
-            }
-        }
+        self.bits
     }
 }
 
@@ -133,7 +125,7 @@ pub(crate) struct Hole {
 /// An array of slots outside the object, one or two pointers away. The pointers are used as they
 /// are, so fold any tag of theirs into the offsets.
 ///
-/// An access that fails a check here goes to the host's own `load` or `store`.
+/// An access that fails a check here is left to [`Host::perform`](crate::Host::perform).
 ///
 /// ```
 /// use icpatch::{Block, Storage, Width};
@@ -275,13 +267,21 @@ pub struct Layout {
     pub(crate) map: MapWord,
     pub(crate) in_object_hole: Option<Hole>,
     pub(crate) out_of_line: Option<Storage>,
+    only_out_of_line: bool,
     pub(crate) elements: Option<(Storage, IndexKey)>,
 }
 
 impl Layout {
     /// Objects with in-object fields only.
     pub const fn new(tag: Tag, map: MapWord) -> Self {
-        Self { tag, map, in_object_hole: None, out_of_line: None, elements: None }
+        Self {
+            tag,
+            map,
+            in_object_hole: None,
+            out_of_line: None,
+            only_out_of_line: false,
+            elements: None,
+        }
     }
 
     /// Where [`Slot::OutOfLine`](super::Slot::OutOfLine) fields are.
@@ -289,6 +289,14 @@ impl Layout {
     pub const fn out_of_line(mut self, storage: Storage) -> Self {
         self.out_of_line = Some(storage);
         self
+    }
+
+    /// As [`out_of_line`](Self::out_of_line), for a VM whose fields are all there: sites and cells
+    /// then hold out-of-line fields inline, in place of in-object ones.
+    #[must_use]
+    pub const fn only_out_of_line(mut self, storage: Storage) -> Self {
+        self.only_out_of_line = true;
+        self.out_of_line(storage)
     }
 
     /// Where dense elements are, and which keys index them. The storage needs a length.
@@ -303,6 +311,16 @@ impl Layout {
     pub const fn in_object_hole_reads_as(mut self, word: u64, value: u64) -> Self {
         self.in_object_hole = Some(Hole { word, reads_as: Some(value) });
         self
+    }
+
+    /// The kind of case that a site or cell of `kind` can hold inline.
+    pub(crate) fn inline_form(&self, kind: Kind) -> InlineForm {
+        match (kind.is_keyed(), self.elements, self.out_of_line) {
+            (true, Some((storage, index)), _) => InlineForm::Element(storage, index),
+            (true, None, _) => InlineForm::None,
+            (false, _, Some(storage)) if self.only_out_of_line => InlineForm::OutOfLine(storage),
+            (false, ..) => InlineForm::InObject,
+        }
     }
 
     /// What the run-time key `word` asks for.
@@ -344,6 +362,25 @@ impl Layout {
             return Err("the index tag has bits outside its mask, or its shift is over 63");
         }
         storage.check()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum InlineForm {
+    None,
+    InObject,
+    OutOfLine(Storage),
+    Element(Storage, IndexKey),
+}
+
+impl InlineForm {
+    pub(crate) fn holds(self, op: Op) -> bool {
+        matches!(
+            (self, op),
+            (Self::InObject, Op::InObject)
+                | (Self::OutOfLine(_), Op::OutOfLine)
+                | (Self::Element(..), Op::Element)
+        )
     }
 }
 

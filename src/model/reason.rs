@@ -57,11 +57,16 @@ pub enum Reason {
     BackingOff,
     /// The site has failed too often, and no longer tries.
     GaveUp,
-    /// The site has a case for this map, whose bounds, hole or null check failed.
+    /// The site has a case for this map, whose bounds, hole or null check failed; or another
+    /// thread has only just cached it.
     CheckFailed,
 }
 
 impl Reason {
+    pub(crate) fn refused(call: &'static str, error: &io::Error) -> Self {
+        Self::Refused { call, errno: error.raw_os_error().unwrap_or(0) }
+    }
+
     /// The stable name in event logs, such as `not_inobject`.
     pub const fn as_str(self) -> &'static str {
         match self {
@@ -111,3 +116,5 @@ impl fmt::Display for Reason {
         self.detail().map_or(Ok(()), |detail| write!(f, ": {detail}"))
     }
 }
+
+impl std::error::Error for Reason {}

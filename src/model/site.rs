@@ -1,6 +1,7 @@
 //! The names and states of sites.
 
 use std::fmt;
+use std::sync::Arc;
 
 /// A hidden class: the value of an object's map word. A 32-bit map is zero-extended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,6 +56,10 @@ pub enum Kind {
     KeyedLoad,
     /// `o[k] = v`
     KeyedStore,
+    /// `&o.x`: a load that gives the slot's address, for values wider than a word.
+    Address,
+    /// `&o[k]`
+    KeyedAddress,
 }
 
 impl Kind {
@@ -65,15 +70,20 @@ impl Kind {
 
     /// Whether the key arrives at run time.
     pub const fn is_keyed(self) -> bool {
-        matches!(self, Self::KeyedLoad | Self::KeyedStore)
+        matches!(self, Self::KeyedLoad | Self::KeyedStore | Self::KeyedAddress)
+    }
+
+    /// Whether the site gives a slot's address instead of its value.
+    pub const fn is_address(self) -> bool {
+        matches!(self, Self::Address | Self::KeyedAddress)
     }
 
     /// The name in logs, such as `LoadIC`.
     pub const fn as_str(self) -> &'static str {
         match self {
-            Self::Load => "LoadIC",
+            Self::Load | Self::Address => "LoadIC",
             Self::Store => "StoreIC",
-            Self::KeyedLoad => "KeyedLoadIC",
+            Self::KeyedLoad | Self::KeyedAddress => "KeyedLoadIC",
             Self::KeyedStore => "KeyedStoreIC",
         }
     }
@@ -142,6 +152,41 @@ impl Position {
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.line, self.column)
+    }
+}
+
+/// A function of the user's program, as logs and profilers name it. Cloning it is cheap.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Source {
+    pub(crate) function: Arc<str>,
+    pub(crate) file: Option<Arc<str>>,
+    pub(crate) position: Position,
+}
+
+impl Source {
+    /// The function called `name`.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self { function: name.into(), file: None, position: Position::default() }
+    }
+
+    /// It starts at `position` in `file`.
+    #[must_use]
+    pub fn at(mut self, file: impl Into<Arc<str>>, position: Position) -> Self {
+        self.file = Some(file.into());
+        self.position = position;
+        self
+    }
+}
+
+impl From<&str> for Source {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<&Source> for Source {
+    fn from(source: &Source) -> Self {
+        source.clone()
     }
 }
 

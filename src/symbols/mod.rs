@@ -19,7 +19,6 @@ mod unwind;
 use std::path::PathBuf;
 
 pub use error::Error;
-#[allow(unused_imports)]
 pub(crate) use registry::{Registry, Symbol};
 
 /// Which outside tools learn of a cache's code. By default none does.

@@ -36,10 +36,8 @@ pub use profile::{Probe, TypeProfile};
 pub use ring::Ring;
 pub use sink::{Dropped, Sink};
 pub use stats::{Phase, RuntimeStats};
-#[allow(unused_imports)]
-pub(crate) use stats::{Stats, Timer};
+pub(crate) use stats::Stats;
 pub use text::Text;
-#[allow(unused_imports)]
 pub(crate) use tracer::Tracer;
 pub use v8::V8Log;
 

@@ -1,0 +1,106 @@
+//! The settings of a cache or a code space.
+
+use std::fmt;
+
+use super::Policy;
+use crate::model::Strategy;
+use crate::symbols::Symbols;
+use crate::trace::Sink;
+
+/// The settings of a [`Cache`](crate::Cache) or a [`CodeSpace`](crate::CodeSpace).
+///
+/// ```
+/// use icpatch::{Options, Policy, trace};
+///
+/// let options = Options::new()
+///     .policy(Policy::new().max_cases(8))
+///     .sink(trace::Text::new(std::io::stderr()));
+/// ```
+pub struct Options {
+    pub(super) strategy: Strategy,
+    pub(super) code_limit: usize,
+    pub(super) policy: Policy,
+    pub(super) sinks: Vec<Box<dyn Sink>>,
+    pub(super) runtime_stats: bool,
+    pub(super) symbols: Symbols,
+}
+
+impl Options {
+    /// [`Strategy::Auto`], 256 MiB for code, the default policy, and nobody watching.
+    pub fn new() -> Self {
+        Self {
+            strategy: Strategy::Auto,
+            code_limit: 256 << 20,
+            policy: Policy::new(),
+            sinks: Vec::new(),
+            runtime_stats: false,
+            symbols: Symbols::new(),
+        }
+    }
+
+    /// How code is made writable. A strategy other than `Auto` that cannot work is an error.
+    #[must_use]
+    pub fn strategy(mut self, strategy: Strategy) -> Self {
+        self.strategy = strategy;
+        self
+    }
+
+    /// The most bytes of code, stubs included: from 1 KiB to just under 2 GiB. That many addresses
+    /// are reserved at once, and memory is taken as it is used.
+    #[must_use]
+    pub fn code_limit(mut self, bytes: usize) -> Self {
+        self.code_limit = bytes;
+        self
+    }
+
+    /// When sites learn, back off and give up.
+    #[must_use]
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.policy = policy;
+        self
+    }
+
+    /// Adds a listener for events. With none, no event is built.
+    #[must_use]
+    pub fn sink(mut self, sink: impl Sink + 'static) -> Self {
+        self.sinks.push(Box::new(sink));
+        self
+    }
+
+    /// Counts and times misses, patches and invalidations, for `Cache::runtime_stats`.
+    #[must_use]
+    pub fn runtime_stats(mut self, enabled: bool) -> Self {
+        self.runtime_stats = enabled;
+        self
+    }
+
+    /// Which profilers, debuggers and unwinders learn of the code.
+    #[must_use]
+    pub fn symbols(mut self, symbols: Symbols) -> Self {
+        self.symbols = symbols;
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        if !(1 << 10..1 << 31).contains(&self.code_limit) {
+            return Err("the code limit must be at least 1 KiB, and under 2 GiB");
+        }
+        self.policy.check()
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("strategy", &self.strategy)
+            .field("code_limit", &self.code_limit)
+            .field("policy", &self.policy)
+            .finish_non_exhaustive()
+    }
+}

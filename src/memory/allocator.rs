@@ -1,0 +1,81 @@
+//! Hands out ranges of addresses, best fit first. It never touches the memory itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+/// The free ranges of one pool. Neighbours merge, so freed code can serve any size.
+#[derive(Debug, Default)]
+pub(crate) struct Allocator {
+    end_by_start: BTreeMap<usize, usize>,
+    by_size: BTreeSet<(usize, usize)>,
+}
+
+impl Allocator {
+    /// Every block starts and ends on a multiple of this.
+    pub(crate) const GRANULE: usize = 16;
+
+    /// The size of free range that is sure to hold such a block.
+    pub(crate) fn room_for(size: usize, alignment: usize) -> usize {
+        size.max(1).next_multiple_of(Self::GRANULE) + alignment.saturating_sub(Self::GRANULE)
+    }
+
+    pub(crate) fn allocate(&mut self, size: usize, alignment: usize) -> Option<Range<usize>> {
+        let &(room, free) = self.by_size.range((Self::room_for(size, alignment), 0)..).next()?;
+        self.remove(free..free + room);
+        let start: usize = free.next_multiple_of(alignment);
+        let end: usize = start + Self::room_for(size, 1);
+        self.insert(free..start);
+        self.insert(end..free + room);
+        Some(start..end)
+    }
+
+    pub(crate) fn free(&mut self, mut block: Range<usize>) {
+        if let Some((&start, &end)) = self.end_by_start.range(..block.start).next_back()
+            && end == block.start
+        {
+            self.remove(start..end);
+            block.start = start;
+        }
+        if let Some(&end) = self.end_by_start.get(&block.end) {
+            self.remove(block.end..end);
+            block.end = end;
+        }
+        self.insert(block);
+    }
+
+    fn insert(&mut self, range: Range<usize>) {
+        if !range.is_empty() {
+            self.end_by_start.insert(range.start, range.end);
+            self.by_size.insert((range.len(), range.start));
+        }
+    }
+
+    fn remove(&mut self, range: Range<usize>) {
+        self.end_by_start.remove(&range.start);
+        self.by_size.remove(&(range.len(), range.start));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_are_aligned_and_apart_and_merge_when_freed() {
+        let mut pool = Allocator::default();
+        pool.free(16..4096);
+        let requests = [(1, 1), (100, 64), (16, 16), (33, 256), (17, 1)];
+        let mut blocks = requests.map(|(size, alignment)| {
+            let block = pool.allocate(size, alignment).unwrap();
+            assert!(block.len() >= size && block.start.is_multiple_of(alignment));
+            block
+        });
+        assert_eq!(pool.allocate(4080, 1), None);
+        blocks.sort_by_key(|block| block.start);
+        assert!(blocks.windows(2).all(|pair| pair[0].end <= pair[1].start));
+        for at in [1, 3, 0, 4, 2] {
+            pool.free(blocks[at].clone());
+        }
+        assert_eq!(pool.allocate(4080, 1), Some(16..4096));
+    }
+}

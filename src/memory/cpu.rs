@@ -1,0 +1,150 @@
+//! What patching needs from the processor: whole stores, serialising, and the vector state's size.
+
+use std::arch::asm;
+use std::arch::x86_64::{__cpuid, __cpuid_count, _xgetbv};
+use std::sync::OnceLock;
+
+/// Writes the low `width` bytes of `bits`, 4 or 8, with one instruction (rule 6).
+///
+/// # Safety
+/// `at` is writable for `width` bytes.
+#[inline]
+pub(crate) unsafe fn store(at: *mut u8, bits: u64, width: usize) {
+    // SAFETY: the caller's promise. Rust has no other unaligned store that is surely not split.
+    unsafe {
+        if width == 8 {
+            asm!("mov qword ptr [{}], {}", in(reg) at, in(reg) bits, options(nostack, preserves_flags));
+        } else {
+            asm!("mov dword ptr [{}], {:e}", in(reg) at, in(reg) bits, options(nostack, preserves_flags));
+        }
+    }
+}
+
+/// An instruction after which this thread fetches code afresh. Intel asks for one after code is
+/// written through another mapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Serialiser {
+    Serialize,
+    Iretq,
+    /// Works everywhere, but a hypervisor traps it.
+    Cpuid,
+}
+
+impl Serialiser {
+    /// The cheapest that works here.
+    pub(crate) fn detect() -> Self {
+        static BEST: OnceLock<Serialiser> = OnceLock::new();
+        *BEST.get_or_init(|| {
+            if __cpuid(0).eax >= 7 && __cpuid_count(7, 0).edx & 1 << 14 != 0 {
+                Self::Serialize
+            } else if has_shadow_stack() || is_valgrind() {
+                Self::Cpuid
+            } else {
+                Self::Iretq
+            }
+        })
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Serialize => "serialize",
+            Self::Iretq => "iretq",
+            Self::Cpuid => "cpuid",
+        }
+    }
+
+    #[inline]
+    pub(crate) fn run(self) {
+        match self {
+            // SAFETY: only `detect` chooses it, where the processor has it.
+            Self::Serialize => unsafe { asm!("serialize", options(nostack, preserves_flags)) },
+            // SAFETY: the frame returns to the next instruction, with the same stack and flags.
+            Self::Iretq => unsafe {
+                asm!(
+                    "mov {stack}, rsp",
+                    "mov {word:e}, ss",
+                    "push {word}",
+                    "push {stack}",
+                    "pushfq",
+                    "mov {word:e}, cs",
+                    "push {word}",
+                    "lea {word}, [rip + 2f]",
+                    "push {word}",
+                    "iretq",
+                    "2:",
+                    stack = out(reg) _,
+                    word = out(reg) _,
+                );
+            },
+            // SAFETY: every x86-64 processor has cpuid; rbx, which LLVM reserves, is put back.
+            Self::Cpuid => unsafe {
+                asm!(
+                    "mov {saved}, rbx",
+                    "cpuid",
+                    "mov rbx, {saved}",
+                    saved = out(reg) _,
+                    inout("eax") 0 => _,
+                    out("ecx") _,
+                    out("edx") _,
+                    options(nostack, preserves_flags),
+                );
+            },
+        }
+    }
+}
+
+/// `iretq` would pop a shadow stack that has no frame for it.
+fn has_shadow_stack() -> bool {
+    let mut pointer: u64 = 0;
+    if !is_valgrind() {
+        // SAFETY: without a shadow stack this is a no-op, on old processors too.
+        unsafe { asm!("rdsspq {}", inout(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    }
+    pointer != 0
+}
+
+/// Valgrind knows neither `iretq` nor `rdsspq`.
+fn is_valgrind() -> bool {
+    const RUNNING_ON_VALGRIND: [u64; 6] = [0x1001, 0, 0, 0, 0, 0];
+    let mut layers: u64 = 0;
+    // SAFETY: the rotations add up to 128 bits and change nothing. Valgrind takes them as a request.
+    unsafe {
+        asm!(
+            "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") RUNNING_ON_VALGRIND.as_ptr(),
+            inout("rdx") layers,
+            options(nostack),
+        );
+    }
+    layers != 0
+}
+
+/// What it takes to save every vector, mask and x87 register.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct VectorState {
+    /// The components for `xsave`; 0 where there is only `fxsave`.
+    pub(crate) components: u32,
+    pub(crate) has_xsavec: bool,
+    pub(crate) bytes: u32,
+}
+
+impl VectorState {
+    pub(crate) fn detect() -> Self {
+        static STATE: OnceLock<VectorState> = OnceLock::new();
+        *STATE.get_or_init(|| {
+            // x87, SSE, AVX, the three parts of AVX-512, and APX's extra registers.
+            const CALLER_SAVED: u32 = 0b1110_0111 | 1 << 19;
+            if __cpuid(1).ecx & 1 << 27 == 0 {
+                return Self { components: 0, has_xsavec: false, bytes: 512 };
+            }
+            // SAFETY: the OSXSAVE bit, just tested, says that xgetbv works.
+            let components: u32 = unsafe { _xgetbv(0) } as u32 & CALLER_SAVED;
+            let ends = (2..32).filter(|bit| components & 1 << bit != 0).map(|bit| {
+                let component = __cpuid_count(0xD, bit);
+                component.ebx + component.eax
+            });
+            let bytes: u32 = ends.fold(512 + 64, u32::max);
+            Self { components, has_xsavec: __cpuid_count(0xD, 1).eax & 2 != 0, bytes }
+        })
+    }
+}

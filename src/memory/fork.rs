@@ -1,0 +1,165 @@
+//! Keeps a parent's patches out of its child, and the child's out of the parent.
+//!
+//! A `dual` region is a shared mapping, so after `fork` both processes would run the same pages.
+//! Copying them in the child is too late: by then the parent may have patched again. So the
+//! *prepare* handler copies the code into ordinary memory, which the child inherits as it was, and
+//! the *child* handler maps that copy over the shared pages.
+//!
+//! The copy must not catch a patch half done, and the child must not inherit a lock whose owner has
+//! vanished. Every write to code, and every lock of a shared cache, is therefore held inside the
+//! **gate**. Any number of threads can be inside; `fork` shuts it and waits for them to leave.
+//!
+//! If the child cannot make a memfd, it gets private pages and patches them as `protect` does. If
+//! that fails too, its code stops being executable and every write to it is refused.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::views::Views;
+use crate::model::Reason;
+
+static INSIDE: AtomicUsize = AtomicUsize::new(0);
+static SHUT: AtomicBool = AtomicBool::new(false);
+static FORKS: AtomicU64 = AtomicU64::new(0);
+static SURVIVOR: AtomicUsize = AtomicUsize::new(0);
+
+/// Locked only inside the gate, or by the thread that has shut it.
+static REGIONS: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+    static HANDLER_DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Shared {
+    views: Arc<Views>,
+    snapshot: Option<Vec<u8>>,
+}
+
+fn regions() -> MutexGuard<'static, Vec<Shared>> {
+    REGIONS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// While one of these lives, no other thread forks. They nest.
+pub(crate) struct Gate(PhantomData<*const ()>);
+
+#[inline]
+pub(crate) fn enter() -> Gate {
+    if DEPTH.replace(DEPTH.get() + 1) == 0 {
+        step_inside();
+    }
+    Gate(PhantomData)
+}
+
+#[inline]
+fn step_inside() {
+    INSIDE.fetch_add(1, Ordering::SeqCst);
+    while SHUT.load(Ordering::SeqCst) {
+        INSIDE.fetch_sub(1, Ordering::SeqCst);
+        while SHUT.load(Ordering::Relaxed) {
+            std::thread::yield_now();
+        }
+        INSIDE.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+impl Drop for Gate {
+    #[inline]
+    fn drop(&mut self) {
+        if DEPTH.replace(DEPTH.get() - 1) == 1 {
+            INSIDE.fetch_sub(1, Ordering::Release);
+        }
+    }
+}
+
+/// Installs the fork handlers, once in a process.
+pub(crate) fn install_handlers() -> Result<(), Reason> {
+    // A lock here could itself be inherited locked. Threads that race may each install the
+    // handlers, which is why they count their depth.
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !INSTALLED.load(Ordering::Acquire) {
+        // SAFETY: the handlers are functions that live as long as this library.
+        let errno = unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
+        if errno != 0 {
+            return Err(Reason::Refused { call: "pthread_atfork", errno });
+        }
+        INSTALLED.store(true, Ordering::Release);
+    }
+    Ok(())
+}
+
+/// Has every child get its own copy of `views`, until [`forget`].
+pub(super) fn watch(views: &Arc<Views>, _: &Gate) {
+    regions().push(Shared { views: Arc::clone(views), snapshot: None });
+}
+
+pub(super) fn forget(views: &Arc<Views>, _: &Gate) {
+    regions().retain(|region| !Arc::ptr_eq(&region.views, views));
+}
+
+/// How many forks lie between this process and the one that installed the handlers.
+pub(crate) fn generation() -> u64 {
+    FORKS.load(Ordering::Relaxed)
+}
+
+/// The [`this_thread`] of the one thread that came through the latest fork.
+pub(crate) fn survivor() -> usize {
+    SURVIVOR.load(Ordering::Relaxed)
+}
+
+/// An id of this thread that a fork does not change.
+pub(crate) fn this_thread() -> usize {
+    DEPTH.with(|depth| std::ptr::from_ref(depth) as usize)
+}
+
+extern "C" fn prepare() {
+    if HANDLER_DEPTH.replace(HANDLER_DEPTH.get() + 1) > 0 {
+        return;
+    }
+    // A sink may fork from inside the gate, and must not wait for itself.
+    if DEPTH.get() > 0 {
+        INSIDE.fetch_sub(1, Ordering::SeqCst);
+    }
+    while SHUT.swap(true, Ordering::SeqCst) {
+        std::thread::yield_now();
+    }
+    while INSIDE.load(Ordering::SeqCst) > 0 {
+        std::thread::yield_now();
+    }
+    for region in regions().iter_mut() {
+        region.snapshot = region.views.snapshot();
+    }
+}
+
+extern "C" fn parent() {
+    if HANDLER_DEPTH.replace(HANDLER_DEPTH.get() - 1) == 1 {
+        regions().iter_mut().for_each(|region| region.snapshot = None);
+        reopen();
+    }
+}
+
+extern "C" fn child() {
+    if HANDLER_DEPTH.replace(HANDLER_DEPTH.get() - 1) > 1 {
+        return;
+    }
+    regions().retain_mut(|region| {
+        // SAFETY: this is the child, and `prepare` took the snapshot.
+        unsafe { region.views.leave_parent(region.snapshot.take().as_deref()) };
+        // Private pages are copied by the kernel from now on.
+        region.views.rw().is_some()
+    });
+    FORKS.fetch_add(1, Ordering::Relaxed);
+    SURVIVOR.store(this_thread(), Ordering::Relaxed);
+    // A thread that has vanished may have been counted while it found the gate shut.
+    INSIDE.store(0, Ordering::SeqCst);
+    reopen();
+}
+
+fn reopen() {
+    if DEPTH.get() > 0 {
+        INSIDE.fetch_add(1, Ordering::SeqCst);
+    }
+    SHUT.store(false, Ordering::SeqCst);
+}

@@ -1,0 +1,117 @@
+//! The mappings of one region, which a forked child must replace with its own.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use memmap2::MmapRaw;
+
+use super::os::{self, Backing, Protection};
+use crate::model::Reason;
+
+/// The fork gate orders every access that changes something here, so the atomics are relaxed.
+#[derive(Debug)]
+pub(super) struct Views {
+    rx: MmapRaw,
+    rw: Mutex<Option<MmapRaw>>,
+    /// Where `rw` is, or 0, so that a patch takes no lock.
+    rw_address: AtomicUsize,
+    /// How many bytes from the start are in use.
+    pub(super) committed: AtomicUsize,
+    /// Set in a child that could not get a copy of the code.
+    lost: AtomicBool,
+}
+
+const LOST: Reason = Reason::Refused { call: "copying the code at fork", errno: 0 };
+
+impl Views {
+    pub(super) fn dual(size: usize) -> Result<Self, Reason> {
+        let file = os::memfd(size, &[])?;
+        Ok(Self::new(os::map_rx(&file, size)?, Some(os::map_rw(&file, size)?)))
+    }
+
+    pub(super) fn private(size: usize) -> Result<Self, Reason> {
+        Ok(Self::new(os::reserve(size)?, None))
+    }
+
+    fn new(rx: MmapRaw, rw: Option<MmapRaw>) -> Self {
+        Self {
+            rx,
+            rw_address: AtomicUsize::new(rw.as_ref().map_or(0, |rw| rw.as_ptr() as usize)),
+            rw: Mutex::new(rw),
+            committed: AtomicUsize::new(0),
+            lost: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub(super) fn rx(&self) -> Range<usize> {
+        let start = self.rx.as_ptr() as usize;
+        start..start + self.rx.len()
+    }
+
+    /// The start of the writable view, if there is one.
+    #[inline]
+    pub(super) fn rw_address(&self) -> Result<Option<usize>, Reason> {
+        match self.rw_address.load(Relaxed) {
+            0 if self.lost.load(Relaxed) => Err(LOST),
+            0 => Ok(None),
+            address => Ok(Some(address)),
+        }
+    }
+
+    pub(super) fn rw(&self) -> MutexGuard<'_, Option<MmapRaw>> {
+        self.rw.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A copy of the code for a child, unless memory is short.
+    pub(super) fn snapshot(&self) -> Option<Vec<u8>> {
+        let size: usize = self.committed.load(Relaxed);
+        let mut copy: Vec<u8> = Vec::new();
+        copy.try_reserve_exact(size).ok()?;
+        // SAFETY: committed bytes are mapped, and the closed gate keeps writers out.
+        copy.extend_from_slice(unsafe { std::slice::from_raw_parts(self.rx.as_ptr(), size) });
+        Some(copy)
+    }
+
+    /// Gives a forked child its own code, at the same address.
+    ///
+    /// # Safety
+    /// This is a new child, with one thread, and `snapshot` was taken just before the fork.
+    pub(super) unsafe fn leave_parent(&self, snapshot: Option<&[u8]>) {
+        let mut rw = self.rw();
+        // The child never had this view, and something else may be at its address by now.
+        std::mem::forget(rw.take());
+        self.rw_address.store(0, Relaxed);
+        let rx: Range<usize> = self.rx();
+
+        let dual = |code: &[u8]| -> Result<MmapRaw, Reason> {
+            let file = os::memfd(rx.len(), code)?;
+            let view: MmapRaw = os::map_rw(&file, rx.len())?;
+            // SAFETY: these pages are ours, and the new ones hold the same code.
+            unsafe { os::map_over(&rx, Backing::Shared(&file)) }.map(|()| view)
+        };
+        let private = |code: &[u8]| -> Result<(), Reason> {
+            let used: Range<usize> = os::pages(&(rx.start..rx.start + code.len().max(1)));
+            // SAFETY: these pages are ours, and no other thread exists to run them meanwhile.
+            unsafe {
+                os::map_over(&rx, Backing::Zeros)?;
+                os::protect(&used, Protection::READ_WRITE)?;
+                std::ptr::copy_nonoverlapping(code.as_ptr(), rx.start as *mut u8, code.len());
+                os::protect(&used, Protection::READ_EXECUTE)
+            }
+        };
+
+        if let Some(view) = snapshot.and_then(|code| dual(code).ok()) {
+            self.rw_address.store(view.as_ptr() as usize, Relaxed);
+            *rw = Some(view);
+        } else if snapshot.is_none_or(|code| private(code).is_err()) {
+            self.lost.store(true, Relaxed);
+            // A fault is better than values from the parent's patches.
+            // SAFETY: these pages are ours, and they stay readable.
+            let _ = unsafe {
+                os::protect(&rx, Protection::READ).or_else(|_| os::map_over(&rx, Backing::Zeros))
+            };
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The only writer of live code.
+//!
+//! A thread can be paused between a site's check and its load for any length of time. If the site
+//! is retargeted meanwhile, the thread has passed the old map's check and loads from the new map's
+//! offset. No barrier helps, because the check is already behind it. So while other threads may be
+//! running the code, these rules hold; comments and tests cite them by number.
+//!
+//! 1. **First fill:** write the offset, synchronise, then write the map.
+//! 2. **Invalidate** by writing the map alone, and synchronise before returning. A case is checked
+//!    for staleness and published under the lock that invalidation takes.
+//! 3. **An inline offset is written once.** It changes again only after every thread has passed a
+//!    safepoint.
+//! 4. **Other changes** build an immutable stub, synchronise, and publish it with one store to a
+//!    jump.
+//! 5. **Memory is reused** only after every thread has left it. Stubs leave only by jumps, so no
+//!    return address points into one; a function is freed only on the VM's word.
+//! 6. **A field lies within one aligned 8-byte word,** and is written with one store.
+//! 7. **Data tears too.** A cell or a table entry is one atomic word, or a pointer to an immutable
+//!    record.
+//! 8. **The VM's part:** while other threads can reach an object, deleting a property, reusing a
+//!    slot and replacing its storage wait for a safepoint. Stores that change the map go to the
+//!    handler.
+//!
+//! Where one thread runs the code, or the world is stopped, a site is retargeted in place, and only
+//! rule 5 is left.
+
+mod fields;
+mod patcher;
+mod writer;
+
+pub(crate) use fields::{FieldPatch, LiveFields};
+pub(crate) use patcher::{Block, Patcher, Pool, Write};
+pub use writer::Writer;

@@ -1,0 +1,98 @@
+//! The miss code that all the sites of a template share.
+
+use iced_x86::Register::{self, EAX, EDX, R8, R9, R10, R11, R12, R13, R14, R15};
+use iced_x86::Register::{RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+use iced_x86::{Code, Instruction};
+
+use super::emitter::at;
+use crate::asm::Assembler;
+use crate::memory::VectorState;
+
+/// The registers that a thunk saves, from the lowest address up. The return address follows.
+pub(crate) const SAVED: [Register; 15] =
+    [RAX, RCX, RDX, RBX, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15, RBP];
+
+const XSAVE_HEADER: std::ops::Range<i64> = 512..576;
+
+/// Saves the registers, calls `handler(cache, form, saved registers)` on an aligned stack, and
+/// restores them, as the handler has left them.
+///
+/// ```text
+///     endbr64
+///     push   rbp
+///     mov    rbp, rsp
+///     push   r15 ... rax
+///     mov    rcx, rsp
+///     sub    rsp, <size>       ; these three only if vectors are kept
+///     and    rsp, -64
+///     xsavec [rsp]
+///     call   handler
+///     xrstor [rsp]
+///     lea    rsp, [rbp - 112]
+///     pop    rax ... r15, rbp
+///     ret
+/// ```
+pub(crate) fn thunk(
+    handler: usize,
+    cache: usize,
+    form: usize,
+    vectors: Option<VectorState>,
+) -> Assembler {
+    let mut asm = Assembler::new();
+    let others: &[Register] = &SAVED[..SAVED.len() - 1];
+    asm.emit(Instruction::with(Code::Endbr64));
+    asm.emit(Instruction::with1(Code::Push_r64, RBP));
+    asm.emit(Instruction::with2(Code::Mov_r64_rm64, RBP, RSP));
+    for &register in others.iter().rev() {
+        asm.emit(Instruction::with1(Code::Push_r64, register));
+    }
+    asm.emit(Instruction::with2(Code::Mov_r64_rm64, RCX, RSP));
+    if let Some(state) = vectors {
+        asm.emit(Instruction::with2(Code::Sub_rm64_imm32, RSP, state.bytes as i32));
+    }
+    asm.emit(Instruction::with2(
+        Code::And_rm64_imm8,
+        RSP,
+        if vectors.is_some() { -64 } else { -16 },
+    ));
+    if let Some(state) = vectors {
+        save_vectors(&mut asm, state);
+    }
+
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, RDI, cache as u64));
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, RSI, form as u64));
+    asm.emit(Instruction::with2(Code::Mov_r64_rm64, RDX, RCX));
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, RAX, handler as u64));
+    asm.emit(Instruction::with1(Code::Call_rm64, RAX));
+
+    if let Some(state) = vectors {
+        let restore: Code =
+            if state.components == 0 { Code::Fxrstor64_m512byte } else { Code::Xrstor64_mem };
+        select_components(&mut asm, state);
+        asm.emit(Instruction::with1(restore, at(RSP, 0)));
+    }
+    asm.emit(Instruction::with2(Code::Lea_r64_m, RSP, at(RBP, -8 * others.len() as i64)));
+    for register in SAVED {
+        asm.emit(Instruction::with1(Code::Pop_r64, register));
+    }
+    asm.emit(Instruction::with(Code::Retnq));
+    asm
+}
+
+fn save_vectors(asm: &mut Assembler, state: VectorState) {
+    if state.components == 0 {
+        return asm.emit(Instruction::with1(Code::Fxsave64_m512byte, at(RSP, 0)));
+    }
+    select_components(asm, state);
+    // `xrstor` faults unless the parts of the header that saving leaves alone are zero.
+    for offset in XSAVE_HEADER.step_by(8) {
+        asm.emit(Instruction::with2(Code::Mov_rm64_r64, at(RSP, offset), RDX));
+    }
+    let save: Code = if state.has_xsavec { Code::Xsavec64_mem } else { Code::Xsave64_mem };
+    asm.emit(Instruction::with1(save, at(RSP, 0)));
+}
+
+fn select_components(asm: &mut Assembler, state: VectorState) {
+    asm.emit(Instruction::with2(Code::Mov_r32_imm32, EAX, state.components));
+    asm.emit(Instruction::with2(Code::Xor_r32_rm32, EDX, EDX));
+}
