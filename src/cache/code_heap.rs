@@ -42,7 +42,17 @@ impl CodeHeap {
         };
         let mut fallbacks: Vec<Fallback> = Vec::new();
         for &strategy in candidates {
-            match memory::open(strategy, limit, shared) {
+            // `Protect` can serve a perf map, unless other threads are to run the code.
+            let spoils_perf_map: bool = symbols.perf_map
+                && strategy == Strategy::Dual
+                && wanted == Strategy::Auto
+                && !shared;
+            let region = if spoils_perf_map {
+                Err("perf reads a perf map only for anonymous memory".to_owned())
+            } else {
+                memory::open(strategy, limit, shared)
+            };
+            match region {
                 Ok(region) => {
                     let symbols = Registry::open(symbols, strategy)?;
                     let patcher = Patcher::new(region, limit, shared);

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use iced_x86::Register;
 
 use super::{Cache, Exclusive, Mode};
-use crate::model::{Case, Key, Kind, Map, Name, Reference, SiteId};
+use crate::model::{Case, Key, Kind, Map, Name, Position, Reference, SiteId};
 use crate::stub::SAVED;
 
 /// The VM's side of a cache.
@@ -108,6 +108,7 @@ impl Lookup {
 #[derive(Debug)]
 pub struct Access<'a> {
     pub(super) site: SiteId,
+    pub(super) position: Position,
     pub(super) kind: Kind,
     pub(super) operands: Operands<'a>,
 }
@@ -132,6 +133,11 @@ impl Access<'_> {
     /// The site that missed.
     pub fn site(&self) -> SiteId {
         self.site
+    }
+
+    /// Its place in the user's program, for error messages.
+    pub fn position(&self) -> Position {
+        self.position
     }
 
     /// What the site does.

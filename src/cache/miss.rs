@@ -10,7 +10,7 @@ use super::host::Operands;
 use super::learn::Next;
 use super::template::Convention;
 use super::{Access, Cache, Call, Error, Host, Lookup, Mode, SavedRegisters};
-use crate::model::{Attempt, Case, Key, Kind, Map, Reason, Record, SiteId};
+use crate::model::{Attempt, Case, Key, Kind, Map, Position, Reason, Record, SiteId};
 use crate::stub::ACCESSOR_CALL;
 use crate::trace::Phase;
 
@@ -33,6 +33,7 @@ pub(super) enum Caller {
 #[derive(Clone, Copy)]
 struct Missed {
     site: SiteId,
+    position: Position,
     kind: Kind,
     key: Key,
     key_word: u64,
@@ -138,7 +139,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             let next = core.begin_miss(missed.site.index(), object.map(|(_, map)| map), missed.key);
             Ok::<_, Error>((missed, next))
         })?;
-        let Missed { site, kind, key_word, .. } = missed;
+        let Missed { site, position, kind, key_word, .. } = missed;
         operands.key = key_word;
 
         if let Some((object, map)) = object {
@@ -157,7 +158,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             }
         }
         let _timer = stats.time(Phase::Handler);
-        Ok(host.perform(self, &Access { site, kind, operands }))
+        Ok(host.perform(self, &Access { site, position, kind, operands }))
     }
 
     fn look_up(&self, missed: &Missed, receiver: u64, map: Map, epoch: u64) -> Option<Record> {
@@ -232,6 +233,7 @@ impl Core {
         } else {
             (Key::Name(site.name), site.name.0)
         };
-        Ok(Missed { site: SiteId::new(index, site.generation), kind: site.kind, key, key_word })
+        let (kind, position) = (site.kind, site.position);
+        Ok(Missed { site: SiteId::new(index, site.generation), position, kind, key, key_word })
     }
 }
