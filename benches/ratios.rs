@@ -1,1 +1,203 @@
-fn main() {}
+//! icpatch beside the alternatives. Each line starts with a name and the median of a ratio.
+//!
+//! `cargo bench --bench ratios -- WORD` runs only the lines whose name contains `WORD`.
+
+mod support;
+
+use std::alloc::{GlobalAlloc, Layout as Allocation, System};
+use std::sync::atomic::{AtomicIsize, Ordering};
+
+use icpatch::asm::Assembler;
+use icpatch::{Exclusive, Layout, Name, Options, Position, Shared, Sites, Strategy};
+use support::ours::{self, BenchMode, MAP32, MAP64};
+use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
+use support::workload::{Flow, MAPS, Workload};
+use support::{baselines, updates};
+
+const ROUNDS: usize = 61;
+
+#[derive(Clone, Copy)]
+enum Target {
+    /// Our time over theirs.
+    AtMost(f64),
+    /// Their time over ours.
+    AtLeast(f64),
+}
+
+struct Report {
+    filter: String,
+    /// Added to each name. Only the lines without one have targets.
+    variant: &'static str,
+}
+
+impl Report {
+    fn wants(&self, name: &str) -> bool {
+        format!("{name}{}", self.variant).contains(&self.filter)
+    }
+
+    fn compare<'a>(
+        &self,
+        name: &str,
+        target: Target,
+        rounds: usize,
+        sides: impl FnOnce() -> [Side<'a>; 2],
+    ) {
+        if !self.wants(name) {
+            return;
+        }
+        let samples: Vec<Vec<f64>> = in_turn(rounds, &mut sides());
+        let ratio = |(ours, theirs): (&f64, &f64)| match target {
+            Target::AtMost(_) => ours / theirs,
+            Target::AtLeast(_) => theirs / ours,
+        };
+        let ratios: Vec<f64> = samples[0].iter().zip(&samples[1]).map(ratio).collect();
+        let (low, high) = (quantile(&ratios, 0.25), quantile(&ratios, 0.75));
+        let (ours, theirs) = (median(&samples[0]), median(&samples[1]));
+        let detail =
+            format!("quartiles {low:.2} to {high:.2}; {ours:.2} ns against {theirs:.2} ns");
+        self.line(name, median(&ratios), target, &detail);
+    }
+
+    fn line(&self, name: &str, value: f64, target: Target, detail: &str) {
+        let verdict = |met: bool| if met { "met" } else { "MISSED" };
+        let target: String = match target {
+            _ if !self.variant.is_empty() => String::new(),
+            Target::AtMost(limit) => format!("at most {limit}: {}; ", verdict(value <= limit)),
+            Target::AtLeast(limit) => format!("at least {limit}: {}; ", verdict(value >= limit)),
+        };
+        println!("{name}{} {value:.2}  ({target}{detail})", self.variant);
+    }
+
+    fn variant(&self, variant: &'static str) -> Self {
+        Self { filter: self.filter.clone(), variant }
+    }
+}
+
+fn main() {
+    let filter: Option<String> = std::env::args().skip(1).find(|word| !word.starts_with('-'));
+    let report = Report { filter: filter.unwrap_or_default(), variant: "" };
+    hits::<Exclusive>(&report, MAP32);
+    patches(&report, Strategy::Dual);
+    misses::<Exclusive>(&report, MAP32, Strategy::Dual);
+    emission(&report, true);
+    cold_site_bytes::<Exclusive>(&report, MAP32);
+    report.compare("scale_cost_per_site", Target::AtMost(1.3), 5, || {
+        [1_000_000, 100_000]
+            .map(|sites| Box::new(move || nanos(updates::emit_and_patch(sites), sites)) as Side<'_>)
+    });
+
+    hits::<Exclusive>(&report.variant("_map64"), MAP64);
+    misses::<Exclusive>(&report.variant("_map64"), MAP64, Strategy::Dual);
+    cold_site_bytes::<Exclusive>(&report.variant("_map64"), MAP64);
+    hits::<Shared>(&report.variant("_shared"), MAP32);
+    misses::<Shared>(&report.variant("_shared"), MAP32, Strategy::Dual);
+    cold_site_bytes::<Shared>(&report.variant("_shared"), MAP32);
+    patches(&report.variant("_protect"), Strategy::Protect);
+    misses::<Exclusive>(&report.variant("_protect"), MAP32, Strategy::Protect);
+    emission(&report.variant("_hit_bytes_only"), false);
+
+    let mix = Workload::mix(3200);
+    report.variant("_cells").compare("mix_speedup_vs_data", Target::AtLeast(1.2), ROUNDS, || {
+        [repeated(mix.loads(), ours::standard(&mix)), repeated(mix.loads(), baselines::cells(&mix))]
+    });
+}
+
+fn hits<M: BenchMode>(report: &Report, layout: Layout) {
+    type Baseline = for<'a> fn(&'a Workload) -> Side<'a>;
+    let unchecked: Baseline = |workload| repeated(workload.loads(), baselines::unchecked(workload));
+    let data: Baseline = |workload| repeated(workload.loads(), baselines::data_cache(workload));
+    let hash: Baseline = |workload| repeated(workload.loads(), baselines::hash_lookup(workload));
+    let rows: [(&str, Target, Workload, Baseline); 5] = [
+        ("hit_chain_vs_unchecked", Target::AtMost(1.08), Workload::chain(1024), unchecked),
+        ("hit_sum_vs_unchecked", Target::AtMost(1.5), Workload::sum(1024), unchecked),
+        ("hit_speedup_vs_data", Target::AtLeast(1.3), Workload::sum(1024), data),
+        ("mix_speedup_vs_data", Target::AtLeast(1.2), Workload::mix(3200), data),
+        ("mega_speedup_vs_hashmap", Target::AtLeast(1.5), Workload::uniform(128, MAPS), hash),
+    ];
+    for (name, target, workload, baseline) in &rows {
+        report.compare(name, *target, ROUNDS, || {
+            let ours = ours::patched::<M>(workload, layout, ours::form(workload.flow));
+            [repeated(workload.loads(), ours), baseline(workload)]
+        });
+    }
+}
+
+fn patches(report: &Report, strategy: Strategy) {
+    report.compare("patch_speedup_vs_dynasmrt", Target::AtLeast(30.0), ROUNDS, || {
+        [repeated(1, updates::patch_and_run(strategy)), repeated(1, updates::alter_and_run())]
+    });
+}
+
+fn misses<M: BenchMode>(report: &Report, layout: Layout, strategy: Strategy) {
+    const SITES: usize = 1024;
+    report.compare("miss_speedup_vs_dynasmrt", Target::AtLeast(15.0), ROUNDS, || {
+        let mut ours = updates::miss_patch_hit::<M>(layout, strategy, SITES);
+        [Box::new(move || nanos(ours(), SITES)), repeated(1, updates::alter_and_run())]
+    });
+}
+
+fn emission(report: &Report, entries: bool) {
+    const SITES: usize = 1024;
+    report.compare("emit_vs_dynasm", Target::AtMost(5.0), ROUNDS, || {
+        let mut emit = updates::emit(SITES);
+        let ours = move || nanos((0..32).map(|_| emit()).sum(), 32 * SITES);
+        [Box::new(ours), repeated(SITES, updates::dynasm_emit(SITES, entries))]
+    });
+}
+
+/// Counts all that the cache and the VM's handles take from the allocator, and the code.
+fn cold_site_bytes<M: BenchMode>(report: &Report, layout: Layout) {
+    const FUNCTIONS: usize = 10_000;
+    const EACH: usize = 100;
+    if !report.wants("cold_site_bytes") {
+        return;
+    }
+    let before: isize = HEAP.0.load(Ordering::Relaxed);
+    let (cache, _leave) = M::open(layout, Options::new());
+    let template = cache.template(ours::form(Flow::Sum)).unwrap();
+    let function = |_| {
+        let (mut asm, mut sites) = (Assembler::new(), Sites::new("cold"));
+        (0..EACH as u64)
+            .for_each(|name| _ = sites.emit(&mut asm, &template, Name(name), Position::new(1, 1)));
+        cache.install(asm.finish().unwrap(), sites).unwrap()
+    };
+    let functions: Vec<_> = (0..FUNCTIONS).map(function).collect();
+    let each = |bytes: f64| bytes / (functions.len() * EACH) as f64;
+    let heap: f64 = each((HEAP.0.load(Ordering::Relaxed) - before) as f64);
+    let code: f64 = each(cache.runtime_stats().code_bytes() as f64);
+    let detail = format!("{code:.1} of code and {heap:.1} of bookkeeping");
+    report.line("cold_site_bytes", code + heap, Target::AtMost(112.0), &detail);
+}
+
+/// The system's allocator, with a count of live bytes. One thread runs, so it needs no locked add.
+struct Counting(AtomicIsize);
+
+#[global_allocator]
+static HEAP: Counting = Counting(AtomicIsize::new(0));
+
+impl Counting {
+    fn add(&self, bytes: isize) {
+        self.0.store(self.0.load(Ordering::Relaxed) + bytes, Ordering::Relaxed);
+    }
+}
+
+// SAFETY: every request goes to `System` unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Allocation) -> *mut u8 {
+        self.add(layout.size() as isize);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, at: *mut u8, layout: Allocation) {
+        self.add(-(layout.size() as isize));
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(at, layout) }
+    }
+
+    unsafe fn realloc(&self, at: *mut u8, layout: Allocation, size: usize) -> *mut u8 {
+        self.add(size as isize - layout.size() as isize);
+        // SAFETY: the caller's promise.
+        unsafe { System.realloc(at, layout, size) }
+    }
+}

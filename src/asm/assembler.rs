@@ -308,10 +308,11 @@ impl Relocation {
     }
 }
 
-/// Appends `count` bytes of the no-ops that Intel and AMD both recommend.
+/// One instruction that does nothing in `length` bytes, up to 8, as Intel and AMD both recommend.
 #[inline]
-fn pad_with_nops(code: &mut Vec<u8>, mut count: usize) {
-    const NOPS: [&[u8]; 8] = [
+pub(crate) fn nop(length: usize) -> &'static [u8] {
+    const NOPS: [&[u8]; 9] = [
+        &[],
         &[0x90],
         &[0x66, 0x90],
         &[0x0F, 0x1F, 0x00],
@@ -321,10 +322,14 @@ fn pad_with_nops(code: &mut Vec<u8>, mut count: usize) {
         &[0x0F, 0x1F, 0x80, 0x00, 0x00, 0x00, 0x00],
         &[0x0F, 0x1F, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
     ];
+    NOPS[length]
+}
+
+#[inline]
+fn pad_with_nops(code: &mut Vec<u8>, mut count: usize) {
     while count > 0 {
-        let nop: &[u8] = NOPS[count.min(NOPS.len()) - 1];
-        code.extend_from_slice(nop);
-        count -= nop.len();
+        code.extend_from_slice(nop(count.min(8)));
+        count -= count.min(8);
     }
 }
 

@@ -9,6 +9,7 @@ mod assembler;
 mod field;
 mod listing;
 
+pub(crate) use assembler::nop;
 pub use assembler::{Assembled, Assembler, IntoInstruction, Label};
 pub use field::{Disp32, Field, FieldType, Imm32, Imm64, Rel32};
 pub(crate) use field::{Encoding, Span, rel32};

@@ -8,6 +8,7 @@ use iced_x86::Register;
 
 use super::core::Core;
 use super::{Cache, Error, Exclusive, Host, Mode, SavedRegisters, miss};
+use crate::asm;
 use crate::memory::VectorState;
 use crate::model::{Frame, Kind};
 use crate::patch::{Block, Pool};
@@ -15,8 +16,8 @@ use crate::stub::{self, Form, Shape};
 
 /// The bytes of a site, ready to be copied into code. Cloning it is cheap.
 ///
-/// With another assembler: pad to [`alignment`](Self::alignment) with no-ops, copy
-/// [`bytes`](Self::bytes), and tell [`Sites::add`](crate::Sites::add) where they went.
+/// With another assembler: copy [`padding`](Self::padding) and then [`bytes`](Self::bytes), and tell
+/// [`Sites::add`](crate::Sites::add) where the bytes went.
 #[derive(Debug)]
 pub struct Template<M: Mode = Exclusive> {
     pub(super) compiled: Arc<Compiled>,
@@ -65,6 +66,12 @@ impl<M: Mode> Template<M> {
     #[inline]
     pub fn alignment(&self) -> usize {
         self.compiled.shape.alignment
+    }
+
+    /// The no-op that takes code from `offset` to the site's alignment. It may be empty.
+    #[inline]
+    pub fn padding(&self, offset: usize) -> &'static [u8] {
+        asm::nop(offset.wrapping_neg() & (self.alignment() - 1))
     }
 
     /// The parts of [`bytes`](Self::bytes) that the cache writes, at installation or later.

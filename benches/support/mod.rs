@@ -1,0 +1,10 @@
+//! What the benchmarks share: objects, workloads, our side and the baselines.
+
+// Each benchmark uses its own part of this.
+#![allow(dead_code)]
+
+pub mod baselines;
+pub mod ours;
+pub mod timing;
+pub mod updates;
+pub mod workload;

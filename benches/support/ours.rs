@@ -1,0 +1,134 @@
+//! icpatch's side of each comparison, through the public API.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dynasmrt::x64::X64Relocation;
+use dynasmrt::{DynasmApi, VecAssembler};
+use icpatch::Register::{RAX, RDI};
+use icpatch::{
+    Access, Cache, Case, Exclusive, Form, Function, Host, Layout, Lookup, MapWord, Mode,
+};
+use icpatch::{Key, Name, Options, Position, Shared, Sites, Slot, Tag, Template};
+
+use super::workload::{Code, Flow, Workload, frame, offset};
+
+pub const MAP32: Layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
+pub const MAP64: Layout = Layout::new(Tag::none(), MapWord::bits64(0, 0));
+
+/// The VM whose objects are the workloads'.
+#[derive(Default)]
+pub struct Vm {
+    /// A plain count: the benchmarks miss on one thread.
+    misses: AtomicU64,
+}
+
+impl Vm {
+    pub fn misses(&self) -> u64 {
+        self.misses.load(Ordering::Relaxed)
+    }
+
+    fn count_miss(&self) {
+        self.misses.store(self.misses() + 1, Ordering::Relaxed);
+    }
+}
+
+// SAFETY: a field's offset depends on the map and the name alone, and nothing ever changes.
+unsafe impl<M: Mode> Host<M> for Vm {
+    fn lookup(&self, lookup: &Lookup) -> Case {
+        self.count_miss();
+        match lookup.key() {
+            Key::Name(name) => Case::field(Slot::InObject(offset(lookup.map().0, name.0).into())),
+            _ => Case::uncacheable("no elements"),
+        }
+    }
+
+    fn perform(&self, _: &Cache<Self, M>, access: &Access<'_>) -> u64 {
+        self.count_miss();
+        let object = access.receiver() as *const u64;
+        // SAFETY: every receiver is an `Object`.
+        unsafe { *object.byte_add(offset(*object, access.key()) as usize) }
+    }
+}
+
+/// Builds a cache of either mode.
+pub trait BenchMode: Mode + Sized {
+    /// What a thread holds while it runs sites.
+    type Leave;
+
+    fn open(layout: Layout, options: Options) -> (Cache<Vm, Self>, Self::Leave);
+    fn safepoint(leave: &Self::Leave);
+}
+
+impl BenchMode for Exclusive {
+    type Leave = ();
+
+    fn open(layout: Layout, options: Options) -> (Cache<Vm>, ()) {
+        (Cache::new(layout, Vm::default(), options).unwrap(), ())
+    }
+
+    fn safepoint(_: &()) {}
+}
+
+impl BenchMode for Shared {
+    type Leave = icpatch::Thread;
+
+    fn open(layout: Layout, options: Options) -> (Cache<Vm, Shared>, icpatch::Thread) {
+        let cache = Cache::shared(layout, Vm::default(), options).unwrap();
+        let thread = cache.register_thread();
+        (cache, thread)
+    }
+
+    fn safepoint(thread: &icpatch::Thread) {
+        thread.safepoint();
+    }
+}
+
+pub fn form(flow: Flow) -> Form {
+    Form::load(if flow == Flow::Chain { RAX } else { RDI }, RAX).clobbers_vectors()
+}
+
+/// A function with one site for each of the workload's.
+pub fn compile<M: Mode>(
+    cache: &Cache<Vm, M>,
+    template: &Template<M>,
+    workload: &Workload,
+) -> Function {
+    let mut asm = VecAssembler::<X64Relocation>::new(0);
+    let mut sites: Sites<M> = Sites::new("workload");
+    frame::enter(&mut asm);
+    for site in 0..workload.sites() {
+        frame::before_site(&mut asm, workload.flow, site);
+        asm.extend(template.padding(asm.offset().0));
+        sites.add(asm.offset().0, template, Name(site as u64), Position::default());
+        asm.extend(template.bytes());
+        frame::after_site(&mut asm, workload.flow);
+    }
+    frame::leave(&mut asm, workload.flow);
+    cache.install(asm.finalize().unwrap(), sites).unwrap()
+}
+
+pub fn entry(function: &Function) -> Code {
+    // SAFETY: `frame` makes a System V function, and each caller keeps its cache while it runs it.
+    unsafe { function.as_fn() }
+}
+
+/// The workload at warm inline sites.
+pub fn patched<M: BenchMode>(workload: &Workload, layout: Layout, form: Form) -> impl FnMut() {
+    let (cache, leave) = M::open(layout, Options::new());
+    let code: Code = entry(&compile(&cache, &cache.template(form).unwrap(), workload));
+    for _ in 0..8 {
+        workload.run(code);
+        M::safepoint(&leave);
+    }
+    let misses: u64 = cache.host().misses();
+    move || {
+        workload.run(code);
+        M::safepoint(&leave);
+        assert_eq!(cache.host().misses(), misses, "a warm site missed");
+    }
+}
+
+/// The workload at warm inline sites, as the targets have them.
+pub fn standard(workload: &Workload) -> impl FnMut() {
+    patched::<Exclusive>(workload, MAP32, form(workload.flow))
+}
