@@ -2,12 +2,20 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
-use std::thread;
+use std::{fs, thread};
+
+use tempfile::TempDir;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_icpatch");
 
 /// Every way to run a path: both kinds of patched code and data cells, in both modes.
-pub const ENGINES: [&[&str]; 1] = [&[]];
+pub const ENGINES: [&[&str]; 5] = [
+    &["--memory", "dual"],
+    &["--memory", "protect"],
+    &["--memory", "data"],
+    &["--threads", "3"],
+    &["--threads", "3", "--memory", "data"],
+];
 
 /// A finished process.
 #[derive(Debug)]
@@ -81,4 +89,37 @@ pub fn assert_loads(path: &str, input: &str, lines: &[&str]) {
 pub fn numbered_object(keys: usize) -> String {
     let properties: Vec<String> = (0..keys).map(|key| format!("\"k{key}\":{key}")).collect();
     format!("{{{}}}", properties.join(","))
+}
+
+/// `count` records of `shapes` shapes in turn, whose `x` is the record's number.
+pub fn mixed_records(shapes: usize, count: usize) -> String {
+    let record = |number: usize| {
+        let padding: String = (0..number % shapes).map(|key| format!("\"p{key}\":-1,")).collect();
+        format!("{{{padding}\"x\":{number}}}\n")
+    };
+    (0..count).map(record).collect()
+}
+
+/// The numbers below `count`, one on each line.
+pub fn counting(count: usize) -> String {
+    (0..count).map(|number| format!("{number}\n")).collect()
+}
+
+/// A directory that is removed afterwards.
+pub struct Scratch(TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().to_owned()
+    }
+
+    /// Writes a file, and gives its path.
+    pub fn file(&self, name: &str, contents: &str) -> String {
+        fs::write(self.path(name), contents).unwrap();
+        self.path(name)
+    }
 }

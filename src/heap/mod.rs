@@ -1,13 +1,19 @@
 //! A small reference object model, for the demo program, examples and tests.
 //!
+//! A `&Heap` is a [`Host`](crate::Host) in either mode:
+//!
 //! ```
 //! use icpatch::heap::{Heap, Value};
+//! use icpatch::{Cache, Kind, Options, Position};
 //!
 //! let heap = Heap::new();
 //! let point = heap.object(&[("x", Value::int(3)), ("y", Value::int(4))]);
-//! let other = heap.object(&[("x", Value::NULL), ("y", heap.string("up"))]);
-//! assert_eq!(point.map(), other.map());
-//! assert_eq!(point.get(heap.intern("y")), Value::int(4));
+//!
+//! let cache = Cache::new(Heap::LAYOUT, &heap, Options::new())?;
+//! let y = cache.cell(Kind::Load, heap.intern("y"), "example", Position::default())?;
+//! // SAFETY: the cell is this cache's, and the receiver is this heap's.
+//! assert_eq!(unsafe { cache.load(y, point.to_bits()) }, Value::int(4).to_bits());
+//! # Ok::<(), icpatch::Error>(())
 //! ```
 //!
 //! A [`Value`] is one word, with a tag in its low three bits. An object looks like this:
@@ -27,6 +33,7 @@
 //! The model is small by what it leaves out. There are no prototypes or accessors, nothing is freed
 //! before the heap is, and objects are sealed: a store to a missing property does nothing.
 
+mod host;
 mod object;
 mod value;
 

@@ -1,5 +1,7 @@
 //! The `icpatch` program: a demonstration of the library, on its public API alone.
 
+mod demo;
+mod doctor;
 mod json;
 mod load;
 mod report;
@@ -7,29 +9,37 @@ mod report;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use anyhow::Error;
+use anyhow::{Context, Error, Result};
 use clap::{Parser, Subcommand};
+
+const CANNOT_PRINT: &str = "cannot write standard output";
 
 /// Watch inline caches patch real x86-64 code.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show a site being patched, step by step (the default)
+    Demo,
     /// Compile PATH to native code, and run it over JSON or JSON Lines
-    Load(load::Options),
+    Load(load::Args),
     /// List the sites of an event log, worst first, with what would help each
     Report(report::Args),
+    /// Show what this host allows, what `--memory auto` picks, and what a patch costs
+    Doctor,
 }
 
 fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
-        Command::Load(options) => load::run(&options),
+    let result = match Arguments::parse().command.unwrap_or(Command::Demo) {
+        Command::Demo => demo::story().and_then(print),
+        Command::Load(args) => load::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Doctor => doctor::report().and_then(print),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {
@@ -39,6 +49,10 @@ fn main() -> ExitCode {
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+fn print(text: String) -> Result<()> {
+    io::stdout().write_all(text.as_bytes()).context(CANNOT_PRINT)
 }
 
 /// Whether a reader such as `head` has seen enough, which is no failure of ours.

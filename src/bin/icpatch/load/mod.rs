@@ -1,39 +1,178 @@
 //! `icpatch load`: runs a path over JSON.
 
-mod path;
+mod files;
+mod native;
+pub mod path;
+pub mod program;
+mod runs;
+mod types;
 
-use std::fs::File;
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
+use std::num::NonZeroU64;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use clap::{ValueEnum, value_parser};
 use icpatch::heap::{Heap, Value};
+use icpatch::symbols::Symbols;
+use icpatch::trace::{JsonLines, Text, TypeProfile, V8Log};
+use icpatch::{Cache, Mode, Options, Strategy};
 
-use crate::json;
+use crate::{CANNOT_PRINT, json};
+use files::Files;
 use path::Step;
+use program::Program;
+use runs::Runs;
 
 #[derive(clap::Args)]
-pub struct Options {
-    /// Steps of the form .name, ."any name" and [], such as '.packages[].name'
-    path: String,
-    /// JSON or JSON Lines, nested up to 1000 levels [default: standard input]
+pub struct Args {
+    #[arg(help = r#"Steps of the form .name, ."any name" and [], such as '.packages[].name'"#)]
+    path: OsString,
+    #[arg(help = "JSON or JSON Lines, nested up to 1000 levels [default: standard input]")]
     file: Option<PathBuf>,
+
+    /// How code is made writable
+    #[arg(long, value_name = "STRATEGY", default_value = "auto")]
+    memory: Memory,
+    /// Run N times, and print once
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeat: NonZeroU64,
+    /// Run the same sites from N threads at once, and print what one would
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
+    /// Write each patch attempt and change of state to standard error
+    #[arg(long, help_heading = "Watching")]
+    trace_ic: bool,
+    /// Write every event to FILE as JSON Lines, for `icpatch report`
+    #[arg(long, value_name = "FILE", help_heading = "Watching")]
+    events: Option<PathBuf>,
+    /// Write every miss to FILE in V8's log format
+    #[arg(long, value_name = "FILE", help_heading = "Watching")]
+    v8_log: Option<PathBuf>,
+    /// Write the count and time of misses and patches to standard error
+    #[arg(long, help_heading = "Watching")]
+    runtime_stats: bool,
+    /// Write the types that each name was loaded from to standard error
+    #[arg(long, help_heading = "Watching")]
+    type_profile: bool,
+
+    /// Name the code in /tmp/perf-PID.map (perf cannot use that with --memory dual)
+    #[arg(long, help_heading = "Profilers and debuggers")]
+    perf_map: bool,
+    /// Describe the code in jit-PID.dump, here or in DIR, for `perf inject --jit`
+    #[arg(long, value_name = "DIR", help_heading = "Profilers and debuggers")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = ".")]
+    jitdump: Option<PathBuf>,
+    /// Register the code with gdb
+    #[arg(long, help_heading = "Profilers and debuggers")]
+    gdb: bool,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let steps: Vec<Step> = path::parse(options.path.as_bytes()).context("bad PATH")?;
+#[derive(Clone, Copy, ValueEnum)]
+enum Memory {
+    /// The first of the others that works here
+    Auto,
+    /// A memfd mapped twice: once to run, once to write
+    Dual,
+    /// mprotect around each write; one thread only
+    Protect,
+    /// Nothing executable: interpret PATH over data cells
+    Data,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let steps: Vec<Step> = path::parse(args.path.as_bytes()).context("bad PATH")?;
+    let mut files = Files::default();
+    let (input, input_name) = files.input(args.file.as_deref())?;
+    let events = files.log("--events", args.events.as_deref())?;
+    let v8_log = files.log("--v8-log", args.v8_log.as_deref())?;
+
     let heap = Heap::new();
-    let mut values: Vec<Value> = match &options.file {
-        Some(file) => json::read_all(&heap, File::open(file)?)?,
-        None => json::read_all(&heap, io::stdin())?,
-    };
-    for step in &steps {
-        values = match step {
-            Step::Property(key, _) => values.iter().map(|v| v.get(heap.intern(key))).collect(),
-            Step::Each => values.iter().flat_map(|value| value.values()).collect(),
-        };
+    let records: Vec<Value> = json::read_all(&heap, input).context(input_name)?;
+    // SAFETY: the caches below are for this same heap.
+    let runs: Runs = unsafe { Runs::new(records, args.repeat) };
+    files.empty_logs()?;
+
+    let mut options: Options = args.options();
+    if let Some(log) = events {
+        options = options.sink(JsonLines::new(log));
     }
-    let mut out = BufWriter::new(io::stdout().lock());
-    values.into_iter().try_for_each(|value| json::write_line(&mut out, value))?;
-    Ok(out.flush()?)
+    if let Some(log) = v8_log {
+        options = options.sink(V8Log::new(log));
+    }
+    let profile: Option<TypeProfile> = args.type_profile.then(TypeProfile::new);
+    let reported: Result<()> = if let Some(count) = args.threads {
+        let cache = Cache::shared(Heap::LAYOUT, &heap, options)?;
+        runs.on_threads(&cache, &Program::new(&cache, &steps, profile.as_ref())?, count)?;
+        report(args, &cache, profile.as_ref())
+    } else {
+        let cache = Cache::new(Heap::LAYOUT, &heap, options)?;
+        runs.on_this_thread(&Program::new(&cache, &steps, profile.as_ref())?)?;
+        report(args, &cache, profile.as_ref())
+    };
+    // A log that failed costs no result, and a closed pipe does not hide that it failed.
+    let printed: Result<()> = print(runs.results()).context(CANNOT_PRINT);
+    reported.and(printed)
+}
+
+impl Args {
+    /// All the options that need no file of ours.
+    fn options(&self) -> Options {
+        let strategy: Strategy = match self.memory {
+            Memory::Auto => Strategy::Auto,
+            Memory::Dual => Strategy::Dual,
+            Memory::Protect => Strategy::Protect,
+            Memory::Data => Strategy::Data,
+        };
+        let options = Options::new().strategy(strategy).symbols(self.symbols());
+        let options: Options = options.runtime_stats(self.runtime_stats);
+        if self.trace_ic { options.sink(Text::new(files::stderr())) } else { options }
+    }
+
+    fn symbols(&self) -> Symbols {
+        let mut symbols = Symbols::new();
+        if self.perf_map {
+            symbols = symbols.perf_map();
+        }
+        if let Some(directory) = &self.jitdump {
+            symbols = symbols.jitdump(directory);
+        }
+        if self.gdb { symbols.gdb() } else { symbols }
+    }
+}
+
+/// Finishes the logs, and writes what was asked for to standard error.
+fn report<M: Mode>(
+    args: &Args,
+    cache: &Cache<&Heap, M>,
+    types: Option<&TypeProfile>,
+) -> Result<()> {
+    let flushed: Result<(), icpatch::Error> = cache.flush();
+    let mut stderr = BufWriter::new(files::stderr());
+    if cache.strategy() == Strategy::Data && args.symbols() != Symbols::new() {
+        writeln!(
+            stderr,
+            "icpatch: warning: PATH ran over data cells, so there is no code to name"
+        )?;
+        for (strategy, why) in cache.fallbacks() {
+            writeln!(stderr, "  not {strategy}: {why}")?;
+        }
+    }
+    if let Some(types) = types {
+        write!(stderr, "{types}")?;
+    }
+    if args.runtime_stats {
+        write!(stderr, "{}", cache.runtime_stats())?;
+    }
+    stderr.flush()?;
+    Ok(flushed?)
+}
+
+fn print(results: &[Value]) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    results.iter().try_for_each(|&value| json::write_line(&mut out, value))?;
+    out.flush()
 }

@@ -1,0 +1,175 @@
+//! Files, pipes and arguments.
+
+use std::fs::{self, File};
+use std::io::{self, PipeWriter, Write};
+use std::os::unix::fs::symlink;
+
+use crate::support::{PROGRAM, Scratch, counting, icpatch, load, mixed_records, piped, run};
+
+const LOGS: [&str; 2] = ["--events", "--v8-log"];
+const STDERR_REPORTS: [&str; 3] = ["--trace-ic", "--runtime-stats", "--type-profile"];
+
+fn closed_pipe() -> PipeWriter {
+    io::pipe().unwrap().1
+}
+
+fn full_disk() -> File {
+    File::options().write(true).open("/dev/full").unwrap()
+}
+
+#[test]
+fn input_is_a_file_or_standard_input() {
+    let scratch = Scratch::new();
+    let file: String = scratch.file("in put.json", r#"{"x":"file"}"#);
+    assert_eq!(load(".x", &[&file], r#"{"x":1}"#).output(), "\"file\"\n");
+    assert_eq!(load(".x", &[], r#"{"x":1}"#).output(), "1\n");
+    assert_eq!(load(".x", &["-"], r#"{"x":1}"#).output(), "1\n");
+}
+
+#[test]
+fn an_input_that_cannot_be_read_is_named_with_the_cause() {
+    let scratch = Scratch::new();
+    for (file, message) in [
+        (scratch.path("no\nfile\x1b"), r#"no\nfile\u{1b}": No such file"#),
+        (scratch.path(""), "Is a directory"),
+        (scratch.file("broken.json", "{"), "broken.json\": line 1, column 2"),
+    ] {
+        let error: String = load(".", &[&file], "").error();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn deep_nesting_is_refused_without_waiting_for_the_rest() {
+    let (reader, mut writer) = io::pipe().unwrap();
+    writer.write_all(&[b'['; 2000]).unwrap();
+    // The pipe stays open, so a program that read to the end would never finish.
+    let error: String = run(icpatch(&["load", "."]).stdin(reader), "").error();
+    assert!(error.contains("line 1, column 1001: nesting"), "{error}");
+}
+
+#[test]
+fn depth_takes_no_stack() {
+    let nested: String = "[".repeat(1000) + &"]".repeat(1000) + "\n";
+    let long_path = format!(".{}", "[]".repeat(10_000));
+    for (path, printed) in [(".", nested.as_str()), (&long_path, "")] {
+        let script = r#"ulimit -s 256 && exec "$0" load "$1""#;
+        assert_eq!(
+            run(&mut piped("sh", &["-c", script, PROGRAM, path]), &nested).output(),
+            printed
+        );
+    }
+}
+
+#[test]
+fn a_closed_standard_output_ends_quietly() {
+    for arguments in [&["load", ".x"][..], &["demo"], &["doctor"], &["--help"]] {
+        let run = run(icpatch(arguments).stdout(closed_pipe()), mixed_records(2, 5000));
+        assert_eq!((run.code, run.stderr.as_str()), (Some(0), ""), "{arguments:?}");
+    }
+}
+
+#[test]
+fn a_closed_standard_output_leaves_the_logs_whole() {
+    let scratch = Scratch::new();
+    let log: String = scratch.path("events");
+    run(icpatch(&["load", ".x", "--events", &log]).stdout(closed_pipe()), mixed_records(1, 9))
+        .output();
+    assert!(fs::read_to_string(log).unwrap().contains(r#""event":"patch""#));
+}
+
+#[test]
+fn a_closed_standard_error_costs_no_result() {
+    let mut command = icpatch(&["load", ".x"]);
+    command.args(STDERR_REPORTS).stderr(closed_pipe());
+    assert_eq!(run(&mut command, mixed_records(6, 50)).output(), counting(50));
+    assert_eq!(run(&mut command, "{").code, Some(1));
+}
+
+#[test]
+fn a_full_standard_output_is_an_error() {
+    for arguments in [&["load", ".x"][..], &["demo"], &["doctor"]] {
+        let error: String = run(icpatch(arguments).stdout(full_disk()), "{}").error();
+        assert!(error.contains("cannot write standard output: No space left"), "{error}");
+    }
+}
+
+#[test]
+fn a_full_log_is_an_error_that_costs_no_result() {
+    for flag in LOGS {
+        let run = load(".x", &[flag, "/dev/full"], mixed_records(6, 50));
+        assert_eq!((run.code, run.stdout), (Some(1), counting(50)));
+        let message = format!("dropped: cannot write {flag} \"/dev/full\": No space left");
+        assert!(run.stderr.contains(&message), "{}", run.stderr);
+    }
+    for flag in STDERR_REPORTS {
+        let run = run(icpatch(&["load", ".x", flag]).stderr(full_disk()), mixed_records(6, 50));
+        assert_eq!((run.code, run.stdout), (Some(1), counting(50)), "{flag}");
+    }
+}
+
+#[test]
+fn a_closed_standard_output_does_not_hide_a_full_log() {
+    let mut command = icpatch(&["load", ".x", "--events", "/dev/full"]);
+    let error: String = run(command.stdout(closed_pipe()), mixed_records(1, 9)).error();
+    assert!(error.contains("No space left"), "{error}");
+}
+
+#[test]
+fn a_log_never_overwrites_the_input() {
+    let scratch = Scratch::new();
+    let input: String = scratch.file("input", r#"{"x":1}"#);
+    let (soft, hard) = (scratch.path("soft"), scratch.path("hard"));
+    symlink(&input, &soft).unwrap();
+    fs::hard_link(&input, &hard).unwrap();
+    for flag in LOGS {
+        for log in [&input, &soft, &hard] {
+            let named = load(".x", &[&input, flag, log], "");
+            let mut command = icpatch(&["load", ".x", flag, log]);
+            let redirected = run(command.stdin(File::open(&input).unwrap()), "");
+            assert!(named.error().contains("is the same file as the input"));
+            assert!(redirected.error().contains("is the same file as the input"));
+        }
+    }
+    assert_eq!(fs::read_to_string(input).unwrap(), r#"{"x":1}"#);
+}
+
+#[test]
+fn two_outputs_cannot_share_a_file() {
+    let scratch = Scratch::new();
+    let log: String = scratch.file("log", "precious");
+    let error = load(".x", &["--events", &log, "--v8-log", &scratch.path("./log")], "{}").error();
+    assert!(error.contains("is the same file as --events"), "{error}");
+
+    let mut command = icpatch(&["load", ".x", "--events", &log]);
+    let error = run(command.stdout(File::options().append(true).open(&log).unwrap()), "{}").error();
+    assert!(error.contains("is the same file as standard output"), "{error}");
+    assert_eq!(fs::read_to_string(log).unwrap(), "precious");
+
+    let discarded = load(".x", &["--events", "/dev/null", "--v8-log", "/dev/null"], "{}");
+    assert_eq!(discarded.output(), "null\n");
+}
+
+#[test]
+fn an_old_log_is_replaced_only_by_a_run_that_starts() {
+    let scratch = Scratch::new();
+    let old: String = "old\n".repeat(10_000);
+    let log: String = scratch.file("log", &old);
+    load(".x", &["--events", &log], "{").error();
+    load("x", &["--events", &log], "{}").error();
+    load(".x", &["--events", &log, "--v8-log", &scratch.path("no/dir")], "{}").error();
+    assert!(fs::read_to_string(&log).unwrap() == old);
+    load(".x", &["--events", &log], "{}").output();
+    assert!(!fs::read_to_string(&log).unwrap().contains("old\n"));
+}
+
+#[test]
+fn counts_start_at_one() {
+    for flags in
+        [["--repeat", "0"], ["--threads", "0"], ["--threads", "99999"], ["--memory", "rwx"]]
+    {
+        let run = load(".x", &flags, "{}");
+        assert_eq!((run.code, run.stdout.as_str()), (Some(2), ""));
+        assert!(run.stderr.contains(&format!("invalid value '{}' for '{}", flags[1], flags[0])));
+    }
+}

@@ -1,0 +1,140 @@
+//! `icpatch doctor`: what this host allows, found out by trying it.
+
+use std::fmt::Write as _;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use icpatch::asm::{Assembler, Imm32};
+use icpatch::heap::{Heap, Value};
+use icpatch::iced_x86::{Code, Instruction, Register};
+use icpatch::{
+    Cache, CodeSpace, Error, Mode, Options, Platform, Policy, SiteId, State, Strategy, Thread,
+};
+
+use crate::load::path;
+use crate::load::program::Program;
+
+const STRATEGIES: [(Strategy, &str); 3] = [
+    (Strategy::Dual, "a memfd mapped twice: once to run, once to write"),
+    (Strategy::Protect, "mprotect around each write"),
+    (Strategy::Data, "data cells; nothing is executable"),
+];
+
+const ROUNDS: usize = 15;
+const STEPS_PER_ROUND: u32 = 100;
+
+/// The report. Whatever the host refuses is a finding in it, and no error.
+pub fn report() -> Result<String> {
+    let heap = Heap::new();
+    let options = |strategy| Options::new().strategy(strategy).policy(Policy::new().warm_up(0));
+    let exclusive = |strategy: Strategy| Cache::new(Heap::LAYOUT, &heap, options(strategy));
+    let shared = |strategy: Strategy| Cache::shared(Heap::LAYOUT, &heap, options(strategy));
+    let mut out = String::new();
+
+    writeln!(out, "Memory strategies")?;
+    for (strategy, meaning) in STRATEGIES {
+        match exclusive(strategy) {
+            Ok(_) => writeln!(out, "  {strategy:<15}works    {meaning}")?,
+            Err(error) => writeln!(out, "  {strategy:<15}refused  {}", cause(error))?,
+        }
+    }
+
+    let platform = Platform::detect();
+    writeln!(out, "\nSynchronisation after a patch")?;
+    writeln!(out, "  this thread    {}", platform.serialising_instruction())?;
+    match platform.membarrier() {
+        Ok(()) => writeln!(out, "  other threads  membarrier works")?,
+        Err(reason) => writeln!(out, "  other threads  {reason}")?,
+    }
+
+    writeln!(out, "\nWhat auto picks")?;
+    writeln!(out, "  one thread     {}", choice(exclusive(Strategy::Auto)))?;
+    writeln!(out, "  many threads   {}", choice(shared(Strategy::Auto)))?;
+
+    let build: &str = if cfg!(debug_assertions) { ", in a debug build" } else { "" };
+    writeln!(out, "\nMeasured cost (median of {ROUNDS} rounds{build})")?;
+    for (strategy, _) in STRATEGIES {
+        let mut row = |what: &str, cost: Result<Duration>| match cost {
+            Ok(cost) => writeln!(out, "  {strategy:<9}{:>7} ns  {what}", cost.as_nanos()),
+            Err(error) => writeln!(out, "  {strategy:<9}{:>10}  {what}: {error}", "failed"),
+        };
+        if let Ok(space) = CodeSpace::new(options(strategy)) {
+            row("patch an instruction and run it", patch_cost(&space))?;
+        }
+        if let Ok(cache) = exclusive(strategy) {
+            row("clear a site and let it learn again", site_cost(&cache, None))?;
+        }
+        if let Ok(cache) = shared(strategy) {
+            let thread: Thread = cache.register_thread();
+            row("the same in shared mode", site_cost(&cache, Some(&thread)))?;
+        }
+    }
+    Ok(out)
+}
+
+fn cause(error: Error) -> String {
+    match error {
+        Error::Unavailable { reason, .. } => reason,
+        other => other.to_string(),
+    }
+}
+
+fn choice<M: Mode>(cache: Result<Cache<&Heap, M>, Error>) -> String {
+    let cache = match cache {
+        Ok(cache) => cache,
+        Err(error) => return format!("nothing: {error}"),
+    };
+    let passed_over: String = cache
+        .fallbacks()
+        .map(|(strategy, why)| format!("\n{:19}not {strategy}: {why}", ""))
+        .collect();
+    let why: &str =
+        if passed_over.is_empty() { "the first choice" } else { "the first that works" };
+    format!("{}, {why}{passed_over}", cache.strategy())
+}
+
+fn patch_cost(space: &CodeSpace) -> Result<Duration> {
+    let mut asm = Assembler::new();
+    asm.emit(Instruction::with(Code::Endbr64));
+    let answer = asm.patchable::<Imm32>(Instruction::with2(Code::Mov_r32_imm32, Register::EAX, -1));
+    asm.emit(Instruction::with(Code::Retnq));
+    let function = space.install(asm.finish()?, "answer")?;
+    // SAFETY: the code takes nothing and returns a 32-bit integer, and `space` outlives the calls.
+    let run: extern "C" fn() -> u32 = unsafe { function.as_fn() };
+    median(|step| {
+        space.patch(&function, answer, step.into())?;
+        ensure!(run() == step, "the patch did not take effect");
+        Ok(())
+    })
+}
+
+/// In shared mode, `thread` is this thread's registration with `cache`.
+fn site_cost<M: Mode>(cache: &Cache<&Heap, M>, thread: Option<&Thread>) -> Result<Duration> {
+    let program = Program::new(cache, &path::parse(b".x")?, None)?;
+    let site: SiteId = program.sites()[0];
+    let object: Value = cache.host().object(&[("x", Value::int(1))]);
+    let mut results: Vec<Value> = Vec::new();
+    let cost: Duration = median(|_| {
+        cache.clear(site)?;
+        thread.inspect(|thread| thread.safepoint());
+        results.clear();
+        // SAFETY: the object is of the cache's heap, and the caller has registered the thread.
+        unsafe { program.run(object, &mut results) };
+        ensure!(results == [Value::int(1)], "the site gave a wrong value");
+        Ok(())
+    })?;
+    ensure!(cache.feedback(site)?.state == State::Monomorphic, "the site did not learn");
+    Ok(cost)
+}
+
+/// The time of one `step`, in the middle round.
+fn median(mut step: impl FnMut(u32) -> Result<()>) -> Result<Duration> {
+    let mut rounds: [Duration; ROUNDS] = [Duration::ZERO; ROUNDS];
+    for round in &mut rounds {
+        let start = Instant::now();
+        (0..STEPS_PER_ROUND).try_for_each(&mut step)?;
+        *round = start.elapsed() / STEPS_PER_ROUND;
+    }
+    rounds.sort_unstable();
+    Ok(rounds[ROUNDS / 2])
+}
