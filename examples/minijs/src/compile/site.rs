@@ -1,0 +1,202 @@
+//! The compiler's side of icpatch: the code of an access in each mode, and installing a function.
+//!
+//! ```text
+//! load          rax = rax.name          store          rcx.name = rax
+//! keyed load    rax = rax[rcx]          keyed store    rcx[rdx] = rax
+//! ```
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use dynasmrt::{DynasmApi, DynasmLabelApi};
+use icpatch::{Cell, Form, Frame, Kind, Name, Position, Register, Source};
+
+use super::{Compiler, Operand, RAX, RCX, RDX};
+use crate::runtime::helpers;
+use crate::runtime::ic::{Mode, record_type};
+use crate::runtime::value::{ARRAY_LENGTH, ELEMENTS, Value, bytes};
+use crate::runtime::vm::Vm;
+use crate::syntax::Offset;
+
+/// The sites of one function.
+pub struct Sites {
+    source: Source,
+    sites: icpatch::Sites,
+}
+
+impl Sites {
+    pub fn new(vm: &Vm, function: &str, at: Offset) -> Self {
+        let source = Source::new(function).at(vm.source.name.as_str(), position(vm, at));
+        let sites = icpatch::Sites::new(&source).frame(Frame::Pointer);
+        Self { source, sites }
+    }
+
+    /// Copies the function into executable memory, and returns its address.
+    pub fn install(self, vm: &Vm, code: Vec<u8>) -> Result<u64> {
+        Ok(vm.caches().cache.install(code, self.sites)?.address() as u64)
+    }
+}
+
+fn position(vm: &Vm, at: Offset) -> Position {
+    let (line, column) = vm.source.line_and_column(at);
+    Position::new(line, column)
+}
+
+impl Compiler<'_> {
+    pub(super) fn load_site(&mut self, name: &str) {
+        self.access(Kind::Load, name);
+    }
+
+    pub(super) fn store_site(&mut self, name: &str) {
+        self.access(Kind::Store, name);
+    }
+
+    pub(super) fn keyed_load_site(&mut self) {
+        self.access(Kind::KeyedLoad, "[]");
+    }
+
+    pub(super) fn keyed_store_site(&mut self) {
+        self.access(Kind::KeyedStore, "[]");
+    }
+
+    fn access(&mut self, kind: Kind, text: &str) {
+        self.probe(kind, text);
+        let name = Name(self.vm.name(text).0);
+        let emitted = match self.vm.caches().mode {
+            Mode::Patch => self.patched_site(kind, name),
+            Mode::Data => self.data_cell(kind, name),
+            Mode::Off => {
+                self.full_lookup(kind, name);
+                Ok(())
+            }
+        };
+        self.error = self.error.take().or(emitted.err());
+    }
+
+    /// The library's bytes go straight into our buffer. They also change `r10` and `r11`.
+    fn patched_site(&mut self, kind: Kind, name: Name) -> Result<()> {
+        let form = match kind {
+            Kind::Load => Form::load(Register::RAX, Register::RAX),
+            Kind::Store => Form::store(Register::RCX, Register::RAX),
+            Kind::KeyedLoad => Form::keyed_load(Register::RAX, Register::RCX, Register::RAX),
+            _ => Form::keyed_store(Register::RCX, Register::RDX, Register::RAX),
+        };
+        let template = self.vm.caches().cache.template(form.clobbers_vectors())?;
+        self.sites.sites.add(self.code.offset().0, &template, name, position(self.vm, self.at));
+        self.code.extend(template.bytes());
+        Ok(())
+    }
+
+    /// Tests the cell's inline case, and leaves its other cases to the library's Rust code.
+    fn data_cell(&mut self, kind: Kind, name: Name) -> Result<()> {
+        let cache = &self.vm.caches().cache;
+        let cell = cache.cell(kind, name, &self.sites.source, position(self.vm, self.at))?;
+        let (cell, done) = (std::ptr::from_ref(cell), self.label());
+        let slow = self.defer(move |c| {
+            emit!(c; mov r8, r10);
+            c.call_with_operands(match kind {
+                Kind::Load => cell_load as _,
+                Kind::Store => cell_store as _,
+                Kind::KeyedLoad => cell_keyed_load as _,
+                _ => cell_keyed_store as _,
+            });
+            c.jump(done);
+        });
+        let (receiver, key) = if kind.is_store() { (RCX, RDX) } else { (RAX, RCX) };
+        emit!(self
+            ; mov r10, QWORD cell as i64
+            ; cmp Rq(receiver), r14
+            ; jae =>slow
+            ; mov r11, [r10 + Cell::INLINE]
+            ; cmp r11d, [Rq(receiver)]
+            ; jne =>slow
+        );
+        if kind.is_keyed() {
+            emit!(self
+                ; cmp Rq(key), r15
+                ; jb =>slow
+                ; cmp Rd(key), [Rq(receiver) + bytes(ARRAY_LENGTH)]
+                ; jae =>slow
+                ; mov r11, [Rq(receiver) + bytes(ELEMENTS)]
+                ; mov r10d, Rd(key)
+            );
+        }
+        match kind {
+            Kind::Load => emit!(self; shr r11, 32; mov rax, [rax + r11]),
+            Kind::Store => emit!(self; shr r11, 32; mov [rcx + r11], rax),
+            Kind::KeyedLoad => {
+                self.load(RCX, Operand::Constant(Value::HOLE));
+                emit!(self; mov rax, [r11 + r10 * 8 + 8]; cmp rax, rcx; cmove rax, r14);
+            }
+            _ => emit!(self; mov [r11 + r10 * 8 + 8], rax),
+        }
+        self.bind(done);
+        Ok(())
+    }
+
+    fn full_lookup(&mut self, kind: Kind, Name(name): Name) {
+        match kind {
+            Kind::Load => self.helper(helpers::load as _, name),
+            Kind::Store => self.helper(helpers::store as _, name),
+            Kind::KeyedLoad => self.helper(helpers::keyed_load as _, 0),
+            _ => {
+                self.note_position();
+                self.call_with_operands(helpers::keyed_store as _);
+            }
+        }
+    }
+
+    /// Calls `function` with the machine, `rax`, `rcx`, `rdx` and `r8`.
+    fn call_with_operands(&mut self, function: *const ()) {
+        emit!(self; mov rsi, rax; mov rdi, rcx; mov rcx, rdx; mov rdx, rdi);
+        self.call_rust(function);
+    }
+
+    /// Counts the receiver's type, under `--type-profile`.
+    fn probe(&mut self, kind: Kind, name: &str) {
+        let Some(profile) = &self.vm.caches().profile else { return };
+        let probe = profile.probe(format!("{} {name}", kind.as_str()), position(self.vm, self.at));
+        emit!(self
+            ; push rax; push rcx; push rdx; push rdx
+            ; mov rsi, Rq(if kind.is_store() { RCX } else { RAX })
+            ; mov rdx, QWORD Arc::as_ptr(&probe) as i64
+        );
+        self.call_rust(record_type as _);
+        emit!(self; pop rdx; pop rdx; pop rcx; pop rax);
+    }
+}
+
+/// # Safety
+///
+/// Here and in the next three, the cell is of the function's kind, and the operands are values.
+unsafe extern "sysv64" fn cell_load(vm: &Vm, receiver: u64, _: u64, _: u64, cell: &Cell) -> u64 {
+    // SAFETY: as the caller promises.
+    unsafe { vm.caches().cache.load(cell, receiver) }
+}
+
+unsafe extern "sysv64" fn cell_store(vm: &Vm, value: u64, receiver: u64, _: u64, cell: &Cell) {
+    // SAFETY: as the caller promises.
+    unsafe { vm.caches().cache.store(cell, receiver, value) }
+}
+
+unsafe extern "sysv64" fn cell_keyed_load(
+    vm: &Vm,
+    receiver: u64,
+    key: u64,
+    _: u64,
+    cell: &Cell,
+) -> u64 {
+    // SAFETY: as the caller promises.
+    unsafe { vm.caches().cache.keyed_load(cell, receiver, key) }
+}
+
+unsafe extern "sysv64" fn cell_keyed_store(
+    vm: &Vm,
+    value: u64,
+    receiver: u64,
+    key: u64,
+    cell: &Cell,
+) {
+    // SAFETY: as the caller promises.
+    unsafe { vm.caches().cache.keyed_store(cell, receiver, key, value) }
+}

@@ -1,0 +1,327 @@
+//! The runtime's side of icpatch: the layout, the host, invalidation, collection and tracing.
+//! `compile/site.rs` is the compiler's side. No other file uses the library.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use icpatch::symbols::Symbols;
+use icpatch::trace::{JsonLines, Probe, Text, TypeProfile, V8Log};
+use icpatch::{
+    Access, Action, Block, Cache, Call, Case, Host, IndexKey, Key, Layout, Lookup, Map, MapWord,
+    Name, Options, Policy, Reference, Slot, Storage, Strategy, Tag, Validity, Verdict, Width,
+};
+
+use super::heap::Moves;
+use super::helpers;
+use super::maps::{ACCESSOR, HAS_SETTER, Location, PLAIN, Sharing, WRITABLE};
+use super::object::Found;
+use super::operators::type_name;
+use super::value::{ARRAY_LENGTH, ELEMENTS, SPILL, Type, Value, bytes};
+use super::vm::Vm;
+
+/// The objects of `value.rs`, in the library's terms. A block's header starts with its size.
+const LAYOUT: Layout = Layout::new(Tag::nan_box(16, 0), MapWord::bits32(0, u32::MAX))
+    .out_of_line(
+        Storage::at(bytes(SPILL)).start(8).length(Block::FirstHop, 0, Width::Bits32).nullable(),
+    )
+    .elements(
+        Storage::at(bytes(ELEMENTS))
+            .start(8)
+            .length(Block::Object, bytes(ARRAY_LENGTH), Width::Bits32)
+            .hole_reads_as(Value::HOLE.0, Value::UNDEFINED.0),
+        IndexKey::nan_box((Value::INT_TAG >> 32) as u32),
+    );
+
+/// Stands for "no prototype has been given another prototype". Every other validity cell is a name,
+/// which never moves, and stands for "no prototype has changed its property of this name".
+const CHAINS: Validity = Validity(0);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// Sites in the code, which icpatch patches
+    Patch,
+    /// Data cells, which the code tests inline
+    Data,
+    /// A full lookup for every access
+    Off,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Memory {
+    Auto,
+    Dual,
+    Protect,
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// How properties are accessed
+    #[arg(long, value_name = "MODE", default_value = "patch")]
+    ic: Mode,
+    /// How code is made writable. A JIT needs executable memory, so there is no `data`
+    #[arg(long, value_name = "STRATEGY", default_value = "auto")]
+    memory: Memory,
+    /// Print each patch attempt and change of state to standard error
+    #[arg(long)]
+    trace_ic: bool,
+    /// Write every event as JSON Lines, for `icpatch report`
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
+    /// Write a log in V8's format
+    #[arg(long, value_name = "FILE")]
+    v8_log: Option<PathBuf>,
+    /// Print counts and times of misses and patches to standard error
+    #[arg(long)]
+    runtime_stats: bool,
+    /// Print the types of each access's receivers to standard error
+    #[arg(long)]
+    type_profile: bool,
+    /// Name code in /tmp/perf-PID.map
+    #[arg(long)]
+    perf_map: bool,
+    /// Write jit-PID.dump, here or in DIR, for `perf inject --jit`
+    #[arg(long, value_name = "DIR")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = ".")]
+    jitdump: Option<PathBuf>,
+    /// Register code with gdb
+    #[arg(long)]
+    gdb: bool,
+}
+
+impl Flags {
+    fn options(&self, script: &Path) -> Result<Options> {
+        let mut taken: Vec<PathBuf> = fs::canonicalize(script).into_iter().collect();
+        let mut create = |path: &PathBuf| {
+            let is_taken = fs::canonicalize(path).is_ok_and(|path| taken.contains(&path));
+            ensure!(!is_taken, "{path:?} is the script, or another log");
+            let file = File::create(path).with_context(|| format!("cannot create {path:?}"))?;
+            taken.extend(fs::canonicalize(path).ok().filter(|path| path.is_file()));
+            Ok(file)
+        };
+        let mut symbols = Symbols::new();
+        if self.perf_map {
+            symbols = symbols.perf_map();
+        }
+        if let Some(directory) = &self.jitdump {
+            symbols = symbols.jitdump(directory);
+        }
+        if self.gdb {
+            symbols = symbols.gdb();
+        }
+        let strategy = match self.memory {
+            Memory::Auto => Strategy::Auto,
+            Memory::Dual => Strategy::Dual,
+            Memory::Protect => Strategy::Protect,
+        };
+        // Validity cells this coarse also strike sites that are not to blame, so none gives up.
+        let policy = Policy::new().give_up_after(None);
+        let mut options = Options::new().strategy(strategy).policy(policy).symbols(symbols);
+        if self.trace_ic {
+            options = options.sink(Text::new(io::stderr()));
+        }
+        if let Some(path) = &self.events {
+            options = options.sink(JsonLines::new(create(path)?));
+        }
+        if let Some(path) = &self.v8_log {
+            options = options.sink(V8Log::new(create(path)?));
+        }
+        Ok(options.runtime_stats(self.runtime_stats))
+    }
+}
+
+pub struct Caches {
+    /// It holds the code in every mode.
+    pub cache: Cache<&'static Vm>,
+    pub mode: Mode,
+    pub profile: Option<TypeProfile>,
+    runtime_stats: bool,
+}
+
+// SAFETY: `LAYOUT` describes every string and object. `Vm::case` says why each case holds, and
+// `object.rs` calls the invalidations below. Maps are reused only by a collection, which ends in
+// `caches_follow`. Names are the words of interned strings, and `lookup` runs no JavaScript.
+unsafe impl Host for &'static Vm {
+    fn lookup(&self, lookup: &Lookup) -> Case {
+        let receiver = Value(lookup.receiver());
+        match lookup.key() {
+            Key::Index if receiver.is(Type::Array) => Case::new(Action::Element),
+            Key::Name(Name(word)) if Value(word).is(Type::Name) => {
+                self.case(receiver, Value(word), lookup.kind().is_store())
+            }
+            Key::Index => Case::uncacheable("the receiver is not an array"),
+            _ => Case::uncacheable("the key is not an interned string"),
+        }
+    }
+
+    fn perform(&self, _: &Cache<Self>, access: &Access) -> u64 {
+        let at = access.position();
+        self.position.set(self.source.offset(at.line, at.column));
+        let (receiver, key) = (Value(access.receiver()), Value(access.key()));
+        match access.value() {
+            None => helpers::keyed_load(self, receiver, key).0,
+            Some(value) => {
+                helpers::keyed_store(self, Value(value), receiver, key);
+                value
+            }
+        }
+    }
+
+    fn call(&self, _: &Cache<Self>, call: &Call) -> u64 {
+        let (receiver, accessor) = (Value(call.receiver()), Value(call.accessor()));
+        let pair =
+            accessor.as_int().map_or(accessor, |slot| self.own_slot(receiver, slot as u32).get());
+        match call.value() {
+            None => self.call_getter(pair, receiver).0,
+            Some(value) => self.call_setter(pair, receiver, Value(value)).0,
+        }
+    }
+
+    fn name(&self, Name(word): Name) -> String {
+        if Value(word).is_object() { "[object]".to_owned() } else { self.to_text(Value(word)) }
+    }
+}
+
+impl Vm {
+    pub fn open_caches(&'static self, flags: &Flags, script: &Path) -> Result<()> {
+        let cache = Cache::new(LAYOUT, self, flags.options(script)?)?;
+        let reasons: Vec<String> =
+            cache.fallbacks().map(|(s, why)| format!("{s}: {why}")).collect();
+        ensure!(
+            cache.strategy() != Strategy::Data,
+            "no executable memory ({})",
+            reasons.join("; ")
+        );
+        self.caches.get_or_init(|| Caches {
+            cache,
+            mode: flags.ic,
+            profile: flags.type_profile.then(TypeProfile::new),
+            runtime_stats: flags.runtime_stats,
+        });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn caches(&self) -> &Caches {
+        self.caches.get().expect("the caches are opened first")
+    }
+
+    /// What `Vm::get` or `Vm::set` does for every object with the receiver's map.
+    fn case(&self, receiver: Value, name: Value, is_store: bool) -> Case {
+        let sharing = self.maps.borrow()[receiver.map()].sharing;
+        let refusal = match (sharing, is_store) {
+            _ if self.to_key(name) != name => Some("the key is an index in a string"),
+            (Sharing::Dictionary, _) => Some("the receiver is a dictionary"),
+            (Sharing::Prototype, true) => Some("a store to a prototype may have to invalidate"),
+            (_, true) if receiver.is_string() => Some("a string cannot change"),
+            (_, true) if receiver.is(Type::Array) && name == self.length.get() => {
+                Some("a store to length resizes the array")
+            }
+            _ => None,
+        };
+        if let Some(reason) = refusal {
+            return Case::uncacheable(reason);
+        }
+        let found = self.find(receiver, name);
+        let is_own = found.is_some_and(|found| found.holder == receiver);
+        let action = match found {
+            Some(Found { property, .. }) if is_store && !property.has(WRITABLE | HAS_SETTER) => {
+                Action::Uncacheable("the property is read-only")
+            }
+            // Objects with one map can have different getters, so the case holds only the slot.
+            Some(Found { property, .. }) if property.has(ACCESSOR) && is_own => {
+                Action::Accessor(Value::int(property.slot as i32).0)
+            }
+            Some(Found { property, slot, .. }) if property.has(ACCESSOR) => {
+                Action::Accessor(slot.get().0)
+            }
+            Some(Found { property, .. }) if is_own => {
+                Action::Field(self.slot(receiver.map(), property.slot))
+            }
+            _ if is_store => self.addition(receiver.map(), name),
+            Some(Found { slot, .. }) if slot.get().is(Type::Function) => {
+                Action::Constant(slot.get().0)
+            }
+            Some(Found { holder, property, .. }) => {
+                Action::Inherited { holder: holder.0, slot: self.slot(holder.map(), property.slot) }
+            }
+            None => Action::Absent(Value::UNDEFINED.0),
+        };
+        let case = Case::new(action);
+        // All but an own property rest on what the prototypes have, or lack.
+        if is_own { case } else { case.valid_while(Validity(name.0)).valid_while(CHAINS) }
+    }
+
+    fn addition(&self, from: u32, name: Value) -> Action {
+        let Some(map) = self.maps.borrow_mut().transition(from, name, PLAIN) else {
+            return Action::Uncacheable("the receiver becomes a dictionary");
+        };
+        let slot = self.maps.borrow()[map].properties[&name].slot;
+        Action::Transition { slot: self.slot(map, slot), map: Map(map.into()) }
+    }
+
+    fn slot(&self, map: u32, slot: u32) -> Slot {
+        match self.maps.borrow()[map].locate(slot) {
+            Location::Inside(word) => Slot::InObject(bytes(word).into()),
+            Location::Spill(index) => Slot::OutOfLine(index as u32),
+        }
+    }
+
+    /// A prototype has gained, lost or redefined a property, or replaced a method.
+    pub fn prototype_property_changed(&self, key: Value) {
+        self.must(self.caches().cache.invalidate(Validity(key.0)));
+    }
+
+    /// A prototype has been given another prototype.
+    pub fn prototype_chain_changed(&self) {
+        self.must(self.caches().cache.invalidate(CHAINS));
+    }
+
+    /// A map that sites may hold has lost or redefined a property, in place.
+    pub fn map_changed(&self, map: u32) {
+        self.must(self.caches().cache.invalidate_map(Map(map.into())));
+    }
+
+    /// Ends a collection. All that the caches hold is weak.
+    pub fn caches_follow(&self, moves: &Moves) {
+        let verdict = |reference: Reference| {
+            let moved: Option<u64> = match reference {
+                Reference::Map(Map(map)) => moves.map(map as u32).map(u64::from),
+                _ => moves.value(Value(reference.word())).map(|value| value.0),
+            };
+            moved.map_or(Verdict::Clear, Verdict::Move)
+        };
+        // SAFETY: `moves` says where each thing went, and runs no site.
+        self.must(unsafe { self.caches().cache.visit(verdict) });
+    }
+
+    /// To go on with a stale case would give wrong values.
+    fn must(&self, outcome: Result<(), icpatch::Error>) {
+        if let Err(error) = outcome {
+            self.fail(format_args!("cannot update the inline caches: {error}"));
+        }
+    }
+
+    /// Prints what the flags asked for, and flushes the logs.
+    pub fn close_caches(&self) -> Result<()> {
+        let Caches { cache, profile, runtime_stats, .. } = self.caches();
+        cache.flush()?;
+        if let Some(profile) = profile {
+            write!(io::stderr(), "{profile}")?;
+        }
+        if *runtime_stats {
+            write!(io::stderr(), "{}", cache.runtime_stats())?;
+        }
+        Ok(())
+    }
+}
+
+/// What generated code calls at a probe.
+pub extern "sysv64" fn record_type(vm: &Vm, value: Value, probe: &Probe) {
+    probe.record(match value {
+        Value::NULL => "null",
+        _ if value.is_object() => vm.class_name(value),
+        _ => type_name(value),
+    });
+}

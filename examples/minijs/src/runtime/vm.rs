@@ -1,0 +1,273 @@
+//! The machine's state, calls from Rust into JavaScript, and the end of a run.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io::{self, BufWriter, Stdout, Write};
+use std::ops::Range;
+use std::{fmt, process};
+
+use rustc_hash::FxHashMap;
+
+use super::heap::Heap;
+use super::ic::Caches;
+use super::maps::Maps;
+use super::value::{
+    CONSTRUCT, ENTRY, FIRST_SLOT, INFO, PROTOTYPE, SCOPE, TEMPLATE_PROTOTYPE, Type, Value,
+};
+use crate::syntax::{Offset, Source};
+
+/// Room for the statics and the stack.
+pub const WORDS: usize = 1 << 19;
+/// How often JavaScript may call Rust that calls JavaScript.
+const MAX_REENTRIES: u32 = 5_000;
+/// Enough for those, and for a return address and frame pointer per word of the stack.
+pub const NATIVE_STACK_BYTES: usize = 256 << 20;
+
+/// A frame on the stack is the callee, `this`, the arguments, and then the callee's own slots.
+pub const CALLEE: usize = 0;
+pub const THIS: usize = 1;
+pub const ARGUMENTS: usize = 2;
+
+/// The statics that the runtime itself uses. Each template is an object whose header is copied.
+#[derive(Clone, Copy)]
+pub enum Static {
+    ObjectPrototype,
+    NumberPrototype,
+    BooleanPrototype,
+    ErrorPrototype,
+    ArrayTemplate,
+    FunctionTemplate,
+    PrototypeTemplate,
+    /// The `this` of a plain call outside strict mode.
+    Global,
+    Count,
+}
+
+/// A built-in function.
+pub type Native = fn(&Vm, Arguments) -> Value;
+
+/// What all closures of one function share.
+#[derive(Default)]
+pub struct FunctionInfo {
+    pub name: String,
+    pub span: Range<Offset>,
+    pub arity: usize,
+    /// How many slots the objects that it constructs have.
+    pub capacity: u16,
+    pub entry: u64,
+    pub construct: u64,
+    pub native: Option<Native>,
+}
+
+/// A built-in's frame. The collector updates it, so its values are always good.
+#[derive(Clone, Copy)]
+pub struct Arguments<'a>(pub &'a [Cell<Value>]);
+
+impl<'a> Arguments<'a> {
+    pub fn this(self) -> Value {
+        self.0[THIS].get()
+    }
+
+    pub fn get(self, index: usize) -> Value {
+        self.all().get(index).map_or(Value::UNDEFINED, Cell::get)
+    }
+
+    pub fn all(self) -> &'a [Cell<Value>] {
+        &self.0[ARGUMENTS..]
+    }
+}
+
+/// Sets up the registers of generated code, and calls the function in a frame.
+pub type Enter = unsafe extern "sysv64" fn(&Vm, *const Cell<Value>, usize) -> Value;
+
+/// Generated code uses the first four fields, and `words`.
+#[repr(C)]
+pub struct Vm {
+    pub heap: Heap,
+    /// The frame entered last. It may have returned since, but no live frame is above it.
+    pub frame: Cell<u64>,
+    /// A frame above this asks the runtime for more stack. The words beyond are all zero.
+    pub frame_limit: Cell<u64>,
+    /// Where the script is, for messages.
+    pub position: Cell<Offset>,
+    /// The size of the largest frame, in words.
+    pub max_frame: Cell<usize>,
+    pub source: Source,
+    /// The script and each function in it, outer ones first, and whether each is strict.
+    pub strictness: RefCell<Vec<(Range<Offset>, bool)>>,
+    pub maps: RefCell<Maps>,
+    pub interned: RefCell<FxHashMap<&'static [u16], Value>>,
+    /// The name `length`.
+    pub length: Cell<Value>,
+    pub kept: RefCell<Vec<Value>>,
+    pub globals: RefCell<FxHashMap<String, usize>>,
+    pub statics: Cell<usize>,
+    pub caches: OnceCell<Caches>,
+    pub enter: OnceCell<Enter>,
+    pub output: RefCell<BufWriter<Stdout>>,
+    reentries: Cell<u32>,
+    /// The statics (globals and templates), and then the stack.
+    pub words: [Cell<Value>; WORDS],
+}
+
+impl Vm {
+    /// Generated code holds the machine's address, so it is never dropped.
+    pub fn new(source: Source, gc_stress: bool) -> io::Result<&'static Self> {
+        Ok(Box::leak(Box::new(Self {
+            heap: Heap::new(gc_stress)?,
+            frame: Cell::new(0),
+            frame_limit: Cell::new(0),
+            position: Cell::new(0),
+            max_frame: Cell::new(0),
+            source,
+            strictness: RefCell::default(),
+            maps: RefCell::default(),
+            interned: RefCell::default(),
+            length: Cell::default(),
+            kept: RefCell::default(),
+            globals: RefCell::default(),
+            statics: Cell::new(Static::Count as usize),
+            caches: OnceCell::new(),
+            enter: OnceCell::new(),
+            output: RefCell::new(BufWriter::new(io::stdout())),
+            reentries: Cell::new(0),
+            words: [const { Cell::new(Value::NONE) }; WORDS],
+        })))
+    }
+
+    pub fn run(&self, script: &'static FunctionInfo) -> ! {
+        self.frame.set(self.address_of(self.statics.get()));
+        self.call(self.new_function(script, Value::NONE), self.get_static(Static::Global), &[]);
+        self.exit(None)
+    }
+
+    pub fn get_static(&self, which: Static) -> Value {
+        self.words[which as usize].get()
+    }
+
+    /// Returns the new static's index in `words`.
+    pub fn add_static(&self, value: Value) -> usize {
+        let index = self.statics.replace(self.statics.get() + 1);
+        if index > WORDS / 2 {
+            self.fail(format_args!("RangeError: too many globals and object literals"));
+        }
+        self.words[index].set(value);
+        index
+    }
+
+    /// The index of the global `name`, which holds a hole until it is declared or assigned.
+    pub fn global(&self, name: &str) -> usize {
+        let mut globals = self.globals.borrow_mut();
+        *globals.entry(name.to_owned()).or_insert_with(|| self.add_static(Value::HOLE))
+    }
+
+    pub fn name(&self, text: &str) -> Value {
+        self.intern(&text.encode_utf16().collect::<Vec<u16>>())
+    }
+
+    pub fn new_function(&self, info: &'static FunctionInfo, scope: Value) -> Value {
+        let copy = |template| self.new_with_header(self.get_static(template).header().get());
+        let (function, prototype) =
+            (copy(Static::FunctionTemplate), copy(Static::PrototypeTemplate));
+        function.word(ENTRY).set(Value(info.entry));
+        function.word(CONSTRUCT).set(Value(info.construct));
+        function.word(INFO).set(Value(std::ptr::from_ref(info) as u64));
+        function.word(SCOPE).set(scope);
+        function.word(TEMPLATE_PROTOTYPE).set(Value::HOLE);
+        function.word(PROTOTYPE).set(prototype);
+        prototype.word(FIRST_SLOT).set(function);
+        function
+    }
+
+    pub fn function_info(&self, function: Value) -> &'static FunctionInfo {
+        self.expect(function, Type::Function, "a function");
+        // SAFETY: `new_function` put a static reference in this word.
+        unsafe { &*(function.word(INFO).get().0 as *const FunctionInfo) }
+    }
+
+    fn address_of(&self, index: usize) -> u64 {
+        self.words.as_ptr() as u64 + index as u64 * 8
+    }
+
+    fn end_of_frame(&self, frame: u64) -> usize {
+        (frame - self.address_of(0)) as usize / 8 + self.max_frame.get()
+    }
+
+    /// No live word of the stack is at this index or above.
+    pub fn stack_top(&self) -> usize {
+        self.end_of_frame(self.frame.get())
+    }
+
+    /// Makes sure that there is room for a frame at `frame`.
+    pub fn reserve_frame(&self, frame: u64) {
+        if self.end_of_frame(frame) > WORDS {
+            self.overflow();
+        }
+        self.frame_limit.set(self.frame_limit.get().max(frame));
+    }
+
+    /// How far the stack may have been written since the last call of this.
+    pub fn take_high_water(&self) -> usize {
+        self.end_of_frame(self.frame_limit.replace(self.frame.get()))
+    }
+
+    pub fn call(&self, function: Value, this: Value, arguments: &[Cell<Value>]) -> Value {
+        self.expect(function, Type::Function, "a function");
+        if self.reentries.get() == MAX_REENTRIES {
+            self.overflow();
+        }
+        let base = self.stack_top();
+        self.reserve_frame(self.address_of(base + arguments.len()));
+        let frame = &self.words[base..];
+        frame[CALLEE].set(function);
+        frame[THIS].set(this);
+        frame[ARGUMENTS..].iter().zip(arguments).for_each(|(slot, value)| slot.set(value.get()));
+
+        let enter = self.enter.get().expect("stubs are compiled before anything runs");
+        let (outer, position) = (self.frame.get(), self.position.get());
+        self.reentries.update(|depth| depth + 1);
+        // SAFETY: the frame holds a function, its `this` and that many arguments.
+        let result = unsafe { enter(self, frame.as_ptr(), arguments.len()) };
+        self.reentries.update(|depth| depth - 1);
+        self.frame.set(outer);
+        self.position.set(position);
+        result
+    }
+
+    /// Fails unless `value` has the type that `what` describes.
+    pub fn expect(&self, value: Value, ty: Type, what: &str) -> Value {
+        if !value.is(ty) {
+            self.fail(format_args!("TypeError: {} is not {what}", self.inspect(value)));
+        }
+        value
+    }
+
+    /// Fails in strict code, and does nothing elsewhere.
+    #[cold]
+    pub fn fail_if_strict(&self, message: fmt::Arguments) {
+        let (at, functions) = (self.position.get(), self.strictness.borrow());
+        if functions.iter().rfind(|(span, _)| span.contains(&at)).is_some_and(|(_, strict)| *strict)
+        {
+            self.fail(message);
+        }
+    }
+
+    pub fn overflow(&self) -> ! {
+        self.fail(format_args!("RangeError: Maximum call stack size exceeded"))
+    }
+
+    /// Nothing catches an error, so nothing needs to unwind.
+    #[cold]
+    pub fn fail(&self, message: fmt::Arguments) -> ! {
+        self.exit(Some(format!("{}: {message}", self.source.place(self.position.get()))))
+    }
+
+    pub fn exit(&self, error: Option<String>) -> ! {
+        let flushed = self.output.borrow_mut().flush();
+        let unwritten = flushed.err().map(|error| format!("cannot write the output: {error}"));
+        let unlogged = self.close_caches().err().map(|error| format!("{error:#}"));
+        let errors: Vec<String> = error.or(unwritten).into_iter().chain(unlogged).collect();
+        // There is nowhere to report that standard error is closed.
+        errors.iter().for_each(|error| _ = writeln!(io::stderr(), "{error}"));
+        process::exit((!errors.is_empty()).into())
+    }
+}
