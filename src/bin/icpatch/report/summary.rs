@@ -29,6 +29,8 @@ pub struct Site {
     pub invalidations: u64,
     pub failures: Failures,
     maps: Vec<String>,
+    /// When `state` was reached. Threads can log out of order.
+    state_time_ns: Option<u64>,
 }
 
 /// Counts by reason. The reasons and details that one VM can give are few.
@@ -77,7 +79,10 @@ impl Site {
 
     fn add(&mut self, record: &Record) {
         text(&record.name).clone_into(&mut self.name);
-        if let Some(state) = record.to.as_deref() {
+        if let Some(state) = record.to.as_deref()
+            && record.time_ns >= self.state_time_ns
+        {
+            self.state_time_ns = record.time_ns;
             state.clone_into(&mut self.state);
         }
         self.failures.add(record);

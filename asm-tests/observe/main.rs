@@ -1,0 +1,13 @@
+//! Events, statistics, the type profile, profilers and debuggers.
+
+mod manual;
+mod names;
+mod observers;
+mod perf;
+mod program;
+mod report;
+mod sinks;
+mod stacks;
+mod tour;
+mod unchanged;
+mod vm;

@@ -1,0 +1,206 @@
+//! The perf map and the jitdump.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{self, Command};
+use std::thread;
+
+use icpatch::symbols::{self, Symbols};
+use icpatch::{Action, Cache, Case, Error, Options, Strategy};
+use linux_perf_data::jitdump::{JitDumpReader, JitDumpRecord};
+
+use crate::program::{
+    in_forked_child, in_own_process, is_subject, run, set_file_size_limit, subject,
+};
+use crate::vm::{self, LAYOUT, Object, Vm};
+
+#[derive(Debug)]
+pub struct Dumped {
+    pub name: String,
+    address: usize,
+    code: Vec<u8>,
+}
+
+/// Reads a jitdump with a parser that is not ours.
+pub fn read_jitdump(path: &Path) -> Vec<Dumped> {
+    let mut reader = JitDumpReader::new(File::open(path).unwrap()).unwrap();
+    let pid = reader.header().pid;
+    assert!(path.ends_with(format!("jit-{pid}.dump")));
+    let mut symbols: Vec<Dumped> = Vec::new();
+    while let Some(record) = reader.next_record().unwrap() {
+        let JitDumpRecord::CodeLoad(load) = record.parse().unwrap() else { panic!("{record:?}") };
+        assert_eq!((load.pid, load.vma), (pid, load.code_addr));
+        let name = String::from_utf8(load.function_name.as_slice().into_owned()).unwrap();
+        let code = load.code_bytes.as_slice().into_owned();
+        symbols.push(Dumped { name, address: load.code_addr as usize, code });
+    }
+    assert_eq!(reader.next_record_offset(), fs::metadata(path).unwrap().len());
+    symbols
+}
+
+/// Reads and removes the perf map of a process of ours.
+pub fn take_perf_map(pid: u32) -> String {
+    let path = format!("/tmp/perf-{pid}.map");
+    let map = fs::read_to_string(&path).unwrap();
+    fs::remove_file(path).unwrap();
+    map
+}
+
+fn profiled(directory: &Path) -> Cache<Vm> {
+    let symbols = Symbols::new().perf_map().jitdump(directory);
+    vm::cache(Options::new().strategy(Strategy::Protect).symbols(symbols))
+}
+
+fn dump_in(directory: &Path, pid: u32) -> Vec<Dumped> {
+    read_jitdump(&directory.join(format!("jit-{pid}.dump")))
+}
+
+#[test]
+fn both_files_name_the_thunk_the_function_its_site_and_its_stubs() {
+    in_own_process(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let cache = profiled(directory.path());
+        let function = vm::load_stub(&cache, "f");
+        let site = cache.site_listing(function.sites()[0]).unwrap();
+        for map in [1, 1, 2, 3, 4, 5] {
+            vm::load(&cache, &function, &Object::plain(map));
+        }
+        let dump = dump_in(directory.path(), process::id());
+        let mut names: Vec<&str> = dump.iter().map(|symbol| &*symbol.name).collect();
+        names.dedup();
+        let (stub, table) = ("LoadIC x (stub) in f:2:5", "LoadIC x (megamorphic) in f:2:5");
+        assert_eq!(names, ["LoadIC miss thunk", "f", "LoadIC x in f:2:5", "f", stub, table]);
+        let bytes: Vec<u8> = site.lines().iter().flat_map(|line| line.bytes().to_vec()).collect();
+        assert_eq!((dump[2].address, &dump[2].code), (site.address(), &bytes));
+
+        let line = |s: &Dumped| format!("{:x} {:x} {}\n", s.address, s.code.len(), s.name);
+        assert_eq!(take_perf_map(process::id()), dump.iter().map(line).collect::<String>());
+    });
+}
+
+#[test]
+fn caches_on_several_threads_lose_nothing_of_each_others() {
+    in_own_process(|| {
+        let directory = tempfile::tempdir().unwrap();
+        thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    let cache = profiled(directory.path());
+                    (0..200).for_each(|_| drop(vm::load_stub(&cache, "f")));
+                });
+            }
+        });
+        for place in ["", "icpatch-1", "icpatch-2"] {
+            assert_eq!(dump_in(&directory.path().join(place), process::id()).len(), 1 + 3 * 200);
+        }
+        let map = take_perf_map(process::id());
+        let names = map.lines().map(|line| line.splitn(3, ' ').nth(2).unwrap());
+        assert_eq!(names.filter(|&name| name == "LoadIC x in f:2:5").count(), 3 * 200);
+    });
+}
+
+#[test]
+fn a_forked_child_has_files_of_its_own() {
+    in_own_process(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let cache = profiled(directory.path());
+        vm::load_stub(&cache, "before");
+        let child = in_forked_child(|| drop(vm::load_stub(&cache, "child")));
+        vm::load_stub(&cache, "after");
+        for (pid, expected) in [(process::id(), &["before", "after"][..]), (child, &["child"])] {
+            let dump = dump_in(directory.path(), pid);
+            let names = dump.iter().map(|symbol| &*symbol.name).filter(|name| !name.contains(' '));
+            assert_eq!(names.step_by(2).collect::<Vec<&str>>(), expected);
+            assert_eq!(take_perf_map(pid).lines().count(), dump.len());
+        }
+    });
+}
+
+#[test]
+fn what_cannot_work_is_refused_with_the_cause() {
+    let refusal = |symbols: Symbols| {
+        let options = Options::new().strategy(Strategy::Dual).symbols(symbols);
+        Cache::new(LAYOUT, Vm::default(), options).unwrap_err()
+    };
+    let error = refusal(Symbols::new().perf_map());
+    assert!(matches!(error, Error::Symbols(symbols::Error::PerfMapWithDual)), "{error}");
+    let directory = tempfile::tempdir().unwrap();
+    let error = refusal(Symbols::new().jitdump(directory.path().join("no\nsuch"))).to_string();
+    assert!(error.contains("no\\nsuch/jit-") && error.contains("No such file"), "{error}");
+}
+
+#[test]
+fn a_file_that_cannot_grow_stays_readable_and_does_not_stop_the_vm() {
+    in_own_process(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let cache = profiled(directory.path());
+        set_file_size_limit(2000);
+        for _ in 0..100 {
+            let function = vm::load_stub(&cache, "f");
+            assert_eq!([1, 1].map(|map| vm::load(&cache, &function, &Object::plain(map)))[1], 1001);
+        }
+        let error = cache.flush().unwrap_err().to_string();
+        assert!(error.contains(".dump\": File too large"), "{error}");
+        assert!(dump_in(directory.path(), process::id()).len() > 3);
+        assert!(take_perf_map(process::id()).ends_with(" f\n"));
+    });
+}
+
+/// Spends its time in a site and its stub, under the real perf, and returns `perf report`.
+fn profile(strategy: Strategy, symbols: Symbols, inject: bool) -> Option<String> {
+    if is_subject() {
+        fs::write("pid", process::id().to_string()).unwrap();
+        let cache = vm::cache(Options::new().strategy(strategy).symbols(symbols));
+        let function = vm::load_stub(&cache, "hot");
+        let objects = [Object::plain(1), Object::new(2, Case::new(Action::Constant(5)))];
+        for object in objects.iter().cycle().take(20_000_000) {
+            vm::load(&cache, &function, object);
+        }
+        return None;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let perf = |arguments: &str| {
+        let mut perf = Command::new("perf");
+        // perf keeps copies of what it has seen under `HOME`.
+        perf.args(arguments.split(' ')).current_dir(&directory).env("HOME", directory.path());
+        perf
+    };
+    run(subject(&mut perf("record -k mono -e cpu-clock:u -F 5000 -o raw.data --")), "").ok();
+    if inject {
+        run(&mut perf("inject --jit -i raw.data -o jit.data"), "").ok();
+    }
+    let data = if inject { "jit.data" } else { "raw.data" };
+    let report = run(&mut perf(&format!("report --stdio --sort symbol -i {data}")), "").ok();
+    if !inject {
+        take_perf_map(fs::read_to_string(directory.path().join("pid")).unwrap().parse().unwrap());
+    }
+    Some(report.stdout)
+}
+
+#[track_caller]
+fn assert_names_shown(report: Option<String>) {
+    let Some(report) = report else { return };
+    for name in ["LoadIC x in hot:2:5", "LoadIC x (stub) in hot:2:5"] {
+        assert!(report.contains(name), "no {name} in\n{report}");
+    }
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn perf_shows_the_names_of_a_perf_map() {
+    assert_names_shown(profile(Strategy::Protect, Symbols::new().perf_map(), false));
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn perf_shows_the_names_of_a_jitdump_with_dual() {
+    assert_names_shown(profile(Strategy::Dual, Symbols::new().jitdump("."), true));
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn perf_shows_the_names_of_a_second_caches_jitdump_with_protect() {
+    let symbols = Symbols::new().jitdump(".");
+    let _first = is_subject().then(|| vm::cache(Options::new().symbols(symbols.clone())));
+    assert_names_shown(profile(Strategy::Protect, symbols, true));
+}

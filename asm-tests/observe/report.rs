@@ -1,0 +1,112 @@
+//! `icpatch report`, on logs that are whole, damaged or from another version.
+
+use std::process::Command;
+
+use expect_test::{expect, expect_file};
+
+use crate::program::{ICPATCH, Run, report, run};
+
+/// A log as version 1 was first written. It is never regenerated: users keep their old logs.
+const VERSION_1: &str = include_str!("fixtures/version-1.jsonl");
+
+const HEADER: &str = "{\"format\":\"icpatch-events\",\"version\":1}\n";
+
+/// A miss at `site`, with only the keys that the table needs.
+fn miss(site: usize, map: usize) -> String {
+    format!(r#"{{"event":"miss","site":{site},"name":"x","to":"generic","map":"{map:#x}"}}"#) + "\n"
+}
+
+#[track_caller]
+fn refusal(run: Run) -> String {
+    assert_eq!((run.code, &*run.stdout), (Some(1), ""));
+    run.stderr
+}
+
+#[test]
+fn a_version_1_log_gives_its_table() {
+    let run = report(VERSION_1, &[]).ok();
+    assert_eq!(run.stderr, "");
+    expect_file!["fixtures/version-1.table"].assert_eq(&run.stdout);
+}
+
+#[test]
+fn a_version_1_log_gives_histories() {
+    let history = |site: &str| report(VERSION_1, &["--site", site]).ok().stdout;
+    expect_file!["fixtures/version-1.history"].assert_eq(&["0", "1"].map(history).join("\n"));
+    let message = refusal(report(VERSION_1, &["--site", "999"]));
+    assert_eq!(message, "icpatch: the log has no event of site 999\n");
+}
+
+#[test]
+fn a_log_that_an_editor_saved_reads_the_same() {
+    let expected = report(VERSION_1, &[]).stdout;
+    let marked = format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n\r\n"));
+    let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for log in [marked.as_bytes(), &utf16, VERSION_1.trim_end().as_bytes()] {
+        let run = report(log, &[]).ok();
+        assert_eq!((run.stdout, run.stderr), (expected.clone(), String::new()));
+    }
+}
+
+#[test]
+fn a_last_line_cut_off_anywhere_gives_a_warning_and_the_rest() {
+    let whole = format!("{HEADER}{}", miss(1, 1));
+    let expected = report(&whole, &[]).stdout;
+    let last = r#"{"event":"patch","name":"é\u001b","offset":-8,"cached":true,"map":null}"#;
+    for length in 1..last.len() {
+        let run = report([whole.as_bytes(), &last.as_bytes()[..length]].concat(), &[]).ok();
+        assert_eq!(run.stdout, expected);
+        assert_eq!(run.stderr, "icpatch: warning: the last line, 3, is cut off and was skipped\n");
+    }
+}
+
+#[test]
+fn damaged_lines_and_unknown_events_are_skipped_with_a_warning() {
+    let new_key = miss(1, 2).replace('}', r#","weather":[1]}"#);
+    let log = format!("{HEADER}{}{{\"event\":\"deopt\"}}\n{{\"eve\n{new_key}", miss(1, 1));
+    let run = report(log, &[]).ok();
+    assert!(run.stdout.starts_with("Events: 2. Sites: 1. Misses: 2.\n"), "{}", run.stdout);
+    expect![[r#"
+        icpatch: warning: skipped 2 lines; the first is line 3, which is not an event that this icpatch knows: unknown kind "deopt"
+    "#]].assert_eq(&run.stderr);
+}
+
+#[test]
+fn what_is_no_version_1_log_is_refused_by_name() {
+    let logs = [HEADER.replace('1', "2"), String::new(), miss(1, 1), HEADER.repeat(2)];
+    let mut messages: String = logs.map(|log| refusal(report(log, &[]))).concat();
+    messages += &refusal(run(Command::new(ICPATCH).args(["report", "no\nsuch"]), ""));
+    expect![[r#"
+        icpatch: cannot read "-": it is icpatch-events version 2, and this icpatch reads only version 1
+        icpatch: cannot read "-": it is empty, and an event log has at least a header
+        icpatch: cannot read "-": it is not an event log: line 1 is not {"format":"icpatch-events","version":1}
+        icpatch: a second log starts at line 2; its site numbers would clash with the first's
+        icpatch: cannot read "no\nsuch": No such file or directory (os error 2)
+    "#]].assert_eq(&messages);
+}
+
+#[test]
+fn a_log_without_events_is_an_empty_report() {
+    assert_eq!(report(HEADER, &[]).ok().stdout, "Events: 0. Sites: 0. Misses: 0.\n");
+}
+
+#[test]
+fn memory_follows_the_sites_and_not_the_events() {
+    const EVENTS: usize = 150_000;
+    let mut log = HEADER.to_owned();
+    log.extend((0..EVENTS).map(|event| miss(event % 3, event)));
+    // A heap of a quarter of the log's size, and 14 bytes for each of its maps.
+    let script = r#"ulimit -d 2048 && exec "$0" report -"#;
+    let table = run(Command::new("sh").args(["-c", script, ICPATCH]), log).ok().stdout;
+    assert_eq!(table.matches("generic   50000  100+").count(), 3, "{table}");
+}
+
+#[test]
+fn the_final_state_is_the_latest_even_if_threads_logged_out_of_order() {
+    let state = |time: u64, to: &str| {
+        format!(r#"{{"event":"state","time_ns":{time},"site":1,"to":"{to}"}}"#) + "\n"
+    };
+    let log = [HEADER.to_owned(), state(9, "megamorphic"), state(8, "polymorphic")].concat();
+    let table = report(log, &[]).ok().stdout;
+    assert!(table.contains("megamorphic") && !table.contains("polymorphic"), "{table}");
+}

@@ -1,0 +1,300 @@
+//! What each sink makes of real events.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::process::Command;
+use std::sync::{Arc, OnceLock, Weak};
+
+use expect_test::expect_file;
+use icpatch::trace::{JsonLines, Ring};
+use icpatch::{Cache, Error, Event, EventKind, Kind, Name, Options, Outcome, Position, Strategy};
+use serde_json::{Value, json};
+
+use crate::manual::MANUAL;
+use crate::observers::{Observers, records, v8_misses};
+use crate::program::{in_forked_child, in_own_process, run, set_file_size_limit};
+use crate::tour::ACTS;
+use crate::vm::{self, LAYOUT, MAP_BASE, Object, Vm};
+
+fn tour() -> [Observers; 3] {
+    ACTS.map(Observers::all)
+}
+
+/// The names in `Reason::as_str`, read from its source so that a new one cannot be forgotten here.
+fn every_reason() -> BTreeSet<String> {
+    let source = include_str!("../../src/model/reason.rs");
+    let names = source.lines().filter_map(|line| line.split_once("=> \"")?.1.strip_suffix("\","));
+    let names: BTreeSet<String> = names.map(Into::into).collect();
+    assert!(names.len() >= 24, "{names:?}");
+    names
+}
+
+fn values_of(key: &str, records: impl IntoIterator<Item = Value>) -> BTreeSet<String> {
+    records.into_iter().filter_map(|record| Some(record[key].as_str()?.to_owned())).collect()
+}
+
+#[test]
+fn every_reason_is_seen_in_each_sink_that_gives_reasons() {
+    let (tour, expected) = (tour(), every_reason());
+    let of_events = |events: fn(&Observers) -> Vec<Event>| -> BTreeSet<String> {
+        let reasons = tour.iter().flat_map(events).filter_map(|event| match event.kind {
+            EventKind::Patch(attempt) => attempt.outcome.reason(),
+            EventKind::Miss { reason, .. } => Some(reason),
+            _ => None,
+        });
+        reasons.map(|reason| reason.as_str().to_owned()).collect()
+    };
+    assert_eq!(of_events(|seen| seen.closure.get()), expected);
+    assert_eq!(of_events(|seen| seen.ring.events()), expected);
+    assert_eq!(values_of("reason", tour.iter().flat_map(Observers::records)), expected);
+    assert_eq!(values_of("reason", tour.iter().flat_map(|seen| seen.traced.get())), expected);
+
+    let log: String = tour.iter().map(|seen| seen.v8.text()).collect();
+    let reason = |row: &Vec<&str>| row[10].split(':').next().unwrap().replace(' ', "_");
+    let in_v8 = v8_misses(&log).iter().map(reason).filter(|reason| !reason.is_empty()).collect();
+    assert_eq!(expected, in_v8);
+}
+
+#[test]
+fn the_manual_defines_every_reason_and_key() {
+    let records = tour().into_iter().flat_map(|seen| seen.records());
+    let keys = records.flat_map(|record| record.as_object().unwrap().clone()).map(|(key, _)| key);
+    for word in keys.chain(every_reason()) {
+        assert!(MANUAL.contains(&format!("`{word}`")), "docs/tracing.md lacks `{word}`");
+    }
+}
+
+#[test]
+fn every_attempt_has_its_outcome_in_each_sink() {
+    let mut outcomes: BTreeSet<&str> = BTreeSet::new();
+    for seen in tour() {
+        let (text, records) = (seen.text.text(), seen.records());
+        let mut lines = text.lines().filter(|line| line.contains("inline patch"));
+        assert_eq!(seen.ring.events(), seen.closure.get());
+        assert_eq!(seen.ring.events().len(), records.len());
+        for (event, record) in seen.ring.events().iter().zip(records) {
+            let (EventKind::Patch(attempt), Some(site)) = (&event.kind, &event.site) else {
+                continue;
+            };
+            let (outcome, no, why) = match attempt.outcome {
+                Outcome::Patched => ("patched", "", ""),
+                Outcome::Failed(_) => ("failed", "no ", " (patching failed)"),
+                Outcome::NotInObject(_) => ("not_inobject", "no ", " (not inobject)"),
+                _ => ("not_inlinable", "no ", " (not inlinable)"),
+            };
+            let line = format!("[{} : {no}inline patch {}{why}]", site.kind.as_str(), site.name);
+            assert_eq!(lines.next(), Some(&*line));
+            assert_eq!(record["outcome"], outcome);
+            assert_eq!(record["succeeded"], outcome == "patched");
+            assert_eq!(record["reason"].is_null(), outcome == "patched");
+            outcomes.insert(outcome);
+        }
+        assert_eq!(lines.next(), None);
+    }
+    assert_eq!(outcomes.len(), 4);
+}
+
+#[test]
+fn tracing_has_the_fields_of_the_log() {
+    for seen in tour() {
+        let (traced, records) = (seen.traced.get(), seen.records());
+        assert_eq!(traced.len(), records.len());
+        for (traced, mut record) in traced.into_iter().zip(records) {
+            if let Some(place) = record.get_mut("position") {
+                *place = format!("{}:{}", place["line"], place["column"]).into();
+            }
+            record["level"] = match record["event"].as_str().unwrap() {
+                "miss" => "TRACE",
+                "patch" if record["outcome"] == "failed" => "WARN",
+                "invalidation" | "rewrite" if record["succeeded"] == false => "WARN",
+                _ => "DEBUG",
+            }
+            .into();
+            record.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+            assert_eq!(traced, record);
+        }
+    }
+}
+
+#[test]
+fn the_text_trace_is_as_listed() {
+    let mut text = tour().map(|seen| seen.text.text()).join("\n");
+    let records = Observers::all(ACTS[0]).records();
+    assert_eq!(records.last().unwrap()["event"], "rewrite");
+    // The one address in the trace differs from run to run.
+    let at = text.find("no rewrite 0x").unwrap() + "no rewrite 0x".len();
+    text.replace_range(at..at + text[at..].find(' ').unwrap(), "...");
+    expect_file!["fixtures/tour.trace"].assert_eq(&text);
+}
+
+#[test]
+fn an_attempt_is_logged_with_these_keys_and_an_exact_map() {
+    let records = Observers::all(ACTS[0]).records();
+    let mut patch = records.into_iter().find(|record| record["event"] == "patch").unwrap();
+    assert!(patch["time_ns"].take().as_u64() > Some(0));
+    // SAFETY: the call has no preconditions.
+    let thread = unsafe { libc::gettid() };
+    let expected = json!({
+        "event": "patch", "time_ns": null, "thread": thread, "site": 0, "kind": "LoadIC",
+        "name": "x", "function": "megamorphic", "file": "tour.js",
+        "position": { "line": 2, "column": 5 }, "from": "premonomorphic", "to": "monomorphic",
+        "map": "0xfedcba9876543201", "case": "field", "offset": 24, "index": null,
+        "outcome": "patched", "cached": true, "recomputed": false, "succeeded": true,
+        "reason": null, "detail": null,
+    });
+    assert_eq!(patch, expected);
+}
+
+/// Checks what V8's viewers rely on, for the misses in `file`, and gives their changes of state.
+fn check_v8_log(log: &str, file: &str) -> Vec<String> {
+    let hex = |text: &str| u64::from_str_radix(text.strip_prefix("0x").unwrap(), 16).unwrap();
+    let (mut code, mut maps, mut changes) = (Vec::new(), BTreeSet::from([0]), Vec::new());
+    assert!(log.starts_with("v8-version,") && !log.contains("\n\n"));
+    for line in log.lines() {
+        match line.split(',').collect::<Vec<&str>>()[..] {
+            ["code-creation", "JS", "10", time, start, size, name, function, "~"]
+                if name.contains(file) =>
+            {
+                let place: Vec<&str> = name.rsplitn(3, ':').collect();
+                assert!(place[..2].iter().all(|number| number.parse::<u32>().unwrap() > 0));
+                assert!(time.parse::<u64>().is_ok() && name.contains(' ') && hex(function) > 0);
+                code.push(hex(start)..hex(start) + size.parse::<u64>().unwrap());
+            }
+            ["map-create", _, map] => _ = maps.insert(hex(map)),
+            [kind, pc, time, line, column, old, new, map, key, _, _]
+                if kind.ends_with("IC") && code.iter().any(|code| code.contains(&hex(pc))) =>
+            {
+                assert!([time, line, column].iter().all(|number| number.parse::<u64>().is_ok()));
+                assert!(maps.contains(&hex(map)), "{map} was never created");
+                changes.push(format!("{kind} {key} {old}{new}"));
+            }
+            _ => {}
+        }
+    }
+    changes
+}
+
+#[test]
+fn the_v8_log_places_every_miss_in_code_that_it_announced() {
+    let seen = Observers::all(ACTS[0]);
+    let misses =
+        seen.records().iter().filter(|r| r["event"] == "patch" || r["event"] == "miss").count();
+    let changes = check_v8_log(&seen.v8.text(), "");
+    assert_eq!(changes.len(), misses);
+    let states: BTreeSet<char> =
+        changes.iter().filter_map(|change| change.chars().last()).collect();
+    assert_eq!(states, "01^PNG".chars().collect());
+}
+
+#[test]
+#[ignore = "needs node"]
+fn the_v8_log_agrees_with_nodes_on_the_same_accesses() {
+    const NAME: &str = "a,b\n\u{1b}\\é日😀";
+    let directory = tempfile::tempdir().unwrap();
+    let name = Value::from(NAME);
+    let script = format!(
+        "function get(o) {{ return o[{name}]; }}
+         for (let map = 1; map <= 6; map++) get({{ [{name}]: 1, ['k' + map]: 2 }});"
+    );
+    fs::write(directory.path().join("same.js"), script).unwrap();
+    let flags = "--log-ic --log-maps --log-code --no-logfile-per-isolate --logfile=v8.log";
+    let mut node = Command::new("node");
+    node.args(flags.split(' ')).args(["--no-lazy-feedback-allocation", "same.js"]);
+    run(node.current_dir(&directory), "").ok();
+    let log = fs::read(directory.path().join("v8.log")).unwrap();
+    let mut theirs = check_v8_log(&String::from_utf8_lossy(&log), "same.js");
+    theirs.retain(|change| change.starts_with("LoadIC a"));
+
+    let seen = Observers::all(|options| {
+        let vm = Vm { name: Some(NAME), ..Vm::default() };
+        let cache =
+            Cache::new(LAYOUT, vm, options.policy(icpatch::Policy::new().warm_up(0))).unwrap();
+        let get = vm::load_stub(&cache, "get");
+        (1..=6).for_each(|map| _ = vm::load(&cache, &get, &Object::plain(map)));
+    });
+    assert_eq!(check_v8_log(&seen.v8.text(), "tour.js"), theirs);
+    assert_eq!(theirs.len(), 6);
+}
+
+#[test]
+fn a_fallback_is_seen() {
+    in_own_process(|| {
+        // `dual` needs a file, if only in memory.
+        set_file_size_limit(0);
+        let seen =
+            Observers::all(|options| assert_eq!(vm::cache(options).strategy(), Strategy::Protect));
+        let text = seen.text.text();
+        assert!(
+            text.starts_with("[IC : fallback dual->protect (") && text.contains("ftruncate"),
+            "{text}"
+        );
+        for record in [&seen.records()[0], &seen.traced.get()[0]] {
+            assert_eq!(
+                ["event", "from", "to"].map(|key| &record[key]),
+                ["fallback", "dual", "protect"]
+            );
+        }
+        assert!(matches!(seen.ring.events()[0].kind, EventKind::Fallback { .. }));
+    });
+}
+
+#[test]
+fn a_full_disk_is_reported_with_the_number_of_events() {
+    let (ring, full) = (Ring::new(10_000), File::options().write(true).open("/dev/full").unwrap());
+    let cache = vm::cache(Options::new().sink(JsonLines::new(full)).sink(ring.clone()));
+    let function = vm::load_stub(&cache, "f");
+    for map in 1..500 {
+        assert_eq!(
+            vm::load(&cache, &function, &Object::plain(map)) % 1000,
+            if map == 1 { vm::SLOW } else { 1 }
+        );
+    }
+    let Err(Error::Dropped(dropped)) = cache.flush() else { panic!("nothing was reported") };
+    assert_eq!(dropped.count(), ring.events().len() as u64);
+    assert_eq!(dropped.cause().raw_os_error(), Some(libc::ENOSPC));
+}
+
+#[test]
+fn a_sink_may_use_its_cache() {
+    let (ring, own) = (Ring::new(100), Arc::new(OnceLock::<Weak<Cache<Vm, _>>>::new()));
+    let clear_when_patched = {
+        let own = Arc::clone(&own);
+        move |event: &Event| {
+            if let (EventKind::Patch(_), Some(site)) = (&event.kind, &event.site) {
+                own.wait().upgrade().unwrap().clear(site.id).unwrap();
+            }
+        }
+    };
+    let options = Options::new().sink(clear_when_patched).sink(ring.clone());
+    let cache = Arc::new(Cache::shared(LAYOUT, Vm::default(), options).unwrap());
+    own.set(Arc::downgrade(&cache)).unwrap();
+    let _thread = cache.register_thread();
+    let cell = cache.cell(Kind::Load, Name(2), "f", Position::default()).unwrap();
+    // SAFETY: the cell is this cache's, the receiver is an object, and the thread is registered.
+    let results = [1, 1].map(|map| unsafe { cache.load(cell, Object::plain(map).word()) });
+    assert_eq!(results[1], 1001);
+    assert!(matches!(
+        ring.events().iter().nth_back(1).unwrap().kind,
+        EventKind::Invalidation { .. }
+    ));
+    cache.flush().unwrap();
+}
+
+#[test]
+fn a_forked_child_writes_its_own_events_and_not_its_parents() {
+    in_own_process(|| {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let cache = vm::cache(Options::new().sink(JsonLines::new(log.reopen().unwrap())));
+        let function = vm::load_stub(&cache, "f");
+        vm::load(&cache, &function, &Object::plain(1));
+        in_forked_child(|| cache.flush().unwrap());
+        in_forked_child(|| {
+            vm::load(&cache, &function, &Object::plain(2));
+            cache.flush().unwrap();
+        });
+        cache.flush().unwrap();
+        let records = records(&fs::read_to_string(&log).unwrap());
+        let maps: Vec<&str> = records.iter().filter_map(|record| record["map"].as_str()).collect();
+        assert_eq!(maps, [2, 1].map(|map| format!("{:#x}", MAP_BASE + map)));
+    });
+}

@@ -1,0 +1,127 @@
+//! Backtraces, panics and gdb, through generated code.
+
+use std::backtrace::Backtrace;
+use std::hint::black_box;
+use std::panic::{self, AssertUnwindSafe};
+use std::process::Command;
+
+use icpatch::asm::Assembler;
+use icpatch::iced_x86::{Code, Instruction};
+use icpatch::symbols::Symbols;
+use icpatch::{Action, Cache, Case, Form, Frame, Function, Kind, Name, Options, Position};
+use icpatch::{Register::*, Sites};
+
+use crate::program::{is_subject, own_process, run, subject};
+use crate::vm::{self, LAYOUT, Object, Vm};
+
+fn cache(symbols: Symbols, hook: fn()) -> Cache<Vm> {
+    Cache::new(LAYOUT, Vm { hook: Some(hook), ..Vm::default() }, Options::new().symbols(symbols))
+        .unwrap()
+}
+
+/// A load in a function with a frame pointer, and locals below it.
+fn framed_load(cache: &Cache<Vm>) -> Function {
+    let (mut asm, mut sites) = (Assembler::new(), Sites::new("framed").frame(Frame::Pointer));
+    asm.emit(Instruction::with1(Code::Push_r64, RBP));
+    asm.emit(Instruction::with2(Code::Mov_r64_rm64, RBP, RSP));
+    asm.emit(Instruction::with2(Code::Sub_rm64_imm8, RSP, 40));
+    let template = cache.template(Form::callable(Kind::Load)).unwrap();
+    sites.emit(&mut asm, &template, Name(2), Position::new(2, 5));
+    asm.emit(Instruction::with(Code::Leaveq));
+    asm.emit(Instruction::with(Code::Retnq));
+    cache.install(asm.finish().unwrap(), sites).unwrap()
+}
+
+#[inline(never)]
+fn caller_of_generated_code(cache: &Cache<Vm>, function: &Function) -> u64 {
+    let getter = Object::new(1, Case::new(Action::Accessor(7)));
+    black_box(vm::load(cache, function, &getter))
+}
+
+#[test]
+fn a_backtrace_passes_through_generated_code_only_with_unwind_information() {
+    thread_local!(static TRACES: std::cell::RefCell<Vec<String>> = Default::default());
+    let hook = || TRACES.with_borrow_mut(|all| all.push(Backtrace::force_capture().to_string()));
+    for (symbols, passes) in [(Symbols::new().unwind(), true), (Symbols::new(), false)] {
+        let cache = cache(symbols, hook);
+        for function in [vm::load_stub(&cache, "leaf"), framed_load(&cache)] {
+            // From the slow path, from a getter in a miss, and from a getter in a hit.
+            (0..3).for_each(|_| _ = caller_of_generated_code(&cache, &function));
+        }
+        let reached = TRACES.take().into_iter().map(|t| t.contains("caller_of_generated_code"));
+        assert_eq!(reached.collect::<Vec<bool>>(), [passes; 6]);
+    }
+}
+
+#[test]
+fn a_panic_passes_through_generated_code_and_leaves_the_cache_usable() {
+    let cache = cache(Symbols::new().unwind(), || panic::resume_unwind(Box::new(42)));
+    for function in [vm::load_stub(&cache, "leaf"), framed_load(&cache)] {
+        for _ in 0..3 {
+            let call = AssertUnwindSafe(|| caller_of_generated_code(&cache, &function));
+            assert_eq!(panic::catch_unwind(call).unwrap_err().downcast_ref(), Some(&42));
+        }
+        assert_eq!(vm::load(&cache, &function, &Object::plain(2)), 2001);
+    }
+}
+
+#[test]
+fn without_unwind_information_a_panic_aborts_after_its_message() {
+    if is_subject() {
+        // An earlier cache's information must be gone, or the panic might use it.
+        vm::load_stub(&cache(Symbols::new().unwind(), || ()), "leaf");
+        let cache = cache(Symbols::new(), || panic!("the handler's message"));
+        caller_of_generated_code(&cache, &vm::load_stub(&cache, "leaf"));
+    }
+    let run = own_process();
+    assert_eq!(run.code, Option::None, "{run:?}");
+    assert!(run.stderr.contains("the handler's message"), "{run:?}");
+}
+
+#[test]
+fn a_hundred_thousand_stubs_are_registered_and_dropped() {
+    let cache = cache(Symbols::new().gdb().unwind(), || panic::resume_unwind(Box::new(42)));
+    let template = cache.template(Form::callable(Kind::Load)).unwrap();
+    let stub = |_| cache.stub(&template, Name(2), "f", Position::default()).unwrap();
+    let functions: Vec<Function> = (0..100_000).map(stub).collect();
+    for function in functions.iter().step_by(9_999) {
+        let call = AssertUnwindSafe(|| caller_of_generated_code(&cache, function));
+        assert_eq!(panic::catch_unwind(call).unwrap_err().downcast_ref(), Some(&42));
+    }
+    // SAFETY: nothing runs them again.
+    functions.iter().for_each(|function| unsafe { cache.free(function) }.unwrap());
+    assert!(cache.runtime_stats().code_bytes() < 1000);
+}
+
+#[test]
+#[ignore = "needs gdb"]
+fn gdb_names_generated_code_and_walks_through_it() {
+    if is_subject() {
+        // SAFETY: the signal only stops the process in the debugger.
+        let cache = cache(Symbols::new().gdb(), || _ = unsafe { libc::raise(libc::SIGTRAP) });
+        let leaf = vm::load_stub(&cache, "leaf");
+        (0..2).for_each(|_| _ = caller_of_generated_code(&cache, &leaf));
+        // SAFETY: nothing runs it again.
+        unsafe { cache.free(&leaf) }.unwrap();
+        caller_of_generated_code(&cache, &framed_load(&cache));
+        return;
+    }
+    let mut gdb = Command::new("gdb");
+    gdb.args(["-nx", "-batch", "-ex", "run"]);
+    for command in ["continue", "bt", "info functions ^LoadIC", "echo @@", "continue", "bt"] {
+        gdb.args(["-ex", command]);
+    }
+    gdb.args(["-ex", "info functions ^LoadIC", "--args"]);
+    let output = run(subject(&mut gdb), "").ok().stdout;
+    let (first, second) = output.split_once("@@").unwrap();
+    for (stop, function) in [(first, "leaf"), (second, "framed")] {
+        let frames: Vec<&str> = stop.lines().filter(|line| line.starts_with('#')).collect();
+        let thunk = frames.iter().position(|frame| frame.ends_with(" in LoadIC miss thunk ()"));
+        let outer = &frames[thunk.unwrap_or_else(|| panic!("{stop}")) + 1..];
+        assert!(outer[0].ends_with(&format!(" in {function} ()")), "{stop}");
+        assert!(outer.iter().any(|frame| frame.contains("caller_of_generated_code")), "{stop}");
+        assert!(stop.contains(&format!("LoadIC x in {function}:2:5")), "{stop}");
+    }
+    assert!(first.contains("LoadIC x (stub) in leaf:2:5"), "{first}");
+    assert!(!second.contains("in leaf:2:5"), "{second}");
+}
