@@ -5,11 +5,11 @@
 //! events join a backlog that the thread whose turn it is delivers.
 
 use std::cell::Cell;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
-use std::{io, process};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::{Dropped, Sink, lock};
 use crate::model::Event;
@@ -27,8 +27,6 @@ thread_local! {
 pub(crate) struct Tracer {
     listeners: u64,
     sinks: Mutex<Sinks>,
-    /// The process that last locked `sinks`. After a fork, the holder may be a vanished thread.
-    locked_in: AtomicU32,
     backlog: Sender<(Event, u8)>,
     lost: AtomicU64,
     first_loss: OnceLock<Dropped>,
@@ -44,12 +42,6 @@ struct Listener {
     panicked: bool,
 }
 
-/// Why a thread cannot have its turn at the sinks.
-enum Busy {
-    InsideSink,
-    Forked,
-}
-
 impl Tracer {
     pub(crate) fn new(sinks: Vec<Box<dyn Sink>>) -> Self {
         let (sender, backlog) = channel();
@@ -58,7 +50,6 @@ impl Tracer {
         Self {
             listeners: all.len() as u64,
             sinks: Mutex::new(Sinks { all, backlog }),
-            locked_in: AtomicU32::new(process::id()),
             backlog: sender,
             lost: AtomicU64::new(0),
             first_loss: OnceLock::new(),
@@ -71,36 +62,34 @@ impl Tracer {
         self.listeners != 0
     }
 
-    /// Gives `events` to every sink, in order. The caller holds no lock of the cache.
+    /// Gives `events` to every sink, in order. The caller holds no lock of the cache. If other
+    /// threads use the cache, it keeps them from forking meanwhile.
     pub(crate) fn emit(&self, events: &[Event]) {
         if events.is_empty() || !self.is_listening() {
             return;
         }
         let depth = DEPTH.get();
         if depth > MAX_DEPTH {
-            return self.refuse(events, "a sink keeps causing events by using the cache");
+            let cause = io::Error::other("a sink keeps causing events by using the cache");
+            return self.lose(Dropped::new(events.len() as u64 * self.listeners, cause));
         }
-        match self.take_turn() {
-            Ok(mut sinks) => {
-                self.deliver_backlog(&mut sinks);
-                for event in events {
-                    self.deliver(&mut sinks, event, depth);
-                }
-                self.deliver_backlog(&mut sinks);
+        if let Some(mut sinks) = self.take_turn() {
+            self.deliver_backlog(&mut sinks);
+            for event in events {
+                self.deliver(&mut sinks, event, depth);
             }
-            Err(Busy::InsideSink) => {
-                for event in events {
-                    // The receiver lives as long as `self`, so this cannot fail.
-                    _ = self.backlog.send((event.clone(), depth));
-                }
+            self.deliver_backlog(&mut sinks);
+        } else {
+            for event in events {
+                // The receiver lives as long as `self`, so this cannot fail.
+                _ = self.backlog.send((event.clone(), depth));
             }
-            Err(Busy::Forked) => self.refuse(events, "the process forked while a sink was in use"),
         }
     }
 
     /// Flushes every sink, and reports all that was lost since the tracer was made.
     pub(crate) fn flush(&self) -> Result<(), Dropped> {
-        if let Ok(mut sinks) = self.take_turn() {
+        if let Some(mut sinks) = self.take_turn() {
             self.deliver_backlog(&mut sinks);
             for listener in &mut sinks.all {
                 self.call(listener, DEPTH.get(), 0, |sink| sink.flush());
@@ -109,17 +98,9 @@ impl Tracer {
         self.first_loss.get().map_or(Ok(()), |first| Err(first.with_count(self.lost.load(Relaxed))))
     }
 
-    fn take_turn(&self) -> Result<MutexGuard<'_, Sinks>, Busy> {
-        let pid = process::id();
-        let sinks = match self.sinks.try_lock() {
-            Ok(sinks) => sinks,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(_) if DEPTH.get() != 0 => return Err(Busy::InsideSink),
-            Err(_) if self.locked_in.load(Relaxed) != pid => return Err(Busy::Forked),
-            Err(_) => lock(&self.sinks),
-        };
-        self.locked_in.store(pid, Relaxed);
-        Ok(sinks)
+    /// `None` if the sinks are busy, and this thread must not wait.
+    fn take_turn(&self) -> Option<MutexGuard<'_, Sinks>> {
+        if DEPTH.get() == 0 { Some(lock(&self.sinks)) } else { self.sinks.try_lock().ok() }
     }
 
     fn deliver_backlog(&self, sinks: &mut Sinks) {
@@ -153,10 +134,6 @@ impl Tracer {
         if let Err(error) = result.unwrap_or_else(|_| Err(io::Error::other("a sink panicked"))) {
             self.lose(error.downcast().unwrap_or_else(|plain| Dropped::new(at_stake, plain)));
         }
-    }
-
-    fn refuse(&self, events: &[Event], why: &'static str) {
-        self.lose(Dropped::new(events.len() as u64 * self.listeners, io::Error::other(why)));
     }
 
     fn lose(&self, dropped: Dropped) {
