@@ -1,6 +1,6 @@
 //! icpatch beside the alternatives. Each line starts with a name and the median of a ratio.
 //!
-//! `cargo bench --bench ratios -- WORD` runs only the lines whose name contains `WORD`.
+//! `cargo bench --bench ratios -- NAME...` runs only those lines.
 
 mod support;
 
@@ -25,14 +25,14 @@ enum Target {
 }
 
 struct Report {
-    filter: String,
+    names: Vec<String>,
     /// Added to each name. Only the lines without one have targets.
     variant: &'static str,
 }
 
 impl Report {
     fn wants(&self, name: &str) -> bool {
-        format!("{name}{}", self.variant).contains(&self.filter)
+        self.names.is_empty() || self.names.contains(&format!("{name}{}", self.variant))
     }
 
     fn compare<'a>(
@@ -69,13 +69,13 @@ impl Report {
     }
 
     fn variant(&self, variant: &'static str) -> Self {
-        Self { filter: self.filter.clone(), variant }
+        Self { names: self.names.clone(), variant }
     }
 }
 
 fn main() {
-    let filter: Option<String> = std::env::args().skip(1).find(|word| !word.starts_with('-'));
-    let report = Report { filter: filter.unwrap_or_default(), variant: "" };
+    let names = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let report = Report { names, variant: "" };
     hits::<Exclusive>(&report, MAP32);
     patches(&report, Strategy::Dual);
     misses::<Exclusive>(&report, MAP32, Strategy::Dual);

@@ -159,6 +159,9 @@ impl Core {
                 unsafe { self.remove_from_table(address) };
             }
         }
+        for front in self.fronts.iter_mut().flatten() {
+            front.rename(|name| verdicts.word(Reference::Name(Name(name))));
+        }
         for (kind, record, action, cells) in moved {
             self.add_to_table(kind, record, action, &cells);
         }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Error;
 use super::code_heap::CodeHeap;
 use super::dependents::Dependents;
+use super::front::Front;
 use super::grace::Grace;
 use super::policy::{Policy, Progress};
 use super::reclaim::Garbage;
@@ -18,7 +19,7 @@ use super::slab::{Slab, heap_bytes};
 use super::table::Table;
 use super::template::Compiled;
 use crate::memory;
-use crate::model::{Event, EventKind, Kind, Layout, SiteId, SiteInfo};
+use crate::model::{Event, EventKind, Layout, SiteId, SiteInfo};
 use crate::stub::Form;
 use crate::trace::{Phase, Stats};
 
@@ -45,6 +46,7 @@ pub(super) struct Core {
     pub(super) warm_sites: Vec<u32>,
     pub(super) dependents: Dependents,
     pub(super) tables: [Option<Arc<Table>>; Table::KINDS],
+    pub(super) fronts: [Option<Front>; Table::KINDS],
     /// Counts invalidations and collections. A case looked up before the latest is stale.
     pub(super) epoch: u64,
     /// Sites whose code could not be withdrawn.
@@ -88,6 +90,7 @@ impl Core {
             warm_sites: Vec::new(),
             dependents: Dependents::new(),
             tables: Default::default(),
+            fronts: Default::default(),
             epoch: 0,
             overdue: Vec::new(),
             owes_synchronisation: false,
@@ -122,11 +125,6 @@ impl Core {
             Some(site) if site.life != Life::Freed && self.id(id.index()) == id => Ok(id.index()),
             _ => Err(Error::Gone),
         }
-    }
-
-    pub(super) fn table(&mut self, kind: Kind) -> &Arc<Table> {
-        let (layout, bits) = (&self.layout, self.policy.table_bits);
-        self.tables[Table::number(kind)].get_or_insert_with(|| Arc::new(Table::new(layout, bits)))
     }
 
     /// Runs `step`, and counts it under `phase` if statistics are on.
@@ -187,7 +185,8 @@ impl Core {
         let warm = warm.map(|warm| size_of::<Warm>() + warm.cases.capacity() * size_of::<Held>());
         let units = self.units.iter().map(|(_, unit)| unit.heap_bytes());
         let tables = self.tables.iter().flatten().map(|table| table.heap_bytes());
-        warm.chain(units).chain(tables).sum::<usize>()
+        let fronts = self.fronts.iter().flatten().map(Front::heap_bytes);
+        warm.chain(units).chain(tables).chain(fronts).sum::<usize>()
             + self.sites.heap_bytes()
             + self.units.heap_bytes()
             + self.dependents.heap_bytes()

@@ -134,10 +134,6 @@ impl Core {
         self.reset(&sites, Cause::All, true)
     }
 
-    pub(super) fn table_entries(&self) -> Vec<usize> {
-        self.tables.iter().flatten().flat_map(|table| table.addresses()).collect()
-    }
-
     /// Takes everything out of `sites`.
     pub(super) fn reset(&mut self, sites: &[u32], cause: Cause, log: bool) -> Result<(), Error> {
         let changes: Vec<Change> = sites.iter().map(|&site| self.forget(site)).collect();

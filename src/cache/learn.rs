@@ -3,11 +3,10 @@
 use super::core::Core;
 use super::dependents::{Chain, Owner};
 use super::policy::Progress;
-use super::reclaim::Garbage;
 use super::site::{Held, Life, Site};
-use super::table::{Table, TableEntry, Unlinked};
+use super::table::{Table, TableEntry};
 use crate::model::{Action, Attempt, Case, EventKind, InlineForm, Key, Kind, Map};
-use crate::model::{Op, Outcome, Reason, Record, Slot, State, Validity};
+use crate::model::{Op, Outcome, Reason, Record, Slot, State};
 
 /// What a miss does next.
 pub(super) enum Next {
@@ -163,41 +162,6 @@ impl Core {
         self.drop_cases(index, |_, _| true);
         let warm = self.sites[index].warm();
         warm.stub_is_stale = warm.stub.is_some();
-    }
-
-    /// Says whether a different case for this map and key was there.
-    pub(super) fn add_to_table(
-        &mut self,
-        kind: Kind,
-        record: Record,
-        action: Action,
-        cells: &[Validity],
-    ) -> bool {
-        let old: Option<usize> = self.table(kind).address_of(record.map, record.key());
-        // SAFETY: the address has just been found in the table.
-        let differs: bool = old.is_some_and(|old| unsafe { self.remove_from_table(old) } != record);
-        let mut entry = Unlinked::new(TableEntry { record, action, kind, chain: Chain::EMPTY });
-        *entry.chain() =
-            self.dependents.add(Owner::Table(entry.address()), record.map, action, cells);
-        if let Some(evicted) = self.table(kind).insert(entry) {
-            self.retire_entry(evicted);
-        }
-        differs
-    }
-
-    /// # Safety
-    /// The entry at `address` is in one of this cache's tables.
-    pub(super) unsafe fn remove_from_table(&mut self, address: usize) -> Record {
-        // SAFETY: the caller's promise; an entry is in the table of its kind.
-        let entry: Unlinked = unsafe { self.table(Table::entry(address).kind).remove(address) };
-        let record: Record = entry.entry().record;
-        self.retire_entry(entry);
-        record
-    }
-
-    fn retire_entry(&mut self, mut entry: Unlinked) {
-        self.dependents.remove(entry.chain());
-        self.unlinked.push(Garbage::Entry(entry));
     }
 
     /// The one exit of every attempt: it counts a strike, and logs.

@@ -192,8 +192,9 @@ impl Core {
     }
 
     fn build_stub(&mut self, index: u32) -> Result<Block, Reason> {
-        let Site { kind, progress, .. } = self.sites[index];
-        let table = (progress.state == State::Megamorphic).then(|| self.table(kind).address());
+        let Site { kind, name, progress, .. } = self.sites[index];
+        let table =
+            (progress.state == State::Megamorphic).then(|| self.table_address(kind, name.0));
         let site: &Site = &self.sites[index];
         let (layout, form, exits) =
             (&self.layout, &self.shape(site.template).form, self.place(site).exits);

@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use super::dependents::Chain;
 use crate::model::{Action, Key, Kind, Layout, Level, Map, Op, Record};
-use crate::stub::TableAddress;
 
 const MOST_MOVES: usize = 8;
 
@@ -79,9 +78,9 @@ impl Table {
         Self { slots: (0..2 << bits).map(empty).collect(), nothing, bits, len: AtomicUsize::new(0) }
     }
 
-    pub(super) fn address(&self) -> TableAddress {
-        let level = |number: usize| self.slots[number << self.bits..].as_ptr() as usize;
-        TableAddress { levels: [level(0), level(1)], bits: self.bits }
+    /// The address of each level.
+    pub(super) fn levels(&self) -> [usize; 2] {
+        [0, 1].map(|level: usize| self.slots[level << self.bits..].as_ptr() as usize)
     }
 
     fn nothing(&self) -> *mut Record {

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 use super::access::Found;
-use super::emitter::{Base, Emitter, at, indexed, low32};
+use super::emitter::{Base, Emitter, at, indexed, low32, masks};
 use super::{Exits, Form};
 use crate::asm::{Assembler, Label};
 use crate::model::{Layout, Level, Name, Op, Record, Width};
@@ -14,7 +14,10 @@ use crate::model::{Layout, Level, Name, Op, Record, Width};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TableAddress {
     pub(crate) levels: [usize; 2],
+    /// The site's row in the table's front, if it has one.
+    pub(crate) row: Option<usize>,
     pub(crate) bits: u8,
+    pub(crate) shared: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -23,9 +26,10 @@ enum Wanted {
     Key,
 }
 
-/// An own in-object field in the first level runs straight through; all else is further down.
+/// Own in-object fields come first, and all else is further down.
 ///
 /// ```text
+///         <probe the front>
 ///         <probe the first level, or go to second>
 /// found:  cmp  dword [s1 + OP], IN_OBJECT
 ///         jne  other
@@ -62,12 +66,65 @@ pub(crate) fn megamorphic(
         emitter.look_up(Wanted::Constant(Record::ELEMENT), &[Op::Element], table, exits);
         emitter.asm.bind(by_name);
     }
+    if let Some(row) = table.row {
+        emitter.probe_front(row, table, exits);
+    }
     let wanted: Wanted = if form.kind.is_keyed() { Wanted::Key } else { Wanted::Constant(name.0) };
     emitter.look_up(wanted, ops, table, exits);
     emitter.finish_stub(exits)
 }
 
 impl Emitter<'_> {
+    /// Does the access if the front has it, and falls through if not.
+    ///
+    /// ```text
+    ///     imul s1, [obj + MAP], <factor>
+    ///     shr  s1, <32 - bits>
+    ///     mov  s0, <row / 8>
+    ///     lea  s1, [s0 + s1 * 2]
+    ///     mov  s0, [obj + MAP]
+    ///     cmp  [s1 * 8], s0        ; the second word, if the first has a lesser map
+    ///     adc  s1, 0
+    ///     mov  s1, [s1 * 8]
+    ///     cmp  s1d, s0d
+    ///     jne  absent
+    ///     shr  s1, 32
+    ///     mov  result, [obj + s1]
+    ///     jmp  stored
+    /// ```
+    fn probe_front(&mut self, row: usize, table: TableAddress, exits: &Exits) {
+        let (s0, s1, absent) = (self.s0, self.s1, self.asm.label());
+        let mut map: MemoryOperand = self.map_word();
+        // Another map in the same bucket stands for another name, so both reads must agree.
+        if table.shared || masks(self.layout) {
+            self.asm.emit(Instruction::with2(Code::Mov_r32_rm32, low32(s0), map));
+            map = at(Register::RSP, -8);
+            self.asm.emit(Instruction::with2(Code::Mov_rm32_r32, map, low32(s0)));
+        }
+        let word = MemoryOperand::with_index_scale_displ_size(s1, 8, 0, 8);
+        let factor: u32 = Level::BOTH[0].factor;
+        self.asm.emit(Instruction::with3(Code::Imul_r32_rm32_imm32, low32(s1), map, factor));
+        self.asm.emit(Instruction::with2(
+            Code::Shr_rm32_imm8,
+            low32(s1),
+            32 - u32::from(table.bits),
+        ));
+        self.constant(s0, row as u64 / 8);
+        self.asm.emit(Instruction::with2(Code::Lea_r64_m, s1, indexed(s0, s1, 2, 0)));
+        self.asm.emit(Instruction::with2(Code::Mov_r32_rm32, low32(s0), map));
+        self.asm.emit(Instruction::with2(Code::Cmp_rm32_r32, word, low32(s0)));
+        self.asm.emit(Instruction::with2(Code::Adc_rm64_imm8, s1, 0));
+        self.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, word));
+        self.asm.emit(Instruction::with2(Code::Cmp_rm32_r32, low32(s1), low32(s0)));
+        self.asm.branch(Code::Jne_rel8_64, absent);
+        self.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 32));
+        self.untag();
+        self.access(self.in_object_at_s1(self.object()));
+        self.leave(exits, exits.stored);
+        self.asm.bind(absent);
+        self.untag();
+    }
+
     fn look_up(&mut self, wanted: Wanted, ops: &[Op], table: TableAddress, exits: &Exits) {
         let [found, second]: [Label; 2] = [self.asm.label(), self.asm.label()];
         self.probe(wanted, table, 0, second);
