@@ -93,8 +93,10 @@ fn empty_input_prints_nothing() {
 fn broken_json_gets_its_line_and_column() {
     for (input, message) in [
         ("{\"a\":1}\n{\"a\":}\n", "line 2, column 6: expected a value, found `}`"),
-        ("[1,]", "line 1, column 4: expected a value"),
-        ("{\"a\":1,}", "line 1, column 8: expected a key"),
+        ("[1,]", "line 1, column 3: JSON allows no comma before `]`"),
+        ("{\"a\":1,\n}", "line 1, column 7: JSON allows no comma before `}`"),
+        ("[1, // one\n2]", "line 1, column 5: found `/`, but JSON has no comments"),
+        ("```json", "line 1, column 1: expected a value, found a backquote"),
         ("{'a':1}", "line 1, column 2: expected a key in double quotes, found `'`"),
         ("{\"a\" 1}", "line 1, column 6: expected `:`"),
         ("[1 2]", "line 1, column 4: expected `,` or `]`"),

@@ -26,7 +26,7 @@ pub fn read_all(heap: &Heap, input: impl Read) -> Result<Vec<Value<'_>>> {
     let mut reader = Reader { heap, scanner: Scanner::new(input)?, open: Vec::new() };
     let mut records: Vec<Value> = Vec::new();
     loop {
-        reader.scanner.skip_space()?;
+        reader.skip_space()?;
         match reader.scanner.peek() {
             None => return Ok(records),
             // Files that were joined with `cat` each bring their own mark.
@@ -46,7 +46,7 @@ impl<'h, R: Read> Reader<'h, R> {
     fn record(&mut self) -> Result<Value<'h>> {
         let mut finished: Option<Value> = None;
         loop {
-            self.scanner.skip_space()?;
+            self.skip_space()?;
             finished = match finished {
                 None => self.begin_value()?,
                 Some(value) => match self.open.pop() {
@@ -67,7 +67,7 @@ impl<'h, R: Read> Reader<'h, R> {
             return Err(self.scanner.error(message));
         }
         self.scanner.advance()?;
-        self.scanner.skip_space()?;
+        self.skip_space()?;
         let container: Open = match bracket {
             '[' if self.scanner.eat(']')? => return Ok(Some(self.heap.array(&[]))),
             '[' => Open::Array(Vec::new()),
@@ -104,7 +104,12 @@ impl<'h, R: Read> Reader<'h, R> {
 
     /// Reads a comma or `bracket`, and says whether it was the bracket.
     fn ends_with(&mut self, bracket: char) -> Result<bool> {
+        let start: Position = self.scanner.position();
         if self.scanner.eat(',')? {
+            self.skip_space()?;
+            if self.scanner.peek() == Some(bracket) {
+                return Err(error_at(start, format!("JSON allows no comma before `{bracket}`")));
+            }
             Ok(false)
         } else if self.scanner.eat(bracket)? {
             Ok(true)
@@ -115,13 +120,22 @@ impl<'h, R: Read> Reader<'h, R> {
 
     /// Reads a key and its colon.
     fn key(&mut self) -> Result<Vec<u8>> {
-        self.scanner.skip_space()?;
         if self.scanner.peek() != Some('"') {
             return Err(self.scanner.expected("a key in double quotes"));
         }
         let key: Vec<u8> = self.scanner.string()?;
-        self.scanner.skip_space()?;
+        self.skip_space()?;
         if self.scanner.eat(':')? { Ok(key) } else { Err(self.scanner.expected("`:`")) }
+    }
+
+    fn skip_space(&mut self) -> Result<()> {
+        self.scanner.skip_space()?;
+        match self.scanner.peek() {
+            Some(mark @ ('/' | '#')) => {
+                Err(self.scanner.error(format!("found `{mark}`, but JSON has no comments")))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn scalar(&mut self) -> Result<Value<'h>> {

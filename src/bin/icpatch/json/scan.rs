@@ -152,6 +152,7 @@ impl<R: Read> Scanner<R> {
         let found: String = match self.next {
             None => "the end of the input".into(),
             Some('\n' | '\r') => "the end of the line".into(),
+            Some('`') => "a backquote".into(),
             Some(plain @ ' '..='~') => format!("`{plain}`"),
             Some(other) => format!("`{}`", other.escape_debug()),
         };

@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "STRATEGY", default_value = "auto")]
     memory: Memory,
     /// Run N times, and print once
-    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count)]
     repeat: NonZeroU64,
     /// Run the same sites from N threads at once, and print what one would
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
@@ -83,6 +83,10 @@ enum Memory {
     Data,
 }
 
+fn count(text: &str) -> Result<NonZeroU64, &'static str> {
+    text.parse().map_err(|_| "expected a whole number, at least 1")
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let steps: Vec<Step> = path::parse(args.path.as_bytes()).context("bad PATH")?;
     let mut files = Files::default();
@@ -104,9 +108,9 @@ pub fn run(args: &Args) -> Result<()> {
         options = options.sink(V8Log::new(log));
     }
     let profile: Option<TypeProfile> = args.type_profile.then(TypeProfile::new);
-    let reported: Result<()> = if let Some(count) = args.threads {
+    let reported: Result<()> = if let Some(threads) = args.threads {
         let cache = Cache::shared(Heap::LAYOUT, &heap, options)?;
-        runs.on_threads(&cache, &Program::new(&cache, &steps, profile.as_ref())?, count)?;
+        runs.on_threads(&cache, &Program::new(&cache, &steps, profile.as_ref())?, threads)?;
         report(args, &cache, profile.as_ref())
     } else {
         let cache = Cache::new(Heap::LAYOUT, &heap, options)?;
