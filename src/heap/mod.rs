@@ -39,7 +39,7 @@ mod value;
 
 use std::collections::HashMap;
 use std::mem::offset_of;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{array, fmt};
@@ -176,13 +176,17 @@ impl Tables {
     fn allocate(&self, shape: Option<&Shape>, values: &[Value]) -> &Object {
         let field = |value: &Value| AtomicU64::new(value.to_bits());
         let rest: &[Value] = values.get(Heap::IN_OBJECT_FIELDS..).unwrap_or_default();
-        self.arena.alloc(Object {
+        let object: &mut Object = self.arena.alloc(Object {
             map: shape.map_or(NO_MAP, |shape| shape.map),
             length: values.len(),
-            out_of_line: self.arena.alloc_slice_fill_iter(rest.iter().map(field)).as_mut_ptr(),
+            out_of_line: ptr::null(),
             shape: shape.map(NonNull::from),
             fields: array::from_fn(|index| field(values.get(index).unwrap_or(&Value::NULL))),
-        })
+        });
+        // The arena grows downwards. In the other order these would follow the in-object fields, and
+        // code that ran past those would be right by accident.
+        object.out_of_line = self.arena.alloc_slice_fill_iter(rest.iter().map(field)).as_mut_ptr();
+        object
     }
 }
 
