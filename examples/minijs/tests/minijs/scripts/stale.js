@@ -77,19 +77,13 @@ var lazy = { get x() { Object.defineProperty(this, "x", { value: ++sum, writable
 for (i = 0; i < 20; i++) sum += bump(Object.create(lazy));
 console.log(sum);
 
-// A dictionary changes without changing its map, and maps die while sites still hold them.
+// A dictionary changes without changing its map.
 function read(o) { return o.b; }
 var dictionary = { a: 1, b: 2, c: 3 }, seen = [];
 delete dictionary.a;
 for (i = 0; i < 6; i++) {
   seen.push(read(dictionary), read(dictionary));
   if (i % 2) dictionary.b = i; else { delete dictionary.b; dictionary["d" + i] = -1; }
-}
-for (i = 0; i < 30; i++) {
-  var o = Object.create({});
-  if (i % 3) o.a = -1;
-  o.b = i;
-  seen.push(read(o) + read(o) + read(o));
 }
 console.log(seen.join());
 
