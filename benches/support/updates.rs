@@ -126,6 +126,9 @@ pub fn dynasm_emit(sites: usize, entries: bool) -> impl FnMut() {
 
 /// Times emitting `sites` sites in a new cache, a thousand to a function, and patching them all.
 pub fn emit_and_patch(sites: usize) -> Duration {
+    // Or the smaller run would find its memory already faulted in, left over from the larger.
+    // SAFETY: it only returns free memory to the system.
+    unsafe { libc::malloc_trim(0) };
     let workload = Workload::sum(1000);
     let (cache, ()) = Exclusive::open(MAP32, Options::new());
     let template = cache.template(ours::form(Flow::Sum)).unwrap();

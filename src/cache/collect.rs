@@ -61,6 +61,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 }
 
 /// All that a case holds. The key of a named site's case is the site's name.
+#[inline]
 pub(super) fn references(map: Map, key: Key, action: Action) -> impl Iterator<Item = Reference> {
     let name = if let Key::Name(name) = key { Some(Reference::Name(name)) } else { None };
     [Some(Reference::Map(map)), name, action.reference()].into_iter().flatten()
@@ -72,30 +73,27 @@ impl Verdicts {
         self.0.get(&reference).copied().unwrap_or(Some(reference.word()))
     }
 
-    fn touch(&self, record: &Record, action: Action) -> bool {
-        references(record.map, record.key(), action)
-            .any(|reference| self.0.contains_key(&reference))
+    fn touch(&self, layout: &Layout, record: &Record) -> bool {
+        held_by(layout, record).any(|reference| self.0.contains_key(&reference))
     }
 
     /// The case after the collection, unless part of it is dead.
-    fn case(
-        &self,
-        layout: &Layout,
-        kind: Kind,
-        record: &Record,
-        action: Action,
-    ) -> Option<(Record, Action)> {
+    fn case(&self, layout: &Layout, kind: Kind, record: &Record) -> Option<Record> {
         let map = Map(self.word(Reference::Map(record.map))?);
         let key: Key = match record.key() {
             Key::Name(name) => Key::Name(Name(self.word(Reference::Name(name))?)),
             Key::Index => Key::Index,
         };
-        let action: Action = match action.reference() {
-            Some(reference) => action.with_reference(self.word(reference)?),
-            None => action,
-        };
-        Some((Record::new(layout, kind, map, key, action).ok()?, action))
+        let mut action: Action = record.action(layout);
+        if let Some(reference) = action.reference() {
+            action = action.with_reference(self.word(reference)?);
+        }
+        Record::new(layout, kind, map, key, &action).ok()
     }
+}
+
+fn held_by(layout: &Layout, record: &Record) -> impl Iterator<Item = Reference> {
+    references(record.map, record.key(), record.action(layout))
 }
 
 impl Core {
@@ -108,14 +106,14 @@ impl Core {
             if !site.kind.is_keyed() {
                 add(Reference::Name(site.name));
             }
-            for Held { record, action, .. } in site.cases() {
-                references(record.map, record.key(), *action).for_each(&mut add);
+            for Held { record, .. } in site.cases() {
+                held_by(&self.layout, record).for_each(&mut add);
             }
         }
         for address in self.table_entries() {
             // SAFETY: the entry is in a table, and we hold the lock.
-            let TableEntry { record, action, .. } = unsafe { Table::entry(address) };
-            references(record.map, record.key(), *action).for_each(&mut add);
+            let TableEntry { record, .. } = unsafe { Table::entry(address) };
+            held_by(&self.layout, record).for_each(&mut add);
         }
         found
     }
@@ -128,7 +126,7 @@ impl Core {
         let is_touched = |site: &Site| {
             site.life != Life::Freed
                 && (!site.kind.is_keyed() && verdicts.0.contains_key(&Reference::Name(site.name))
-                    || site.cases().iter().any(|held| verdicts.touch(&held.record, held.action)))
+                    || site.cases().iter().any(|held| verdicts.touch(&self.layout, &held.record)))
         };
         let touched: Vec<u32> = self
             .sites
@@ -143,16 +141,14 @@ impl Core {
 
     /// Every touched entry leaves before any returns, because one may move to another's old word.
     fn apply_to_tables(&mut self, verdicts: &Verdicts) {
-        let mut moved: Vec<(Kind, Record, Action, Vec<Validity>)> = Vec::new();
+        let mut moved: Vec<(Kind, Record, Vec<Validity>)> = Vec::new();
         let mut dropped: usize = 0;
         for address in self.table_entries() {
             // SAFETY: the entry is in a table until it is removed below, after its last use.
-            let TableEntry { record, action, kind, chain } = unsafe { Table::entry(address) };
-            if verdicts.touch(record, *action) {
-                match verdicts.case(&self.layout, *kind, record, *action) {
-                    Some((record, action)) => {
-                        moved.push((*kind, record, action, self.dependents.cells_of(chain)))
-                    }
+            let TableEntry { record, kind, chain } = unsafe { Table::entry(address) };
+            if verdicts.touch(&self.layout, record) {
+                match verdicts.case(&self.layout, *kind, record) {
+                    Some(record) => moved.push((*kind, record, self.dependents.cells_of(chain))),
                     None => dropped += 1,
                 }
                 // SAFETY: as above.
@@ -162,8 +158,8 @@ impl Core {
         for front in self.fronts.iter_mut().flatten() {
             front.rename(|name| verdicts.word(Reference::Name(Name(name))));
         }
-        for (kind, record, action, cells) in moved {
-            self.add_to_table(kind, record, action, &cells);
+        for (kind, record, cells) in moved {
+            self.add_to_table(kind, &record, &cells);
         }
         self.note_table(Cause::Collection, dropped);
     }
@@ -181,17 +177,17 @@ impl Core {
         self.sites[index].warm.as_ref()?;
 
         let layout: Layout = self.layout;
-        let after = |held: &Held| verdicts.case(&layout, kind, &held.record, held.action);
+        let after = |held: &Held| verdicts.case(&layout, kind, &held.record);
         let dropped: usize = self.drop_cases(index, |_, held| after(held).is_none());
         let warm = self.sites[index].warm();
         // A megamorphic stub holds the name, and its hash.
         warm.stub_is_stale |= before.state == State::Megamorphic && warm.stub.is_some();
-        for held in warm.cases.iter_mut().filter(|held| verdicts.touch(&held.record, held.action)) {
-            let Some((record, action)) = after(held) else { continue };
+        for held in warm.cases.iter_mut().filter(|held| verdicts.touch(&layout, &held.record)) {
+            let Some(record) = after(held) else { continue };
             let cells: Vec<Validity> = self.dependents.cells_of(&held.chain);
             self.dependents.remove(&mut held.chain);
-            held.chain = self.dependents.add(Owner::Site(index), record.map, action, &cells);
-            (held.record, held.action) = (record, action);
+            held.chain = self.dependents.add(Owner::Site(index), &record, &cells);
+            held.record = record;
             warm.stub_is_stale |= held.in_stub;
         }
         if dropped > 0 {

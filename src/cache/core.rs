@@ -128,7 +128,7 @@ impl Core {
     }
 
     /// Runs `step`, and counts it under `phase` if statistics are on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn timed<T>(&mut self, phase: Phase, step: impl FnOnce(&mut Self) -> T) -> T {
         let stats: Option<Arc<Stats>> = self.stats.clone();
         let _timer = stats.as_deref().map(|stats| stats.time(phase));

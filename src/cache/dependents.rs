@@ -5,7 +5,7 @@ use std::iter::successors;
 use rustc_hash::FxHashMap;
 
 use super::slab::Slab;
-use crate::model::{Action, Map, Validity};
+use crate::model::{Map, Record, Validity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Dependency {
@@ -20,18 +20,38 @@ pub(super) enum Owner {
     Table(usize),
 }
 
+/// Ends a list. No link has this number.
+const END: u32 = u32::MAX;
+
 /// The dependencies of one case. It is not `Clone`, so it is removed at most once.
 #[derive(Debug)]
-pub(super) struct Chain(Option<u32>);
+pub(super) struct Chain(u32);
 
-/// A link is on two lists: its dependency's, both ways, and its case's.
+/// A link is on two lists: its dependency's, both ways, and its case's. Every warm site has one, so
+/// the two enums are taken apart to pack it.
 #[derive(Debug)]
 struct Link {
-    dependency: Dependency,
-    owner: Owner,
-    previous: Option<u32>,
-    next: Option<u32>,
-    sibling: Option<u32>,
+    word: u64,
+    owner: usize,
+    previous: u32,
+    next: u32,
+    sibling: u32,
+    is_map: bool,
+    is_site: bool,
+}
+
+impl Link {
+    fn dependency(&self) -> Dependency {
+        if self.is_map {
+            Dependency::Map(Map(self.word))
+        } else {
+            Dependency::Validity(Validity(self.word))
+        }
+    }
+
+    fn owner(&self) -> Owner {
+        if self.is_site { Owner::Site(self.owner as u32) } else { Owner::Table(self.owner) }
+    }
 }
 
 #[derive(Debug)]
@@ -41,7 +61,7 @@ pub(super) struct Dependents {
 }
 
 impl Chain {
-    pub(super) const EMPTY: Self = Self(None);
+    pub(super) const EMPTY: Self = Self(END);
 }
 
 impl Dependents {
@@ -50,64 +70,66 @@ impl Dependents {
     }
 
     /// A case rests on its map, on the map that it changes to, and on its validity cells.
-    #[inline]
-    pub(super) fn add(
-        &mut self,
-        owner: Owner,
-        map: Map,
-        action: Action,
-        cells: &[Validity],
-    ) -> Chain {
-        let mut first: u32 = self.link(Dependency::Map(map), owner, None);
-        if let Action::Transition { map, .. } = action {
-            first = self.link(Dependency::Map(map), owner, Some(first));
+    #[inline(always)]
+    pub(super) fn add(&mut self, owner: Owner, record: &Record, cells: &[Validity]) -> Chain {
+        let mut first: u32 = self.link(Dependency::Map(record.map), owner, END);
+        if record.op.adds() {
+            first = self.link(Dependency::Map(Map(record.word)), owner, first);
         }
         for &cell in cells.iter().rev() {
-            first = self.link(Dependency::Validity(cell), owner, Some(first));
+            first = self.link(Dependency::Validity(cell), owner, first);
         }
-        Chain(Some(first))
+        Chain(first)
     }
 
-    #[inline]
-    fn link(&mut self, dependency: Dependency, owner: Owner, sibling: Option<u32>) -> u32 {
-        let link: u32 =
-            self.links.add(|_| Link { dependency, owner, previous: None, next: None, sibling });
-        if let Some(next) = self.heads.insert(dependency, link) {
-            self.links[link].next = Some(next);
-            self.links[next].previous = Some(link);
+    fn link(&mut self, dependency: Dependency, owner: Owner, sibling: u32) -> u32 {
+        let (word, is_map): (u64, bool) = match dependency {
+            Dependency::Map(map) => (map.0, true),
+            Dependency::Validity(cell) => (cell.0, false),
+        };
+        let (owner, is_site): (usize, bool) = match owner {
+            Owner::Site(site) => (site as usize, true),
+            Owner::Table(address) => (address, false),
+        };
+        let head: &mut u32 = self.heads.entry(dependency).or_insert(END);
+        let next: u32 = *head;
+        *head =
+            self.links.add(|_| Link { word, owner, previous: END, next, sibling, is_map, is_site });
+        if next != END {
+            self.links[next].previous = *head;
         }
-        link
+        *head
     }
 
     /// Leaves `chain` empty.
     pub(super) fn remove(&mut self, chain: &mut Chain) {
-        while let Some(link) = chain.0 {
-            let Link { dependency, previous, next, sibling, .. } = self.links[link];
+        while let Some(link @ &Link { previous, next, sibling, .. }) = self.links.get(chain.0) {
+            let dependency: Dependency = link.dependency();
             match (previous, next) {
-                (Some(previous), _) => self.links[previous].next = next,
-                (None, Some(next)) => _ = self.heads.insert(dependency, next),
-                (None, None) => _ = self.heads.remove(&dependency),
+                (END, END) => _ = self.heads.remove(&dependency),
+                (END, next) => _ = self.heads.insert(dependency, next),
+                (previous, next) => self.links[previous].next = next,
             }
-            if let Some(next) = next {
+            if next != END {
                 self.links[next].previous = previous;
             }
-            self.links.release(link);
-            chain.0 = sibling;
+            self.links.release(std::mem::replace(&mut chain.0, sibling));
         }
     }
 
     /// Each owner once.
     pub(super) fn owners(&self, dependency: Dependency) -> Vec<Owner> {
-        let links = successors(self.heads.get(&dependency).copied(), |&link| self.links[link].next);
-        let mut owners: Vec<Owner> = links.map(|link| self.links[link].owner).collect();
+        let first: Option<&Link> = self.heads.get(&dependency).map(|&link| &self.links[link]);
+        let mut owners: Vec<Owner> =
+            successors(first, |link| self.links.get(link.next)).map(Link::owner).collect();
         owners.sort_unstable();
         owners.dedup();
         owners
     }
 
     pub(super) fn of(&self, chain: &Chain) -> impl Iterator<Item = Dependency> {
-        successors(chain.0, |&link| self.links[link].sibling)
-            .map(|link| self.links[link].dependency)
+        successors(self.links.get(chain.0), |link| self.links.get(link.sibling))
+            .map(Link::dependency)
     }
 
     pub(super) fn cells_of(&self, chain: &Chain) -> Vec<Validity> {

@@ -115,7 +115,7 @@ pub(super) unsafe fn execute(
         return Done::Declined;
     };
     if kind.is_store() {
-        let adds: bool = matches!(record.op, Op::AddInObject | Op::AddOutOfLine);
+        let adds: bool = record.op.adds();
         let is_hole =
             |hole: Hole| hole.reads_as.is_none() && slot.load(Ordering::Relaxed) == hole.word;
         if !adds && hole.is_some_and(is_hole) {

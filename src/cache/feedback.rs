@@ -41,7 +41,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             let case = |held: &Held| CachedCase {
                 map: held.record.map,
                 key: held.record.key(),
-                action: held.action,
+                action: held.record.action(&core.layout),
                 validity: core.dependents.cells_of(&held.chain),
                 inline: held.inline.is_some(),
             };

@@ -93,15 +93,23 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Locks the core for one step. Then frees what has become free, unlocks, and tells the sinks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn step<T>(&self, step: impl FnOnce(&mut Core) -> T) -> T {
         let _gate: Option<fork::Gate> = M::SHARED.then(fork::enter);
-        let (result, events): (T, Option<Vec<Event>>) = M::locked(&self.inner.core, |core| {
-            let result: T = step(core);
-            core.settle();
-            (result, core.log.as_mut().map(|log| std::mem::take(&mut log.pending)))
-        });
-        if let Some(events) = events.filter(|events| !events.is_empty()) {
+        let mut events: Option<Vec<Event>> = None;
+        let result: T = M::locked(
+            &self.inner.core,
+            #[inline(always)]
+            |core| {
+                let result: T = step(core);
+                core.settle();
+                if let Some(log) = core.log.as_mut().filter(|log| !log.pending.is_empty()) {
+                    events = Some(std::mem::take(&mut log.pending));
+                }
+                result
+            },
+        );
+        if let Some(events) = events {
             self.inner.tracer.emit(&events);
         }
         result

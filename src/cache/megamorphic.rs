@@ -7,7 +7,7 @@ use super::dependents::{Chain, Owner};
 use super::front::Front;
 use super::reclaim::Garbage;
 use super::table::{Table, TableEntry, Unlinked};
-use crate::model::{Action, Kind, Record, Validity, Width};
+use crate::model::{Kind, Record, Validity, Width};
 use crate::stub::TableAddress;
 
 impl Core {
@@ -38,16 +38,15 @@ impl Core {
     pub(super) fn add_to_table(
         &mut self,
         kind: Kind,
-        record: Record,
-        action: Action,
+        &record: &Record,
         cells: &[Validity],
     ) -> bool {
         let old: Option<usize> = self.table(kind).address_of(record.map, record.key());
         // SAFETY: the address has just been found in the table.
         let differs: bool = old.is_some_and(|old| unsafe { self.remove_from_table(old) } != record);
-        let mut entry = Unlinked::new(TableEntry { record, action, kind, chain: Chain::EMPTY });
+        let mut entry = Unlinked::new(TableEntry { record, kind, chain: Chain::EMPTY });
         let owner = Owner::Table(entry.address());
-        *entry.chain() = self.dependents.add(owner, record.map, action, cells);
+        *entry.chain() = self.dependents.add(owner, &record, cells);
         self.row(kind, record.name);
         self.fronts[Table::number(kind)].iter().for_each(|front| front.insert(&record));
         if let Some(evicted) = self.table(kind).insert(entry) {

@@ -84,6 +84,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         unsafe {
             self.handle_miss(Caller::Id(site), Operands { receiver, key, value, registers: None })
         }
+        .ok_or(Error::Gone)
     }
 
     /// The present moment, for [`offer`](Self::offer).
@@ -111,24 +112,26 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let _timer = self.inner.stats.time(Phase::Miss);
         self.label(Caller::Id(site), key);
         let (attempt, missed) = self.step(|core| {
-            let missed: Missed = core.missed(Caller::Id(site), key).map_err(|_| Reason::Gone)?;
+            let missed: Missed = core.missed(Caller::Id(site), key).ok_or(Reason::Gone)?;
             core.consult_policy(site.index(), Some(map))?;
             // No cache reaches this epoch, so another's ticket is always stale.
             let epoch: u64 = if ticket.cache == core.serial { ticket.epoch } else { u64::MAX };
-            let (attempt, record) = core.learn(site.index(), epoch, map, missed.key, case);
-            Ok((attempt, record.map(|_| missed)))
+            let (lesson, record) = core.learn(site.index(), epoch, map, missed.key, case);
+            Ok((core.attempt(site.index(), &lesson), record.map(|_| missed)))
         })?;
         missed.inspect(|missed| self.report_references(missed, map, case));
         Ok(attempt)
     }
 
+    /// `None` if there is no such site.
+    ///
     /// # Safety
     /// As `miss`.
     pub(super) unsafe fn handle_miss(
         &self,
         caller: Caller,
         mut operands: Operands<'_>,
-    ) -> Result<u64, Error> {
+    ) -> Option<u64> {
         let Inner { layout, stats, host, .. } = &*self.inner;
         let _timer = stats.time(Phase::Miss);
         // SAFETY: the caller's promise.
@@ -137,7 +140,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let (missed, next): (Missed, Next) = self.step(|core| {
             let missed: Missed = core.missed(caller, operands.key)?;
             let next = core.begin_miss(missed.site.index(), object.map(|(_, map)| map), missed.key);
-            Ok::<_, Error>((missed, next))
+            Some((missed, next))
         })?;
         let Missed { site, position, kind, key_word, .. } = missed;
         operands.key = key_word;
@@ -153,14 +156,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 let done =
                     unsafe { execute(layout, kind, record, object, key_word, operands.value) };
                 if let Some(result) = self.finish(done, kind, operands) {
-                    return Ok(result);
+                    return Some(result);
                 }
             }
         }
         let _timer = stats.time(Phase::Handler);
-        Ok(host.perform(self, &Access { site, position, kind, operands }))
+        Some(host.perform(self, &Access { site, position, kind, operands }))
     }
 
+    #[inline(always)]
     fn look_up(&self, missed: &Missed, receiver: u64, map: Map, epoch: u64) -> Option<Record> {
         let Missed { site, kind, key, .. } = *missed;
         let case: Case = {
@@ -173,6 +177,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         Some(record)
     }
 
+    #[inline]
     fn report_references(&self, missed: &Missed, map: Map, case: &Case) {
         references(map, missed.key, case.action)
             .for_each(|held| self.host().holds(missed.site, held));
@@ -203,7 +208,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             return;
         }
         let unnamed: Option<Missed> = self.step(|core| {
-            let missed: Missed = core.missed(caller, key).ok()?;
+            let missed: Missed = core.missed(caller, key)?;
             let is_named: bool = core.log.as_ref()?.names.contains_key(&missed.site.index());
             (missed.kind.is_keyed() || !is_named).then_some(missed)
         });
@@ -221,19 +226,19 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 }
 
 impl Core {
-    #[inline]
-    fn missed(&self, caller: Caller, key: u64) -> Result<Missed, Error> {
+    #[inline(always)]
+    fn missed(&self, caller: Caller, key: u64) -> Option<Missed> {
         let index: u32 = match caller {
             Caller::Number(index) => index,
-            Caller::Id(id) => self.resolve(id)?,
+            Caller::Id(id) => self.resolve(id).ok()?,
         };
-        let site = self.sites.get(index).ok_or(Error::Gone)?;
+        let site = self.sites.get(index)?;
         let (key, key_word): (Key, u64) = if site.kind.is_keyed() {
             (self.layout.classify(key), key)
         } else {
             (Key::Name(site.name), site.name.0)
         };
         let (kind, position) = (site.kind, site.position);
-        Ok(Missed { site: SiteId::new(index, site.generation), position, kind, key, key_word })
+        Some(Missed { site: SiteId::new(index, site.generation), position, kind, key, key_word })
     }
 }

@@ -14,6 +14,7 @@
 //! So an invalidation or a collection only ever withdraws, and a site that lost its stub builds a
 //! new one when it next misses, if it ever does.
 
+mod attempt;
 mod cell;
 mod code_heap;
 mod collect;

@@ -77,7 +77,7 @@ impl sealed::Locking for Exclusive {
         (RefCell::new(value), PhantomData)
     }
 
-    #[inline]
+    #[inline(always)]
     fn locked<T, R>(lock: &Self::Lock<T>, step: impl FnOnce(&mut T) -> R) -> R {
         step(&mut lock.0.borrow_mut())
     }
@@ -91,7 +91,7 @@ impl sealed::Locking for Shared {
         Mutex::new(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn locked<T, R>(lock: &Mutex<T>, step: impl FnOnce(&mut T) -> R) -> R {
         step(&mut lock.lock().unwrap_or_else(PoisonError::into_inner))
     }

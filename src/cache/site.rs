@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cell::CellOwner;
 use super::dependents::Chain;
 use super::policy::Progress;
-use crate::model::{Action, Key, Kind, Map, Name, Position, Record, SiteId, Source};
+use crate::model::{Key, Kind, Map, Name, Position, Record, SiteId, Source};
 use crate::patch::{Block, LiveFields, Writer};
 use crate::stub::{MAX_INLINE_CASES, Reach};
 
@@ -53,7 +53,6 @@ pub(super) struct Warm {
 #[derive(Debug)]
 pub(super) struct Held {
     pub(super) record: Record,
-    pub(super) action: Action,
     pub(super) chain: Chain,
     pub(super) inline: Option<u8>,
     pub(super) in_stub: bool,
@@ -69,6 +68,7 @@ pub(super) struct InlineSlot {
 }
 
 impl Site {
+    #[inline]
     pub(super) fn cases(&self) -> &[Held] {
         self.warm.as_ref().map_or(&[], |warm| &warm.cases)
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use super::dependents::Chain;
-use crate::model::{Action, Key, Kind, Layout, Level, Map, Op, Record};
+use crate::model::{Key, Kind, Layout, Level, Map, Op, Record};
 
 const MOST_MOVES: usize = 8;
 
@@ -18,7 +18,6 @@ const MOST_MOVES: usize = 8;
 #[repr(C)]
 pub(super) struct TableEntry {
     pub(super) record: Record,
-    pub(super) action: Action,
     pub(super) kind: Kind,
     pub(super) chain: Chain,
 }

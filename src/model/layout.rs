@@ -91,6 +91,7 @@ impl MapWord {
     }
 
     /// Whether an object can have `map`.
+    #[inline]
     pub(crate) fn admits(self, map: Map) -> bool {
         map != self.none && (self.width == Width::Bits64 || u32::try_from(map.0).is_ok())
     }
@@ -374,7 +375,8 @@ pub(crate) enum InlineForm {
 }
 
 impl InlineForm {
-    pub(crate) fn holds(self, op: Op) -> bool {
+    #[inline]
+    pub(crate) fn holds(&self, op: Op) -> bool {
         matches!(
             (self, op),
             (Self::InObject, Op::InObject)

@@ -23,6 +23,11 @@ pub(crate) enum Op {
 
 impl Op {
     #[inline]
+    pub(crate) const fn adds(self) -> bool {
+        matches!(self, Self::AddInObject | Self::AddOutOfLine)
+    }
+
+    #[inline]
     pub(crate) const fn is_out_of_line(self) -> bool {
         matches!(self, Self::OutOfLine | Self::InheritedOutOfLine | Self::AddOutOfLine)
     }
@@ -33,7 +38,7 @@ impl Op {
 #[repr(C)]
 pub(crate) struct Record {
     pub(crate) map: Map,
-    /// An in-object offset, or an out-of-line index.
+    /// An in-object offset, or an out-of-line index. For a constant, 1 if the property is absent.
     pub(crate) slot: u32,
     pub(crate) op: Op,
     pub(crate) name: u64,
@@ -50,12 +55,13 @@ impl Record {
     }
 
     /// Checks that `action` makes sense at a site of `kind`, and that code can express it.
+    #[inline(always)]
     pub(crate) fn new(
         layout: &Layout,
         kind: Kind,
         map: Map,
         key: Key,
-        action: Action,
+        &action: &Action,
     ) -> Result<Self, Reason> {
         let invalid = |why: &'static str| Err(Reason::InvalidCase(why));
         let by_slot = |slot: Slot, in_object: Op, out_of_line: Op| match slot {
@@ -90,8 +96,30 @@ impl Record {
         if !layout.map.admits(map) {
             return invalid("no object can have this map");
         }
-        let slot: u32 = action.slot().map_or(Ok(0), |slot| flatten(layout, slot))?;
+        let is_absent: bool = matches!(action, Action::Absent(_));
+        let slot: u32 = action.slot().map_or(Ok(is_absent.into()), |slot| flatten(layout, slot))?;
         Ok(Self { map, slot, op, name: Self::name_of(key), word })
+    }
+
+    /// The action that it was made from.
+    pub(crate) fn action(&self, layout: &Layout) -> Action {
+        let slot: Slot = if self.op.is_out_of_line() {
+            Slot::OutOfLine(self.slot)
+        } else {
+            Slot::InObject(self.slot.into())
+        };
+        match self.op {
+            Op::InObject | Op::OutOfLine => Action::Field(slot),
+            Op::InheritedInObject | Op::InheritedOutOfLine => {
+                Action::Inherited { holder: self.word | layout.tag.bits(), slot }
+            }
+            Op::Constant if self.slot == 0 => Action::Constant(self.word),
+            Op::Constant => Action::Absent(self.word),
+            Op::Accessor => Action::Accessor(self.word),
+            Op::AddInObject | Op::AddOutOfLine => Action::Transition { slot, map: Map(self.word) },
+            Op::Element => Action::Element,
+            Op::End | Op::Table => Action::Uncacheable("a marker"),
+        }
     }
 
     #[inline]
@@ -102,6 +130,7 @@ impl Record {
         }
     }
 
+    #[inline]
     pub(crate) const fn key(&self) -> Key {
         match self.op {
             Op::Element => Key::Index,
@@ -116,6 +145,7 @@ impl Record {
 }
 
 /// Checks that the slot is within a 32-bit displacement, with room for a tag and a header.
+#[inline]
 fn flatten(layout: &Layout, slot: Slot) -> Result<u32, Reason> {
     let (number, bytes): (i64, i64) = match (slot, layout.out_of_line) {
         (Slot::InObject(offset), _) if offset % 8 != 0 => {
