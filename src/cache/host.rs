@@ -172,6 +172,11 @@ impl Call<'_> {
         self.accessor
     }
 
+    /// What the site does. One that [gives an address](Kind::is_address) wants one from a getter too.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
     /// The receiver, with its tag.
     pub fn receiver(&self) -> u64 {
         self.operands.receiver
