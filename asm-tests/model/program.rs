@@ -1,0 +1,298 @@
+//! One random program: its settings, and the operations that it does to the VM and the oracle alike.
+
+use std::cell::{Cell, RefCell};
+
+use fastrand::Rng;
+use icpatch::{Error, Options, Policy, Reason, Sites, Strategy};
+
+use crate::coverage::Coverage;
+use crate::oracle::{self, Oracle};
+use crate::support::*;
+
+pub const OBJECTS: usize = 14;
+const SITES: usize = 16;
+/// Only keyed sites ask for later names, so those can die.
+const SITE_NAMES: usize = 4;
+
+#[derive(Debug)]
+pub struct Setup {
+    seed: u64,
+    dialect: usize,
+    pub shared: bool,
+    pub strategy: Strategy,
+    policy: Policy,
+    code_limit: usize,
+    pub listens: bool,
+    /// How many operations in a thousand are not accesses.
+    pub unrest: u32,
+}
+
+impl Setup {
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(!seed);
+        let policies = [
+            eager(),
+            eager().max_cases(1),
+            eager().max_cases(2).table_bits(1),
+            eager().max_cases(9).table_bits(3),
+            Policy::new().table_bits(8),
+            Policy::new().warm_up(3).back_off_after(1).give_up_after(Some(3)).table_bits(5),
+        ];
+        let strategy = match rng.u8(..8) {
+            0 => Strategy::Data,
+            1 | 2 => Strategy::Protect,
+            _ => Strategy::Dual,
+        };
+        Self {
+            seed,
+            dialect: seed as usize % DIALECTS.len(),
+            shared: strategy != Strategy::Protect && rng.u8(..4) == 0,
+            strategy,
+            policy: rng.choice(policies).unwrap(),
+            code_limit: if rng.u8(..8) == 0 { 16 << 10 } else { 4 << 20 },
+            listens: rng.u8(..8) != 0,
+            unrest: rng.choice([30, 100, 300]).unwrap(),
+        }
+    }
+
+    fn has_little_code_space(&self) -> bool {
+        self.code_limit < 1 << 20
+    }
+}
+
+pub struct Program<'a, M: TestMode> {
+    pub setup: &'a Setup,
+    pub rig: Rig<M>,
+    pub oracle: RefCell<Oracle>,
+    /// A site is borrowed while it runs, and cannot be freed then.
+    pub sites: [RefCell<Option<Site>>; SITES],
+    rng: RefCell<Rng>,
+    pub coverage: RefCell<Coverage>,
+    operations: Cell<u64>,
+    pub depth: Cell<usize>,
+}
+
+pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> Coverage {
+    let options =
+        Options::new().strategy(setup.strategy).policy(setup.policy).code_limit(setup.code_limit);
+    let open = if setup.listens { Rig::<M>::listening } else { Rig::<M>::silent };
+    let program = Program {
+        setup,
+        rig: open(DIALECTS[setup.dialect], options),
+        oracle: RefCell::new(Oracle(vec![oracle::Object::default(); OBJECTS])),
+        sites: Default::default(),
+        rng: RefCell::new(Rng::with_seed(setup.seed)),
+        coverage: RefCell::new(coverage),
+        operations: Cell::new(0),
+        depth: Cell::new(0),
+    };
+    // A panic inside generated code aborts, so the seed is printed by a hook and not by a guard.
+    let (report, usual) = (format!("{setup:?}"), std::panic::take_hook());
+    std::panic::set_hook(Box::new(move |panic| {
+        _ = std::io::Write::write_fmt(
+            &mut std::io::stderr(),
+            format_args!("{panic}\nin {report}\n"),
+        );
+    }));
+
+    (0..OBJECTS).for_each(|_| _ = program.rig.object(&[]));
+    (0..OBJECTS).for_each(|object| program.rebuild(object));
+    (0..SITES).for_each(|site| program.replace_site(site));
+    while program.operations.get() < operations {
+        program.step(setup.unrest);
+        let mut coverage = program.coverage.borrow_mut();
+        program.rig.take_events().iter().for_each(|event| coverage.event(event));
+    }
+    (0..OBJECTS).for_each(|object| program.compare(object));
+    std::panic::set_hook(usual);
+    program.coverage.take()
+}
+
+impl<M: TestMode> Program<'_, M> {
+    pub fn below(&self, limit: usize) -> usize {
+        self.rng.borrow_mut().usize(..limit)
+    }
+
+    pub fn one_in(&self, count: usize) -> bool {
+        self.below(count) == 0
+    }
+
+    pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    fn name(&self) -> NameId {
+        self.below(if self.one_in(4) { NAMES } else { SITE_NAMES })
+    }
+
+    /// A word that is no hole, and that no other slot is likely to hold.
+    pub fn value(&self) -> u64 {
+        self.rng.borrow_mut().u64(..) >> 1 | 1 << 8
+    }
+
+    fn property(&self) -> Property {
+        match self.below(12) {
+            0 => Property::ReadOnly(self.value()),
+            1 | 2 => Property::Method(self.below(FUNCTIONS)),
+            3 | 4 => Property::Accessor(self.below(FUNCTIONS)),
+            5 => Property::Data(NIL),
+            _ => Property::Data(self.value()),
+        }
+    }
+
+    pub fn count(&self, group: &'static str, name: &'static str) {
+        self.coverage.borrow_mut().count(group, name);
+    }
+
+    pub fn step(&self, unrest: u32) {
+        self.operations.set(self.operations.get() + 1);
+        self.count("all", "operations");
+        if self.below(1000) >= unrest as usize {
+            return self.access(self.below(SITES));
+        }
+        let (object, site) = (self.below(OBJECTS), self.below(SITES));
+        let (operation, run): (&str, &dyn Fn()) = match self.below(40) {
+            0..7 => ("add-or-reconfigure", &|| self.define(object)),
+            7..13 => ("delete", &|| self.delete(object, self.name())),
+            13..16 => ("change-prototype", &|| self.change_prototype(object)),
+            16..18 => ("rebuild", &|| self.rebuild(object)),
+            18..21 => ("copy-shape", &|| self.copy_shape(object, self.below(OBJECTS))),
+            21 => ("dictionary", &|| self.rig.edit(object, |it| it.is_dictionary = self.one_in(3))),
+            22 => ("elements", &|| self.fill_elements(object)),
+            23..28 => ("collect", &|| self.collect(object)),
+            28..30 => ("free-maps", &|| self.rig.change(Heap::free_unused_maps)),
+            30..33 => ("replace-site", &|| self.replace_site(site)),
+            33..36 => ("clear", &|| self.clear(site)),
+            36..38 => ("habits", &|| self.change_habits(object)),
+            38 if self.setup.has_little_code_space() => ("fill-space", &|| self.fill_code_space()),
+            _ => ("safepoint", &|| self.rig.safepoint()),
+        };
+        self.count("operation", operation);
+        run();
+    }
+
+    fn define(&self, object: ObjectId) {
+        let (name, property) = (self.name(), self.property());
+        self.oracle.borrow_mut().0[object].properties.insert(name, property);
+        self.rig.edit(object, |contents| contents.define(name, property));
+    }
+
+    pub fn delete(&self, object: ObjectId, name: NameId) {
+        self.oracle.borrow_mut().0[object].properties.remove(&name);
+        self.rig.edit(object, |contents| contents.delete(name));
+    }
+
+    /// A prototype has a lower number than its children, so there is no cycle.
+    fn change_prototype(&self, object: ObjectId) {
+        let prototype = (object > 0 && !self.one_in(4)).then(|| self.below(object.min(4)));
+        self.oracle.borrow_mut().0[object].prototype = prototype;
+        self.rig.edit(object, |contents| contents.prototype = prototype);
+    }
+
+    fn set_properties(&self, object: ObjectId, properties: Vec<(NameId, Property)>) {
+        self.oracle.borrow_mut().0[object].properties = properties.iter().copied().collect();
+        self.rig.edit(object, |contents| contents.properties = properties);
+    }
+
+    fn rebuild(&self, object: ObjectId) {
+        let mut names: Vec<NameId> = (0..NAMES - usize::from(!self.one_in(4))).collect();
+        self.rng.borrow_mut().shuffle(&mut names);
+        names.truncate(self.below(NAMES));
+        self.set_properties(object, names.into_iter().map(|it| (it, self.property())).collect());
+        self.change_prototype(object);
+        self.fill_elements(object);
+    }
+
+    /// Gives `object` values of its own, and usually the map of `other`.
+    fn copy_shape(&self, object: ObjectId, other: ObjectId) {
+        let Contents { mut properties, prototype, .. } = self.rig.heap().contents(other);
+        for (_, property) in &mut properties {
+            if let Property::Data(value) = property {
+                *value = if self.one_in(6) { NIL } else { self.value() };
+            }
+        }
+        let prototype = prototype.filter(|&prototype| prototype < object);
+        self.oracle.borrow_mut().0[object].prototype = prototype;
+        self.rig.edit(object, |contents| contents.prototype = prototype);
+        self.set_properties(object, properties);
+    }
+
+    fn fill_elements(&self, object: ObjectId) {
+        if self.rig.dialect.elements.is_some() {
+            let element = |_| if self.one_in(5) { UNDEFINED } else { self.value() };
+            let values: Vec<u64> = (0..self.below(MOST_ELEMENTS as usize)).map(element).collect();
+            let present = (0..).zip(values.iter().copied()).filter(|&(_, it)| it != UNDEFINED);
+            self.oracle.borrow_mut().0[object].elements = present.collect();
+            self.rig.heap().set_elements(object, &values);
+        }
+    }
+
+    fn collect(&self, victim: ObjectId) {
+        let share = || self.pick(&[0, 0, 30, 100]);
+        let mut plan = Collection {
+            maps_moved: share(),
+            names_moved: share(),
+            objects_moved: share(),
+            functions_moved: share(),
+            ..Collection::default()
+        };
+        let mut oracle = self.oracle.borrow_mut();
+        if self.one_in(3) {
+            let descends = |&object: &ObjectId| oracle.chain(object).any(|link| link == victim);
+            plan.dead_objects = (0..OBJECTS).filter(descends).collect();
+            plan.dead_objects.iter().for_each(|&dead| oracle.0[dead] = oracle::Object::default());
+        }
+        let is_unused = |name: &NameId| oracle.0.iter().all(|it| !it.properties.contains_key(name));
+        plan.dead_names = (SITE_NAMES..NAMES).filter(is_unused).collect();
+        drop(oracle);
+        for (reference, verdict) in self.rig.collect(&plan) {
+            self.coverage.borrow_mut().verdict(reference, verdict);
+        }
+        plan.dead_objects.into_iter().for_each(|object| self.rebuild(object));
+    }
+
+    fn clear(&self, site: usize) {
+        let Some(id) = self.sites[site].borrow().as_ref().map(|site| site.id) else { return };
+        match self.below(8) {
+            0 => self.rig.invalidate_all().unwrap(),
+            1 => self.rig.detach(id).unwrap(),
+            _ => self.rig.clear(id).unwrap(),
+        }
+    }
+
+    fn fill_code_space(&self) {
+        while self.rig.install(vec![0xC3; 48], Sites::new("ballast")).is_ok() {}
+    }
+
+    fn change_habits(&self, object: ObjectId) {
+        let mut heap = self.rig.heap();
+        (heap.spare, heap.changes_maps_in_place) = (self.pick(&[0, 0, 1, 3]), self.one_in(3));
+        *self.rig.host().replaced_map.lock().unwrap() = self.one_in(3).then(|| heap.map(object));
+    }
+
+    fn replace_site(&self, number: usize) {
+        let Ok(mut site) = self.sites[number].try_borrow_mut() else { return };
+        site.take().into_iter().for_each(|old| self.rig.free_site(old));
+        let kind = self.pick(&KINDS[..if self.one_in(2) { 4 } else { 6 }]);
+        let own_memory = self.one_in(4).then(|| self.pick(&[Distance::Near, Distance::Far]));
+        let selects = self.rig.dialect.selects_inline() && !kind.is_keyed();
+        let cases = self.pick(&[1, 1, 1, 0, 2, 3, 4][..if selects { 7 } else { 4 }]);
+        let embedding = match self.below(10) {
+            _ if self.setup.strategy == Strategy::Data => Embedding::Cell,
+            0..2 => Embedding::Cell,
+            2 => Embedding::Stub,
+            3..5 => Embedding::SlowPath { offers: self.one_in(2), own_memory },
+            _ => {
+                let registers = Registers::random(kind, &mut self.rng.borrow_mut());
+                Embedding::Inline { registers, cases, own_memory }
+            }
+        };
+        let name = self.below(SITE_NAMES);
+        *site = Some(match self.rig.try_site(embedding, kind, name) {
+            Err(Error::NotPlaced(Reason::CodeSpaceFull)) if self.setup.has_little_code_space() => {
+                self.rig.site(Embedding::Cell, kind, name)
+            }
+            other => other.unwrap(),
+        });
+    }
+}

@@ -1,0 +1,184 @@
+//! A cache, its VM and its log, in either mode.
+
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use fastrand::Rng;
+use icpatch::{Attempt, Cache, Error, Event, EventKind, Exclusive, Mode, Options, Policy};
+use icpatch::{Reference, Shared, Thread, Verdict};
+
+use super::{Collection, Contents, Dialect, Heap, NameId, ObjectId, Property, Vm};
+
+/// A policy that learns at the first miss, and never backs off.
+pub fn eager() -> Policy {
+    Policy::new().warm_up(0).back_off_after(u8::MAX).give_up_after(None).table_bits(10)
+}
+
+/// What differs between the modes, when one thread does everything.
+pub trait TestMode: Mode + Sized {
+    const IS_SHARED: bool;
+
+    fn open(dialect: Dialect, options: Options) -> (Cache<Vm, Self>, Option<Thread>);
+
+    /// # Safety
+    /// As `Cache::visit`.
+    unsafe fn visit(
+        cache: &Cache<Vm, Self>,
+        visitor: impl FnMut(Reference) -> Verdict,
+    ) -> Result<(), Error>;
+}
+
+impl TestMode for Exclusive {
+    const IS_SHARED: bool = false;
+
+    fn open(dialect: Dialect, options: Options) -> (Cache<Vm>, Option<Thread>) {
+        (Cache::new(dialect.layout(), Vm::new(dialect), options).unwrap(), None)
+    }
+
+    unsafe fn visit(
+        cache: &Cache<Vm>,
+        visitor: impl FnMut(Reference) -> Verdict,
+    ) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { cache.visit(visitor) }
+    }
+}
+
+impl TestMode for Shared {
+    const IS_SHARED: bool = true;
+
+    fn open(dialect: Dialect, options: Options) -> (Cache<Vm, Self>, Option<Thread>) {
+        let cache = Cache::shared(dialect.layout(), Vm::new(dialect), options).unwrap();
+        let thread = cache.register_thread();
+        (cache, Some(thread))
+    }
+
+    unsafe fn visit(
+        cache: &Cache<Vm, Self>,
+        visitor: impl FnMut(Reference) -> Verdict,
+    ) -> Result<(), Error> {
+        // SAFETY: the caller's promise, and there is no other thread.
+        unsafe { cache.world_is_stopped().visit(visitor) }
+    }
+}
+
+pub struct Rig<M: TestMode = Exclusive> {
+    pub dialect: Dialect,
+    thread: Option<Thread>,
+    /// Boxed, because slow paths hold its address.
+    cache: Box<Cache<Vm, M>>,
+    events: Arc<Mutex<Vec<Event>>>,
+    rng: RefCell<Rng>,
+}
+
+impl Rig {
+    /// Exclusive mode, with the [`eager`] policy.
+    pub fn new(dialect: Dialect) -> Self {
+        Self::with_policy(dialect, eager())
+    }
+
+    pub fn with_policy(dialect: Dialect, policy: Policy) -> Self {
+        Self::listening(dialect, Options::new().policy(policy).code_limit(16 << 20))
+    }
+}
+
+impl<M: TestMode> Rig<M> {
+    pub fn listening(dialect: Dialect, options: Options) -> Self {
+        let events: Arc<Mutex<Vec<Event>>> = Arc::default();
+        let log = Arc::clone(&events);
+        let sink = move |event: &Event| log.lock().unwrap().push(event.clone());
+        Self { events, ..Self::silent(dialect, options.sink(sink)) }
+    }
+
+    /// With no sink but those in `options`.
+    pub fn silent(dialect: Dialect, options: Options) -> Self {
+        let (cache, thread) = M::open(dialect, options);
+        let (events, rng) = (Arc::default(), RefCell::new(Rng::with_seed(1)));
+        Self { dialect, thread, cache: Box::new(cache), events, rng }
+    }
+
+    pub fn heap(&self) -> MutexGuard<'_, Heap> {
+        self.host().heap()
+    }
+
+    pub fn safepoint(&self) {
+        self.thread.iter().for_each(Thread::safepoint);
+    }
+
+    pub fn events(&self) -> MutexGuard<'_, Vec<Event>> {
+        self.events.lock().unwrap()
+    }
+
+    pub fn take_events(&self) -> Vec<EventKind> {
+        self.events().drain(..).map(|event| event.kind).collect()
+    }
+
+    /// The latest attempt to patch.
+    pub fn last_attempt(&self) -> Attempt {
+        let attempt = |event: &Event| match event.kind {
+            EventKind::Patch(attempt) => Some(attempt),
+            _ => None,
+        };
+        self.events().iter().rev().find_map(attempt).expect("an attempt")
+    }
+
+    /// How many misses `body` causes. It counts those that never reach the host, too.
+    pub fn misses(&self, body: impl FnOnce()) -> usize {
+        let start = self.events().len();
+        body();
+        let is_miss =
+            |event: &&Event| matches!(event.kind, EventKind::Patch(_) | EventKind::Miss { .. });
+        self.events()[start..].iter().filter(is_miss).count()
+    }
+
+    /// Changes the heap, and invalidates what that makes stale.
+    pub fn change<T>(&self, change: impl FnOnce(&mut Heap) -> T) -> T {
+        let result = change(&mut self.heap());
+        self.host().invalidate(self);
+        result
+    }
+
+    pub fn edit(&self, object: ObjectId, change: impl FnOnce(&mut Contents)) {
+        self.change(|heap| heap.edit(object, change));
+    }
+
+    pub fn object(&self, properties: &[(NameId, Property)]) -> ObjectId {
+        self.change(|heap| heap.create(Contents::with(properties)))
+    }
+
+    pub fn child(&self, prototype: ObjectId, properties: &[(NameId, Property)]) -> ObjectId {
+        let contents = Contents { prototype: Some(prototype), ..Contents::with(properties) };
+        self.change(|heap| heap.create(contents))
+    }
+
+    /// An object whose `x` is `value`, and comes after `position` other properties.
+    pub fn object_with_x_at(&self, position: usize, value: u64) -> ObjectId {
+        let others = (1..=position).map(|name| (name, Property::Data(900 + name as u64)));
+        self.object(&others.chain([(super::X, Property::Data(value))]).collect::<Vec<_>>())
+    }
+
+    /// Collects, and checks that the cache shows each word once, and none that was already dead.
+    /// Gives the verdicts that it asked for.
+    pub fn collect(&self, plan: &Collection) -> Vec<(Reference, Verdict)> {
+        let mut verdicts = self.heap().collect(plan, &mut self.rng.borrow_mut());
+        let mut given = Vec::new();
+        let visitor = |reference: Reference| {
+            let verdict = verdicts.remove(&reference);
+            let verdict = verdict.unwrap_or_else(|| panic!("{reference:x?} is dead, or repeated"));
+            given.push((reference, verdict));
+            verdict
+        };
+        // SAFETY: the verdicts say what the collector did.
+        unsafe { M::visit(self, visitor) }.unwrap();
+        given
+    }
+}
+
+impl<M: TestMode> Deref for Rig<M> {
+    type Target = Cache<Vm, M>;
+
+    fn deref(&self) -> &Cache<Vm, M> {
+        &self.cache
+    }
+}

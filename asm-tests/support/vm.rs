@@ -1,0 +1,196 @@
+//! The test heap as a cache's host.
+
+use std::arch::asm;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use icpatch::{
+    Access, Cache, Call, Case, Host, Key, Kind, Lookup, Map, Mode, Name, Reference, SiteId,
+};
+
+use super::{Dialect, Heap, Stale, UNDEFINED, Value, Wanted, getter_result};
+
+thread_local! {
+    static MEDDLER: Cell<Option<*const dyn Fn()>> = const { Cell::new(None) };
+}
+
+/// Runs `body`. The first slow access or accessor in it runs `meddler`, as it would user code.
+pub fn meddling<T>(meddler: &dyn Fn(), body: impl FnOnce() -> T) -> T {
+    struct Restore(Option<*const dyn Fn()>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MEDDLER.set(self.0);
+        }
+    }
+    // SAFETY: only the lifetime changes, and `Restore` removes the pointer before it ends.
+    let meddler = unsafe { std::mem::transmute::<&dyn Fn(), *const dyn Fn()>(meddler) };
+    let _restore = Restore(MEDDLER.replace(Some(meddler)));
+    body()
+}
+
+pub struct Vm {
+    heap: Mutex<Heap>,
+    /// Every lookup gives this, whatever the truth is.
+    pub forced_case: Mutex<Option<Case>>,
+    /// Every case claims to replace this map.
+    pub replaced_map: Mutex<Option<Map>>,
+    /// What the cache said that it holds, if anyone wants to know.
+    pub held: Mutex<Option<Vec<(SiteId, Reference)>>>,
+    /// The count of write barriers, and the last one's receiver and value. Sites write it too.
+    pub barrier: [AtomicU64; 3],
+    pub lookups: AtomicU64,
+    pub performs: AtomicU64,
+    pub accessor_calls: AtomicU64,
+    pub names_asked: AtomicU64,
+    /// Where a result is put for a site that wants its address.
+    boxed_result: AtomicU64,
+}
+
+impl Vm {
+    pub fn new(dialect: Dialect) -> Self {
+        Self {
+            heap: Mutex::new(Heap::new(dialect)),
+            forced_case: Mutex::default(),
+            replaced_map: Mutex::default(),
+            held: Mutex::default(),
+            barrier: Default::default(),
+            lookups: AtomicU64::new(0),
+            performs: AtomicU64::new(0),
+            accessor_calls: AtomicU64::new(0),
+            names_asked: AtomicU64::new(0),
+            boxed_result: AtomicU64::new(0),
+        }
+    }
+
+    pub fn heap(&self) -> MutexGuard<'_, Heap> {
+        self.heap.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn barriers(&self) -> [u64; 3] {
+        self.barrier.each_ref().map(|word| word.load(Relaxed))
+    }
+
+    /// Tells the cache what has become stale.
+    pub fn invalidate<M: Mode>(&self, cache: &Cache<Self, M>) {
+        let stale = std::mem::take(&mut self.heap().stale);
+        for stale in stale {
+            match stale {
+                Stale::Map(map) => cache.invalidate_map(map).unwrap(),
+                Stale::Prototype(cell) => cache.invalidate(cell).unwrap(),
+            }
+        }
+    }
+
+    pub fn access_slowly<M: Mode>(
+        &self,
+        cache: &Cache<Self, M>,
+        kind: Kind,
+        [receiver, key, value]: [u64; 3],
+    ) -> u64 {
+        enter(&self.performs);
+        let mut heap = self.heap();
+        let wanted = heap.wanted(key).expect("a site asked for a name that was moved or freed");
+        let mut result = Value::Word(UNDEFINED);
+        match heap.object_of(receiver) {
+            Some(object) if !kind.is_store() => result = heap.load(object, wanted),
+            Some(object) if heap.store(object, wanted, value) => self.note_store(receiver, value),
+            _ => {}
+        }
+        drop(heap);
+        self.invalidate(cache);
+        self.leave(result, kind.is_address())
+    }
+
+    fn note_store(&self, receiver: u64, value: u64) {
+        self.barrier[0].fetch_add(1, Relaxed);
+        self.barrier[1].store(receiver, Relaxed);
+        self.barrier[2].store(value, Relaxed);
+    }
+
+    fn leave(&self, result: Value, wants_address: bool) -> u64 {
+        if let Some(meddler) = MEDDLER.take() {
+            // SAFETY: `meddling` is still running.
+            unsafe { (*meddler)() };
+        }
+        let word = self.heap().word(result);
+        self.boxed_result.store(word, Relaxed);
+        if wants_address { self.boxed_result.as_ptr() as u64 } else { word }
+    }
+}
+
+/// Counts a call, checks the stack's alignment, and spoils each register that a callee may.
+fn enter(counter: &AtomicU64) {
+    counter.fetch_add(1, Relaxed);
+    let stack: u64;
+    // SAFETY: only registers that the C convention gives up are written.
+    unsafe {
+        asm!(
+            ".irp r, rcx, rdx, rsi, rdi, r8, r9, r10, r11", "mov \\r, -1", ".endr",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", "pcmpeqd xmm\\n, xmm\\n", ".endr",
+            "mov rax, rsp",
+            out("rax") stack,
+            clobber_abi("C"),
+        );
+        if is_x86_feature_detected!("avx") {
+            asm!("vzeroall", clobber_abi("C"));
+        }
+    }
+    assert_eq!(stack % 16, 0, "the host was called on a misaligned stack");
+}
+
+// SAFETY: the heap is laid out as its dialect says, and every change to it is followed by
+// `invalidate` or a visit. A test that forces a case gives a true one, or one that is refused.
+unsafe impl<M: Mode> Host<M> for Vm {
+    fn lookup(&self, lookup: &Lookup) -> Case {
+        enter(&self.lookups);
+        if let Some(case) = &*self.forced_case.lock().unwrap() {
+            return case.clone();
+        }
+        let mut heap = self.heap();
+        let object = heap.object_of(lookup.receiver()).expect("a lookup's receiver is an object");
+        assert_eq!(heap.map(object), lookup.map());
+        let wanted = match lookup.key() {
+            Key::Name(name) => Wanted::Name(heap.names.id(name.0).expect("a live name")),
+            _ => Wanted::Index(0),
+        };
+        let case = heap.case(lookup.kind(), object, wanted);
+        self.replaced_map.lock().unwrap().into_iter().fold(case, Case::replacing)
+    }
+
+    fn perform(&self, cache: &Cache<Self, M>, access: &Access<'_>) -> u64 {
+        let operands = [access.receiver(), access.key(), access.value().unwrap_or(0)];
+        self.access_slowly(cache, access.kind(), operands)
+    }
+
+    fn call(&self, _: &Cache<Self, M>, call: &Call<'_>) -> u64 {
+        enter(&self.accessor_calls);
+        let mut heap = self.heap();
+        let accessor = heap.functions.id(call.accessor()).expect("a live accessor");
+        let object = heap.object_of(call.receiver()).expect("an accessor's receiver is an object");
+        if let Some(value) = call.value() {
+            heap.last_setter_call = Some((accessor, object, value));
+        }
+        drop(heap);
+        self.leave(Value::Word(getter_result(accessor, object)), call.kind().is_address())
+    }
+
+    fn name(&self, name: Name) -> String {
+        self.names_asked.fetch_add(1, Relaxed);
+        match self.heap().names.id(name.0) {
+            Some(id @ 0..3) => ["x", "y", "z"][id].to_owned(),
+            Some(id) => format!("n{id}"),
+            None => "dead".to_owned(),
+        }
+    }
+
+    fn write_barrier(&self, receiver: u64, value: u64) {
+        self.note_store(receiver, value);
+    }
+
+    fn holds(&self, site: SiteId, reference: Reference) {
+        if let Some(held) = &mut *self.held.lock().unwrap() {
+            held.push((site, reference));
+        }
+    }
+}
