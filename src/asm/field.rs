@@ -116,6 +116,17 @@ impl Span {
         }
     }
 
+    /// The field's bits in `code`.
+    #[inline]
+    pub(crate) fn read(&self, code: &[u8]) -> u64 {
+        match (self.encoding, &code[self.offset..]) {
+            (Encoding::Any64, rest) => {
+                rest.first_chunk().map_or(0, |&bits| u64::from_le_bytes(bits))
+            }
+            (_, rest) => rest.first_chunk().map_or(0, |&bits| u32::from_le_bytes(bits).into()),
+        }
+    }
+
     /// Puts `bits` into a copy of the code.
     #[inline]
     pub(crate) fn stamp(&self, code: &mut [u8], bits: u64) {

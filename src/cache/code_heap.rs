@@ -117,7 +117,7 @@ impl CodeHeap {
 
 impl Core {
     /// Does `writes`, which lie in the code of `unit`, wherever that is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&mut self, unit: u32, writes: &[Write<'_>]) -> Result<(), Reason> {
         let patcher: &mut Patcher = &mut self.code.as_mut().ok_or(Reason::Gone)?.patcher;
         match &mut self.units[unit].home {
@@ -141,7 +141,7 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn synchronise(&mut self) -> Result<(), Reason> {
         if self.code.as_ref().is_none_or(|code| code.patcher.is_synchronised()) {
             return Ok(());

@@ -61,8 +61,6 @@ pub(super) struct Core {
     pub(super) fork_generation: u64,
     pub(super) log: Option<Log>,
     pub(super) stats: Option<Arc<Stats>>,
-    /// Reused, so that checking a site's bytes allocates nothing.
-    pub(super) buffer: Vec<u8>,
 }
 
 /// Events wait here until the lock is released.
@@ -100,7 +98,6 @@ impl Core {
             fork_generation: memory::fork::generation(),
             log: listening.then(log),
             stats: None,
-            buffer: Vec::new(),
         }
     }
 

@@ -46,7 +46,15 @@ impl Core {
             let action: Action = record.action(&self.layout);
             let mut lesson = Lesson::new(before, record.map, record.key(), &action);
             lesson.failure = self.publish(index).err();
-            self.conclude(index, &lesson);
+            let site: &Site = &self.sites[index];
+            let is_inline =
+                site.case(record.map, record.key()).is_some_and(|held| held.inline.is_some());
+            if lesson.failure.is_some() || is_inline {
+                return self.conclude(index, &lesson);
+            }
+            // A stub that is only built again is no news about the site.
+            let address: usize = self.place(site).start;
+            self.note(Some(index), || EventKind::Rewrite { address, failure: None });
         }
     }
 

@@ -6,7 +6,7 @@ use super::site::{Held, Home, InlineSlot, Site, Unit};
 use crate::asm::{Assembled, Assembler, Span};
 use crate::model::{Reason, Record, State};
 use crate::patch::{Block, Pool, Write};
-use crate::stub::{self, Exits, Reach, Shape};
+use crate::stub::{self, CaseFields, Exits, Reach, Shape};
 use crate::trace::Phase;
 
 /// Where a site's code is.
@@ -39,7 +39,7 @@ impl Place {
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub(super) fn place(&self, site: &Site) -> Place {
         let Unit { range, entries, reach, .. } = &self.units[site.function];
         let shape: &Shape = self.shape(site.template);
@@ -86,39 +86,33 @@ impl Core {
     }
 
     /// Checks that the site's bytes are those that we last wrote.
-    fn check_bytes(&mut self, index: u32) -> Result<(), Reason> {
-        let mut expected: Vec<u8> = std::mem::take(&mut self.buffer);
-        let site: &Site = &self.sites[index];
-        let (shape, place) = (self.shape(site.template), self.place(site));
-        expected.clear();
-        expected.extend_from_slice(&shape.bytes[..shape.stored]);
-        let mut dispatch: usize = place.hop;
-        if let Some(warm) = &site.warm {
-            for (fields, slot) in shape.cases.iter().zip(&warm.inline) {
-                fields.map.stamp(&mut expected, slot.map.unwrap_or(self.layout.map.none).0);
-                fields
-                    .slot
-                    .iter()
-                    .for_each(|span| span.stamp(&mut expected, slot.slot_bits.into()));
-            }
-            if let (Reach::Near, Some(stub)) = (place.reach, &warm.stub) {
-                dispatch = stub.range().start;
-            }
-        }
+    #[inline(always)]
+    fn check_bytes(&self, site: &Site, shape: &Shape, place: &Place) -> Result<(), Reason> {
+        let live: &[u8] = &self.live_code(site.function)[site.offset as usize..];
+        let Some(warm) = &site.warm else { return Ok(()) };
+        let case_is_intact = |(fields, slot): (&CaseFields, &InlineSlot)| {
+            fields.map.read(live) == slot.map.unwrap_or(self.layout.map.none).0
+                && fields.slot.as_ref().is_none_or(|span| span.read(live) == slot.slot_bits.into())
+        };
+        let dispatch: usize = match (place.reach, &warm.stub) {
+            (Reach::Near, Some(stub)) => stub.range().start,
+            _ => place.hop,
+        };
         let distance = |target: usize| target.wrapping_sub(place.start) as isize;
-        shape.link(&mut expected, distance(dispatch), distance(place.exits.miss));
-        let intact: bool =
-            self.live_code(site.function)[site.offset as usize..].starts_with(&expected);
-        self.buffer = expected;
+        let intact: bool = shape.is_linked(live, distance(dispatch), distance(place.exits.miss))
+            && shape.cases.iter().zip(&warm.inline).all(case_is_intact);
         if intact { Ok(()) } else { Err(Reason::UnexpectedBytes) }
     }
 
     /// Moves cases inline, while there are slots for them.
+    #[inline(always)]
     pub(super) fn fill_inline(&mut self, index: u32) -> Result<(), Reason> {
         for case in 0..self.sites[index].cases().len() {
             let site: &Site = &self.sites[index];
             let held: &Held = &site.cases()[case];
-            if let (None, Ok(slot)) = (held.inline, self.inline_slot_for(site, &held.record)) {
+            if held.inline.is_none()
+                && let Ok(slot) = self.inline_slot_for(site, &held.record)
+            {
                 self.timed(Phase::Patch, |core| core.write_inline(index, case, slot))?;
             }
         }
@@ -126,7 +120,7 @@ impl Core {
     }
 
     /// An inline slot that can take `record` now, or why there is none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn inline_slot_for(&self, site: &Site, record: &Record) -> Result<usize, Reason> {
         let shape: &Shape = self.shape(site.template);
         let (Some(warm), true) =
@@ -146,10 +140,11 @@ impl Core {
     }
 
     /// The offset, and then the map (rule 1).
+    #[inline(always)]
     fn write_inline(&mut self, index: u32, case: usize, slot: usize) -> Result<(), Reason> {
-        self.check_bytes(index)?;
         let site: &Site = &self.sites[index];
         let (shape, place, unit) = (self.shape(site.template), self.place(site), site.function);
+        self.check_bytes(site, shape, &place)?;
         let record: Record = site.cases()[case].record;
         let slot_bits: u32 = shape.slot_bits(&record);
         let map: Write<'_> = place.field(&shape.cases[slot].map, record.map.0);
@@ -172,12 +167,13 @@ impl Core {
     }
 
     /// Builds a stub, synchronises, and only then points the site at it (rule 4).
+    #[inline(never)]
     fn replace_stub(&mut self, index: u32) -> Result<(), Reason> {
-        self.check_bytes(index)?;
-        let stub: Block = self.timed(Phase::StubBuilding, |core| core.build_stub(index))?;
         let site: &Site = &self.sites[index];
-        let jump = self.place(site).dispatch(self.shape(site.template), Some(stub.range().start));
-        let unit: u32 = site.function;
+        let (template, place, unit) = (site.template, self.place(site), site.function);
+        self.check_bytes(site, self.shape(template), &place)?;
+        let stub: Block = self.timed(Phase::StubBuilding, |core| core.build_stub(index))?;
+        let jump: Write<'_> = place.dispatch(self.shape(template), Some(stub.range().start));
         let ready: Result<(), Reason> = if self.is_live() { self.synchronise() } else { Ok(()) };
         if let Err(reason) =
             ready.and_then(|()| self.timed(Phase::Patch, |core| core.write(unit, &[jump])))

@@ -62,7 +62,7 @@ impl Region {
 
     /// Calls `edit` with a pointer through which `range` can be written. After an error the code
     /// is as it was, unless the OS took execution away for good.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(
         &mut self,
         range: Range<usize>,
@@ -91,6 +91,7 @@ impl Drop for Region {
 }
 
 /// Writes to private pages, which the caller owns and no other thread is running.
+#[inline(never)]
 fn write_in_place(range: &Range<usize>, edit: impl FnOnce(*mut u8)) -> Result<(), Reason> {
     let pages: Range<usize> = os::pages(range);
     // Under PR_SET_MDWE the pages would become writable, and never executable again.

@@ -40,8 +40,8 @@ pub struct SiteInfo {
 
 /// What happened.
 ///
-/// Each miss gives exactly one `Patch` or one `Miss`. A `StateChange` follows whichever event
-/// changed the site's state.
+/// Each miss gives exactly one `Patch` or one `Miss`, or a `Rewrite` if all it did was to build a
+/// stub again. A `StateChange` follows whichever event changed the site's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
@@ -77,7 +77,8 @@ pub enum EventKind {
         /// Why the code could not be changed, if it could not.
         failure: Option<Reason>,
     },
-    /// Code was written outside a miss: a raw patch, a collector's move, or a case moving inline.
+    /// Code was written, and nothing learnt: a raw patch, a collector's move, a stub built again
+    /// after an invalidation or a collection, or a case moving inline.
     #[non_exhaustive]
     Rewrite {
         /// The address of the field, or of the site.

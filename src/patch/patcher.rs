@@ -159,7 +159,7 @@ impl Patcher {
     }
 
     /// Does `writes` to our own code in order, with one change of protection for them all.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&mut self, writes: &[Write<'_>]) -> Result<(), Reason> {
         let Some(extent) = extent(writes) else {
             return Ok(());

@@ -29,6 +29,7 @@ pub struct Form {
     pub(crate) value: Register,
     pub(crate) result: Register,
     pub(crate) scratch: [Register; 2],
+    pub(crate) tests_tag: bool,
     pub(crate) saves_vectors: bool,
     pub(crate) inline_cases: usize,
     pub(crate) barrier: Vec<u8>,
@@ -43,6 +44,7 @@ impl Form {
             value: Register::None,
             result: Register::None,
             scratch: [Register::R10, Register::R11],
+            tests_tag: true,
             saves_vectors: true,
             inline_cases: 1,
             barrier: Vec::new(),
@@ -99,6 +101,14 @@ impl Form {
     #[must_use]
     pub fn scratch(mut self, first: Register, second: Register) -> Self {
         self.scratch = [first, second];
+        self
+    }
+
+    /// Leaves the tag test out, for a VM that has done its own or knows the type. Only an object may
+    /// then reach the site.
+    #[must_use]
+    pub fn without_tag_test(mut self) -> Self {
+        self.tests_tag = false;
         self
     }
 

@@ -32,5 +32,5 @@ pub(crate) use entry::{ACCESSOR_CALL, Entries, Reach};
 pub use form::Form;
 pub(crate) use form::MAX_INLINE_CASES;
 pub(crate) use megamorphic::{TableAddress, megamorphic};
-pub(crate) use shape::Shape;
+pub(crate) use shape::{CaseFields, Shape};
 pub(crate) use thunk::{SAVED, thunk};

@@ -32,6 +32,8 @@ pub(crate) struct Shape {
     /// Where each other jump to the entry ends.
     pub(crate) miss_branches: Vec<usize>,
     pub(crate) entries: Entries,
+    /// The hit path in words, each with a mask of the bits that no fix-up changes.
+    fixed: Vec<(u64, u64)>,
     /// A slot field holds `bias + scale * Record::slot`.
     slot_bias: i64,
     slot_scale: i64,
@@ -53,7 +55,11 @@ impl Shape {
         let asm = if shared { Assembler::with_atomic_fields() } else { Assembler::new() };
         let mut emitter = Emitter::new(asm, layout, &form);
         let inline: InlineForm = layout.inline_form(form.kind);
-        emitter.test_tag();
+        if form.tests_tag {
+            emitter.test_tag();
+        } else {
+            emitter.untag();
+        }
         let (cases, dispatch) = match (inline, form.inline_cases) {
             (InlineForm::None, _) | (_, 0) => (Vec::new(), emitter.dispatch(Code::Jmp_rel32_64)),
             (_, 1) => emitter.one_case(inline),
@@ -81,7 +87,8 @@ impl Shape {
                 }
             },
         });
-        Ok(Self {
+        let mut shape = Self {
+            fixed: Vec::new(),
             cases: cases.collect(),
             dispatch: code.span(dispatch),
             entries: Entries::new(form.scratch[0])?,
@@ -93,7 +100,17 @@ impl Shape {
             miss_branches,
             slot_bias,
             slot_scale,
-        })
+        };
+        shape.fixed = shape.fixed_words();
+        Ok(shape)
+    }
+
+    fn fixed_words(&self) -> Vec<(u64, u64)> {
+        let mut mask: Vec<u8> = vec![u8::MAX; self.stored];
+        self.fixups().into_iter().for_each(|fixup| mask[fixup].fill(0));
+        let word =
+            |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        self.bytes.chunks(8).map(word).zip(mask.chunks(8).map(word)).collect()
     }
 
     /// What an inline slot field holds for `record`. An empty one holds 0.
@@ -117,6 +134,19 @@ impl Shape {
             cases.flatten().chain([&self.dispatch]).map(Span::bytes).collect();
         ranges.sort_by_key(|range| range.start);
         ranges
+    }
+
+    /// Whether `site` is these bytes as [`link`](Self::link) left them, its cases' fields apart. At
+    /// least seven more bytes follow the site.
+    #[inline]
+    pub(crate) fn is_linked(&self, site: &[u8], dispatch: isize, miss: isize) -> bool {
+        let aims = |end: usize, target: isize| {
+            site[end - 4..end] == ((target - end as isize) as i32).to_le_bytes()
+        };
+        let mut words = site.as_chunks().0.iter().zip(&self.fixed);
+        words.all(|(&live, (word, mask))| (u64::from_le_bytes(live) ^ word) & mask == 0)
+            && aims(self.dispatch.instruction.end, dispatch)
+            && self.miss_branches.iter().all(|&end| aims(end, miss))
     }
 
     /// Points the jumps of `site`, a copy of these bytes, at places measured from its start.
