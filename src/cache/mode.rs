@@ -21,7 +21,7 @@ pub trait Mode: sealed::Locking + 'static {}
 ///     std::thread::spawn(move || cache.strategy());
 /// }
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Exclusive {}
 
 /// Many threads run the code, while others patch, invalidate and free it.
@@ -53,7 +53,7 @@ pub enum Exclusive {}
 ///     cache.stub(template, Name(0), "f", Position::default());
 /// }
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Shared {}
 
 impl Mode for Exclusive {}
