@@ -34,31 +34,37 @@ struct Views {
 impl OwnMemory {
     /// `size` bytes of traps, at `distance` from the address `anchor`.
     pub fn new(size: usize, anchor: usize, distance: Distance) -> Self {
-        let size = size.next_multiple_of(PAGE);
         let (nearest, furthest) = match distance {
             Distance::Near => (0, 3 << 29),
             Distance::Far => (5 << 30, 1 << 40),
         };
-        let anchor = anchor / PAGE * PAGE;
         let gaps = (nearest..furthest).step_by(size.next_multiple_of(1 << 20));
-        let mut places = gaps.flat_map(|gap| [anchor - gap, anchor + gap]);
+        Self::at_one_of(size, gaps.flat_map(|gap| [anchor - gap, anchor + gap]))
+            .expect("a free place")
+    }
+
+    /// `size` bytes of traps, from the start of the page of the first of `places` that is free.
+    pub fn at_one_of(size: usize, places: impl IntoIterator<Item = usize>) -> Option<Self> {
+        let size = size.next_multiple_of(PAGE);
         // SAFETY: neither mapping replaces anything, and the file is as large as they are.
         let (rx, rw) = unsafe {
             let file = libc::memfd_create(c"own-code".as_ptr(), libc::MFD_CLOEXEC);
             assert!(file >= 0 && libc::ftruncate(file, size as i64) == 0);
             let map = |at: usize, protection, flags| {
-                let got = libc::mmap(at as _, size, protection, MAP_SHARED | flags, file, 0);
+                let page = at / PAGE * PAGE;
+                let got = libc::mmap(page as _, size, protection, MAP_SHARED | flags, file, 0);
                 (got != MAP_FAILED).then_some(got as usize)
             };
-            let rx = places.find_map(|at| map(at, PROT_READ | PROT_EXEC, MAP_FIXED_NOREPLACE));
-            let views = (rx.expect("a free place"), map(0, PROT_NONE, 0).expect("a second view"));
+            let runnable = |at: usize| map(at, PROT_READ | PROT_EXEC, MAP_FIXED_NOREPLACE);
+            let rx = places.into_iter().find_map(runnable);
+            let views = rx.map(|rx| (rx, map(0, PROT_NONE, 0).expect("a second view")));
             libc::close(file);
-            views
+            views?
         };
         let (opens, is_open, refuses) = Default::default();
         let memory = Self(Arc::new(Views { rx, rw, size, opens, is_open, refuses }));
         memory.write(rx, &vec![0xCC; size]);
-        memory
+        Some(memory)
     }
 
     pub fn address(&self) -> usize {

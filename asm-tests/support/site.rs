@@ -56,6 +56,22 @@ pub struct Site {
     _slow_path: Option<Box<SlowPath>>,
 }
 
+impl Site {
+    /// The first site of a function that has the callable form, and is named `x`.
+    pub fn callable(function: Function, kind: Kind) -> Self {
+        Self {
+            id: function.sites()[0],
+            kind,
+            name: super::X,
+            embedding: Embedding::Stub,
+            function: Some(function),
+            memory: None,
+            cell: std::ptr::null(),
+            _slow_path: None,
+        }
+    }
+}
+
 struct SlowPath {
     cache: usize,
     kind: Kind,

@@ -71,6 +71,11 @@ impl Vm {
         self.barrier.each_ref().map(|word| word.load(Relaxed))
     }
 
+    /// The numbers of lookups and of slow accesses so far.
+    pub fn slow_calls(&self) -> [u64; 2] {
+        [self.lookups.load(Relaxed), self.performs.load(Relaxed)]
+    }
+
     /// Tells the cache what has become stale.
     pub fn invalidate<M: Mode>(&self, cache: &Cache<Self, M>) {
         let stale = std::mem::take(&mut self.heap().stale);

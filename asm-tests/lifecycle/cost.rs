@@ -1,0 +1,118 @@
+//! How costs grow, counted in instructions and system calls.
+
+use std::arch::asm;
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+
+use icpatch::{Form, Function, Kind, Options, Position, Sites, Strategy, Validity};
+
+use crate::support::*;
+
+thread_local! {
+    static INSTRUCTIONS: Cell<u64> = const { Cell::new(0) };
+    static PROTECTION_CHANGES: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Stands in for the C library's, so that this binary can count the calls.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mprotect(address: *mut c_void, length: usize, protection: c_int) -> c_int {
+    PROTECTION_CHANGES.set(PROTECTION_CHANGES.get() + 1);
+    // SAFETY: this is the call that the caller asked for.
+    unsafe { libc::syscall(libc::SYS_mprotect, address, length, protection) as c_int }
+}
+
+/// Single-steps `body`, and gives the number of instructions that it ran.
+fn instructions(body: impl FnOnce()) -> u64 {
+    extern "C" fn count(_: c_int) {
+        INSTRUCTIONS.set(INSTRUCTIONS.get() + 1);
+    }
+    INSTRUCTIONS.set(0);
+    // SAFETY: the trap flag raises SIGTRAP after each instruction, and the handler only counts.
+    unsafe {
+        libc::signal(libc::SIGTRAP, count as *const () as usize);
+        asm!("pushfq", "bts qword ptr [rsp], 8", "popfq");
+        body();
+        asm!("pushfq", "btr qword ptr [rsp], 8", "popfq");
+    }
+    INSTRUCTIONS.get()
+}
+
+/// A function that loads `x` at each of `count` sites.
+fn loads(rig: &Rig, count: usize) -> Function {
+    let template = rig.template(Form::callable(Kind::Load)).unwrap();
+    let (mut sites, name) = (Sites::new("f"), rig.heap().name(X));
+    for number in 0..count {
+        sites.add(number * template.bytes().len(), &template, name, Position::default());
+    }
+    rig.install([template.bytes().repeat(count), vec![0xC3]].concat(), sites).unwrap()
+}
+
+fn run(rig: &Rig, function: &Function, object: ObjectId) -> u64 {
+    let receiver = rig.heap().receiver(object);
+    // SAFETY: the function comes from `loads`.
+    unsafe { function.as_fn::<extern "C" fn(u64) -> u64>()(receiver) }
+}
+
+/// The cost of each kind of invalidation, when `bystanders` other sites and a table are warm.
+fn invalidation_costs(affected: usize, bystanders: usize, table_bits: u8) -> [u64; 3] {
+    let options = Options::new().strategy(Strategy::Dual).policy(eager().table_bits(table_bits));
+    let rig: Rig = Rig::silent(V8, options);
+    let others = rig.subjects(Sort::InheritedInObject, 8);
+    run(&rig, &loads(&rig, bystanders), others[0].object);
+    let megamorphic = rig.site(Embedding::Stub, Kind::Load, X);
+    rig.warm(&megamorphic, &others);
+
+    let (function, subject) = (loads(&rig, affected), rig.subject(Sort::Method, 0));
+    let map = rig.heap().map(subject.object);
+    let prototype = Validity(rig.heap().contents(subject.object).prototype.unwrap() as u64);
+    let invalidations: [&dyn Fn(); 3] =
+        [&|| rig.invalidate_map(map).unwrap(), &|| rig.invalidate(prototype).unwrap(), &|| {
+            function.sites().iter().for_each(|&site| rig.clear(site).unwrap())
+        }];
+    invalidations.map(|invalidate| {
+        run(&rig, &function, subject.object);
+        rig.exercise(&megamorphic, &subject);
+        let cost = instructions(invalidate);
+        assert!(function.sites().iter().all(|&site| rig.feedback(site).unwrap().cases.is_empty()));
+        cost
+    })
+}
+
+#[test]
+fn invalidation_costs_follow_the_sites_affected_and_not_the_sites_that_exist() {
+    let few = invalidation_costs(1, 1, 6);
+    let crowded = invalidation_costs(1, 5_000, 16);
+    let more_affected = invalidation_costs(4, 1, 6);
+    for at in 0..3 {
+        assert!(crowded[at] < few[at] * 3 / 2, "{few:?} became {crowded:?} among more sites");
+        assert!(
+            (few[at] + 1..few[at] * 6).contains(&more_affected[at]),
+            "{few:?} {more_affected:?}"
+        );
+    }
+}
+
+#[test]
+fn moving_or_invalidating_the_map_of_100_000_sites_changes_protection_once() {
+    let rig: Rig =
+        Rig::silent(BRIMSTONE, Options::new().strategy(Strategy::Protect).policy(eager()));
+    let functions: Vec<Function> = (0..100).map(|_| loads(&rig, 1000)).collect();
+    let object = rig.object_with_x_at(2, 42);
+    let run_all = || functions.iter().for_each(|it| assert_eq!(run(&rig, it, object), 42));
+    run_all();
+    assert_eq!(rig.host().slow_calls(), [100_000, 0]);
+
+    let old = rig.heap().map(object);
+    PROTECTION_CHANGES.set(0);
+    rig.collect(&Collection::moving_everything());
+    assert_eq!(PROTECTION_CHANGES.take(), 2);
+    run_all();
+    assert_eq!((PROTECTION_CHANGES.get(), rig.host().slow_calls()), (0, [100_000, 0]));
+
+    let new = rig.heap().map(object);
+    assert_ne!(new, old);
+    rig.invalidate_map(new).unwrap();
+    assert_eq!(PROTECTION_CHANGES.get(), 2);
+    assert_eq!(run(&rig, &functions[50], object), 42);
+    assert_eq!(rig.host().slow_calls(), [101_000, 0]);
+}

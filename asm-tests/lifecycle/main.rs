@@ -1,0 +1,43 @@
+//! The life of a cache on one thread: its policy, invalidation, collection and freeing.
+
+mod collection;
+mod cost;
+mod freeing;
+mod policy;
+mod stale;
+#[path = "../support/mod.rs"]
+mod support;
+
+use icpatch::Kind;
+use support::{Embedding, ObjectId, Rig, STATES, Site, Sort, V8, X};
+
+/// Calls `check` with a site that has learnt the object from `setup`, for each way to embed and in
+/// each state: so the case is inline or in a stub, in a cell, or in the megamorphic table.
+fn wherever_cached<T>(
+    kind: Kind,
+    setup: impl Fn(&Rig) -> (ObjectId, T),
+    check: impl Fn(&Rig, &Site, ObjectId, T),
+) {
+    // Megamorphic sites probe differently for each width of map.
+    for dialect in [V8, support::PLAIN] {
+        for embedding in Embedding::THREE_WAYS {
+            for (state, count) in STATES {
+                let rig = Rig::new(dialect);
+                let site = rig.site(embedding, kind, X);
+                let others = rig.subjects(Sort::InObject, count - 1);
+                let (object, rest) = setup(&rig);
+                rig.warm(&site, &others);
+                let contents = rig.heap().contents(object);
+                for expected_misses in [1, 0] {
+                    assert_eq!(rig.misses(|| _ = rig.set(&site, object, 5)), expected_misses);
+                    if kind.is_store() {
+                        rig.edit(object, |now| *now = contents.clone());
+                    }
+                }
+                assert_eq!(rig.state(&site), state);
+                check(&rig, &site, object, rest);
+                rig.warm(&site, &others);
+            }
+        }
+    }
+}
