@@ -103,7 +103,7 @@ impl Core {
         let mut add =
             |reference: Reference| found.extend(seen.insert(reference).then_some(reference));
         for (_, site) in self.sites.iter().filter(|(_, site)| site.life != Life::Freed) {
-            if !site.kind.is_keyed() {
+            if site.holds_name() {
                 add(Reference::Name(site.name));
             }
             for Held { record, .. } in site.cases() {
@@ -125,7 +125,7 @@ impl Core {
         self.apply_to_tables(verdicts);
         let is_touched = |site: &Site| {
             site.life != Life::Freed
-                && (!site.kind.is_keyed() && verdicts.0.contains_key(&Reference::Name(site.name))
+                && (site.holds_name() && verdicts.0.contains_key(&Reference::Name(site.name))
                     || site.cases().iter().any(|held| verdicts.touch(&self.layout, &held.record)))
         };
         let touched: Vec<u32> = self
@@ -167,9 +167,9 @@ impl Core {
     /// Gives the change, unless the site holds nothing that needs one.
     fn apply_to_site(&mut self, index: u32, verdicts: &Verdicts) -> Option<Change> {
         let Site { name, kind, progress: before, .. } = self.sites[index];
-        if !kind.is_keyed() {
+        if self.sites[index].holds_name() {
             let Some(word) = verdicts.word(Reference::Name(name)) else {
-                self.sites[index].life = Life::Detached;
+                (self.sites[index].life, self.sites[index].name_is_dead) = (Life::Detached, true);
                 return Some(self.forget(index));
             };
             self.sites[index].name = Name(word);

@@ -237,6 +237,7 @@ impl Core {
                 kind,
                 life: Life::Attached,
                 own_slow_path: false,
+                name_is_dead: false,
                 listed: old.is_some_and(|old| old.listed),
             }
         });

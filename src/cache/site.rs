@@ -27,6 +27,8 @@ pub(super) struct Site {
     pub(super) kind: Kind,
     pub(super) life: Life,
     pub(super) own_slow_path: bool,
+    /// A collector has cleared `name`, whose word may since have become another's.
+    pub(super) name_is_dead: bool,
     /// Whether this slot is on the core's list of warm sites. It outlives the site.
     pub(super) listed: bool,
 }
@@ -68,6 +70,11 @@ pub(super) struct InlineSlot {
 }
 
 impl Site {
+    /// Whether `name` is a reference into the VM's heap.
+    pub(super) fn holds_name(&self) -> bool {
+        !self.kind.is_keyed() && !self.name_is_dead
+    }
+
     #[inline]
     pub(super) fn cases(&self) -> &[Held] {
         self.warm.as_ref().map_or(&[], |warm| &warm.cases)
