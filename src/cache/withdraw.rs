@@ -5,7 +5,7 @@
 
 use super::core::Core;
 use super::reclaim::Garbage;
-use super::site::{Home, Site, Warm};
+use super::site::{Home, Life, Site, Warm};
 use crate::model::{Reason, SiteId};
 use crate::patch::Write;
 use crate::stub::Shape;
@@ -60,7 +60,9 @@ impl Core {
         if self.overdue.is_empty() && !self.owes_synchronisation {
             return Ok(());
         }
-        let overdue: Vec<u32> = std::mem::take(&mut self.overdue);
+        let mut overdue: Vec<u32> = std::mem::take(&mut self.overdue);
+        // A freed site still names its function's number, which may be another's by now.
+        overdue.retain(|&index| self.sites[index].life != Life::Freed);
         match self.withdraw(&overdue).first() {
             Some(&(_, reason)) => Err(reason),
             None if self.owes_synchronisation => self.synchronise(),
