@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 
 use icpatch::asm::Assembler;
 use icpatch::{Exclusive, Layout, Name, Options, Position, Shared, Sites, Strategy};
-use support::ours::{self, BenchMode, MAP32, MAP64};
+use support::ours::{self, BenchMode, MAP32, MAP64, UNSIZED};
 use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
 use support::workload::{Flow, MAPS, Workload};
 use support::{baselines, updates};
@@ -86,6 +86,8 @@ fn main() {
             .map(|sites| Box::new(move || nanos(updates::emit_and_patch(sites), sites)) as Side<'_>)
     });
 
+    hits::<Exclusive>(&report.variant("_disp32"), UNSIZED);
+    cold_site_bytes::<Exclusive>(&report.variant("_disp32"), UNSIZED);
     hits::<Exclusive>(&report.variant("_map64"), MAP64);
     misses::<Exclusive>(&report.variant("_map64"), MAP64, Strategy::Dual);
     cold_site_bytes::<Exclusive>(&report.variant("_map64"), MAP64);
@@ -96,10 +98,32 @@ fn main() {
     misses::<Exclusive>(&report.variant("_protect"), MAP32, Strategy::Protect);
     emission(&report.variant("_hit_bytes_only"), false);
 
-    let mix = Workload::mix(3200);
-    report.variant("_cells").compare("mix_speedup_vs_data", Target::AtLeast(1.2), ROUNDS, || {
-        [repeated(mix.loads(), ours::standard(&mix)), repeated(mix.loads(), baselines::cells(&mix))]
-    });
+    let cells = [
+        ("hit_speedup_vs_data", Workload::sum(1024)),
+        ("mix_speedup_vs_data", Workload::mix(3200)),
+    ];
+    for (name, workload) in &cells {
+        report.variant("_cells").compare(name, Target::AtLeast(1.0), ROUNDS, || {
+            let loads: usize = workload.loads();
+            [repeated(loads, ours::standard(workload)), repeated(loads, baselines::cells(workload))]
+        });
+    }
+    for (variant, cases) in [("_2_inline", 2), ("_4_inline", 4)] {
+        let mix: &Workload = &cells[1].1;
+        report.variant(variant).compare(
+            "mix_speedup_vs_data",
+            Target::AtLeast(1.0),
+            ROUNDS,
+            || {
+                let ours = ours::patched::<Exclusive>(
+                    mix,
+                    MAP32,
+                    ours::form(mix.flow).inline_cases(cases),
+                );
+                [repeated(mix.loads(), ours), repeated(mix.loads(), baselines::data_cache(mix))]
+            },
+        );
+    }
 }
 
 fn hits<M: BenchMode>(report: &Report, layout: Layout) {

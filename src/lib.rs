@@ -1,6 +1,63 @@
-//! Inline caches and a patching assembler for native-code VMs.
+//! Inline caches and a patching assembler for native-code VMs, on x86-64 Linux.
+//!
+//! A *map* is a hidden class. A *site* is one access in the VM's code. A *case* says how to do that
+//! access for one map. The VM describes its objects with a [`Layout`] and supplies its slow lookup
+//! as a [`Host`]; a [`Cache`] emits the sites, patches them, keeps them right, and logs what it did.
+//!
+//! | Start at | For |
+//! |---|---|
+//! | [`Cache`] | inline caches: in your own functions, as callable stubs, or as [data cells](Cell) |
+//! | [`CodeSpace`], [`asm`] | the patching assembler by itself |
+//! | [`Shared`] | code that many threads run |
+//! | [`trace`], [`symbols`] | events and statistics; profilers, debuggers and unwinders |
+//!
+//! ```
+//! use icpatch::{Access, Cache, Case, Form, Host, Kind, Layout, Lookup, MapWord, Name, Options};
+//! use icpatch::{Position, Slot, State, Tag};
+//!
+//! /// An object is a map and two fields, and its map is simply the index of the field `x`.
+//! struct Vm;
+//!
+//! // SAFETY: all objects with one map keep `x` in the same place, for ever.
+//! unsafe impl Host for Vm {
+//!     fn lookup(&self, lookup: &Lookup) -> Case {
+//!         Case::field(Slot::InObject(8 * lookup.map().0 as i64))
+//!     }
+//!
+//!     fn perform(&self, _: &Cache<Self>, access: &Access) -> u64 {
+//!         // SAFETY: every receiver is such an object.
+//!         let object = unsafe { &*(access.receiver() as *const [u64; 3]) };
+//!         object[object[0] as usize]
+//!     }
+//! }
+//!
+//! let cache = Cache::new(Layout::new(Tag::none(), MapWord::bits32(0, 0)), Vm, Options::new())?;
+//! let template = cache.template(Form::callable(Kind::Load))?;
+//! let stub = cache.stub(&template, Name(0), "get_x", Position::default())?;
+//! // SAFETY: a callable load takes a receiver and returns a value.
+//! let get_x: extern "C" fn(&[u64; 3]) -> u64 = unsafe { stub.as_fn() };
+//!
+//! assert_eq!([10, 20, 30].map(|x| get_x(&[2, 0, x])), [10, 20, 30]); // warms up, patches, hits
+//! assert_eq!(cache.feedback(stub.sites()[0])?.state, State::Monomorphic);
+//! # Ok::<(), icpatch::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` (default) | the `icpatch` program, and all of the below. A VM turns it off |
+//! | `symbols` | gdb's JIT interface, and unwind information |
+//! | `tracing` | a sink for the `tracing` crate |
+//! | `heap` | a small reference object model, for examples |
 
 #![deny(missing_docs)]
+// On any other target the crate is empty, so that this is the only message.
+#![cfg_attr(
+    not(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64")),
+    doc = compile_error!("icpatch supports x86-64 Linux only")
+)]
+#![cfg(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64"))]
 
 pub mod asm;
 mod cache;
@@ -19,3 +76,7 @@ pub use memory::Platform;
 pub use model::*;
 pub use patch::Writer;
 pub use stub::Form;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

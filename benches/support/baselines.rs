@@ -5,7 +5,7 @@ use dynasmrt::{AssemblyOffset, DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
 use icpatch::{Cache, Cell, Exclusive, Kind, Name, Options, Position, Strategy};
 use rustc_hash::FxHashMap;
 
-use super::ours::{BenchMode, MAP32, Vm};
+use super::ours::{self, BenchMode, MAP32, Vm};
 use super::workload::{Code, Flow, Workload, frame, offset};
 
 /// Assembles a function with `site` for each site, and `tail` after it. `data` goes in `rbp`.
@@ -29,15 +29,30 @@ fn function(
     frame::leave(&mut asm, workload.flow);
     tail(&mut asm, &labels);
     let buffer = asm.finalize().unwrap();
-    // SAFETY: `frame` makes a System V function, and the closure keeps its memory.
     move || {
+        // SAFETY: `frame` makes a System V function, and the closure keeps its memory.
         workload
             .run(unsafe { std::mem::transmute::<*const u8, Code>(buffer.ptr(AssemblyOffset(0))) })
     }
 }
 
-fn receiver(flow: Flow) -> u8 {
-    if flow == Flow::Chain { 0 } else { 7 }
+/// Tests the (map, offset) pair at `rbp + cell`, and loads the field.
+fn test_pair(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
+    dynasm!(asm; .arch x64; mov ecx, [rbp + cell]);
+    if flow == Flow::Chain {
+        dynasm!(asm; .arch x64; cmp ecx, [rax]; jne =>slow; mov ecx, [rbp + cell + 4]; mov rax, [rax + rcx]);
+    } else {
+        dynasm!(asm; .arch x64; cmp ecx, [rdi]; jne =>slow; mov ecx, [rbp + cell + 4]; mov rax, [rdi + rcx]);
+    }
+}
+
+/// Puts the receiver in `rdi`, which an earlier call may have changed.
+fn pass_receiver(asm: &mut Assembler, flow: Flow) {
+    match flow {
+        Flow::Chain => dynasm!(asm; .arch x64; mov rdi, rax),
+        Flow::Sum => dynasm!(asm; .arch x64; mov rdi, rbx),
+        Flow::Rows => {}
+    }
 }
 
 /// No check at all, and a one-byte displacement: the limit.
@@ -52,7 +67,6 @@ pub fn unchecked(workload: &Workload) -> impl FnMut() {
     function(workload, 0, site, |_, _| ())
 }
 
-const TABLE_BITS: u32 = 14;
 const FACTORS: [u32; 2] = [0x9e37_79b1, 0x85eb_ca6b];
 
 /// An inline data cache, written for this one workload and filled beforehand.
@@ -62,8 +76,10 @@ const FACTORS: [u32; 2] = [0x9e37_79b1, 0x85eb_ca6b];
 pub fn data_cache(workload: &Workload) -> impl FnMut() {
     // One array: the inline pairs, 8 words for each site's further pairs, then the two levels.
     let sites: usize = workload.sites();
+    // 16 bits are the fastest for the mix: fewer collide more, and more miss the cache more.
+    let bits: u32 = (sites.ilog2() + 2).max(16);
     let (further, table): (usize, usize) = (2 * sites, 10 * sites);
-    let mut data: Vec<u32> = vec![0; table + (8 << TABLE_BITS)];
+    let mut data: Vec<u32> = vec![0; table + (8 << bits)];
     for (site, maps) in workload.maps.iter().enumerate() {
         let pairs = maps.iter().map(|&map| [map as u32, offset(map, site as u64) as u32]);
         if maps.len() <= 4 {
@@ -73,22 +89,12 @@ pub fn data_cache(workload: &Workload) -> impl FnMut() {
         } else {
             let name: u32 = (site as u32 + 1) << 8;
             data[further + 8 * site + 6] = name;
-            pairs.for_each(|[map, at]| insert(&mut data[table..], [map + name, at, 0, 0]));
+            pairs.for_each(|[map, at]| insert(&mut data[table..], bits, [map + name, at, 0, 0]));
         }
     }
 
-    let object: u8 = receiver(workload.flow);
-    let site = move |asm: &mut Assembler, site: usize, [slow, _]: [DynamicLabel; 2]| {
-        let cell = 8 * site as i32;
-        dynasm!(asm; .arch x64; mov ecx, [rbp + cell]);
-        match object {
-            0 => {
-                dynasm!(asm; .arch x64; cmp ecx, [rax]; jne =>slow; mov ecx, [rbp + cell + 4]; mov rax, [rax + rcx])
-            }
-            _ => {
-                dynasm!(asm; .arch x64; cmp ecx, [rdi]; jne =>slow; mov ecx, [rbp + cell + 4]; mov rax, [rdi + rcx])
-            }
-        }
+    let site = |asm: &mut Assembler, site: usize, [slow, _]: [DynamicLabel; 2]| {
+        test_pair(asm, workload.flow, 8 * site as i32, slow);
     };
     let tail = move |asm: &mut Assembler, labels: &[[DynamicLabel; 2]]| {
         for (site, &[slow, done]) in labels.iter().enumerate() {
@@ -114,10 +120,10 @@ pub fn data_cache(workload: &Workload) -> impl FnMut() {
             ; add edx, eax
         );
         for (level, factor) in FACTORS.into_iter().enumerate() {
-            let level = 4 * (table + ((4 * level) << TABLE_BITS)) as i32;
+            let level = 4 * (table + ((4 * level) << bits)) as i32;
             dynasm!(asm; .arch x64
                 ; imul ecx, edx, factor as i32
-                ; shr ecx, (32 - TABLE_BITS) as i8
+                ; shr ecx, (32 - bits) as i8
                 ; shl ecx, 4
                 ; cmp edx, [rbp + rcx + level]
                 ; jne >next
@@ -136,10 +142,10 @@ pub fn data_cache(workload: &Workload) -> impl FnMut() {
     }
 }
 
-fn insert(table: &mut [u32], mut entry: [u32; 4]) {
+fn insert(table: &mut [u32], bits: u32, mut entry: [u32; 4]) {
     for level in (0..2).cycle().take(1000) {
-        let slot = (entry[0].wrapping_mul(FACTORS[level]) >> (32 - TABLE_BITS)) as usize;
-        entry.swap_with_slice(&mut table[4 * ((level << TABLE_BITS) + slot)..][..4]);
+        let slot = (entry[0].wrapping_mul(FACTORS[level]) >> (32 - bits)) as usize;
+        entry.swap_with_slice(&mut table[4 * ((level << bits) + slot)..][..4]);
         if entry[0] == 0 {
             return;
         }
@@ -153,8 +159,13 @@ pub fn cells(workload: &Workload) -> impl FnMut() {
         // SAFETY: the generated code passes one of this cache's cells, and an `Object`.
         unsafe { cache.load(cell, receiver) }
     }
-    let cache: Box<Cache<Vm>> =
-        Box::new(Exclusive::open(MAP32, Options::new().strategy(Strategy::Data)).0);
+    let cache: Box<Cache<Vm>> = Box::new(
+        Exclusive::open(
+            MAP32,
+            Options::new().strategy(Strategy::Data).policy(ours::policy(workload)),
+        )
+        .0,
+    );
     let cell =
         |site: usize| cache.cell(Kind::Load, Name(site as u64), "workload", Position::default());
     let cells: Vec<isize> =
@@ -162,23 +173,19 @@ pub fn cells(workload: &Workload) -> impl FnMut() {
     let (base, context) = (cells[0], &raw const *cache as i64);
     let cells: Vec<i32> = cells.iter().map(|cell| i32::try_from(cell - base).unwrap()).collect();
 
-    let (object, inline): (u8, Vec<i32>) = (receiver(workload.flow), cells.clone());
+    let inline: Vec<i32> = cells.clone();
     let site = move |asm: &mut Assembler, site: usize, [slow, _]: [DynamicLabel; 2]| {
-        let word: i32 = inline[site] + Cell::INLINE;
-        dynasm!(asm; .arch x64; mov ecx, [rbp + word]);
-        match object {
-            0 => {
-                dynasm!(asm; .arch x64; cmp ecx, [rax]; jne =>slow; mov ecx, [rbp + word + 4]; mov rax, [rax + rcx])
-            }
-            _ => {
-                dynasm!(asm; .arch x64; cmp ecx, [rdi]; jne =>slow; mov ecx, [rbp + word + 4]; mov rax, [rdi + rcx])
-            }
-        }
+        test_pair(asm, workload.flow, inline[site] + Cell::INLINE, slow);
     };
     let tail = move |asm: &mut Assembler, labels: &[[DynamicLabel; 2]]| {
         for (&cell, &[slow, done]) in cells.iter().zip(labels) {
-            dynasm!(asm; .arch x64
-                ; =>slow; mov rdi, Rq(object); lea rsi, [rbp + cell]; mov rdx, [->cache]; call QWORD [->load]; jmp =>done);
+            dynasm!(asm; .arch x64; =>slow);
+            pass_receiver(asm, workload.flow);
+            dynasm!(asm; .arch x64; lea rsi, [rbp + cell]; mov rdx, [->cache]; call QWORD [->load]);
+            if workload.flow == Flow::Sum {
+                pass_receiver(asm, Flow::Sum);
+            }
+            dynasm!(asm; .arch x64; jmp =>done);
         }
         dynasm!(asm; .arch x64; .align 8; ->cache:; .i64 context; ->load:; .i64 load as *const () as i64);
     };
@@ -206,9 +213,7 @@ pub fn hash_lookup(workload: &Workload) -> impl FnMut() {
     });
     let offsets: Box<Offsets> = Box::new(pairs.collect());
     let site = |asm: &mut Assembler, site: usize, _| {
-        if workload.flow != Flow::Rows {
-            dynasm!(asm; .arch x64; mov rdi, Rq(if workload.flow == Flow::Chain { 0 } else { 3 }));
-        }
+        pass_receiver(asm, workload.flow);
         dynasm!(asm; .arch x64; mov esi, site as i32; mov rdx, rbp; call QWORD [->load]);
     };
     let tail = |asm: &mut Assembler, _: &_| {

@@ -4,7 +4,10 @@
 #![allow(dead_code)]
 
 pub mod baselines;
+pub mod cases;
 pub mod ours;
 pub mod timing;
 pub mod updates;
 pub mod workload;
+
+pub const SITE_COUNTS: [usize; 5] = [16, 128, 1024, 8192, 65_536];

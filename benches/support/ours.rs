@@ -8,12 +8,15 @@ use icpatch::Register::{RAX, RDI};
 use icpatch::{
     Access, Cache, Case, Exclusive, Form, Function, Host, Layout, Lookup, MapWord, Mode,
 };
-use icpatch::{Key, Name, Options, Position, Shared, Sites, Slot, Tag, Template};
+use icpatch::{Key, Name, Options, Policy, Position, Shared, Sites, Slot, Tag, Template};
 
-use super::workload::{Code, Flow, Workload, frame, offset};
+use super::workload::{Code, Flow, Object, Workload, frame, offset};
 
-pub const MAP32: Layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
-pub const MAP64: Layout = Layout::new(Tag::none(), MapWord::bits64(0, 0));
+/// A VM that does not say how large its objects are, so that sites have four-byte offsets.
+pub const UNSIZED: Layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
+pub const MAP32: Layout = UNSIZED.max_object_size(size_of::<Object>() as u32);
+pub const MAP64: Layout =
+    Layout::new(Tag::none(), MapWord::bits64(0, 0)).max_object_size(size_of::<Object>() as u32);
 
 /// The VM whose objects are the workloads'.
 #[derive(Default)]
@@ -112,9 +115,15 @@ pub fn entry(function: &Function) -> Code {
     unsafe { function.as_fn() }
 }
 
+/// The default, with a larger megamorphic table for workloads that would overflow it.
+pub fn policy(workload: &Workload) -> Policy {
+    let entries: usize = workload.maps.iter().map(Vec::len).filter(|&maps| maps > 4).sum();
+    Policy::new().table_bits((entries.next_power_of_two().ilog2() as u8 + 1).max(14))
+}
+
 /// The workload at warm inline sites.
 pub fn patched<M: BenchMode>(workload: &Workload, layout: Layout, form: Form) -> impl FnMut() {
-    let (cache, leave) = M::open(layout, Options::new());
+    let (cache, leave) = M::open(layout, Options::new().policy(policy(workload)));
     let code: Code = entry(&compile(&cache, &cache.template(form).unwrap(), workload));
     for _ in 0..8 {
         workload.run(code);

@@ -8,10 +8,11 @@ use dynasmrt::{AssemblyOffset, DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 use icpatch::asm::{Assembler, Imm32};
 use icpatch::iced_x86::{Code, Instruction, Register};
 use icpatch::{
-    CodeSpace, Exclusive, Form, Function, Kind, Layout, Name, Options, Position, Sites, Strategy,
+    Cache, Cell, CodeSpace, Exclusive, Form, Function, Kind, Layout, Map, Name, Options,
 };
+use icpatch::{Policy, Position, Reference, Sites, Strategy, Verdict};
 
-use super::ours::{self, BenchMode, MAP32};
+use super::ours::{self, BenchMode, MAP32, Vm};
 use super::timing::time;
 use super::workload::{Flow, Object, Workload, offset};
 
@@ -109,7 +110,7 @@ pub fn dynasm_emit(sites: usize, entries: bool) -> impl FnMut() {
         let mut labels = Vec::with_capacity(sites);
         for _ in 0..sites {
             let miss = if entries { asm.new_dynamic_label() } else { thunk };
-            dynasm!(asm; .arch x64; cmp DWORD [rdi], DWORD 0; jne =>miss; mov rax, [DWORD rdi + 0]);
+            dynasm!(asm; .arch x64; cmp DWORD [rdi], DWORD 0; jne =>miss; mov rax, [BYTE rdi + 0]);
             if entries {
                 let done = asm.new_dynamic_label();
                 dynasm!(asm; .arch x64; =>done);
@@ -120,7 +121,7 @@ pub fn dynasm_emit(sites: usize, entries: bool) -> impl FnMut() {
             dynasm!(asm; .arch x64; =>miss; mov r10d, site; call =>thunk; jmp =>done);
         }
         let bytes: Vec<u8> = black_box(asm.take().unwrap());
-        assert_eq!(bytes.len(), sites * if entries { 35 } else { 19 });
+        assert_eq!(bytes.len(), sites * if entries { 32 } else { 16 });
     }
 }
 
@@ -140,4 +141,92 @@ pub fn emit_and_patch(sites: usize) -> Duration {
     });
     assert_eq!(cache.host().misses(), 2 * sites as u64, "the third run of each site hits");
     taken
+}
+
+/// As `miss_patch_hit`, for data cells.
+pub fn cell_miss_fill_hit<M: BenchMode>(sites: usize) -> impl FnMut() -> Duration {
+    let (cache, leave) = M::open(MAP32, Options::new().strategy(Strategy::Data));
+    let cell = |name: u64| cache.cell(Kind::Load, Name(name), "cell", Position::default());
+    let cells: Vec<*const Cell> =
+        (0..sites as u64).map(|name| &raw const *cell(name).unwrap()).collect();
+    let mut object: Object = std::array::from_fn(|at| 8 * at as u64);
+    object[0] = 1;
+    move || {
+        let run = |times: usize| {
+            for (name, &cell) in (0..).zip(&cells) {
+                // SAFETY: the closure keeps the cell's cache, and the receiver is an `Object`.
+                let load = || unsafe { cache.load(&*cell, object.as_ptr() as u64) };
+                (0..times).for_each(|_| assert_eq!(load(), offset(1, name) as u64));
+            }
+        };
+        cache.invalidate_all().unwrap();
+        M::safepoint(&leave);
+        run(1);
+        time(|| run(2))
+    }
+}
+
+/// A function of `sites` sites that never give up, and a way to run it on an object of some map.
+fn summing(strategy: Strategy, sites: usize) -> (Cache<Vm>, impl Fn(u64) + use<>) {
+    let policy = Policy::new().warm_up(0).back_off_after(u8::MAX).give_up_after(None);
+    let (cache, ()) = Exclusive::open(MAP32, Options::new().strategy(strategy).policy(policy));
+    let template = cache.template(ours::form(Flow::Sum)).unwrap();
+    let code = ours::entry(&ours::compile(&cache, &template, &Workload::sum(sites)));
+    let run = move |map: u64| {
+        let mut object: Object = std::array::from_fn(|at| 8 * at as u64);
+        object[0] = map;
+        assert_eq!(
+            code(object.as_ptr()),
+            (0..sites as u64).map(|name| offset(map, name) as u64).sum::<u64>()
+        );
+    };
+    (cache, run)
+}
+
+/// Times the misses that give monomorphic sites a second map, and so a stub each.
+pub fn stub_building(sites: usize) -> impl FnMut() -> Duration {
+    let (cache, run) = summing(Strategy::Dual, sites);
+    move || {
+        cache.invalidate_all().unwrap();
+        run(1);
+        time(|| run(2))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Change {
+    InvalidateMap,
+    InvalidateAll,
+    CollectKeeping,
+    CollectMoving,
+}
+
+/// Times one change that concerns each of `sites` monomorphic sites.
+pub fn change(change: Change, strategy: Strategy, sites: usize) -> impl FnMut() -> Duration {
+    let (cache, run) = summing(strategy, sites);
+    // These two maps put every field at the same offset, so either can stand for the other, moved.
+    let (mut map, mut other): (u64, u64) = (1, 16);
+    run(map);
+    move || {
+        let moved = |reference: Reference| match (reference, change) {
+            (Reference::Map(_), Change::CollectMoving) => Verdict::Move(other),
+            _ => Verdict::Keep,
+        };
+        let taken: Duration = time(|| match change {
+            Change::InvalidateMap => cache.invalidate_map(Map(map)).unwrap(),
+            Change::InvalidateAll => cache.invalidate_all().unwrap(),
+            Change::CollectKeeping | Change::CollectMoving => {
+                // SAFETY: the other map is the same but for its word.
+                unsafe { cache.visit(moved) }.unwrap()
+            }
+        });
+        if matches!(change, Change::CollectMoving) {
+            (map, other) = (other, map);
+        }
+        let before: u64 = cache.host().misses();
+        run(map);
+        let invalidated: bool = matches!(change, Change::InvalidateMap | Change::InvalidateAll);
+        assert_eq!(cache.host().misses() - before, if invalidated { sites as u64 } else { 0 });
+        taken
+    }
 }

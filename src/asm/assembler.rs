@@ -223,6 +223,9 @@ impl Assembler {
                 instruction.memory_base().is_gpr32() || instruction.memory_index().is_gpr32();
             instruction.set_memory_displ_size(if narrow { 4 } else { 8 });
         }
+        if matches!(wanted, Some((Operand::Disp8, _))) {
+            instruction.set_memory_displ_size(1);
+        }
         // Encoding a relative operand as if at its own target keeps it in reach until it is resolved.
         let address: u64 = if is_branch {
             instruction.near_branch64()
@@ -247,6 +250,7 @@ impl Assembler {
                     (Operand::Imm32, (at, 4), ..) if extends => (at, Encoding::Signed32),
                     (Operand::Imm32, (at, 4), ..) if !is_branch => (at, Encoding::Any32),
                     (Operand::Imm64, (at, 8), ..) => (at, Encoding::Any64),
+                    (Operand::Disp8, _, (at, 1), None) => (at, Encoding::Signed8),
                     (Operand::Disp32, _, (at, 4), None) => (at, Encoding::Signed32),
                     (Operand::Rel32, .., Some((at, 4))) => (at, Encoding::Relative32),
                     _ => return Err(Error::NoSuchOperand { offset, wanted }),
@@ -273,7 +277,7 @@ impl Assembler {
     /// Records the field at `at` in the last instruction, which is `length` bytes long.
     fn add_field(&mut self, length: usize, at: usize, encoding: Encoding) {
         let mut start: usize = self.offset() - length;
-        let width: usize = if encoding == Encoding::Any64 { 8 } else { 4 };
+        let width: usize = encoding.width();
         let in_word: usize = (start + at) % 8;
         if self.atomic_fields && in_word + width > 8 {
             let instruction: Vec<u8> = self.bytes.split_off(start);

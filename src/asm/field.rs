@@ -16,6 +16,10 @@ pub enum Imm64 {}
 #[derive(Clone, Copy, Debug)]
 pub enum Disp32 {}
 
+/// The 8-bit displacement of a memory operand, which only sites use.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Disp8 {}
+
 /// The target of a branch, or a rip-relative operand. It takes an address within 2 GiB.
 #[derive(Clone, Copy, Debug)]
 pub enum Rel32 {}
@@ -34,6 +38,7 @@ pub(super) mod sealed {
     pub enum Operand {
         Imm32,
         Imm64,
+        Disp8,
         Disp32,
         Rel32,
     }
@@ -63,6 +68,7 @@ macro_rules! field_type {
 
 field_type!(Imm32, i64, "imm32");
 field_type!(Imm64, u64, "imm64");
+field_type!(Disp8, i8, "disp8");
 field_type!(Disp32, i64, "disp32");
 field_type!(Rel32, usize, "rel32");
 
@@ -78,10 +84,22 @@ pub struct Field<T: FieldType> {
 /// Which values a field takes, and how they become bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Encoding {
+    Signed8,
     Signed32,
     Any32,
     Any64,
     Relative32,
+}
+
+impl Encoding {
+    #[inline]
+    pub(super) fn width(self) -> usize {
+        match self {
+            Self::Signed8 => 1,
+            Self::Signed32 | Self::Any32 | Self::Relative32 => 4,
+            Self::Any64 => 8,
+        }
+    }
 }
 
 /// Where a field and its instruction lie, as offsets into their code.
@@ -95,7 +113,7 @@ pub(crate) struct Span {
 impl Span {
     #[inline]
     pub(crate) fn width(&self) -> usize {
-        if self.encoding == Encoding::Any64 { 8 } else { 4 }
+        self.encoding.width()
     }
 
     pub(crate) fn bytes(&self) -> Range<usize> {
@@ -107,6 +125,7 @@ impl Span {
     pub(crate) fn encode(&self, base: usize, value: u64) -> Option<u64> {
         let signed: Option<u32> = i32::try_from(value as i64).ok().map(|bits| bits as u32);
         match self.encoding {
+            Encoding::Signed8 => i8::try_from(value as i64).ok().map(|bits| (bits as u8).into()),
             Encoding::Signed32 => signed.map(u64::from),
             Encoding::Any32 => signed.or(u32::try_from(value).ok()).map(u64::from),
             Encoding::Any64 => Some(value),
@@ -120,6 +139,7 @@ impl Span {
     #[inline]
     pub(crate) fn read(&self, code: &[u8]) -> u64 {
         match (self.encoding, &code[self.offset..]) {
+            (Encoding::Signed8, rest) => rest[0].into(),
             (Encoding::Any64, rest) => {
                 rest.first_chunk().map_or(0, |&bits| u64::from_le_bytes(bits))
             }
@@ -131,6 +151,7 @@ impl Span {
     #[inline]
     pub(crate) fn stamp(&self, code: &mut [u8], bits: u64) {
         match self.encoding {
+            Encoding::Signed8 => code[self.offset] = bits as u8,
             Encoding::Any64 => code[self.offset..][..8].copy_from_slice(&bits.to_le_bytes()),
             _ => code[self.offset..][..4].copy_from_slice(&(bits as u32).to_le_bytes()),
         }

@@ -11,8 +11,8 @@ mod listing;
 
 pub(crate) use assembler::nop;
 pub use assembler::{Assembled, Assembler, IntoInstruction, Label};
+pub(crate) use field::{Disp8, Encoding, Span, rel32};
 pub use field::{Disp32, Field, FieldType, Imm32, Imm64, Rel32};
-pub(crate) use field::{Encoding, Span, rel32};
 pub use listing::{Line, Listing};
 
 /// `int3`, which fills every code byte that is not in use.

@@ -1,28 +1,29 @@
 //! Data cells: sites that patch nothing.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 
+use super::Error;
 use super::core::Core;
-use super::execute::{execute, object_and_map};
+use super::front::Front;
 use super::function::Planned;
-use super::host::Operands;
-use super::miss::Caller;
 use super::reclaim::Garbage;
 use super::site::{Home, Site};
 use super::table::Table;
-use super::{Cache, Error, Host, Mode};
 use crate::model::{
-    Key, Kind, Layout, Map, Name, Op, Position, Record, SiteId, Source, State, Width,
+    InlineForm, Key, Kind, Map, Name, Op, Position, Record, SiteId, Source, State, Width,
 };
 
 /// A site that keeps its cases in ordinary memory, with the same policy and log as any other.
 ///
-/// An interpreter calls [`Cache::load`] or [`Cache::store`] with it. Generated code first tests the
+/// An interpreter calls [`Cache::load`](crate::Cache::load) or [`Cache::store`](crate::Cache::store)
+/// with it. Generated code first tests the
 /// cell's inline case itself, and calls those only if that fails.
 ///
 /// The inline case is what a patched site would hold inline: a map and a *slot*. The slot is an
-/// in-object offset, an index under [`Layout::only_out_of_line`], and 0 for a keyed cell's elements.
+/// in-object offset, an index under [`only_out_of_line`](crate::Layout::only_out_of_line),
+/// and 0 for a keyed cell's elements.
 /// Tag tests, bounds, holes and the write barrier are left to the code that tests it.
 ///
 /// With a 32-bit map, one word holds both:
@@ -53,8 +54,15 @@ pub struct Cell {
     inline: AtomicU64,
     /// The inline case, the others, and then `Op::End` or `Op::Table`.
     records: AtomicPtr<Record>,
+    /// More in-object fields, packed as `inline` is, which repeat records so as to be found fast.
+    further: [AtomicU64; 3],
+    /// The cell's row in the front of the megamorphic table, or 0.
+    row: AtomicUsize,
     site: SiteId,
-    kind: Kind,
+    pub(super) kind: Kind,
+    table_bits: u8,
+    /// Whether the packed words hold in-object fields, under a 32-bit map.
+    is_packed: bool,
 }
 
 impl Cell {
@@ -88,129 +96,36 @@ impl CellOwner {
     }
 }
 
-impl<H: Host<M>, M: Mode> Cache<H, M> {
-    /// A new data cell, which works under every strategy. Its address never changes. A keyed cell
-    /// ignores `name`.
-    pub fn cell(
-        &self,
-        kind: Kind,
-        name: Name,
-        source: impl Into<Source>,
-        position: Position,
-    ) -> Result<&Cell, Error> {
-        let source: Source = source.into();
-        let cell: *const Cell = self.step(|core| core.add_cell(kind, name, source, position))?;
-        // SAFETY: the core keeps the cell until the cache is dropped, or `free_cell` is called.
-        Ok(unsafe { &*cell })
-    }
-
-    /// Frees the cell of `site`: at once, or in shared mode after every thread has passed a
-    /// safepoint.
-    ///
-    /// # Safety
-    /// No access through the cell is under way, and nothing uses it again. In shared mode other
-    /// threads may still use it, provided that each has left it for good by its next safepoint.
-    pub unsafe fn free_cell(&self, site: SiteId) -> Result<(), Error> {
-        self.step(|core| {
-            let site: &Site = &core.sites[core.resolve(site)?];
-            let is_live_cell: bool = core.is_cell(site) && core.units[site.function].serial != 0;
-            if is_live_cell { core.free_unit(site.function) } else { Err(Error::Gone) }
-        })
-    }
-
-    /// `receiver.x`, through a cell of [`Kind::Load`] or [`Kind::Address`].
-    ///
-    /// # Safety
-    /// The cell is this cache's, and of that kind. The operands are values that the host can act
-    /// on. In shared mode, this thread is registered and has not stepped out.
-    #[inline]
-    pub unsafe fn load(&self, cell: &Cell, receiver: u64) -> u64 {
-        // SAFETY: the caller's promise.
-        unsafe { self.through::<false, false>(cell, receiver, 0, 0) }
-    }
-
-    /// `receiver.x = value`, through a cell of [`Kind::Store`].
-    ///
-    /// # Safety
-    /// As [`load`](Self::load).
-    #[inline]
-    pub unsafe fn store(&self, cell: &Cell, receiver: u64, value: u64) {
-        // SAFETY: the caller's promise.
-        unsafe { self.through::<false, true>(cell, receiver, 0, value) };
-    }
-
-    /// `receiver[key]`, through a cell of [`Kind::KeyedLoad`] or [`Kind::KeyedAddress`].
-    ///
-    /// # Safety
-    /// As [`load`](Self::load).
-    #[inline]
-    pub unsafe fn keyed_load(&self, cell: &Cell, receiver: u64, key: u64) -> u64 {
-        // SAFETY: the caller's promise.
-        unsafe { self.through::<true, false>(cell, receiver, key, 0) }
-    }
-
-    /// `receiver[key] = value`, through a cell of [`Kind::KeyedStore`].
-    ///
-    /// # Safety
-    /// As [`load`](Self::load).
-    #[inline]
-    pub unsafe fn keyed_store(&self, cell: &Cell, receiver: u64, key: u64, value: u64) {
-        // SAFETY: the caller's promise.
-        unsafe { self.through::<true, true>(cell, receiver, key, value) };
-    }
-
-    /// # Safety
-    /// As `load`.
-    #[inline(always)]
-    unsafe fn through<const KEYED: bool, const STORE: bool>(
-        &self,
-        cell: &Cell,
-        receiver: u64,
-        key: u64,
-        value: u64,
-    ) -> u64 {
-        let layout: &Layout = &self.inner.layout;
-        // SAFETY: the caller's promise. No record is read after the host is called.
-        unsafe {
-            let (site, cell_kind) = (cell.site, cell.kind);
-            debug_assert!(cell_kind.is_keyed() == KEYED && cell_kind.is_store() == STORE);
-            // A constant lets the compiler drop the half of `execute` that is not needed.
-            let kind: Kind = match (STORE, cell_kind.is_address()) {
-                (true, _) => Kind::Store,
-                (false, true) => Kind::Address,
-                (false, false) => Kind::Load,
-            };
-            let operands = Operands { receiver, key, value, registers: None };
-            if let Some((object, map)) = object_and_map(layout, receiver)
-                && let Some(record) = cell.find(map, KEYED.then(|| layout.classify(key)))
-                && let Some(result) =
-                    self.finish(execute(layout, kind, record, object, key, value), kind, operands)
-            {
-                return result;
-            }
-            self.cell_miss(site, receiver, key, value)
-        }
-    }
-
-    /// # Safety
-    /// As `load`.
-    #[cold]
-    #[inline(never)]
-    unsafe fn cell_miss(&self, site: SiteId, receiver: u64, key: u64, value: u64) -> u64 {
-        let operands = Operands { receiver, key, value, registers: None };
-        // SAFETY: the caller's promise.
-        unsafe { self.handle_miss(Caller::Number(site.index()), operands) }
-            .expect("a cell was used with another cache")
-    }
-}
-
 impl Cell {
+    /// The offset of an own in-object field, if a packed word has it. Which of several words it is
+    /// in is as hard to predict as the receiver, so that is decided without a branch.
+    #[inline(always)]
+    pub(super) fn packed_offset(&self, map: Map) -> Option<u32> {
+        if !self.is_packed {
+            return None;
+        }
+        let matches = |word: u64| word as u32 == map.0 as u32;
+        let pick = |found: u64, word: &AtomicU64| {
+            let word: u64 = word.load(Ordering::Acquire);
+            select_unpredictable(matches(word), word, found)
+        };
+        let mut found: u64 = self.inline.load(Ordering::Acquire);
+        if !matches(found) {
+            found = match self.row.load(Ordering::Acquire) {
+                0 => self.further.iter().fold(found, pick),
+                // SAFETY: the row is in a front of the cell's cache, which outlives the cell.
+                row => unsafe { Front::bucket(row, map, self.table_bits) }.iter().fold(found, pick),
+            };
+        }
+        matches(found).then_some((found >> 32) as u32)
+    }
+
     /// `key` is `None` at a named site, all of whose records have its name.
     ///
     /// # Safety
     /// The result is used only before the next safepoint, or the next call of the cache.
     #[inline(always)]
-    unsafe fn find<'a>(&self, map: Map, key: Option<Key>) -> Option<&'a Record> {
+    pub(super) unsafe fn find<'a>(&self, map: Map, key: Option<Key>) -> Option<&'a Record> {
         let mut at: *const Record = self.records.load(Ordering::Acquire);
         // SAFETY: the list ends with a marker, and it and the table outlive such a caller (rule 5).
         unsafe {
@@ -233,7 +148,7 @@ impl Cell {
 }
 
 impl Core {
-    fn add_cell(
+    pub(super) fn add_cell(
         &mut self,
         kind: Kind,
         name: Name,
@@ -248,10 +163,15 @@ impl Core {
         let site: SiteId = self.add_site(unit, 0, kind, &planned);
         let records: Records = [Record::marker(&self.layout, Op::End)].into();
         let cell = Arc::new(Cell {
-            inline: AtomicU64::new(inline_word(&self.layout, &records[0])),
+            inline: AtomicU64::new(records[0].packed()),
             records: AtomicPtr::new(records.as_ptr().cast_mut()),
+            further: [records[0].packed(); 3].map(AtomicU64::new),
+            row: AtomicUsize::new(0),
             site,
             kind,
+            table_bits: self.policy.table_bits,
+            is_packed: self.layout.map.width == Width::Bits32
+                && self.layout.inline_form(kind) == InlineForm::InObject,
         });
         let address: *const Cell = Arc::as_ptr(&cell);
         self.units[unit].range = address as usize..address as usize + size_of::<Cell>();
@@ -264,7 +184,9 @@ impl Core {
     /// Makes a cell hold exactly its site's list. Each word is replaced whole (rule 7).
     pub(super) fn publish_cell(&mut self, index: u32) {
         let Site { kind, name, progress, function, .. } = self.sites[index];
+        let mut row: Option<usize> = None;
         let last: Record = if progress.state == State::Megamorphic {
+            row = self.row(kind, name.0);
             let word = Arc::as_ptr(self.table(kind)) as u64;
             Record { name: name.0, word, ..Record::marker(&self.layout, Op::Table) }
         } else {
@@ -290,15 +212,16 @@ impl Core {
         if let Home::Cell(owner) = &mut self.units[function].home {
             // Sequentially consistent: other threads see these before an invalidation returns.
             owner.cell.records.store(records.as_ptr().cast_mut(), Ordering::SeqCst);
-            owner.cell.inline.store(inline_word(&self.layout, &records[0]), Ordering::SeqCst);
+            owner.cell.inline.store(records[0].packed(), Ordering::SeqCst);
+            let mut fields = records[1..].iter().filter(|record| record.op == Op::InObject);
+            for word in &owner.cell.further {
+                word.store(
+                    fields.next().map_or(self.layout.map.none.0, Record::packed),
+                    Ordering::SeqCst,
+                );
+            }
+            owner.cell.row.store(row.unwrap_or(0), Ordering::SeqCst);
             self.unlinked.push(Garbage::Records(std::mem::replace(&mut owner.records, records)));
         }
-    }
-}
-
-fn inline_word(layout: &Layout, record: &Record) -> u64 {
-    match layout.map.width {
-        Width::Bits32 => record.map.0 | u64::from(record.slot) << 32,
-        Width::Bits64 => 0,
     }
 }

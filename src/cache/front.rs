@@ -47,8 +47,18 @@ impl Front {
         self.rows.get(&name).map(|&row| self.buckets[row..].as_ptr() as usize)
     }
 
+    /// The two words among which `map` may be.
+    ///
+    /// # Safety
+    /// `row` is the address of a row of a live front that has `bits` bits.
+    #[inline]
+    pub(super) unsafe fn bucket<'a>(row: usize, map: Map, bits: u8) -> &'a [AtomicU64; 2] {
+        // SAFETY: a row is followed by a bucket for every hash.
+        unsafe { &(*(row as *const Bucket).add(Level::BOTH[0].slot(map, 0, bits))).0 }
+    }
+
     pub(super) fn insert(&self, record: &Record) {
-        self.replace(record, self.none, record.map.0 | u64::from(record.slot) << 32);
+        self.replace(record, self.none, record.packed());
     }
 
     pub(super) fn remove(&self, record: &Record) {

@@ -17,8 +17,8 @@ impl Core {
     }
 
     /// The address of `name`'s row in the front, if a site of `kind` can use one.
-    fn row(&mut self, kind: Kind, name: u64) -> Option<usize> {
-        if kind.is_keyed() || self.layout.map.width != Width::Bits32 || self.code.is_none() {
+    pub(super) fn row(&mut self, kind: Kind, name: u64) -> Option<usize> {
+        if kind.is_keyed() || self.layout.map.width != Width::Bits32 {
             return None;
         }
         let new = || Front::new(self.layout.map.none, self.policy.table_bits);

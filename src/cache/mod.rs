@@ -29,6 +29,7 @@ mod grace;
 mod handle;
 mod host;
 mod install;
+mod interpret;
 mod invalidate;
 mod learn;
 mod megamorphic;

@@ -4,7 +4,7 @@ use std::arch::asm;
 use std::arch::x86_64::{__cpuid, __cpuid_count, _xgetbv};
 use std::sync::OnceLock;
 
-/// Writes the low `width` bytes of `bits`, 4 or 8, with one instruction (rule 6).
+/// Writes the low `width` bytes of `bits`, 1, 4 or 8, with one instruction (rule 6).
 ///
 /// # Safety
 /// `at` is writable for `width` bytes.
@@ -14,6 +14,8 @@ pub(crate) unsafe fn store(at: *mut u8, bits: u64, width: usize) {
     unsafe {
         if width == 8 {
             asm!("mov qword ptr [{}], {}", in(reg) at, in(reg) bits, options(nostack, preserves_flags));
+        } else if width == 1 {
+            at.write_volatile(bits as u8);
         } else {
             asm!("mov dword ptr [{}], {:e}", in(reg) at, in(reg) bits, options(nostack, preserves_flags));
         }

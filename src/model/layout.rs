@@ -266,6 +266,7 @@ impl IndexKey {
 pub struct Layout {
     pub(crate) tag: Tag,
     pub(crate) map: MapWord,
+    pub(crate) object_size: u32,
     pub(crate) in_object_hole: Option<Hole>,
     pub(crate) out_of_line: Option<Storage>,
     only_out_of_line: bool,
@@ -278,11 +279,20 @@ impl Layout {
         Self {
             tag,
             map,
+            object_size: 1 << 30,
             in_object_hole: None,
             out_of_line: None,
             only_out_of_line: false,
             elements: None,
         }
+    }
+
+    /// Every in-object field lies in an object's first `bytes` bytes; any other is not cached. With
+    /// 128 or fewer, a site's offset takes one byte instead of four, and hits are faster.
+    #[must_use]
+    pub const fn max_object_size(mut self, bytes: u32) -> Self {
+        self.object_size = bytes;
+        self
     }
 
     /// Where [`Slot::OutOfLine`](super::Slot::OutOfLine) fields are.

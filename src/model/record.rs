@@ -101,6 +101,11 @@ impl Record {
         Ok(Self { map, slot, op, name: Self::name_of(key), word })
     }
 
+    /// A 32-bit map and its slot, in one word.
+    pub(crate) fn packed(&self) -> u64 {
+        self.map.0 | u64::from(self.slot) << 32
+    }
+
     /// The action that it was made from.
     pub(crate) fn action(&self, layout: &Layout) -> Action {
         let slot: Slot = if self.op.is_out_of_line() {
@@ -150,6 +155,9 @@ fn flatten(layout: &Layout, slot: Slot) -> Result<u32, Reason> {
     let (number, bytes): (i64, i64) = match (slot, layout.out_of_line) {
         (Slot::InObject(offset), _) if offset % 8 != 0 => {
             return Err(Reason::InvalidCase("the field is not aligned to 8 bytes"));
+        }
+        (Slot::InObject(offset), _) if offset > i64::from(layout.object_size) - 8 => {
+            return Err(Reason::OutOfRange);
         }
         (Slot::InObject(offset), _) => (offset, offset),
         (Slot::OutOfLine(index), Some(storage)) => {

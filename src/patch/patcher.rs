@@ -44,7 +44,7 @@ impl Block {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Write<'a> {
-    /// One store of 4 or 8 bytes, which a running thread sees whole or not at all.
+    /// One store of 1, 4 or 8 bytes, which a running thread sees whole or not at all.
     Field { address: usize, bits: u64, width: usize },
     /// Code that nothing is running yet.
     Code { address: usize, bytes: &'a [u8] },

@@ -7,7 +7,9 @@ use iced_x86::{Code, Instruction, Register};
 use super::access::Found;
 use super::emitter::{Emitter, at, low32};
 use super::{Entries, Form};
-use crate::asm::{self, Assembled, Assembler, Disp32, Field, Imm32, Imm64, Rel32, Span};
+use crate::asm::{
+    self, Assembled, Assembler, Disp8, Disp32, Field, FieldType, Imm32, Imm64, Rel32, Span,
+};
 use crate::model::{InlineForm, Layout, Record, Width};
 
 /// The fields of one inline case. An element has no slot to patch.
@@ -37,6 +39,7 @@ pub(crate) struct Shape {
     /// A slot field holds `bias + scale * Record::slot`.
     slot_bias: i64,
     slot_scale: i64,
+    slot_mask: u32,
 }
 
 enum MapField {
@@ -48,6 +51,7 @@ enum SlotField {
     None,
     Number(Field<Imm32>),
     Displacement { field: Field<Disp32>, bias: i64, scale: i64 },
+    ShortDisplacement { field: Field<Disp8>, bias: i64 },
 }
 
 impl Shape {
@@ -72,7 +76,7 @@ impl Shape {
         asm.bind(miss);
         let code: Assembled = asm.finish()?;
 
-        let (mut slot_bias, mut slot_scale): (i64, i64) = (0, 1);
+        let (mut slot_bias, mut slot_scale, mut slot_mask): (i64, i64, u32) = (0, 1, u32::MAX);
         let cases = cases.into_iter().map(|(map, slot)| CaseFields {
             map: match map {
                 MapField::Narrow(field) => code.span(field),
@@ -81,6 +85,10 @@ impl Shape {
             slot: match slot {
                 SlotField::None => None,
                 SlotField::Number(field) => Some(code.span(field)),
+                SlotField::ShortDisplacement { field, bias } => {
+                    (slot_bias, slot_mask) = (bias, u8::MAX.into());
+                    Some(code.span(field))
+                }
                 SlotField::Displacement { field, bias, scale } => {
                     (slot_bias, slot_scale) = (bias, scale);
                     Some(code.span(field))
@@ -100,6 +108,7 @@ impl Shape {
             miss_branches,
             slot_bias,
             slot_scale,
+            slot_mask,
         };
         shape.fixed = shape.fixed_words();
         Ok(shape)
@@ -116,7 +125,7 @@ impl Shape {
     /// What an inline slot field holds for `record`. An empty one holds 0.
     #[inline]
     pub(crate) fn slot_bits(&self, record: &Record) -> u32 {
-        (self.slot_bias + self.slot_scale * i64::from(record.slot)) as u32
+        (self.slot_bias + self.slot_scale * i64::from(record.slot)) as u32 & self.slot_mask
     }
 
     /// Every range of bytes that is written once the site has an address, in order.
@@ -213,25 +222,31 @@ impl Emitter<'_> {
             InlineForm::OutOfLine(storage) => {
                 self.hop(object, storage);
                 let field = Found { operand: at(self.s0, 0), hole: storage.hole };
-                self.access_patchable(field, storage.start.into(), storage.stride.into())
+                let (bias, scale) = (storage.start.into(), storage.stride.into());
+                SlotField::Displacement { field: self.access_patchable(field), bias, scale }
             }
             InlineForm::InObject | InlineForm::None => {
-                let hole = self.layout.in_object_hole;
-                self.access_patchable(
-                    Found { operand: at(object.register, 0), hole },
-                    object.bias,
-                    1,
-                )
+                let field =
+                    Found { operand: at(object.register, 0), hole: self.layout.in_object_hole };
+                let last: i64 = object.bias + i64::from(self.layout.object_size) - 8;
+                if i8::try_from(object.bias).is_ok() && i8::try_from(last).is_ok() {
+                    SlotField::ShortDisplacement {
+                        field: self.access_patchable(field),
+                        bias: object.bias,
+                    }
+                } else {
+                    let (field, bias) = (self.access_patchable(field), object.bias);
+                    SlotField::Displacement { field, bias, scale: 1 }
+                }
             }
         };
         (vec![(map, slot)], dispatch)
     }
 
-    fn access_patchable(&mut self, slot: Found, bias: i64, scale: i64) -> SlotField {
-        let first: Instruction = self.begin_access(slot);
-        let field: Field<Disp32> = self.asm.patchable(first);
+    fn access_patchable<T: FieldType>(&mut self, slot: Found) -> Field<T> {
+        let field: Field<T> = self.asm.patchable(self.begin_access(slot));
         self.end_access(slot);
-        SlotField::Displacement { field, bias, scale }
+        field
     }
 
     /// ```text
