@@ -1,0 +1,148 @@
+//! After `fork`, each side patches its own code.
+
+use std::io::{Read, Write, pipe};
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::thread::{scope, yield_now};
+
+use icpatch::Strategy::{Dual, Protect};
+use icpatch::trace::Ring;
+use icpatch::{Cache, Error, Kind, Mode, Shared, Validity};
+use libc::{EMFILE, SYS_memfd_create};
+
+use crate::child::{alone, fork, mappings};
+use crate::restrict::{deny, deny_execution, limit_addresses};
+use crate::vm::{FIELD, ROVING, SHAPES, Site, Vm, refusals};
+use crate::{change, exclusive, exercise, shared};
+
+/// The inodes of the files that hold this process's code.
+fn code_files() -> Vec<String> {
+    let views = mappings().into_iter().filter(|line| line.contains("memfd:icpatch"));
+    views.map(|line| line.split_whitespace().nth(4).unwrap().into()).collect()
+}
+
+/// Forks while `site` holds `shape` alone. The parent patches before the child looks, and the child
+/// before the parent does. Each of the `generations` does the same with a child of its own.
+fn diverge<M: Mode>(cache: &Cache<Vm, M>, log: &Ring, site: &Site, shape: usize, generations: u8) {
+    let retarget = |shape: usize| {
+        cache.clear(site.id).unwrap();
+        site.settles(cache, log, &[shape], FIELD);
+    };
+    retarget(shape);
+    let (listing, files) = (cache.site_listing(site.id).unwrap().to_string(), code_files());
+    let (mut wait, mut wake) = pipe().unwrap();
+    let child = fork(|| {
+        wait.read_exact(&mut [0]).unwrap();
+        assert_eq!(cache.site_listing(site.id).unwrap().to_string(), listing);
+        site.hits(cache, log, &[shape], FIELD);
+        assert!(code_files().iter().all(|file| !files.contains(file)), "it maps its parent's code");
+        retarget(shape + 2);
+        exercise(cache, log);
+        if generations > 1 {
+            diverge(cache, log, site, shape + 2, generations - 1);
+        }
+    });
+    retarget(shape + 1);
+    wake.write_all(&[0]).unwrap();
+    child.succeeds();
+    site.hits(cache, log, &[shape + 1], FIELD);
+    exercise(cache, log);
+}
+
+#[test]
+fn neither_side_sees_the_others_patches_for_three_generations() {
+    alone(|| {
+        for strategy in [Dual, Protect] {
+            let (cache, log) = exclusive(strategy).unwrap();
+            diverge(&cache, &log, &Site::code(&cache, Kind::Load, FIELD).unwrap(), 0, 3);
+        }
+        let (cache, log) = shared(Dual).unwrap();
+        let _thread = cache.register_thread();
+        diverge(&cache, &log, &Site::code(&cache, Kind::Load, FIELD).unwrap(), 0, 3);
+    });
+}
+
+#[test]
+fn fork_under_mdwe_keeps_the_sides_apart() {
+    alone(|| {
+        crate::restrict::mdwe();
+        for strategy in [Dual, Protect] {
+            let (cache, log) = exclusive(strategy).unwrap();
+            let site = Site::code(&cache, Kind::Load, FIELD).unwrap();
+            site.settles(&cache, &log, &[0], FIELD);
+            fork(|| site.settles(&cache, &log, &[1, 2], FIELD)).succeeds();
+            site.hits(&cache, &log, &[0], FIELD);
+            assert!(cache.stub_listing(site.id).unwrap().is_none());
+        }
+    });
+}
+
+#[test]
+fn a_fork_while_other_threads_patch_gets_whole_code_and_no_held_lock() {
+    alone(|| {
+        let (cache, log) = shared(Dual).unwrap();
+        let site = Site::code(&cache, Kind::Load, ROVING).unwrap();
+        let (done, rounds) = (AtomicBool::new(false), AtomicUsize::new(0));
+        let patch = || {
+            let thread = cache.register_thread();
+            while !done.load(SeqCst) {
+                let round: usize = rounds.fetch_add(1, SeqCst);
+                (0..=round % SHAPES).for_each(|shape| site.check(&cache, shape, ROVING));
+                change(&cache, round % SHAPES);
+                cache.clear(site.id).unwrap();
+                thread.safepoint();
+            }
+        };
+        let in_child = || {
+            let thread = cache.register_thread();
+            // Bytes that differ from the cache's record of them would have patches refused.
+            site.settles(&cache, &log, &[0, 1, 2], ROVING);
+            change(&cache, 0);
+            site.settles(&cache, &log, &[0, 1, 2], ROVING);
+            thread.safepoint();
+            assert_eq!(cache.reclaim(), 0, "a thread that has vanished holds memory up");
+        };
+        scope(|scope| {
+            let patchers = [scope.spawn(patch), scope.spawn(patch)];
+            let failure = (0..40).find_map(|_| {
+                let seen: usize = rounds.load(SeqCst);
+                while rounds.load(SeqCst) < seen + 2 && !patchers.iter().any(|p| p.is_finished()) {
+                    yield_now();
+                }
+                log.take();
+                Some(fork(in_child).wait()).filter(|status| !status.success())
+            });
+            done.store(true, SeqCst);
+            assert_eq!(failure, None);
+        });
+    });
+}
+
+/// Runs `body` while another thread holds what `hold` gives.
+fn while_held<T>(hold: impl FnOnce() -> T + Send, body: impl FnOnce() -> std::process::ExitStatus) {
+    let barrier = Barrier::new(2);
+    let status = scope(|scope| {
+        scope.spawn(|| {
+            let _held: T = hold();
+            barrier.wait();
+            barrier.wait();
+        });
+        barrier.wait();
+        let status = body();
+        barrier.wait();
+        status
+    });
+    assert!(status.success(), "{status}");
+}
+
+/// Leaves garbage, and says whether it waits for this thread and for no other.
+fn waits_for_this_thread_alone(cache: &Cache<Vm, Shared>) -> bool {
+    let thread = cache.register_thread();
+    let site = Site::code(cache, Kind::Load, ROVING).unwrap();
+    site.check(cache, 0, ROVING);
+    change(cache, 0);
+    let waited: bool = cache.reclaim() > 0;
+    thread.safepoint();
+    waited && cache.reclaim() == 0
+}

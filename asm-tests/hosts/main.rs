@@ -1,0 +1,45 @@
+//! Forks, locked-down hosts and emulators, against the real kernel. Only children are restricted.
+
+mod child;
+mod emulators;
+mod fork;
+mod locked_down;
+mod restrict;
+#[path = "../threads/vm.rs"]
+mod vm;
+
+use icpatch::trace::Ring;
+use icpatch::{Cache, Error, Kind, Mode, Shared, Strategy, Validity};
+
+use vm::{FIELD, METHOD, ROVING, Site, Style, Vm};
+
+fn exclusive(strategy: Strategy) -> Result<(Cache<Vm>, Ring), Error> {
+    let (vm, (options, log)) = (Vm::new(Style::Narrow), vm::logged());
+    Ok((Cache::new(vm.layout(), vm, options.strategy(strategy))?, log))
+}
+
+fn shared(strategy: Strategy) -> Result<(Cache<Vm, Shared>, Ring), Error> {
+    let (vm, (options, log)) = (Vm::new(Style::Narrow), vm::logged());
+    Ok((Cache::shared(vm.layout(), vm, options.strategy(strategy))?, log))
+}
+
+/// Takes new sites through every state and an invalidation, and checks that each stops missing.
+fn exercise<M: Mode>(cache: &Cache<Vm, M>, log: &Ring) {
+    for (kind, key) in [(Kind::Load, ROVING), (Kind::Store, FIELD), (Kind::KeyedLoad, METHOD)] {
+        let site: Site = match cache.strategy() {
+            Strategy::Data => Site::cell(cache, kind, key),
+            _ => Site::code(cache, kind, key).unwrap(),
+        };
+        for shapes in [&[0][..], &[0, 1, 2], &[0, 1, 2, 3, 4, 5]] {
+            site.settles(cache, log, shapes, key);
+            change(cache, 0);
+            site.settles(cache, log, shapes, key);
+        }
+    }
+    let is_both = |line: &String| line.contains("icpatch") && line.contains(" rwx");
+    assert_eq!(child::mappings().into_iter().find(is_both), None);
+}
+
+fn change<M: Mode>(cache: &Cache<Vm, M>, shape: usize) {
+    cache.host().change(shape, || cache.invalidate(Validity(shape as u64)).unwrap());
+}

@@ -1,0 +1,68 @@
+//! Ways for a child process to give up what a locked-down host would deny it.
+
+use std::io;
+
+use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
+use libc::{c_int, c_long, sock_filter};
+
+/// Makes this thread's system call `number` fail with `errno`.
+pub fn deny(number: c_long, errno: c_int) {
+    filter(number, 0, BPF_JGE, 0, errno);
+}
+
+/// The same, but only when one of `bits` is set in the call's `argument`, counted from 0.
+pub fn deny_flag(number: c_long, argument: u32, bits: u32, errno: c_int) {
+    filter(number, argument, BPF_JSET, bits, errno);
+}
+
+/// No new executable mapping, of any kind.
+pub fn deny_execution() {
+    for call in [libc::SYS_mmap, libc::SYS_mprotect] {
+        deny_flag(call, 2, libc::PROT_EXEC as u32, libc::EACCES);
+    }
+}
+
+fn filter(number: c_long, argument: u32, test: u32, operand: u32, errno: c_int) {
+    let op = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut program = [
+        op(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        op(BPF_JMP | BPF_JEQ | BPF_K, number as u32, 3),
+        op(BPF_LD | BPF_W | BPF_ABS, 16 + 8 * argument, 0),
+        op(BPF_JMP | test | BPF_K, operand, 1),
+        op(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
+        op(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    // SAFETY: the kernel only reads the program.
+    let done: bool = unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) == 0
+            && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program) == 0
+    };
+    assert!(done, "NOT TESTED: this test needs seccomp filters: {}", io::Error::last_os_error());
+}
+
+/// No page that is not executable may become so.
+pub fn mdwe() {
+    let flags = libc::PR_MDWE_REFUSE_EXEC_GAIN as usize;
+    // SAFETY: this request touches no memory.
+    let done: bool = unsafe { libc::prctl(libc::PR_SET_MDWE, flags, 0usize, 0usize, 0usize) } == 0;
+    assert!(
+        done,
+        "NOT TESTED: PR_SET_MDWE needs Linux 6.3; on an older kernel, pass `--skip mdwe`: {}",
+        io::Error::last_os_error()
+    );
+}
+
+pub fn limit(resource: libc::__rlimit_resource_t, value: u64) {
+    // SAFETY: the kernel only reads the limit.
+    let result =
+        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, rlim_max: value }) };
+    assert_eq!(result, 0, "setrlimit: {}", io::Error::last_os_error());
+}
+
+/// Leaves `spare` bytes of address space beyond what is in use.
+pub fn limit_addresses(spare: u64) {
+    let sizes: String = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
+    limit(libc::RLIMIT_AS, pages * 4096 + spare);
+}
