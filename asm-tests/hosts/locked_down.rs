@@ -113,6 +113,11 @@ fn mdwe_set_late_without_memfd_leaves_every_page_runnable() {
 }
 
 #[test]
+fn a_late_ban_on_executable_mappings_leaves_every_page_runnable() {
+    alone(|| freezes(deny_execution, "mprotect: Permission denied"));
+}
+
+#[test]
 fn without_memfd_the_next_strategy_is_used() {
     let test = |errno: i32| {
         deny(SYS_memfd_create, errno);

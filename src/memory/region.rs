@@ -94,15 +94,16 @@ impl Drop for Region {
 #[inline(never)]
 fn write_in_place(range: &Range<usize>, edit: impl FnOnce(*mut u8)) -> Result<(), Reason> {
     let pages: Range<usize> = os::pages(range);
-    // Under PR_SET_MDWE the pages would become writable, and never executable again.
+    // SAFETY: the pages are the caller's, and hold only code.
+    let make_executable = || unsafe { os::protect(&pages, Protection::READ_EXECUTE) };
+    // Under PR_SET_MDWE, or a seccomp filter that came late, the pages would become writable and
+    // never executable again. Asking for what they already have finds the filter out.
     let writable: Result<(), Reason> = if os::refuses_exec_gain() {
         Err(Reason::Refused { call: "mprotect under PR_SET_MDWE", errno: libc::EACCES })
     } else {
         // SAFETY: the pages are the caller's, and this thread is not running them right now.
-        unsafe { os::protect(&pages, Protection::READ_WRITE) }
+        make_executable().and_then(|()| unsafe { os::protect(&pages, Protection::READ_WRITE) })
     };
-    // SAFETY: as above.
-    let make_executable = || unsafe { os::protect(&pages, Protection::READ_EXECUTE) };
     match writable {
         Ok(()) => {
             let at = range.start as *mut u8;
