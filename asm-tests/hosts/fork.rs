@@ -146,3 +146,14 @@ fn waits_for_this_thread_alone(cache: &Cache<Vm, Shared>) -> bool {
     thread.safepoint();
     waited && cache.reclaim() == 0
 }
+
+#[test]
+fn a_new_thread_is_not_taken_for_one_that_has_vanished() {
+    alone(|| {
+        let (cache, _) = shared(Dual).unwrap();
+        // The child's new thread gets the stack of the one that vanished, and forks again.
+        let fork_again = || fork(|| assert!(waits_for_this_thread_alone(&cache))).succeeds();
+        let in_child = || scope(|scope| drop(scope.spawn(fork_again)));
+        while_held(|| cache.register_thread(), || fork(in_child).wait());
+    });
+}

@@ -109,9 +109,12 @@ pub(crate) fn survivor() -> usize {
     SURVIVOR.load(Ordering::Relaxed)
 }
 
-/// An id of this thread that a fork does not change.
+/// An id of this thread that a fork does not change, and that no later thread gets. An address
+/// would not do: a child's new threads are given the stacks of those that vanished.
 pub(crate) fn this_thread() -> usize {
-    DEPTH.with(|depth| std::ptr::from_ref(depth) as usize)
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static ID: usize = NEXT.fetch_add(1, Ordering::Relaxed));
+    ID.with(|id| *id)
 }
 
 extern "C" fn prepare() {
