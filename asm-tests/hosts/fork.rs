@@ -148,6 +148,23 @@ fn waits_for_this_thread_alone(cache: &Cache<Vm, Shared>) -> bool {
 }
 
 #[test]
+fn a_stop_of_the_world_vanishes_with_the_thread_that_made_it() {
+    alone(|| {
+        let (cache, _) = shared(Dual).unwrap();
+        // SAFETY: no thread is registered.
+        let stop = || unsafe { cache.world_is_stopped() };
+        while_held(stop, || fork(|| assert!(waits_for_this_thread_alone(&cache))).wait());
+
+        let mut stopped = Some(stop());
+        let in_child = || {
+            drop(stopped.take());
+            assert!(waits_for_this_thread_alone(&cache));
+        };
+        fork(in_child).succeeds();
+    });
+}
+
+#[test]
 fn a_new_thread_is_not_taken_for_one_that_has_vanished() {
     alone(|| {
         let (cache, _) = shared(Dual).unwrap();

@@ -34,8 +34,8 @@ pub(super) struct Core {
     pub(super) layout: Layout,
     pub(super) policy: Policy,
     pub(super) shared: bool,
-    /// How many `Stopped` guards there are.
-    pub(super) stops: usize,
+    /// The thread that made each `Stopped` guard.
+    pub(super) stops: Vec<usize>,
     /// `None` under `Strategy::Data`.
     pub(super) code: Option<CodeHeap>,
     pub(super) templates: Vec<Arc<Compiled>>,
@@ -79,7 +79,7 @@ impl Core {
             layout,
             policy,
             shared,
-            stops: 0,
+            stops: Vec::new(),
             code: None,
             templates: Vec::new(),
             template_numbers: FxHashMap::default(),
@@ -104,7 +104,7 @@ impl Core {
     /// Whether other threads may be running the code at this moment.
     #[inline]
     pub(super) fn is_live(&self) -> bool {
-        self.shared && self.stops == 0
+        self.shared && self.stops.is_empty()
     }
 
     pub(super) fn code(&mut self) -> Result<&mut CodeHeap, Error> {

@@ -101,6 +101,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             &self.inner.core,
             #[inline(always)]
             |core| {
+                if M::SHARED {
+                    core.notice_fork();
+                }
                 let result: T = step(core);
                 core.settle();
                 if let Some(log) = core.log.as_mut().filter(|log| !log.pending.is_empty()) {

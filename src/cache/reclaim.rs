@@ -6,7 +6,6 @@ use super::cell::Records;
 use super::core::Core;
 use super::site::{Home, Life, Site};
 use super::table::Unlinked;
-use crate::memory::fork;
 use crate::model::{EventKind, SiteId, State};
 use crate::patch::Block;
 
@@ -34,7 +33,6 @@ impl Core {
             let tick: u64 = if self.shared { self.grace.tick() } else { 0 };
             self.waiting.extend(self.unlinked.drain(..).map(|garbage| (tick, garbage)));
         }
-        self.forget_vanished_threads();
         let horizon: u64 = if self.is_live() { self.grace.horizon() } else { u64::MAX };
         let mut blocks: Vec<Block> = Vec::new();
         while let Some((_, garbage)) = self.waiting.pop_front_if(|(tick, _)| *tick <= horizon) {
@@ -51,13 +49,6 @@ impl Core {
         blocks.iter().for_each(|block| code.symbols.remove(block.range().start));
         if let Err(reason) = code.patcher.free(blocks) {
             self.note(None, || EventKind::Rewrite { address, failure: Some(reason) });
-        }
-    }
-
-    pub(super) fn forget_vanished_threads(&mut self) {
-        let generation: u64 = fork::generation();
-        if std::mem::replace(&mut self.fork_generation, generation) != generation {
-            self.grace.keep_only(fork::survivor());
         }
     }
 

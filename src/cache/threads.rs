@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::core::Core;
 use super::grace::Reader;
 use super::raw::RawPatch;
 use super::{Batch, Cache, Error, Function, Host, Shared, Verdict};
@@ -48,17 +49,17 @@ impl Thread {
 }
 
 /// A shared cache while the world is stopped. Sites are retargeted in place, and memory is reused at
-/// once.
+/// once. Like a lock's guard, it stays on its thread.
 #[derive(Debug)]
-pub struct Stopped<'a, H: Host<Shared>>(&'a Cache<H, Shared>);
+pub struct Stopped<'a, H: Host<Shared>> {
+    cache: &'a Cache<H, Shared>,
+    on_one_thread: PhantomData<*const ()>,
+}
 
 impl<H: Host<Shared>> Cache<H, Shared> {
     /// Lets this thread run sites.
     pub fn register_thread(&self) -> Thread {
-        let reader: Reader = self.step(|core| {
-            core.forget_vanished_threads();
-            core.grace.register(fork::this_thread())
-        });
+        let reader: Reader = self.step(|core| core.grace.register(fork::this_thread()));
         Thread { reader, on_one_thread: PhantomData }
     }
 
@@ -75,8 +76,8 @@ impl<H: Host<Shared>> Cache<H, Shared> {
     /// Until the result is dropped, every other registered thread is at a safepoint, or has stepped
     /// out.
     pub unsafe fn world_is_stopped(&self) -> Stopped<'_, H> {
-        self.step(|core| core.stops += 1);
-        Stopped(self)
+        self.step(|core| core.stops.push(fork::this_thread()));
+        Stopped { cache: self, on_one_thread: PhantomData }
     }
 }
 
@@ -86,7 +87,7 @@ impl<H: Host<Shared>> Stopped<'_, H> {
     /// # Safety
     /// As [`Cache::visit`].
     pub unsafe fn visit(&self, visitor: impl FnMut(Reference) -> Verdict) -> Result<(), Error> {
-        self.0.visit_stopped(visitor)
+        self.cache.visit_stopped(visitor)
     }
 
     /// As [`Cache::patch`].
@@ -96,17 +97,38 @@ impl<H: Host<Shared>> Stopped<'_, H> {
         field: Field<T>,
         value: T::Value,
     ) -> Result<(), Reason> {
-        self.0.step(|core| core.patch_one(RawPatch::new(function, field, value)))
+        self.cache.step(|core| core.patch_one(RawPatch::new(function, field, value)))
     }
 
     /// As [`Cache::apply`].
     pub fn apply(&self, batch: &Batch) -> Vec<Result<(), Reason>> {
-        self.0.step(|core| core.patch_all(&batch.patches))
+        self.cache.step(|core| core.patch_all(&batch.patches))
     }
 }
 
 impl<H: Host<Shared>> Drop for Stopped<'_, H> {
     fn drop(&mut self) {
-        self.0.step(|core| core.stops -= 1);
+        self.cache.step(|core| {
+            let own = core.stops.iter().position(|&thread| thread == fork::this_thread());
+            own.map(|at| core.stops.swap_remove(at))
+        });
+    }
+}
+
+impl Core {
+    /// Catches up with any fork since the last step.
+    #[inline]
+    pub(super) fn notice_fork(&mut self) {
+        if self.fork_generation != fork::generation() {
+            self.enter_child();
+        }
+    }
+
+    /// The threads that vanished neither hold memory up nor keep the world stopped.
+    #[cold]
+    fn enter_child(&mut self) {
+        self.fork_generation = fork::generation();
+        self.grace.keep_only(fork::survivor());
+        self.stops.retain(|&thread| thread == fork::survivor());
     }
 }
