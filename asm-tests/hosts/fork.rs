@@ -174,3 +174,76 @@ fn a_new_thread_is_not_taken_for_one_that_has_vanished() {
         while_held(|| cache.register_thread(), || fork(in_child).wait());
     });
 }
+
+#[test]
+fn a_child_without_memfd_patches_private_pages_and_logs_why() {
+    alone(|| {
+        let (cache, log) = exclusive(Dual).unwrap();
+        let site = Site::code(&cache, Kind::Load, FIELD).unwrap();
+        deny(SYS_memfd_create, EMFILE);
+        diverge(&cache, &log, &site, 0, 2);
+        let in_child = || {
+            exercise(&cache, &log);
+            let logged: Vec<String> = refusals(&log.events());
+            assert!(matches!(&logged[..], [why] if why.contains("memfd_create")), "{logged:?}");
+        };
+        fork(in_child).succeeds();
+        assert_eq!(refusals(&log.events()), [""; 0]);
+    });
+}
+
+#[test]
+fn a_shared_child_without_memfd_patches_only_while_the_world_is_stopped() {
+    alone(|| {
+        let (cache, log) = shared(Dual).unwrap();
+        let _thread = cache.register_thread();
+        let site = Site::code(&cache, Kind::Load, ROVING).unwrap();
+        site.settles(&cache, &log, &[0], ROVING);
+        deny(SYS_memfd_create, EMFILE);
+        let in_child = || {
+            site.hits(&cache, &log, &[0], ROVING);
+            site.check(&cache, 1, ROVING);
+            let error: Error = cache.invalidate(Validity(0)).unwrap_err();
+            assert!(matches!(error, Error::StillCached(_)), "{error}");
+            assert!(error.to_string().contains("memfd_create"), "{error}");
+            // SAFETY: there is no other thread.
+            let _stopped = unsafe { cache.world_is_stopped() };
+            change(&cache, 0);
+            site.settles(&cache, &log, &[0, 1], ROVING);
+        };
+        fork(in_child).succeeds();
+    });
+}
+
+/// After `restrict`, a child gets no copy of the code.
+fn loses_its_code(restrict: fn(), cause: &str) {
+    let (cache, log) = exclusive(Dual).unwrap();
+    let site = Site::code(&cache, Kind::Load, FIELD).unwrap();
+    site.settles(&cache, &log, &[0], FIELD);
+    // So much code that copying it takes new addresses.
+    for _ in 0..9 {
+        cache.install(vec![0xC3; 8 << 20], icpatch::Sites::new("large")).unwrap();
+    }
+    restrict();
+    let in_child = || {
+        let error: Error = Site::code(&cache, Kind::Load, FIELD).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+        assert!(refusals(&log.events())[0].contains(cause));
+        assert!(matches!(cache.clear(site.id), Err(Error::StillCached(_))));
+        Site::cell(&cache, Kind::Load, FIELD).settles(&cache, &log, &[0, 1], FIELD);
+    };
+    fork(in_child).succeeds();
+    assert_eq!(fork(|| site.check(&cache, 0, FIELD)).wait().signal(), Some(libc::SIGSEGV));
+    site.hits(&cache, &log, &[0], FIELD);
+    exercise(&cache, &log);
+}
+
+#[test]
+fn a_child_that_may_map_no_code_faults_rather_than_run_its_parents() {
+    alone(|| loses_its_code(deny_execution, "mmap: Permission denied"));
+}
+
+#[test]
+fn a_child_with_no_memory_for_a_copy_faults_rather_than_run_its_parents_code() {
+    alone(|| loses_its_code(|| limit_addresses(8 << 20), "Cannot allocate memory"));
+}

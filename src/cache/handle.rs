@@ -101,7 +101,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             &self.inner.core,
             #[inline(always)]
             |core| {
-                if M::SHARED {
+                if M::SHARED || core.log.is_some() {
                     core.notice_fork();
                 }
                 let result: T = step(core);

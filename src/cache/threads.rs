@@ -8,7 +8,7 @@ use super::raw::RawPatch;
 use super::{Batch, Cache, Error, Function, Host, Shared, Verdict};
 use crate::asm::{Field, FieldType};
 use crate::memory::fork;
-use crate::model::{Reason, Reference};
+use crate::model::{EventKind, Reason, Reference, Strategy};
 
 /// A thread's leave to run a shared cache's sites, until it is dropped. It stays on its thread:
 ///
@@ -76,7 +76,7 @@ impl<H: Host<Shared>> Cache<H, Shared> {
     /// Until the result is dropped, every other registered thread is at a safepoint, or has stepped
     /// out.
     pub unsafe fn world_is_stopped(&self) -> Stopped<'_, H> {
-        self.step(|core| core.stops.push(fork::this_thread()));
+        self.step(|core| core.edit_stops(|stops| stops.push(fork::this_thread())));
         Stopped { cache: self, on_one_thread: PhantomData }
     }
 }
@@ -109,8 +109,9 @@ impl<H: Host<Shared>> Stopped<'_, H> {
 impl<H: Host<Shared>> Drop for Stopped<'_, H> {
     fn drop(&mut self) {
         self.cache.step(|core| {
-            let own = core.stops.iter().position(|&thread| thread == fork::this_thread());
-            own.map(|at| core.stops.swap_remove(at))
+            if let Some(own) = core.stops.iter().position(|&thread| thread == fork::this_thread()) {
+                core.edit_stops(|stops| _ = stops.swap_remove(own));
+            }
         });
     }
 }
@@ -129,6 +130,18 @@ impl Core {
     fn enter_child(&mut self) {
         self.fork_generation = fork::generation();
         self.grace.keep_only(fork::survivor());
-        self.stops.retain(|&thread| thread == fork::survivor());
+        self.edit_stops(|stops| stops.retain(|&thread| thread == fork::survivor()));
+        if let Some((to, reason)) = self.code.as_ref().and_then(|code| code.patcher.setback()) {
+            let reason = format!("after fork, {}", reason.detail().unwrap_or_default()).into();
+            self.note(None, || EventKind::Fallback { from: Strategy::Dual, to, reason });
+        }
+    }
+
+    fn edit_stops(&mut self, edit: impl FnOnce(&mut Vec<usize>)) {
+        edit(&mut self.stops);
+        let live: bool = self.is_live();
+        if let Some(code) = &mut self.code {
+            code.patcher.live = live;
+        }
     }
 }

@@ -44,6 +44,13 @@ impl Region {
         matches!(self.views.rw_address(), Ok(Some(_)))
     }
 
+    /// In a forked child that could not map its code twice: how it writes code instead, and why.
+    #[inline]
+    pub(crate) fn setback(&self) -> Option<(Strategy, Reason)> {
+        let reason: Reason = *self.views.setback.get()?;
+        Some((self.views.rw_address().map_or(Strategy::Data, |_| Strategy::Protect), reason))
+    }
+
     /// Takes `range`, which follows all that is in use, into use, and fills it with `byte`.
     pub(crate) fn commit(&mut self, range: Range<usize>, byte: u8) -> Result<(), Reason> {
         let _gate = fork::enter();

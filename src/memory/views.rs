@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use memmap2::MmapRaw;
 
@@ -18,11 +18,14 @@ pub(super) struct Views {
     rw_address: AtomicUsize,
     /// How many bytes from the start are in use.
     pub(super) committed: AtomicUsize,
-    /// Set in a child that could not get a copy of the code.
+    /// Why a forked child could not map its code twice, if it could not.
+    pub(super) setback: OnceLock<Reason>,
+    /// Set in a child that could not get private pages either.
     lost: AtomicBool,
 }
 
-const LOST: Reason = Reason::Refused { call: "copying the code at fork", errno: 0 };
+const NO_SNAPSHOT: Reason =
+    Reason::Refused { call: "copying the code at fork", errno: libc::ENOMEM };
 
 impl Views {
     pub(super) fn dual(size: usize) -> Result<Self, Reason> {
@@ -40,6 +43,7 @@ impl Views {
             rw_address: AtomicUsize::new(rw.as_ref().map_or(0, |rw| rw.as_ptr() as usize)),
             rw: Mutex::new(rw),
             committed: AtomicUsize::new(0),
+            setback: OnceLock::new(),
             lost: AtomicBool::new(false),
         }
     }
@@ -54,8 +58,11 @@ impl Views {
     #[inline]
     pub(super) fn rw_address(&self) -> Result<Option<usize>, Reason> {
         match self.rw_address.load(Relaxed) {
-            0 if self.lost.load(Relaxed) => Err(LOST),
-            0 => Ok(None),
+            0 => self
+                .setback
+                .get()
+                .filter(|_| self.lost.load(Relaxed))
+                .map_or(Ok(None), |&why| Err(why)),
             address => Ok(Some(address)),
         }
     }
@@ -102,10 +109,15 @@ impl Views {
             }
         };
 
-        if let Some(view) = snapshot.and_then(|code| dual(code).ok()) {
-            self.rw_address.store(view.as_ptr() as usize, Relaxed);
-            *rw = Some(view);
-        } else if snapshot.is_none_or(|code| private(code).is_err()) {
+        match snapshot.ok_or(NO_SNAPSHOT).and_then(dual) {
+            Ok(view) => {
+                self.rw_address.store(view.as_ptr() as usize, Relaxed);
+                *rw = Some(view);
+                return;
+            }
+            Err(reason) => _ = self.setback.set(reason),
+        }
+        if snapshot.is_none_or(|code| private(code).is_err()) {
             self.lost.store(true, Relaxed);
             // A fault is better than values from the parent's patches.
             // SAFETY: these pages are ours, and they stay readable.

@@ -72,6 +72,8 @@ pub(crate) struct Patcher {
     unclaimed: Range<usize>,
     allocated: usize,
     shared: bool,
+    /// Whether other threads may be running the code at this moment.
+    pub(crate) live: bool,
     serialiser: Serialiser,
     unsynchronised: bool,
 }
@@ -85,6 +87,7 @@ impl Patcher {
             unclaimed: start..start + limit / Allocator::GRANULE * Allocator::GRANULE,
             allocated: 0,
             shared,
+            live: shared,
             serialiser: Serialiser::detect(),
             unsynchronised: false,
         }
@@ -96,6 +99,10 @@ impl Patcher {
 
     pub(crate) fn range(&self) -> Range<usize> {
         self.region.range()
+    }
+
+    pub(crate) fn setback(&self) -> Option<(Strategy, Reason)> {
+        self.region.setback()
     }
 
     pub(crate) fn allocated_bytes(&self) -> usize {
@@ -215,10 +222,10 @@ impl Patcher {
     /// A forked child may have been left with private pages, which other threads would fault on.
     #[inline]
     fn check_writable(&self) -> Result<(), Reason> {
-        if self.shared && !self.region.has_writable_view() {
-            return Err(Reason::Refused { call: "mapping the code twice after fork", errno: 0 });
+        match self.live.then(|| self.region.setback()) {
+            Some(Some((_, reason))) => Err(reason),
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 
