@@ -1,0 +1,77 @@
+//! A cell's hit is Rust code that follows pointers. Here the cache is driven between every two of
+//! its instructions, so whatever record it is reading has been replaced by the time it goes on.
+
+use icpatch::{Kind, Options, State, Validity};
+
+use crate::trap::{Registers, single_step};
+use crate::vm::{FIELD, METHOD, ROVING, Site, Style, Vm, eager};
+use crate::{Protocol, goes_wrong, open};
+
+const LOCK_PREFIX: u8 = 0xF0;
+
+fn hit_while_replaced(protocol: Protocol, kind: Kind, key: u64, state: State) {
+    crate::NEVER_REUSE.set(true);
+    let vm = Vm::with_owners(Style::Wide, 2, || ());
+    let cache = open(vm.clone(), Options::new().policy(eager().max_cases(2)));
+    let (thread, _protocol) = (cache.register_thread(), protocol.impose(&cache));
+    let site = Site::cell(&cache, kind, key);
+    let shapes: usize = match state {
+        State::Monomorphic => 1,
+        State::Polymorphic => 2,
+        _ => 3,
+    };
+    let learn = || (0..shapes).rev().for_each(|shape| site.check(&cache, shape, key));
+    learn();
+    assert_eq!(cache.feedback(site.id).unwrap().state, state);
+
+    let (mut pauses, mut took_a_lock): (usize, bool) = (0, false);
+    let between = |registers: &mut Registers| {
+        took_a_lock |= registers.is_at(&[LOCK_PREFIX]);
+        if !took_a_lock {
+            pauses += 1;
+            assert!(pauses < 5000, "the hit runs away");
+            vm.change(0, || cache.invalidate(Validity(0)).unwrap());
+            cache.invalidate_map(vm.map(0)).unwrap();
+            site.check(&cache, 0, key);
+        }
+        !took_a_lock
+    };
+    site.check_within(&cache, vm.object(1, 0), key, |run| single_step(between, run));
+    assert!(!took_a_lock, "a hit takes no lock, and does no atomic write");
+    assert!(pauses > 10 && cache.reclaim() >= pauses, "a record was freed under a reader");
+    thread.safepoint();
+    assert_eq!(cache.reclaim(), 0);
+}
+
+#[test]
+fn a_cell_is_right_wherever_its_hit_is_paused() {
+    for state in [State::Monomorphic, State::Polymorphic, State::Megamorphic] {
+        for (kind, key) in [(Kind::Load, ROVING), (Kind::KeyedLoad, METHOD), (Kind::Store, FIELD)] {
+            hit_while_replaced(Protocol::Sound, kind, key, state);
+        }
+    }
+}
+
+#[test]
+fn a_thread_that_has_stepped_out_holds_nothing_up() {
+    let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()));
+    let (thread, site) = (cache.register_thread(), Site::cell(&cache, Kind::Load, FIELD));
+    site.check(&cache, 0, FIELD);
+    assert_ne!(cache.reclaim(), 0);
+    thread.blocking(|| {
+        // Neither of these brings it back in.
+        thread.blocking(|| ());
+        thread.safepoint();
+        cache.clear(site.id).unwrap();
+        assert_eq!(cache.reclaim(), 0);
+    });
+    site.check(&cache, 0, FIELD);
+    assert_ne!(cache.reclaim(), 0);
+    drop(thread);
+    assert_eq!(cache.reclaim(), 0);
+}
+
+#[test]
+fn a_paused_hit_catches_the_unsound_protocol() {
+    goes_wrong(|| hit_while_replaced(Protocol::Unsound, Kind::Load, ROVING, State::Monomorphic));
+}
