@@ -105,11 +105,13 @@ fn write_in_place(range: &Range<usize>, edit: impl FnOnce(*mut u8)) -> Result<()
     let make_executable = || unsafe { os::protect(&pages, Protection::READ_EXECUTE) };
     // Under PR_SET_MDWE, or a seccomp filter that came late, the pages would become writable and
     // never executable again. Asking for what they already have finds the filter out.
-    let writable: Result<(), Reason> = if os::refuses_exec_gain() {
-        Err(Reason::Refused { call: "mprotect under PR_SET_MDWE", errno: libc::EACCES })
+    let writable: Result<(), Option<Reason>> = if os::refuses_exec_gain() {
+        Err(None)
     } else {
         // SAFETY: the pages are the caller's, and this thread is not running them right now.
-        make_executable().and_then(|()| unsafe { os::protect(&pages, Protection::READ_WRITE) })
+        make_executable()
+            .and_then(|()| unsafe { os::protect(&pages, Protection::READ_WRITE) })
+            .map_err(Some)
     };
     match writable {
         Ok(()) => {
@@ -130,10 +132,16 @@ fn write_in_place(range: &Range<usize>, edit: impl FnOnce(*mut u8)) -> Result<()
         }
         Err(refusal) => {
             let offset: usize = range.start - pages.start;
-            replace(&pages, |copy| edit(copy[offset..].as_mut_ptr())).map_err(|_| {
+            replace(&pages, |copy| edit(copy[offset..].as_mut_ptr())).map_err(|failure| {
                 // A call that spans several mappings can fail after changing the first.
                 let _ = make_executable();
-                refusal
+                refusal.unwrap_or(match failure {
+                    // Nobody expects `protect` to need a memfd, so say why it does.
+                    Reason::Refused { call: "memfd_create", errno } => {
+                        Reason::Refused { call: "under PR_SET_MDWE, memfd_create", errno }
+                    }
+                    failure => failure,
+                })
             })
         }
     }
