@@ -3,6 +3,7 @@
 #[path = "../hosts/child.rs"]
 mod child;
 mod each_call;
+mod halfway;
 mod interpose;
 #[path = "../hosts/restrict.rs"]
 #[allow(dead_code, reason = "only MDWE is needed")]

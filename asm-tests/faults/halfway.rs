@@ -1,0 +1,39 @@
+//! What an operation that fails halfway leaves behind.
+
+use std::io;
+use std::ops::Range;
+
+use icpatch::asm::Assembler;
+use icpatch::{Cache, CodeSpace, Error, Form, Kind, Name, Options, Position, SiteId, Sites};
+use icpatch::{Strategy, Validity, Writer};
+
+use crate::interpose::{fail, recover};
+use crate::vm::{FIELD, Site, Style, Vm, logged};
+
+#[test]
+fn a_withdrawal_that_is_owed_to_a_freed_site_spares_its_successor() {
+    let (vm, (options, log)) = (Vm::new(Style::Narrow), logged());
+    let cache = Cache::shared(vm.layout(), vm.clone(), options.strategy(Strategy::Dual)).unwrap();
+    let template = cache.template(Form::callable(Kind::Load)).unwrap();
+    let (mut asm, mut sites) = (Assembler::new(), Sites::new("two sites"));
+    for _ in 0..2 {
+        sites.emit(&mut asm, &template, Name(FIELD), Position::default());
+    }
+    let function = cache.install(asm.finish().unwrap(), sites).unwrap();
+    let (thread, second): (_, SiteId) = (cache.register_thread(), function.sites()[1]);
+    // SAFETY: the receiver is an object, and this thread is registered.
+    unsafe { cache.miss(second, vm.receiver(vm.object(0, 0)), 0, 0) }.unwrap();
+
+    fail("membarrier");
+    assert!(matches!(cache.clear(second), Err(Error::StillCached(_))));
+    recover();
+    // SAFETY: it never runs.
+    unsafe { cache.free(&function) }.unwrap();
+    thread.safepoint();
+    assert_eq!(cache.reclaim(), 0);
+
+    let cell = Site::cell(&cache, Kind::Load, FIELD);
+    cell.settles(&cache, &log, &[0], FIELD);
+    cache.invalidate(Validity(0)).unwrap();
+    cell.hits(&cache, &log, &[0], FIELD);
+}
