@@ -37,3 +37,31 @@ fn a_withdrawal_that_is_owed_to_a_freed_site_spares_its_successor() {
     cache.invalidate(Validity(0)).unwrap();
     cell.hits(&cache, &log, &[0], FIELD);
 }
+
+struct Refusing;
+
+// SAFETY: it gives no pointer.
+unsafe impl Writer for Refusing {
+    fn open(&mut self, _: Range<usize>) -> io::Result<*mut u8> {
+        Err(io::Error::from_raw_os_error(crate::interpose::ERRNO))
+    }
+}
+
+#[test]
+fn a_failed_attach_does_not_read_the_code_again() {
+    let vm = Vm::new(Style::Narrow);
+    let cache = Cache::shared(vm.layout(), vm, Options::new().strategy(Strategy::Dual)).unwrap();
+    // It keeps the function's remains waiting.
+    let _thread = cache.register_thread();
+    let template = cache.template(Form::callable(Kind::Load)).unwrap();
+    let mut sites = Sites::new("refused");
+    sites.add(0, &template, Name(FIELD), Position::default());
+    let mut code = memmap2::MmapMut::map_anon(4096).unwrap();
+    code[..template.bytes().len()].copy_from_slice(template.bytes());
+    let start = code.as_ptr() as usize;
+    // SAFETY: the code is readable, and is never run.
+    let error: Error = unsafe { cache.attach(start..start + 4096, sites, Refusing) }.unwrap_err();
+    assert!(error.to_string().contains(&crate::cause("Writer::open")), "{error}");
+    drop(code);
+    assert!(matches!(cache.site_listing(SiteId::from_bits(0)), Err(Error::Gone)));
+}

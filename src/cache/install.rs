@@ -280,6 +280,7 @@ impl Core {
         names: &[Arc<str>],
     ) -> Result<Function, Error> {
         if let Err(error) = placed.and_then(|()| self.synchronise().map_err(Error::NotPlaced)) {
+            self.units[index].serial = 0;
             self.unlinked.push(Garbage::Unit(index));
             return Err(error);
         }
