@@ -65,3 +65,9 @@ fn a_failed_attach_does_not_read_the_code_again() {
     drop(code);
     assert!(matches!(cache.site_listing(SiteId::from_bits(0)), Err(Error::Gone)));
 }
+
+#[test]
+fn an_empty_function_asks_nothing_of_the_system() {
+    let space = CodeSpace::new(Options::new().strategy(Strategy::Protect)).unwrap();
+    assert_eq!(space.install(Vec::new(), "empty").unwrap().address() % 4096, 0);
+}

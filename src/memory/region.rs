@@ -100,6 +100,9 @@ impl Drop for Region {
 /// Writes to private pages, which the caller owns and no other thread is running.
 #[inline(never)]
 fn write_in_place(range: &Range<usize>, edit: impl FnOnce(*mut u8)) -> Result<(), Reason> {
+    if range.is_empty() {
+        return Ok(());
+    }
     let pages: Range<usize> = os::pages(range);
     // SAFETY: the pages are the caller's, and hold only code.
     let make_executable = || unsafe { os::protect(&pages, Protection::READ_EXECUTE) };
