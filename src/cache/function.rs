@@ -131,7 +131,7 @@ impl Function {
     /// The code as a function pointer of type `F`, such as `extern "C" fn(u64) -> u64`.
     ///
     /// # Safety
-    /// `F` is a function pointer that matches the code. At each call, however it is reached:
+    /// `F` is a function pointer that matches the code. Throughout each call, however it is reached:
     /// - the cache is alive, and the function has not been freed;
     /// - each site is given values that the VM's [`Host`](crate::Host) can act on;
     /// - the thread is the cache's own or, in shared mode, is

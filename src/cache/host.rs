@@ -29,7 +29,8 @@ use crate::stub::SAVED;
 /// - If there are keyed sites, each [`Name`] is the word that asks for that property as a key.
 /// - Only `perform` and `call` run user code, collect garbage or pass a safepoint.
 /// - In shared mode, while other threads can reach an object, deleting a property, reusing a slot
-///   and replacing its storage wait for a safepoint.
+///   and replacing its storage wait until every thread has passed a safepoint. So do using an
+///   invalidated map's word for another map, and freeing what an invalidated case held.
 pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     /// Says how to do this access for all objects with the receiver's map.
     fn lookup(&self, lookup: &Lookup) -> Case;

@@ -9,6 +9,9 @@ use crate::model::Event;
 /// No lock of the cache is held meanwhile, so a sink may use the cache. Events that it causes
 /// arrive after it returns. A sink that fails or panics never stops the VM: the loss is counted,
 /// and the cache's `flush` reports it as [`Dropped`].
+///
+/// A `fork` waits for the sinks of shared caches to return. Such a sink should therefore neither
+/// fork nor wait for another thread.
 pub trait Sink: Send {
     /// Takes one event.
     ///
