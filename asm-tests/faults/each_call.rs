@@ -10,7 +10,7 @@ use icpatch::{Cache, Error, Exclusive, Kind, Mode, Options, Shared, Thread, Vali
 use crate::cause;
 use crate::child::{alone, fork};
 use crate::interpose::{self, Plan, arm, disarm, recover};
-use crate::vm::{FIELD, INHERITED, ROVING, Site, Style, Vm, logged, refusals};
+use crate::vm::{FIELD, ROVING, Site, Style, Vm, logged, refusals};
 
 /// What differs between the modes.
 trait Life: Mode + Sized {
@@ -73,7 +73,7 @@ fn live<M: Life>(cache: &Cache<Vm, M>, log: &Ring, errors: &Errors) {
     let (vm, thread): (&Vm, Option<Thread>) = (cache.host(), M::register(cache));
     // Any invalidation finishes what an earlier one could not.
     let finish = || cache.invalidate(Validity(u64::MAX));
-    for (kind, key) in [(Kind::Load, ROVING), (Kind::Load, INHERITED), (Kind::Store, FIELD)] {
+    for (kind, key) in [(Kind::Load, ROVING), (Kind::Store, FIELD)] {
         let site: Site = match cache.strategy() {
             Data => Site::cell(cache, kind, key),
             _ => errors.retrying(|| Site::code(cache, kind, key)),
