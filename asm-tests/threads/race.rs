@@ -3,7 +3,7 @@
 //!
 //! `ICPATCH_RACE_LOADS` and `ICPATCH_RACE_PATCHES` set how long it goes on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
@@ -36,13 +36,14 @@ const SITES: [(Kind, &[u64]); 15] = [
     (Kind::KeyedStore, &[ELEMENT, FIELD, SPILT]),
 ];
 
-/// How many accesses a thread does at one site, between two safepoints.
-const BURST: u64 = 64;
+/// A thread leaves a site after this many misses, which would otherwise take most of the time.
+const MOST_MISSES: u64 = 8;
 
 #[derive(Debug, Default)]
 struct Counts {
     loads: AtomicU64,
     stores: AtomicU64,
+    misses: AtomicU64,
     /// Misses that rewrote a site's code: its inline case, or its jump to a new stub.
     patches: AtomicU64,
     inline_patches: AtomicU64,
@@ -61,6 +62,10 @@ fn bump(counter: &AtomicU64) {
 impl Counts {
     fn record(&self, event: &Event) {
         let is_code: bool = event.site.as_ref().is_some_and(|site| &*site.function == "code");
+        if matches!(event.kind, EventKind::Patch(_) | EventKind::Miss { .. }) {
+            bump(&self.misses);
+            MISSES.set(MISSES.get() + 1);
+        }
         match event.kind {
             EventKind::StateChange { to, .. } => {
                 self.states.lock().unwrap().insert((to, is_code));
@@ -99,6 +104,7 @@ struct Mutator {
 }
 
 thread_local! {
+    static MISSES: Cell<u64> = const { Cell::new(0) };
     static MUTATOR: RefCell<Option<Mutator>> = const { RefCell::new(None) };
 }
 
@@ -188,21 +194,25 @@ impl Race<'_> {
         }
     }
 
+    /// Does many accesses at one site.
     fn burst(&self, owner: usize, place: &Place, rng: &mut Rng) {
         let site: Site = place.site.lock().unwrap().clone();
         let shapes = place.shapes.load(Relaxed) as usize;
         mutator(|mutator| mutator.is_pinned = place.is_freed);
-        let paused: u64 = rng.u64(..BURST * 16);
-        for access in 0..BURST {
+        let length: u64 = (self.loads / self.patches).clamp(64, 1024);
+        let (paused, mut done): (u64, u64) = (rng.u64(..length * 4), 0);
+        MISSES.set(0);
+        while done < length && MISSES.get() < MOST_MISSES {
             let shape: usize = (shapes + rng.usize(..shapes / SHAPES)) % SHAPES;
             let key: u64 = place.keys[rng.usize(..place.keys.len())];
             let object = self.cache.host().object(owner, shape);
             site.check_within(self.cache, object, key, |run| {
-                if access == paused { self.pause_within(&site, run, rng) } else { run() }
+                if done == paused { self.pause_within(&site, run, rng) } else { run() }
             });
+            done += 1;
         }
         let counter = if site.kind.is_store() { &self.counts.stores } else { &self.counts.loads };
-        counter.fetch_add(BURST, Relaxed);
+        counter.fetch_add(done, Relaxed);
     }
 
     /// Sleeps after one of the access's first instructions, which the scheduler alone seldom does.
