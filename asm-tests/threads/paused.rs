@@ -1,10 +1,12 @@
 //! A cell's hit is Rust code that follows pointers. Here the cache is driven between every two of
 //! its instructions, so whatever record it is reading has been replaced by the time it goes on.
 
+use std::sync::Arc;
+
 use icpatch::{Kind, Options, State, Validity};
 
 use crate::trap::{Registers, single_step};
-use crate::vm::{FIELD, METHOD, ROVING, Site, Style, Vm, eager};
+use crate::vm::{AFTER_LOOKUP, FIELD, METHOD, ROVING, Site, Style, Vm, eager};
 use crate::{Protocol, goes_wrong, open};
 
 const LOCK_PREFIX: u8 = 0xF0;
@@ -48,6 +50,24 @@ fn a_cell_is_right_wherever_its_hit_is_paused() {
     for state in [State::Monomorphic, State::Polymorphic, State::Megamorphic] {
         for (kind, key) in [(Kind::Load, ROVING), (Kind::KeyedLoad, METHOD), (Kind::Store, FIELD)] {
             hit_while_replaced(Protocol::Sound, kind, key, state);
+        }
+    }
+}
+
+#[test]
+fn a_case_that_another_thread_invalidates_during_its_lookup_is_not_published() {
+    for shapes in [0, 1, 5] {
+        let cache = Arc::new(open(Vm::new(Style::Narrow), Options::new().policy(eager())));
+        let _thread = cache.register_thread();
+        let code = Site::code(&cache, Kind::Load, ROVING).unwrap();
+        for site in [code, Site::cell(&cache, Kind::Load, ROVING)] {
+            cache.invalidate_all().unwrap();
+            (1..=shapes).for_each(|shape| site.check(&cache, shape, ROVING));
+            let other = Arc::clone(&cache);
+            let change = move || other.host().change(0, || other.invalidate(Validity(0)).unwrap());
+            AFTER_LOOKUP.set(Some(Box::new(|| std::thread::spawn(change).join().unwrap())));
+            (0..3).for_each(|_| site.check(&cache, 0, ROVING));
+            assert!(AFTER_LOOKUP.take().is_none());
         }
     }
 }

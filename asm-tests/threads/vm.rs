@@ -29,6 +29,11 @@ pub const UNCACHEABLE: u64 = 0x70;
 /// The key of element 3.
 pub const ELEMENT: u64 = 3 << 1 | 1;
 
+thread_local! {
+    /// Runs once, when this thread's next lookup has found its case.
+    pub static AFTER_LOOKUP: std::cell::Cell<Option<Box<dyn FnOnce()>>> = const { std::cell::Cell::new(None) };
+}
+
 /// The three families of instruction sequences.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -215,6 +220,7 @@ unsafe impl<M: Mode> Host<M> for Vm {
             UNCACHEABLE => Action::Uncacheable("the test says so"),
             _ => Action::Field(slot),
         });
+        AFTER_LOOKUP.take().into_iter().for_each(|hook| hook());
         if matches!(key, ROVING | METHOD) { case.valid_while(Validity(shape as u64)) } else { case }
     }
 
