@@ -27,7 +27,9 @@ impl<M: TestMode> Program<'_, M> {
             _ => Wanted::Name(site.name),
         };
         let non_objects = if self.one_in(50) { self.rig.heap().non_objects() } else { Vec::new() };
-        if !non_objects.is_empty() {
+        let trusts_tag =
+            matches!(site.embedding, Embedding::Inline { registers, .. } if !registers.tests_tag);
+        if !non_objects.is_empty() && !trusts_tag {
             let result = self.rig.access(site, self.pick(&non_objects), wanted, 1);
             return assert_eq!(result, if site.kind.is_store() { 0 } else { UNDEFINED });
         }

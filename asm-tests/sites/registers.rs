@@ -27,8 +27,16 @@ fn rotations() -> impl Iterator<Item = Registers> {
     (0..GENERAL.len()).map(|turn| {
         let [receiver, key, data, first, second] =
             std::array::from_fn(|role| GENERAL[(turn + 2 * role) % GENERAL.len()]);
-        let (odd_stack, keeps_vectors) = (turn % 2 == 1, turn % 4 < 3);
-        Registers { receiver, key, data, scratch: [first, second], odd_stack, keeps_vectors }
+        let (odd_stack, keeps_vectors, tests_tag) = (turn % 2 == 1, turn % 4 < 3, turn % 5 < 4);
+        Registers {
+            receiver,
+            key,
+            data,
+            scratch: [first, second],
+            odd_stack,
+            keeps_vectors,
+            tests_tag,
+        }
     })
 }
 

@@ -23,6 +23,7 @@ pub struct Registers {
     /// Whether `rsp` is 8 from a multiple of 16 at the site.
     pub odd_stack: bool,
     pub keeps_vectors: bool,
+    pub tests_tag: bool,
 }
 
 #[repr(C)]
@@ -40,6 +41,7 @@ impl Registers {
         scratch: [R10, R11],
         odd_stack: false,
         keeps_vectors: true,
+        tests_tag: true,
     };
 
     /// Any choice that a site of `kind` accepts.
@@ -48,8 +50,8 @@ impl Registers {
         rng.shuffle(&mut all);
         let [receiver, key, other, first, second, ..] = all;
         let data = if kind.is_store() { other } else { [other, receiver, key][rng.usize(..3)] };
-        let (odd_stack, keeps_vectors) = (rng.bool(), rng.bool());
-        Self { receiver, key, data, scratch: [first, second], odd_stack, keeps_vectors }
+        let (odd_stack, keeps_vectors, tests_tag) = (rng.bool(), rng.bool(), rng.u8(..4) > 0);
+        Self { receiver, key, data, scratch: [first, second], odd_stack, keeps_vectors, tests_tag }
     }
 
     pub fn form(&self, kind: Kind) -> Form {
@@ -63,6 +65,7 @@ impl Registers {
             _ => Form::keyed_address(receiver, key, data),
         };
         let form = form.scratch(scratch[0], scratch[1]);
+        let form = if self.tests_tag { form } else { form.without_tag_test() };
         if self.keeps_vectors { form } else { form.clobbers_vectors() }
     }
 
