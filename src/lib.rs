@@ -52,30 +52,30 @@
 //! | `heap` | a small reference object model, for examples |
 
 #![deny(missing_docs)]
-// On any other target the crate is empty, so that this is the only message.
-#![cfg_attr(
-    not(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64")),
-    doc = compile_error!("icpatch supports x86-64 Linux only")
-)]
-#![cfg(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64"))]
 
-pub mod asm;
-mod cache;
-#[cfg(feature = "heap")]
-pub mod heap;
-mod memory;
-mod model;
-mod patch;
-mod stub;
-pub mod symbols;
-pub mod trace;
+cfg_if::cfg_if! {
+    if #[cfg(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64"))] {
+        pub mod asm;
+        mod cache;
+        #[cfg(feature = "heap")]
+        pub mod heap;
+        mod memory;
+        mod model;
+        mod patch;
+        mod stub;
+        pub mod symbols;
+        pub mod trace;
 
-pub use cache::*;
-pub use iced_x86::{self, Register};
-pub use memory::Platform;
-pub use model::*;
-pub use patch::Writer;
-pub use stub::Form;
+        pub use cache::*;
+        pub use iced_x86::{self, Register};
+        pub use memory::Platform;
+        pub use model::*;
+        pub use patch::Writer;
+        pub use stub::Form;
+    } else {
+        compile_error!("icpatch supports x86-64 Linux only");
+    }
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
