@@ -1,20 +1,19 @@
 //! Hosts that refuse something, from the start or once a cache is running.
 
 use icpatch::Strategy::{self, Auto, Data, Dual, Protect};
-use icpatch::trace::Ring;
-use icpatch::{Cache, CodeSpace, Error, Kind, Mode, Options, Platform, Validity};
+use icpatch::{CodeSpace, Error, Kind, Mode, Options, Platform, Validity};
 use libc::{EACCES, EINVAL, ENOSYS, EPERM, SYS_membarrier, SYS_memfd_create};
 
 use crate::child::{alone, fork};
 use crate::restrict::{deny, deny_execution, deny_flag, limit, limit_addresses, mdwe};
-use crate::vm::{FIELD, ROVING, Site, Vm, refusals};
-use crate::{change, exclusive, exercise, shared};
+use crate::vm::{FIELD, ROVING, Site, refusals};
+use crate::{Opened, change, exclusive, exercise, shared};
 
 /// Checks what `Auto` picks, that it works, and that each strategy it passed over is logged with a
 /// reason that holds the given words, and is an error with those words when asked for by name.
 #[track_caller]
 fn picks<M: Mode>(
-    open: fn(Strategy) -> Result<(Cache<Vm, M>, Ring), Error>,
+    open: fn(Strategy) -> Opened<M>,
     strategy: Strategy,
     passed_over: &[(Strategy, &str)],
 ) {

@@ -9,16 +9,19 @@ mod restrict;
 mod vm;
 
 use icpatch::trace::Ring;
-use icpatch::{Cache, Error, Kind, Mode, Shared, Strategy, Validity};
+use icpatch::{Cache, Error, Exclusive, Kind, Mode, Shared, Strategy, Validity};
 
 use vm::{FIELD, METHOD, ROVING, Site, Style, Vm};
 
-fn exclusive(strategy: Strategy) -> Result<(Cache<Vm>, Ring), Error> {
+/// A cache and its log.
+type Opened<M> = Result<(Cache<Vm, M>, Ring), Error>;
+
+fn exclusive(strategy: Strategy) -> Opened<Exclusive> {
     let (vm, (options, log)) = (Vm::new(Style::Narrow), vm::logged());
     Ok((Cache::new(vm.layout(), vm, options.strategy(strategy))?, log))
 }
 
-fn shared(strategy: Strategy) -> Result<(Cache<Vm, Shared>, Ring), Error> {
+fn shared(strategy: Strategy) -> Opened<Shared> {
     let (vm, (options, log)) = (Vm::new(Style::Narrow), vm::logged());
     Ok((Cache::shared(vm.layout(), vm, options.strategy(strategy))?, log))
 }

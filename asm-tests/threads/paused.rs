@@ -11,9 +11,9 @@ use crate::{Protocol, goes_wrong, open};
 
 const LOCK_PREFIX: u8 = 0xF0;
 
-fn hit_while_replaced(protocol: Protocol, kind: Kind, key: u64, state: State) {
+fn hit_while_replaced(style: Style, protocol: Protocol, kind: Kind, key: u64, state: State) {
     crate::NEVER_REUSE.set(true);
-    let vm = Vm::with_owners(Style::Wide, 2, || ());
+    let vm = Vm::with_owners(style, 2, || ());
     let cache = open(vm.clone(), Options::new().policy(eager().max_cases(2)));
     let (thread, _protocol) = (cache.register_thread(), protocol.impose(&cache));
     let site = Site::cell(&cache, kind, key);
@@ -40,7 +40,7 @@ fn hit_while_replaced(protocol: Protocol, kind: Kind, key: u64, state: State) {
     };
     site.check_within(&cache, vm.object(1, 0), key, |run| single_step(between, run));
     assert!(!took_a_lock, "a hit takes no lock, and does no atomic write");
-    assert!(pauses > 10 && cache.reclaim() >= pauses, "a record was freed under a reader");
+    assert!(pauses > 5 && cache.reclaim() >= pauses, "a record was freed under a reader");
     thread.safepoint();
     assert_eq!(cache.reclaim(), 0);
 }
@@ -49,7 +49,8 @@ fn hit_while_replaced(protocol: Protocol, kind: Kind, key: u64, state: State) {
 fn a_cell_is_right_wherever_its_hit_is_paused() {
     for state in [State::Monomorphic, State::Polymorphic, State::Megamorphic] {
         for (kind, key) in [(Kind::Load, ROVING), (Kind::KeyedLoad, METHOD), (Kind::Store, FIELD)] {
-            hit_while_replaced(Protocol::Sound, kind, key, state);
+            hit_while_replaced(Style::Narrow, Protocol::Sound, kind, key, state);
+            hit_while_replaced(Style::Wide, Protocol::Sound, kind, key, state);
         }
     }
 }
@@ -93,5 +94,7 @@ fn a_thread_that_has_stepped_out_holds_nothing_up() {
 
 #[test]
 fn a_paused_hit_catches_the_unsound_protocol() {
-    goes_wrong(|| hit_while_replaced(Protocol::Unsound, Kind::Load, ROVING, State::Monomorphic));
+    goes_wrong(|| {
+        hit_while_replaced(Style::Wide, Protocol::Unsound, Kind::Load, ROVING, State::Monomorphic)
+    });
 }

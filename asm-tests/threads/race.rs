@@ -5,7 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,8 @@ const SITES: [(Kind, &[u64]); 15] = [
 
 /// A thread leaves a site after this many misses, which would otherwise take most of the time.
 const MOST_MISSES: u64 = 8;
+
+const NOWHERE: usize = usize::MAX;
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -150,6 +152,8 @@ struct Race<'a> {
     world: &'static World,
     loads: u64,
     patches: u64,
+    /// The place that a thread is paused in, for the others to crowd into; or `NOWHERE`.
+    paused_at: AtomicUsize,
     is_over: AtomicBool,
 }
 
@@ -179,8 +183,12 @@ impl Race<'_> {
 
         let mut rng = Rng::with_seed(owner as u64);
         while !self.is_over.load(SeqCst) {
-            let place: &Place = &self.places[rng.usize(..self.places.len())];
-            self.burst(owner, place, &mut rng);
+            let at: usize = match self.paused_at.load(Relaxed) {
+                at if at != NOWHERE && rng.u8(..4) != 0 => at,
+                _ => rng.usize(..self.places.len()),
+            };
+            let place: &Place = &self.places[at];
+            self.burst(owner, at, &mut rng);
             mutator(Mutator::poll);
             let loads = self.counts.loads.load(Relaxed) as f64 / self.loads as f64;
             let patches = self.counts.patches.load(Relaxed) as f64 / self.patches as f64;
@@ -195,19 +203,22 @@ impl Race<'_> {
     }
 
     /// Does many accesses at one site.
-    fn burst(&self, owner: usize, place: &Place, rng: &mut Rng) {
+    fn burst(&self, owner: usize, at: usize, rng: &mut Rng) {
+        let place: &Place = &self.places[at];
         let site: Site = place.site.lock().unwrap().clone();
         let shapes = place.shapes.load(Relaxed) as usize;
         mutator(|mutator| mutator.is_pinned = place.is_freed);
         let length: u64 = (self.loads / self.patches).clamp(64, 1024);
-        let (paused, mut done): (u64, u64) = (rng.u64(..length * 4), 0);
+        let can_be_inline: bool = site.function.is_some() && matches!(place.keys, [FIELD | ROVING]);
+        let odds: u64 = if can_be_inline { 1 } else { 16 };
+        let (paused, mut done): (u64, u64) = (rng.u64(..length * odds), 0);
         MISSES.set(0);
         while done < length && MISSES.get() < MOST_MISSES {
             let shape: usize = (shapes + rng.usize(..shapes / SHAPES)) % SHAPES;
             let key: u64 = place.keys[rng.usize(..place.keys.len())];
             let object = self.cache.host().object(owner, shape);
             site.check_within(self.cache, object, key, |run| {
-                if done == paused { self.pause_within(&site, run, rng) } else { run() }
+                if done == paused { self.pause_within(at, &site, run, rng) } else { run() }
             });
             done += 1;
         }
@@ -216,14 +227,17 @@ impl Race<'_> {
     }
 
     /// Sleeps after one of the access's first instructions, which the scheduler alone seldom does.
-    fn pause_within(&self, site: &Site, run: &dyn Fn() -> u64, rng: &mut Rng) -> u64 {
+    fn pause_within(&self, at: usize, site: &Site, run: &dyn Fn() -> u64, rng: &mut Rng) -> u64 {
         let mut is_inside: bool = site.function.is_none();
-        let mut steps: u32 = rng.u32(1..if is_inside { 60 } else { 12 });
+        let most: u32 = if is_inside { 60 } else { [8, 8, 24][rng.usize(..3)] };
+        let mut steps: u32 = rng.u32(1..most);
         let between = |registers: &mut trap::Registers| {
             is_inside |= registers.get(libc::REG_RIP) == site.address as u64;
             steps -= u32::from(is_inside);
             if steps == 0 {
-                std::thread::sleep(Duration::from_micros(200));
+                self.paused_at.store(at, Relaxed);
+                std::thread::sleep(Duration::from_micros(500));
+                _ = self.paused_at.compare_exchange(at, NOWHERE, Relaxed, Relaxed);
                 bump(&self.counts.pauses);
             }
             steps > 0
@@ -285,7 +299,8 @@ fn race(style: Style, protocol: Protocol, loads: u64, patches: u64) {
     let _protocol = protocol.impose(cache);
 
     let (world, (places, is_over)) = (Box::leak(Box::default()), Default::default());
-    let mut race = Race { cache, style, places, counts, world, loads, patches, is_over };
+    let paused_at = AtomicUsize::new(NOWHERE);
+    let mut race = Race { cache, style, places, counts, world, loads, patches, paused_at, is_over };
     let mut rng = Rng::with_seed(0);
     for (is_code, is_freed) in [(true, true), (true, false), (false, true), (false, false)] {
         for (kind, keys) in SITES {
