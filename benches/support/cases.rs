@@ -1,4 +1,4 @@
-//! Warm sites that all hold one case, for each kind of case.
+//! Warm sites that all hold one case, for each kind of case, and two kinds of site that never hit.
 
 use std::cell::Cell;
 
@@ -12,6 +12,7 @@ use super::ours::MAP32;
 
 const VALUE: u64 = 42;
 const INDEX_ZERO: u64 = 1;
+const INDEX_ONE: u64 = 3;
 const A_NAME: u64 = 2;
 
 /// An object whose every field is `VALUE`: map, length, storage, field.
@@ -43,6 +44,14 @@ pub fn scenarios() -> Vec<Scenario> {
         load("constant", Action::Constant(VALUE)),
         load("absent", Action::Absent(VALUE)),
         load("getter", Action::Accessor(VALUE)),
+        load("uncacheable", Action::Uncacheable("a dictionary")),
+        scenario(
+            "out_of_bounds",
+            Form::keyed_load(RDI, RSI, RAX),
+            Action::Element,
+            INDEX_ONE,
+            false,
+        ),
         store("store", Action::Field(field)),
         store("transition", Action::Transition { slot: field, map: Map(2) }),
         store("setter", Action::Accessor(VALUE)),
@@ -67,6 +76,7 @@ pub fn scenarios() -> Vec<Scenario> {
 struct OneCase {
     action: Action,
     lookups: Cell<usize>,
+    performed: Cell<usize>,
 }
 
 // SAFETY: there is one object, which has every slot that a scenario names.
@@ -77,7 +87,8 @@ unsafe impl Host for OneCase {
     }
 
     fn perform(&self, _: &Cache<Self>, _: &Access<'_>) -> u64 {
-        panic!("every case here is cached")
+        self.performed.set(self.performed.get() + 1);
+        VALUE
     }
 
     fn call(&self, _: &Cache<Self>, call: &Call<'_>) -> u64 {
@@ -93,8 +104,13 @@ unsafe impl Host for OneCase {
 pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
     let storage = Storage::at(16).length(Block::Object, 8, Width::Bits64);
     let layout = MAP32.out_of_line(storage).elements(storage, IndexKey::low_bits(1, 1, 1));
-    let host = OneCase { action: scenario.action, lookups: Cell::new(0) };
-    let cache = Cache::new(layout, host, Options::new().policy(Policy::new().warm_up(0))).unwrap();
+    let host = OneCase { action: scenario.action, lookups: Cell::new(0), performed: Cell::new(0) };
+    let cache = Cache::new(
+        layout,
+        host,
+        Options::new().policy(Policy::new().warm_up(0).give_up_after(Some(1))),
+    )
+    .unwrap();
     let template = cache.template(scenario.form.clone()).unwrap();
     let (mut asm, mut plan) = (Assembler::new(), Sites::new(scenario.name));
     for _ in 0..sites {
@@ -115,5 +131,8 @@ pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
         let loaded: u64 = code(receiver, scenario.key, VALUE);
         assert_eq!(if scenario.stores { object[3] } else { loaded }, VALUE);
         assert_eq!(cache.host().lookups.get(), sites, "each site looks up once");
+        let hits: bool =
+            !matches!(scenario.action, Action::Uncacheable(_)) && scenario.key != INDEX_ONE;
+        assert_eq!(cache.host().performed.take(), if hits { 0 } else { sites });
     }
 }
