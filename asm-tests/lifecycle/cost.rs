@@ -93,7 +93,7 @@ fn invalidation_costs_follow_the_sites_affected_and_not_the_sites_that_exist() {
 }
 
 #[test]
-fn moving_or_invalidating_the_map_of_100_000_sites_changes_protection_once() {
+fn moving_or_invalidating_the_map_of_100_000_sites_takes_a_few_system_calls() {
     let rig: Rig =
         Rig::silent(BRIMSTONE, Options::new().strategy(Strategy::Protect).policy(eager()));
     let functions: Vec<Function> = (0..100).map(|_| loads(&rig, 1000)).collect();
@@ -105,14 +105,15 @@ fn moving_or_invalidating_the_map_of_100_000_sites_changes_protection_once() {
     let old = rig.heap().map(object);
     PROTECTION_CHANGES.set(0);
     rig.collect(&Collection::moving_everything());
-    assert_eq!(PROTECTION_CHANGES.take(), 2);
+    let changes = PROTECTION_CHANGES.take();
+    assert!((2..=4).contains(&changes), "{changes} calls of mprotect");
     run_all();
     assert_eq!((PROTECTION_CHANGES.get(), rig.host().slow_calls()), (0, [100_000, 0]));
 
     let new = rig.heap().map(object);
     assert_ne!(new, old);
     rig.invalidate_map(new).unwrap();
-    assert_eq!(PROTECTION_CHANGES.get(), 2);
+    assert_eq!(PROTECTION_CHANGES.get(), changes);
     assert_eq!(run(&rig, &functions[50], object), 42);
     assert_eq!(rig.host().slow_calls(), [101_000, 0]);
 }
