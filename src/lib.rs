@@ -42,12 +42,15 @@
 //! # Ok::<(), icpatch::Error>(())
 //! ```
 //!
+//! [`Form`], [`Register`], [`SavedRegisters`], [`Platform`] and [`asm`] belong to the architecture, and
+//! the rest does not. iced-x86 1.x is part of this API, and is re-exported.
+//!
 //! # Features
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `cli` (default) | the `icpatch` program, and all of the below. A VM turns it off |
-//! | `symbols` | gdb's JIT interface, and unwind information |
+//! | `symbols` | gdb's JIT interface, and unwind information. perf's files need no feature |
 //! | `tracing` | a sink for the `tracing` crate |
 //! | `heap` | a small reference object model, for examples |
 

@@ -124,6 +124,19 @@ fn a_site_that_keeps_failing_backs_off_and_then_gives_up_but_keeps_its_cases() {
 }
 
 #[test]
+fn a_site_that_has_given_up_still_gets_its_stub_back_after_a_collection() {
+    each_way(eager().give_up_after(Some(1)), |rig, site| {
+        let (subjects, dictionary) = (rig.subjects(Sort::Method, 3), dictionary(rig));
+        rig.warm(site, &subjects);
+        rig.get(site, dictionary);
+        assert_eq!(rig.state(site), Generic);
+        rig.collect(&Collection::moving_everything());
+        rig.exercise(site, &subjects[0]);
+        rig.assert_hits(site, &subjects);
+    });
+}
+
+#[test]
 fn a_site_that_keeps_being_invalidated_backs_off_and_then_stops_patching() {
     each_way(eager().back_off_after(2).give_up_after(Some(5)), |rig, site| {
         let subject = rig.subject(Sort::InObject, 0);

@@ -10,20 +10,29 @@ use super::field::sealed::Operand;
 use super::{Encoding, Error, Field, FieldType, Rel32, Span, rel32};
 
 /// An instruction, or the result of one of iced's constructors, which saves a `?` on every line.
-pub trait IntoInstruction {
-    /// The instruction, or why it could not be built.
-    fn into_instruction(self) -> Result<Instruction, IcedError>;
-}
+pub trait IntoInstruction: sealed::Sealed {}
 
-impl IntoInstruction for Instruction {
-    fn into_instruction(self) -> Result<Instruction, IcedError> {
-        Ok(self)
+impl IntoInstruction for Instruction {}
+impl IntoInstruction for Result<Instruction, IcedError> {}
+
+mod sealed {
+    use super::{IcedError, Instruction};
+
+    pub trait Sealed {
+        #[doc(hidden)]
+        fn into_instruction(self) -> Result<Instruction, IcedError>;
     }
-}
 
-impl IntoInstruction for Result<Instruction, IcedError> {
-    fn into_instruction(self) -> Result<Instruction, IcedError> {
-        self
+    impl Sealed for Instruction {
+        fn into_instruction(self) -> Result<Instruction, IcedError> {
+            Ok(self)
+        }
+    }
+
+    impl Sealed for Result<Instruction, IcedError> {
+        fn into_instruction(self) -> Self {
+            self
+        }
     }
 }
 

@@ -44,7 +44,9 @@ pub(super) mod sealed {
     }
 
     pub trait Sealed {
+        #[doc(hidden)]
         const OPERAND: Operand;
+        #[doc(hidden)]
         const NAME: &'static str;
     }
 }

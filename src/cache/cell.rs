@@ -47,7 +47,8 @@ use crate::model::{
 ///     mov  rax, [obj + rax]
 /// ```
 ///
-/// In shared mode read the word, or the pointer, once. One thread may read the halves apart.
+/// A store tests its cell in the same way. In shared mode, read the word or the pointer exactly
+/// once; in exclusive mode, two 32-bit loads of the word will do.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Cell {

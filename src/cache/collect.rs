@@ -34,6 +34,8 @@ impl<H: Host> Cache<H> {
     /// then applies its verdicts in one batch. It may be called from a miss, inside
     /// [`Host::perform`] or [`Host::call`].
     ///
+    /// Not every word need be a pointer: constants, accessors and keys arrive as the VM gave them.
+    ///
     /// To treat references as weak, call it after tracing. To treat some as strong, call it while
     /// tracing too. Each call is complete in itself, so a later one sees the moved words.
     ///

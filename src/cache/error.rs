@@ -41,6 +41,9 @@ pub enum Error {
     /// Code could not be placed in memory.
     #[error("cannot place the code ({0})")]
     NotPlaced(Reason),
+    /// A patch, or an offer of a case, was refused.
+    #[error("refused ({0})")]
+    Refused(Reason),
     /// Stale cases could not be taken out of live code, because the OS or the VM's writer refused
     /// every way of writing to it. That code may give wrong values, so do not run it until a later
     /// invalidation succeeds; each one tries again.
@@ -61,4 +64,10 @@ pub enum Error {
     /// A sink failed, and events were lost.
     #[error(transparent)]
     Dropped(#[from] trace::Dropped),
+}
+
+impl From<Reason> for Error {
+    fn from(reason: Reason) -> Self {
+        Self::Refused(reason)
+    }
 }

@@ -93,3 +93,20 @@ impl Front {
         size_of_val(&*self.buckets) + self.rows.capacity() * size_of::<(u64, usize)>()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_keep_their_rows_however_often_they_move() {
+        let mut front = Front::new(Map(0), 1);
+        let rows = [1, 2].map(|name| front.row_address(name).unwrap());
+        assert_ne!(rows[0], rows[1]);
+        for step in 1..10 {
+            front.rename(|name| Some(name + 1));
+            assert_eq!([1, 2].map(|name| front.row_address(name + step)), rows.map(Some));
+        }
+        assert_eq!(front.row_address(99), None);
+    }
+}

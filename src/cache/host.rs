@@ -1,6 +1,7 @@
 //! What a cache asks of the VM.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 
 use iced_x86::Register;
 
@@ -13,6 +14,7 @@ use crate::stub::SAVED;
 /// A miss has three steps: [`lookup`](Self::lookup) finds the case, the cache installs it, and then
 /// the access is done: by the cache if the case is a field or a constant, and otherwise by
 /// [`call`](Self::call) or [`perform`](Self::perform). No lock is held during any method.
+/// Each can be re-entered, so each takes `&self`, and a host keeps what changes in cells or locks.
 ///
 /// A panic in a method aborts the process after its message, unless every frame of generated code
 /// on the stack has [unwind information](crate::symbols::Symbols::unwind); then it unwinds.
@@ -27,16 +29,19 @@ use crate::stub::SAVED;
 /// - The VM invalidates a map before its word is used for another, and lets the cache's
 ///   [`visit`](Cache::visit) see each collection that moves or frees what a case holds.
 /// - If there are keyed sites, each [`Name`] is the word that asks for that property as a key.
-/// - Only `perform` and `call` run user code, collect garbage or pass a safepoint.
+/// - `name` accepts every word that the VM gives a site as its `Name`, or as a key.
+/// - During a miss only `perform` and `call` run user code, change objects, collect garbage, pass a
+///   safepoint or step out. The other methods do not, and neither does a sink.
 /// - In shared mode, while other threads can reach an object, deleting a property, reusing a slot
 ///   and replacing its storage wait until every thread has passed a safepoint. So do using an
 ///   invalidated map's word for another map, and freeing what an invalidated case held.
 pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     /// Says how to do this access for all objects with the receiver's map.
-    fn lookup(&self, lookup: &Lookup) -> Case;
+    fn lookup(&self, lookup: &Lookup<'_>) -> Case;
 
     /// Does the whole access the slow way. It may run user code, re-enter generated code, collect
-    /// and invalidate. What it returns for a store is ignored.
+    /// and invalidate. What it returns for a store is ignored; for an
+    /// [address](crate::Kind::is_address) site it returns an address.
     fn perform(&self, cache: &Cache<Self, M>, access: &Access<'_>) -> u64;
 
     /// Calls a getter or a setter, and may do all that `perform` may.
@@ -55,7 +60,9 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     }
 
     /// Runs after the cache's Rust code has stored `value` into `receiver`, and has changed its map
-    /// if the case says so. Hits in machine code run [the form's](crate::Form::write_barrier).
+    /// if the case says so. A hit in machine code runs [`Form::write_barrier`] instead.
+    ///
+    /// [`Form::write_barrier`]: crate::Form::write_barrier
     fn write_barrier(&self, receiver: u64, value: u64) {
         let _ = (receiver, value);
     }
@@ -68,15 +75,17 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
 
 /// A request for a case. The receiver is an object.
 #[derive(Debug)]
-pub struct Lookup {
+pub struct Lookup<'a> {
     pub(super) site: SiteId,
     pub(super) kind: Kind,
     pub(super) receiver: u64,
     pub(super) map: Map,
     pub(super) key: Key,
+    /// Like an `Access`, it belongs to one miss on one thread.
+    pub(super) during_miss: PhantomData<&'a SavedRegisters>,
 }
 
-impl Lookup {
+impl Lookup<'_> {
     /// The site that missed.
     pub fn site(&self) -> SiteId {
         self.site

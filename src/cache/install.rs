@@ -71,24 +71,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     pub unsafe fn free(&self, function: &Function) -> Result<(), Error> {
         self.step(|core| core.free_unit(core.resolve_function(function)?))
     }
-
-    /// The text of each site's name, if a profiler or debugger wants it.
-    fn names(&self, plan: &Plan) -> Vec<Arc<str>> {
-        if !self.inner.wants_names {
-            return Vec::new();
-        }
-        let is_keyed = |core: &Core, site: &Planned| {
-            core.templates
-                .get(usize::from(site.template))
-                .is_none_or(|t| t.shape.form.kind.is_keyed())
-        };
-        let keyed: Vec<bool> =
-            self.step(|core| plan.sites.iter().map(|s| is_keyed(core, s)).collect());
-        let name = |(site, keyed): (&Planned, bool)| {
-            if keyed { "[]".into() } else { self.host().name(site.name).into() }
-        };
-        plan.sites.iter().zip(keyed).map(name).collect()
-    }
 }
 
 impl Core {
@@ -303,41 +285,6 @@ impl Core {
             let file: Arc<str> = file.unwrap_or_default();
             self.note(None, || EventKind::Code { function, file, position, address, size });
         }
-    }
-
-    /// What a profiler calls a site, or its stub.
-    pub(super) fn symbol_name(&self, site: u32, name: &str, suffix: &str) -> String {
-        let Site { kind, function, position, .. } = self.sites[site];
-        let function: &str = &self.units[function].source.function;
-        let place = if position.line == 0 { String::new() } else { format!(":{position}") };
-        format!("{} {name}{suffix} in {function}{place}", kind.as_str())
-    }
-
-    /// Each site under its own name, and the code between them under the function's.
-    fn symbols(&self, unit: u32, names: &[Arc<str>]) -> Vec<Symbol> {
-        let Unit { sites, source, range, .. } = &self.units[unit];
-        let site = |(id, name): (&SiteId, &Arc<str>)| Symbol {
-            offset: self.sites[id.index()].offset as usize,
-            len: self.shape(self.sites[id.index()].template).bytes.len(),
-            name: self.symbol_name(id.index(), name, ""),
-        };
-        let mut sites: Vec<Symbol> = sites.iter().zip(names).map(site).collect();
-        sites.sort_by_key(|symbol| symbol.offset);
-        let gap = |from: usize, to: usize| {
-            (from < to).then(|| Symbol {
-                offset: from,
-                len: to - from,
-                name: source.function.to_string(),
-            })
-        };
-        let (mut symbols, mut end): (Vec<Symbol>, usize) = (Vec::new(), 0);
-        for site in sites {
-            symbols.extend(gap(end, site.offset));
-            end = site.offset + site.len;
-            symbols.push(site);
-        }
-        symbols.extend(gap(end, range.len()));
-        symbols
     }
 
     /// Threads that are still in the code must not go on hitting, for no invalidation will reach it.

@@ -8,8 +8,8 @@ use super::{Cache, Cell, Error, Host, Mode};
 use crate::model::{Kind, Layout, Name, Op, Position, Record, SiteId, Source};
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
-    /// A new data cell, which works under every strategy. Its address never changes. A keyed cell
-    /// ignores `name`.
+    /// A new data cell, which works under every strategy. It stays at its address until
+    /// [`free_cell`](Self::free_cell). A keyed cell ignores `name`.
     pub fn cell(
         &self,
         kind: Kind,
@@ -40,8 +40,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// `receiver.x`, through a cell of [`Kind::Load`] or [`Kind::Address`].
     ///
     /// # Safety
-    /// The cell is this cache's, and of that kind. The operands are values that the host can act
-    /// on. In shared mode, this thread is registered and has not stepped out.
+    /// The cell is this cache's, and of that kind. Its name and the operands are words that the host
+    /// can act on. In shared mode, this thread is registered and has not stepped out.
     #[inline]
     pub unsafe fn load(&self, cell: &Cell, receiver: u64) -> u64 {
         // SAFETY: the caller's promise.

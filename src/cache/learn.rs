@@ -42,7 +42,9 @@ impl Core {
             let reason =
                 if record.op == Op::Accessor { Reason::Accessor } else { Reason::CheckFailed };
             self.note_miss(index, before, map, reason);
-        } else if self.consult_policy(index, map).is_ok() {
+        } else if std::mem::take(&mut self.sites[index].warm().may_rebuild)
+            || self.consult_policy(index, map).is_ok()
+        {
             let action: Action = record.action(&self.layout);
             let mut lesson = Lesson::new(before, record.map, record.key(), &action);
             lesson.failure = self.publish(index).err();

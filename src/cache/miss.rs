@@ -1,5 +1,6 @@
 //! The miss path: look the case up, install it, then do the access. No lock spans two of them.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::collect::references;
@@ -169,7 +170,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let Missed { site, kind, key, .. } = *missed;
         let case: Case = {
             let _timer = self.inner.stats.time(Phase::Handler);
-            self.host().lookup(&Lookup { site, kind, receiver, map, key })
+            self.host().lookup(&Lookup { site, kind, receiver, map, key, during_miss: PhantomData })
         };
         let record =
             self.step(|core| core.learn(core.resolve(site).ok()?, epoch, map, key, &case).1)?;

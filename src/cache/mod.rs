@@ -35,6 +35,7 @@ mod learn;
 mod megamorphic;
 mod miss;
 mod mode;
+mod naming;
 mod options;
 mod policy;
 mod publish;
@@ -69,3 +70,12 @@ mod sync {
     pub(super) use std::sync::Arc;
     pub(super) use std::sync::atomic::{AtomicU64, Ordering, fence};
 }
+
+/// What programs may rely on, so that no change of a private field takes it away.
+const _: () = {
+    const fn shareable<T: Send + Sync>() {}
+    const fn sendable<T: Send>() {}
+    shareable::<(Error, Function, Batch, Ticket, Feedback, Cell, Policy)>();
+    shareable::<(Template, Template<Shared>, Sites, Sites<Shared>)>();
+    sendable::<Options>();
+};

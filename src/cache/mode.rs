@@ -61,10 +61,14 @@ impl Mode for Shared {}
 
 pub(super) mod sealed {
     pub trait Locking {
+        #[doc(hidden)]
         const SHARED: bool;
+        #[doc(hidden)]
         type Lock<T>;
 
+        #[doc(hidden)]
         fn new_lock<T>(value: T) -> Self::Lock<T>;
+        #[doc(hidden)]
         fn locked<T, R>(lock: &Self::Lock<T>, step: impl FnOnce(&mut T) -> R) -> R;
     }
 }

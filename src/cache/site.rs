@@ -49,6 +49,8 @@ pub(super) struct Warm {
     pub(super) stub: Option<Block>,
     /// The stub holds something that is no longer true, and has to be withdrawn.
     pub(super) stub_is_stale: bool,
+    /// The stub was withdrawn. That is not the site's fault, so it may build one whatever the policy.
+    pub(super) may_rebuild: bool,
 }
 
 /// A case on a site's list.
@@ -89,7 +91,7 @@ impl Site {
     pub(super) fn warm(&mut self) -> &mut Warm {
         self.warm.get_or_insert_with(|| {
             let (cases, inline) = (Vec::with_capacity(1), Default::default());
-            Box::new(Warm { cases, inline, stub: None, stub_is_stale: false })
+            Box::new(Warm { cases, inline, stub: None, stub_is_stale: false, may_rebuild: false })
         })
     }
 }

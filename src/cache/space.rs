@@ -22,7 +22,7 @@ use crate::model::{Case, Layout, MapWord, Reason, Source, Strategy, Tag};
 /// assert_eq!(run(), 1);
 /// space.patch(&function, answer, 42)?;
 /// assert_eq!(run(), 42);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// # Ok::<(), icpatch::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct CodeSpace(Cache<NoSites>);

@@ -74,7 +74,8 @@ impl<M: Mode> Template<M> {
         asm::nop(offset.wrapping_neg() & (self.alignment() - 1))
     }
 
-    /// The parts of [`bytes`](Self::bytes) that the cache writes, at installation or later.
+    /// The parts of [`bytes`](Self::bytes) that the cache writes, at installation or later. The
+    /// VM's assembler has nothing to do for them but leave them alone.
     pub fn fixups(&self) -> Vec<Range<usize>> {
         self.compiled.shape.fixups()
     }

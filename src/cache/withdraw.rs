@@ -98,6 +98,7 @@ impl Core {
         }
         if std::mem::take(&mut warm.stub_is_stale) {
             warm.cases.iter_mut().for_each(|held| held.in_stub = false);
+            warm.may_rebuild = true;
             self.unlinked.extend(warm.stub.take().map(Garbage::Stub));
         }
         self.owes_synchronisation = true;

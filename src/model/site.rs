@@ -135,6 +135,7 @@ impl State {
 
 /// A place in the user's program. Lines and columns count from 1; the default, 0, is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub struct Position {
     /// The line.
     pub line: u32,

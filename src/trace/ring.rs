@@ -11,7 +11,7 @@ use crate::model::Event;
 ///
 /// ```
 /// let ring = icpatch::trace::Ring::new(1000);
-/// let sink = ring.clone(); // for the cache's builder
+/// let sink = ring.clone(); // for `Options::sink`
 /// assert!(ring.events().is_empty());
 /// ```
 #[derive(Clone, Debug)]

@@ -57,7 +57,7 @@ impl<R: Read> Scanner<R> {
     /// Steps over the next character. LF, CRLF and CR each end one line.
     pub fn advance(&mut self) -> Result<()> {
         let passed: Option<char> = self.next;
-        let Position { line, column } = self.position;
+        let Position { line, column, .. } = self.position;
         self.position = match passed {
             Some('\n' | '\r') => Position::new(line.saturating_add(1), 1),
             _ => Position::new(line, column.saturating_add(1)),
@@ -230,7 +230,7 @@ impl<R: Read> Scanner<R> {
     }
 }
 
-pub fn error_at(Position { line, column }: Position, message: impl Display) -> Error {
+pub fn error_at(Position { line, column, .. }: Position, message: impl Display) -> Error {
     anyhow!("line {line}, column {column}: {message}")
 }
 
