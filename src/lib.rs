@@ -6,7 +6,7 @@
 //!
 //! | Start at | For |
 //! |---|---|
-//! | [`Cache`] | inline caches: in your own functions, as callable stubs, or as [data cells](Cell) |
+//! | [`Cache`] | inline caches: in your own functions, as callable stubs, or as [data cells](DataCell) |
 //! | [`CodeSpace`], [`asm`] | the patching assembler by itself |
 //! | [`Shared`] | code that many threads run |
 //! | [`trace`], [`symbols`] | events and statistics; profilers, debuggers and unwinders |
@@ -33,7 +33,7 @@
 //!
 //! let cache = Cache::new(Layout::new(Tag::none(), MapWord::bits32(0, 0)), Vm, Options::new())?;
 //! let template = cache.template(Form::callable(Kind::Load))?;
-//! let stub = cache.stub(&template, Name(0), "get_x", Position::default())?;
+//! let stub = cache.callable(&template, Name(0), "get_x", Position::default())?;
 //! // SAFETY: a callable load takes a receiver and returns a value.
 //! let get_x: extern "C" fn(&[u64; 3]) -> u64 = unsafe { stub.as_fn() };
 //!

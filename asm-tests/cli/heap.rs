@@ -31,7 +31,7 @@ fn stores_keys_and_addresses_agree_with_the_plain_lookup() {
         let exists: bool = object.get(name) != Value::NULL;
         let [store, keyed, address] = [Kind::Store, Kind::KeyedLoad, Kind::Address].map(|kind| {
             let template = cache.template(Form::callable(kind)).unwrap();
-            cache.stub(&template, name, "test", Position::default()).unwrap()
+            cache.callable(&template, name, "test", Position::default()).unwrap()
         });
         // SAFETY: the sites are callable, and are given this heap's values and names.
         let call = |site: &Function, second: u64| unsafe {

@@ -193,6 +193,7 @@ fn data_makes_no_call_that_can_fail() {
 }
 
 #[test]
+#[ignore = "needs Linux 6.3"]
 fn protect_under_mdwe() {
     alone(|| {
         crate::restrict::mdwe();

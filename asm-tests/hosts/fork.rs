@@ -64,6 +64,7 @@ fn neither_side_sees_the_others_patches_for_three_generations() {
 }
 
 #[test]
+#[ignore = "needs Linux 6.3"]
 fn fork_under_mdwe_keeps_the_sides_apart() {
     alone(|| {
         crate::restrict::mdwe();

@@ -41,6 +41,7 @@ fn an_open_host_gets_dual() {
 }
 
 #[test]
+#[ignore = "needs Linux 6.3"]
 fn mdwe_from_the_start_leaves_both_strategies_working() {
     alone(|| {
         mdwe();
@@ -52,6 +53,7 @@ fn mdwe_from_the_start_leaves_both_strategies_working() {
 }
 
 #[test]
+#[ignore = "needs Linux 6.3"]
 fn mdwe_without_memfd_gives_data_cells() {
     alone(|| {
         mdwe();
@@ -75,6 +77,7 @@ fn outlives(restrict: fn()) {
 }
 
 #[test]
+#[ignore = "needs Linux 6.3"]
 fn mdwe_set_late_stops_no_patch() {
     alone(|| outlives(mdwe));
 }
@@ -103,6 +106,7 @@ fn freezes(restrict: fn(), cause: &str) {
 }
 
 #[test]
+#[ignore = "needs Linux 6.3"]
 fn mdwe_set_late_without_memfd_leaves_every_page_runnable() {
     let restrict = || {
         mdwe();

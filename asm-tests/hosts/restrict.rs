@@ -46,11 +46,7 @@ pub fn mdwe() {
     let flags = libc::PR_MDWE_REFUSE_EXEC_GAIN as usize;
     // SAFETY: this request touches no memory.
     let done: bool = unsafe { libc::prctl(libc::PR_SET_MDWE, flags, 0usize, 0usize, 0usize) } == 0;
-    assert!(
-        done,
-        "NOT TESTED: PR_SET_MDWE needs Linux 6.3; on an older kernel, pass `--skip mdwe`: {}",
-        io::Error::last_os_error()
-    );
+    assert!(done, "PR_SET_MDWE needs Linux 6.3: {}", io::Error::last_os_error());
 }
 
 pub fn limit(resource: libc::__rlimit_resource_t, value: u64) {

@@ -124,7 +124,7 @@ fn a_site_that_never_ran_follows_its_name() {
 }
 
 #[test]
-fn a_site_whose_name_is_cleared_is_detached_and_never_shows_that_name_again() {
+fn a_site_whose_name_is_cleared_is_disabled_and_never_shows_that_name_again() {
     for embedding in Embedding::THREE_WAYS {
         let rig = Rig::new(V8);
         let site = rig.site(embedding, Kind::Load, X);
@@ -133,19 +133,19 @@ fn a_site_whose_name_is_cleared_is_detached_and_never_shows_that_name_again() {
         visit(&rig, |it| if it == name { Verdict::Clear } else { Verdict::Keep });
         assert_eq!(rig.state(&site), State::Generic);
         assert_eq!(visit(&rig, |_| Verdict::Keep), HashSet::new());
-        rig.detach(site.id).unwrap();
+        rig.disable(site.id).unwrap();
         assert_eq!(visit(&rig, |_| Verdict::Keep), HashSet::new());
         rig.free_site(site);
     }
 }
 
 #[test]
-fn a_freed_site_holds_nothing_and_a_detached_one_only_its_name() {
+fn a_freed_site_holds_nothing_and_a_disabled_one_only_its_name() {
     for embedding in Embedding::THREE_WAYS {
         let rig = Rig::new(V8);
         let site = rig.site(embedding, Kind::Load, X);
         rig.warm(&site, &rig.subjects(Sort::Method, 3));
-        rig.detach(site.id).unwrap();
+        rig.disable(site.id).unwrap();
         let name = Reference::Name(rig.heap().name(X));
         assert_eq!(visit(&rig, |_| Verdict::Keep), HashSet::from([name]));
         rig.free_site(site);

@@ -200,7 +200,7 @@ fn a_getter_can_collect_garbage() {
 #[test]
 fn a_getter_can_drop_its_site_and_have_its_stubs_memory_used_again() {
     let drop_site = |rig: &Rig, site: &Site, _| {
-        rig.detach(site.id).unwrap();
+        rig.disable(site.id).unwrap();
         rig.walk_through_states(
             &rig.site(Embedding::Stub, Kind::Store, X),
             &rig.mixed_subjects(Kind::Store),

@@ -112,18 +112,18 @@ impl<M: TestMode> Program<'_, M> {
 
     /// Reads a cell as generated code would. If its inline case applies, it must be the true one.
     fn check_inline_case(&self, site: &Site, object: ObjectId, action: Action) {
-        use icpatch::Cell;
+        use icpatch::DataCell;
         if site.embedding != Embedding::Cell || site.kind.is_keyed() {
             return;
         }
         // SAFETY: these are the documented offsets in a live cell, and in its record.
         let (word, map, slot) = unsafe {
             let cell = site.cell.cast::<u8>();
-            let record = cell.offset(Cell::RECORD as isize).cast::<*const u8>().read();
+            let record = cell.offset(DataCell::RECORD as isize).cast::<*const u8>().read();
             (
-                cell.offset(Cell::INLINE as isize).cast::<u64>().read(),
-                record.offset(Cell::RECORD_MAP as isize).cast::<u64>().read(),
-                record.offset(Cell::RECORD_SLOT as isize).cast::<u32>().read(),
+                cell.offset(DataCell::INLINE as isize).cast::<u64>().read(),
+                record.offset(DataCell::RECORD_MAP as isize).cast::<u64>().read(),
+                record.offset(DataCell::RECORD_SLOT as isize).cast::<u32>().read(),
             )
         };
         if self.rig.dialect.map_width == Width::Bits32 {

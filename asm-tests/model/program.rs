@@ -255,7 +255,7 @@ impl<M: TestMode> Program<'_, M> {
         let Some(id) = self.sites[site].borrow().as_ref().map(|site| site.id) else { return };
         match self.below(8) {
             0 => self.rig.invalidate_all().unwrap(),
-            1 => self.rig.detach(id).unwrap(),
+            1 => self.rig.disable(id).unwrap(),
             _ => self.rig.clear(id).unwrap(),
         }
     }

@@ -36,7 +36,7 @@ fn outputs(name: &'static str) -> [(&'static str, String); 8] {
         let template = cache.template(Form::callable(Kind::Load)).unwrap();
         let (source, position) =
             (Source::new(name).at(name, Position::new(1, 1)), Position::new(2, 5));
-        let function = cache.stub(&template, Name(2), source, position).unwrap();
+        let function = cache.callable(&template, Name(2), source, position).unwrap();
         for object in [Object::plain(1), Object::plain(1), Object::new(2, Case::uncacheable(name))]
         {
             vm::load(&cache, &function, &object);

@@ -82,7 +82,7 @@ fn without_unwind_information_a_panic_aborts_after_its_message() {
 fn a_hundred_thousand_stubs_are_registered_and_dropped() {
     let cache = cache(Symbols::new().gdb().unwind(), || panic::resume_unwind(Box::new(42)));
     let template = cache.template(Form::callable(Kind::Load)).unwrap();
-    let stub = |_| cache.stub(&template, Name(2), "f", Position::default()).unwrap();
+    let stub = |_| cache.callable(&template, Name(2), "f", Position::default()).unwrap();
     let functions: Vec<Function> = (0..100_000).map(stub).collect();
     for function in functions.iter().step_by(9_999) {
         let call = AssertUnwindSafe(|| caller_of_generated_code(&cache, function));

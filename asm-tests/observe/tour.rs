@@ -137,7 +137,7 @@ impl Stage<icpatch::Exclusive> {
         self.note(site, attempt);
 
         let function = self.site("gone", &[Object::plain(1)]);
-        self.cache.detach(function.sites()[0]).unwrap();
+        self.cache.disable(function.sites()[0]).unwrap();
         self.loads(&function, &[Object::plain(1)]);
 
         let function = self.site("collected", &[Object::plain(15)]);

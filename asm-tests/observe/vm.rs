@@ -100,7 +100,7 @@ pub fn cache(options: Options) -> Cache<Vm> {
 /// A function that is one site, at 2:5 in `tour.js`.
 pub fn stub<M: Mode>(cache: &Cache<Vm, M>, form: Form, function: &str) -> Function {
     let source = Source::new(function).at("tour.js", Position::new(1, 1));
-    cache.stub(&cache.template(form).unwrap(), Name(2), source, Position::new(2, 5)).unwrap()
+    cache.callable(&cache.template(form).unwrap(), Name(2), source, Position::new(2, 5)).unwrap()
 }
 
 pub fn load_stub<M: Mode>(cache: &Cache<Vm, M>, function: &str) -> Function {

@@ -3,7 +3,7 @@
 use icpatch::Register::{EAX, RAX, RCX, RDI, RSI};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
-use icpatch::{Cell, CodeSpace, Error, Form, Kind, Options, Register, Strategy, Width};
+use icpatch::{CodeSpace, DataCell, Error, Form, Kind, Options, Register, Strategy, Width};
 
 use crate::support::*;
 
@@ -19,19 +19,19 @@ fn inline_test(dialect: Dialect, packed: bool) -> Assembler {
     let mut asm = Assembler::new();
     let (slow, map) = (asm.label(), at(RDI, dialect.map_offset as i32));
     if packed {
-        asm.emit(Instruction::with2(Code::Mov_r64_rm64, RAX, at(RSI, Cell::INLINE)));
+        asm.emit(Instruction::with2(Code::Mov_r64_rm64, RAX, at(RSI, DataCell::INLINE)));
         asm.emit(Instruction::with2(Code::Cmp_r32_rm32, EAX, map));
         asm.branch(Code::Jne_rel8_64, slow);
         asm.emit(Instruction::with2(Code::Shr_rm64_imm8, RAX, 32));
     } else {
-        asm.emit(Instruction::with2(Code::Mov_r64_rm64, RAX, at(RSI, Cell::RECORD)));
-        asm.emit(Instruction::with2(Code::Mov_r64_rm64, RCX, at(RAX, Cell::RECORD_MAP)));
+        asm.emit(Instruction::with2(Code::Mov_r64_rm64, RAX, at(RSI, DataCell::RECORD)));
+        asm.emit(Instruction::with2(Code::Mov_r64_rm64, RCX, at(RAX, DataCell::RECORD_MAP)));
         asm.emit(match dialect.map_width {
             Width::Bits32 => Instruction::with2(Code::Cmp_r32_rm32, Register::ECX, map),
             _ => Instruction::with2(Code::Cmp_r64_rm64, RCX, map),
         });
         asm.branch(Code::Jne_rel8_64, slow);
-        asm.emit(Instruction::with2(Code::Mov_r32_rm32, EAX, at(RAX, Cell::RECORD_SLOT)));
+        asm.emit(Instruction::with2(Code::Mov_r32_rm32, EAX, at(RAX, DataCell::RECORD_SLOT)));
     }
     let mut scale = 1;
     if dialect.in_object == 0 {
@@ -58,7 +58,7 @@ fn generated_code_hits_on_a_cells_inline_case_for_as_long_as_it_is_true() {
         let site = rig.site(Embedding::Cell, Kind::Load, X);
         let code = space.install(inline_test(dialect, packed).finish().unwrap(), "test").unwrap();
         // SAFETY: the code has this type, and is given live objects and a live cell.
-        let code: extern "C" fn(u64, *const Cell) -> u64 = unsafe { code.as_fn() };
+        let code: extern "C" fn(u64, *const DataCell) -> u64 = unsafe { code.as_fn() };
         let objects = [1, 2].map(|position| rig.object_with_x_at(position, 10 * position as u64));
         let child = rig.child(rig.object_with_x_at(3, 30), &[]);
         let inline =

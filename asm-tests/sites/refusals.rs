@@ -65,7 +65,7 @@ fn a_site_that_is_not_where_it_is_said_to_be_is_refused() {
             for &offset in offsets {
                 sites.add(offset, template, Name(1), Position::default());
             }
-            slow_path.into_iter().for_each(|(number, offset)| sites.slow_path(number, offset));
+            slow_path.into_iter().for_each(|(number, offset)| sites.set_slow_path(number, offset));
             let code = [&vec![0x90; padding][..], ours.bytes(), &[0xC3]].concat();
             rig.install(code, sites).unwrap_err().to_string()
         };
@@ -94,7 +94,7 @@ fn an_id_that_names_no_site_is_refused() {
         let id = SiteId::from_bits(bits);
         assert!(matches!(rig.feedback(id), Err(Error::Gone)));
         assert!(matches!(rig.clear(id), Err(Error::Gone)));
-        assert!(matches!(rig.detach(id), Err(Error::Gone)));
+        assert!(matches!(rig.disable(id), Err(Error::Gone)));
         assert!(matches!(rig.site_listing(id), Err(Error::Gone)));
     }
     // SAFETY: the site is no cell, so nothing is freed.

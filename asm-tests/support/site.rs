@@ -3,7 +3,7 @@
 use icpatch::Register::{R8, R10, RAX, RCX, RDI, RDX, RSI};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
-use icpatch::{Cache, Cell, Error, Form, Function, Kind, Name, Position, SiteId, Sites, State};
+use icpatch::{Cache, DataCell, Error, Form, Function, Kind, Name, Position, SiteId, Sites, State};
 
 use super::enter_and_leave;
 use super::{Distance, NameId, ObjectId, OwnMemory, Registers, Rig, TestMode, Vm, Wanted};
@@ -52,7 +52,7 @@ pub struct Site {
     pub embedding: Embedding,
     pub function: Option<Function>,
     pub memory: Option<OwnMemory>,
-    pub cell: *const Cell,
+    pub cell: *const DataCell,
     _slow_path: Option<Box<SlowPath>>,
 }
 
@@ -116,7 +116,7 @@ impl<M: TestMode> Rig<M> {
     pub fn try_site(&self, embedding: Embedding, kind: Kind, name: NameId) -> Result<Site, Error> {
         let (word, position) = (self.heap().name(name), Position::new(3, 7));
         let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
-        let (mut cell, mut path): (*const Cell, _) = (std::ptr::null(), None);
+        let (mut cell, mut path): (*const DataCell, _) = (std::ptr::null(), None);
         let (function, memory) = match embedding {
             Embedding::Cell => {
                 cell = self.cell(kind, word, "f", position)?;
@@ -126,7 +126,7 @@ impl<M: TestMode> Rig<M> {
                 let data = if kind.is_keyed() { RDX } else { RSI };
                 let form =
                     self.with_barrier(Form::callable(kind), kind, Registers { data, ..ARGUMENTS });
-                (Some(self.stub(&self.template(form)?, word, "f", position)?), None)
+                (Some(self.callable(&self.template(form)?, word, "f", position)?), None)
             }
             Embedding::Inline { registers, cases, own_memory } => {
                 let form = self.with_barrier(registers.form(kind), kind, registers);
@@ -179,7 +179,7 @@ impl<M: TestMode> Rig<M> {
         asm.bind(done);
         asm.emit(Instruction::with(Code::Retnq));
 
-        sites.slow_path(number, asm.offset());
+        sites.set_slow_path(number, asm.offset());
         asm.emit(Instruction::with1(Code::Push_r64, RAX));
         asm.emit(Instruction::with2(Code::Mov_r64_rm64, RCX, R10));
         asm.emit(Instruction::with2(Code::Mov_r64_imm64, R8, std::ptr::from_ref(path) as u64));

@@ -70,7 +70,7 @@ impl Slots {
         let mut storage =
             Storage::at(self.first as i32).start(behind_pointer(self.start)).stride(self.stride);
         if let Some(second) = self.second {
-            storage = storage.then(behind_pointer(second));
+            storage = storage.second_hop(behind_pointer(second));
         }
         if let Some((block, at, width)) = self.length {
             let at = if block == Block::Object { at as i32 } else { behind_pointer(at) };

@@ -164,7 +164,7 @@ unsafe impl<M: Mode> Host<M> for Vm {
     }
 
     fn perform(&self, cache: &Cache<Self, M>, access: &Access<'_>) -> u64 {
-        let operands = [access.receiver(), access.key(), access.value().unwrap_or(0)];
+        let operands = [access.receiver(), access.key_word(), access.value().unwrap_or(0)];
         self.access_slowly(cache, access.kind(), operands)
     }
 

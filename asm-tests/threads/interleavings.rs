@@ -170,7 +170,7 @@ fn explore(subject: &Subject, protocol: Protocol, script: &str) -> BTreeSet<&'st
     let template = cache.template(Form::callable(kind).inline_cases(inline_cases)).unwrap();
     let (bytes, mut sites) = (template.bytes(), Sites::new("explored"));
     sites.add(0, &template, Name(key), Position::default());
-    sites.slow_path(0, bytes.len() + 1);
+    sites.set_slow_path(0, bytes.len() + 1);
     let explorer: Arc<Mutex<Option<Explorer>>> = Arc::default();
     let page = Page::new(is_far, Arc::clone(&explorer));
     let site: Range<usize> = page.rx..page.rx + bytes.len();

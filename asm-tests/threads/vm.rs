@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use icpatch::trace::Ring;
-use icpatch::{Access, Action, Block, Cache, Call, Case, Cell, Error, Event, EventKind, Form};
+use icpatch::{Access, Action, Block, Cache, Call, Case, DataCell, Error, Event, EventKind, Form};
 use icpatch::{Function, Host, IndexKey, Key, Kind, Layout, Lookup, Map, MapWord, Mode, Name};
 use icpatch::{Options, Policy, Position, Reason, Reference, SiteId, Slot, Storage, Tag};
 use icpatch::{Validity, Verdict, Width};
@@ -226,7 +226,7 @@ unsafe impl<M: Mode> Host<M> for Vm {
 
     fn perform(&self, _: &Cache<Self, M>, access: &Access<'_>) -> u64 {
         (self.user_code)();
-        let (object, key): (&Object, u64) = (self.untag(access.receiver()), access.key());
+        let (object, key): (&Object, u64) = (self.untag(access.receiver()), access.key_word());
         let version: u64 = self.versions[object.shape()].load(SeqCst);
         if let Some(value) = access.value() {
             object.slots[Heap::slot(object.shape(), key, version)].store(value, SeqCst);
@@ -264,13 +264,13 @@ impl Site {
         name: u64,
     ) -> Result<Self, Error> {
         let function =
-            cache.stub(&cache.template(form)?, Name(name), "code", Position::default())?;
+            cache.callable(&cache.template(form)?, Name(name), "code", Position::default())?;
         let (id, address) = (function.sites()[0], function.address());
         Ok(Self { id, kind, function: Some(function), address })
     }
 
     pub fn cell<M: Mode>(cache: &Cache<Vm, M>, kind: Kind, name: u64) -> Self {
-        let cell: &Cell = cache.cell(kind, Name(name), "cell", Position::default()).unwrap();
+        let cell: &DataCell = cache.cell(kind, Name(name), "cell", Position::default()).unwrap();
         Self { id: cell.site(), kind, function: None, address: std::ptr::from_ref(cell) as usize }
     }
 
@@ -292,7 +292,7 @@ impl Site {
                 let run: extern "C" fn(u64, u64, u64) -> u64 = function.as_fn();
                 return run(receiver, if self.kind.is_keyed() { key } else { value }, value);
             }
-            let cell: &Cell = &*(self.address as *const Cell);
+            let cell: &DataCell = &*(self.address as *const DataCell);
             match self.kind {
                 Kind::Load => return cache.load(cell, receiver),
                 Kind::KeyedLoad => return cache.keyed_load(cell, receiver, key),

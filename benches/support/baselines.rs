@@ -2,7 +2,7 @@
 
 use dynasmrt::x64::Assembler;
 use dynasmrt::{AssemblyOffset, DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
-use icpatch::{Cache, Cell, Exclusive, Kind, Name, Options, Position, Strategy};
+use icpatch::{Cache, DataCell, Exclusive, Kind, Name, Options, Position, Strategy};
 use rustc_hash::FxHashMap;
 
 use super::ours::{self, BenchMode, MAP32, Vm};
@@ -155,7 +155,7 @@ fn insert(table: &mut [u32], bits: u32, mut entry: [u32; 4]) {
 
 /// icpatch's own data cells: the inline test in machine code, and `Cache::load` behind it.
 pub fn cells(workload: &Workload) -> impl FnMut() {
-    unsafe extern "C" fn load(receiver: u64, cell: &Cell, cache: &Cache<Vm>) -> u64 {
+    unsafe extern "C" fn load(receiver: u64, cell: &DataCell, cache: &Cache<Vm>) -> u64 {
         // SAFETY: the generated code passes one of this cache's cells, and an `Object`.
         unsafe { cache.load(cell, receiver) }
     }
@@ -169,13 +169,13 @@ pub fn cells(workload: &Workload) -> impl FnMut() {
     let cell =
         |site: usize| cache.cell(Kind::Load, Name(site as u64), "workload", Position::default());
     let cells: Vec<isize> =
-        (0..workload.sites()).map(|site| cell(site).unwrap() as *const Cell as isize).collect();
+        (0..workload.sites()).map(|site| cell(site).unwrap() as *const DataCell as isize).collect();
     let (base, context) = (cells[0], &raw const *cache as i64);
     let cells: Vec<i32> = cells.iter().map(|cell| i32::try_from(cell - base).unwrap()).collect();
 
     let inline: Vec<i32> = cells.clone();
     let site = move |asm: &mut Assembler, site: usize, [slow, _]: [DynamicLabel; 2]| {
-        test_pair(asm, workload.flow, inline[site] + Cell::INLINE, slow);
+        test_pair(asm, workload.flow, inline[site] + DataCell::INLINE, slow);
     };
     let tail = move |asm: &mut Assembler, labels: &[[DynamicLabel; 2]]| {
         for (&cell, &[slow, done]) in cells.iter().zip(labels) {

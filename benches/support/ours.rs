@@ -49,7 +49,7 @@ unsafe impl<M: Mode> Host<M> for Vm {
         self.count_miss();
         let object = access.receiver() as *const u64;
         // SAFETY: every receiver is an `Object`.
-        unsafe { *object.byte_add(offset(*object, access.key()) as usize) }
+        unsafe { *object.byte_add(offset(*object, access.key_word()) as usize) }
     }
 }
 

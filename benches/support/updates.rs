@@ -8,7 +8,7 @@ use dynasmrt::{AssemblyOffset, DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 use icpatch::asm::{Assembler, Imm32};
 use icpatch::iced_x86::{Code, Instruction, Register};
 use icpatch::{
-    Cache, Cell, CodeSpace, Exclusive, Form, Function, Kind, Layout, Map, Name, Options,
+    Cache, CodeSpace, DataCell, Exclusive, Form, Function, Kind, Layout, Map, Name, Options,
 };
 use icpatch::{Policy, Position, Reference, Sites, Strategy, Verdict};
 
@@ -57,7 +57,8 @@ pub fn miss_patch_hit<M: BenchMode>(
 ) -> impl FnMut() -> Duration {
     let (cache, leave) = M::open(layout, Options::new().strategy(strategy));
     let template = cache.template(Form::callable(Kind::Load)).unwrap();
-    let stub = |name: u64| cache.stub(&template, Name(name), "stub", Position::default()).unwrap();
+    let stub =
+        |name: u64| cache.callable(&template, Name(name), "stub", Position::default()).unwrap();
     let stubs: Vec<_> = (0..sites as u64).map(|name| ours::entry(&stub(name))).collect();
     let mut object: Object = std::array::from_fn(|at| 8 * at as u64);
     move || {
@@ -147,7 +148,7 @@ pub fn emit_and_patch(sites: usize) -> Duration {
 pub fn cell_miss_fill_hit<M: BenchMode>(sites: usize) -> impl FnMut() -> Duration {
     let (cache, leave) = M::open(MAP32, Options::new().strategy(Strategy::Data));
     let cell = |name: u64| cache.cell(Kind::Load, Name(name), "cell", Position::default());
-    let cells: Vec<*const Cell> =
+    let cells: Vec<*const DataCell> =
         (0..sites as u64).map(|name| &raw const *cell(name).unwrap()).collect();
     let mut object: Object = std::array::from_fn(|at| 8 * at as u64);
     object[0] = 1;

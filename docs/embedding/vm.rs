@@ -134,9 +134,9 @@ unsafe impl Host for Vm {
     }
 
     fn perform(&self, cache: &Cache<Self>, access: &Access) -> u64 {
-        let (receiver, name) = (access.receiver(), Name(access.key()));
+        let (receiver, name) = (access.receiver(), Name(access.key_word()));
         let Some(this) = object(receiver) else { return UNDEFINED };
-        match (INDEX.decode(access.key()), access.value()) {
+        match (INDEX.decode(access.key_word()), access.value()) {
             (Some(index), value) if (index as u64) < this.length => {
                 // SAFETY: the index is in bounds.
                 let element = unsafe { &mut *this.elements.add(index as usize) };

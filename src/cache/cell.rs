@@ -51,7 +51,7 @@ use crate::model::{
 /// once; in exclusive mode, two 32-bit loads of the word will do.
 #[derive(Debug)]
 #[repr(C)]
-pub struct Cell {
+pub struct DataCell {
     inline: AtomicU64,
     /// The inline case, the others, and then `Op::End` or `Op::Table`.
     records: AtomicPtr<Record>,
@@ -66,7 +66,7 @@ pub struct Cell {
     is_packed: bool,
 }
 
-impl Cell {
+impl DataCell {
     /// The offset in a cell of the word that holds a 32-bit map, and the slot above it.
     pub const INLINE: i32 = std::mem::offset_of!(Self, inline) as i32;
     /// The offset in a cell of the pointer to the inline case's record. It is never null.
@@ -87,17 +87,17 @@ pub(super) type Records = Arc<[Record]>;
 
 /// Keeps a cell, and the records that it points to, alive.
 pub(super) struct CellOwner {
-    cell: Arc<Cell>,
+    cell: Arc<DataCell>,
     records: Records,
 }
 
 impl CellOwner {
     pub(super) fn heap_bytes(&self) -> usize {
-        size_of::<Cell>() + size_of_val(&*self.records)
+        size_of::<DataCell>() + size_of_val(&*self.records)
     }
 }
 
-impl Cell {
+impl DataCell {
     /// The offset of an own in-object field, if a packed word has it. Which of several words it is
     /// in is as hard to predict as the receiver, so that is decided without a branch.
     #[inline(always)]
@@ -155,7 +155,7 @@ impl Core {
         name: Name,
         source: Source,
         position: Position,
-    ) -> Result<*const Cell, Error> {
+    ) -> Result<*const DataCell, Error> {
         if !self.sites.has_room_for(1) || !self.units.has_room_for(1) {
             return Err(Error::TooMany("sites"));
         }
@@ -163,7 +163,7 @@ impl Core {
         let planned = Planned { offset: 0, name, position, cache: self.serial, template: 0 };
         let site: SiteId = self.add_site(unit, 0, kind, &planned);
         let records: Records = [Record::marker(&self.layout, Op::End)].into();
-        let cell = Arc::new(Cell {
+        let cell = Arc::new(DataCell {
             inline: AtomicU64::new(records[0].packed()),
             records: AtomicPtr::new(records.as_ptr().cast_mut()),
             further: [records[0].packed(); 3].map(AtomicU64::new),
@@ -174,8 +174,8 @@ impl Core {
             is_packed: self.layout.map.width == Width::Bits32
                 && self.layout.inline_form(kind) == InlineForm::InObject,
         });
-        let address: *const Cell = Arc::as_ptr(&cell);
-        self.units[unit].range = address as usize..address as usize + size_of::<Cell>();
+        let address: *const DataCell = Arc::as_ptr(&cell);
+        self.units[unit].range = address as usize..address as usize + size_of::<DataCell>();
         self.units[unit].sites = [site].into();
         self.units[unit].home = Home::Cell(CellOwner { cell, records });
         self.note_code(unit);

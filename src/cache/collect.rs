@@ -22,7 +22,7 @@ pub enum Verdict {
     /// It is now this word.
     Move(u64),
     /// It is dead, so the cases that hold it are dropped. A site whose own name is cleared is
-    /// detached, and must not run again.
+    /// disabled, and must not run again.
     Clear,
 }
 
@@ -171,7 +171,7 @@ impl Core {
         let Site { name, kind, progress: before, .. } = self.sites[index];
         if self.sites[index].holds_name() {
             let Some(word) = verdicts.word(Reference::Name(name)) else {
-                (self.sites[index].life, self.sites[index].name_is_dead) = (Life::Detached, true);
+                (self.sites[index].life, self.sites[index].name_is_dead) = (Life::Disabled, true);
                 return Some(self.forget(index));
             };
             self.sites[index].name = Name(word);

@@ -85,7 +85,7 @@ impl<M: Mode> Sites<M> {
     /// register. It calls [`Cache::miss`](crate::Cache::miss) or
     /// [`Cache::offer`](crate::Cache::offer), and then goes on after the site. Accessors come this
     /// way too.
-    pub fn slow_path(&mut self, number: usize, offset: usize) {
+    pub fn set_slow_path(&mut self, number: usize, offset: usize) {
         self.plan.slow_paths.push((number, offset));
     }
 

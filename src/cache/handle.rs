@@ -16,7 +16,7 @@ use crate::trace::{RuntimeStats, Stats, Tracer};
 /// | To | Use |
 /// |---|---|
 /// | put sites in your own functions | [`template`](Self::template), then [`install`](Self::install) or [`attach`](Self::attach) |
-/// | get a function that does one access | [`stub`](Self::stub) |
+/// | get a function that does one access | [`callable`](Self::callable) |
 /// | cache without executable memory | [`cell`](Self::cell), then [`load`](Self::load) or [`store`](Self::store) |
 /// | say that something changed | [`invalidate`](Self::invalidate), [`invalidate_map`](Self::invalidate_map) |
 /// | collect garbage | [`visit`](Self::visit), [`free`](Self::free) |

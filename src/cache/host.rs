@@ -161,7 +161,7 @@ impl Access<'_> {
     }
 
     /// The word of the site's [`Name`]; at a keyed site, the key, which can be any value.
-    pub fn key(&self) -> u64 {
+    pub fn key_word(&self) -> u64 {
         self.operands.key
     }
 

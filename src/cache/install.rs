@@ -47,7 +47,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// System V function, which any compiler's code can call.
     ///
     /// [`Form::callable`]: crate::Form::callable
-    pub fn stub(
+    pub fn callable(
         &self,
         template: &Template<M>,
         name: Name,
@@ -293,7 +293,7 @@ impl Core {
         let mut warm: Vec<u32> = Vec::new();
         for index in ids.iter().map(|id| id.index()) {
             let site: &mut Site = &mut self.sites[index];
-            site.life = Life::Detached;
+            site.life = Life::Disabled;
             warm.extend(site.warm.is_some().then_some(index));
         }
         self.reset(&warm, Cause::Site, false)?;

@@ -4,7 +4,7 @@ use super::execute::{Done, execute, object_and_map};
 use super::host::Operands;
 use super::miss::Caller;
 use super::site::Site;
-use super::{Cache, Cell, Error, Host, Mode};
+use super::{Cache, DataCell, Error, Host, Mode};
 use crate::model::{Kind, Layout, Name, Op, Position, Record, SiteId, Source};
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
@@ -16,9 +16,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         name: Name,
         source: impl Into<Source>,
         position: Position,
-    ) -> Result<&Cell, Error> {
+    ) -> Result<&DataCell, Error> {
         let source: Source = source.into();
-        let cell: *const Cell = self.step(|core| core.add_cell(kind, name, source, position))?;
+        let cell: *const DataCell =
+            self.step(|core| core.add_cell(kind, name, source, position))?;
         // SAFETY: the core keeps the cell until the cache is dropped, or `free_cell` is called.
         Ok(unsafe { &*cell })
     }
@@ -43,7 +44,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// The cell is this cache's, and of that kind. Its name and the operands are words that the host
     /// can act on. In shared mode, this thread is registered and has not stepped out.
     #[inline]
-    pub unsafe fn load(&self, cell: &Cell, receiver: u64) -> u64 {
+    pub unsafe fn load(&self, cell: &DataCell, receiver: u64) -> u64 {
         // SAFETY: the caller's promise.
         unsafe { self.through::<false, false>(cell, receiver, 0, 0) }
     }
@@ -53,7 +54,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// As [`load`](Self::load).
     #[inline]
-    pub unsafe fn store(&self, cell: &Cell, receiver: u64, value: u64) {
+    pub unsafe fn store(&self, cell: &DataCell, receiver: u64, value: u64) {
         // SAFETY: the caller's promise.
         unsafe { self.through::<false, true>(cell, receiver, 0, value) };
     }
@@ -63,7 +64,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// As [`load`](Self::load).
     #[inline]
-    pub unsafe fn keyed_load(&self, cell: &Cell, receiver: u64, key: u64) -> u64 {
+    pub unsafe fn keyed_load(&self, cell: &DataCell, receiver: u64, key: u64) -> u64 {
         // SAFETY: the caller's promise.
         unsafe { self.through::<true, false>(cell, receiver, key, 0) }
     }
@@ -73,7 +74,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// As [`load`](Self::load).
     #[inline]
-    pub unsafe fn keyed_store(&self, cell: &Cell, receiver: u64, key: u64, value: u64) {
+    pub unsafe fn keyed_store(&self, cell: &DataCell, receiver: u64, key: u64, value: u64) {
         // SAFETY: the caller's promise.
         unsafe { self.through::<true, true>(cell, receiver, key, value) };
     }
@@ -83,7 +84,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     #[inline(always)]
     unsafe fn through<const KEYED: bool, const STORE: bool>(
         &self,
-        cell: &Cell,
+        cell: &DataCell,
         receiver: u64,
         key: u64,
         value: u64,

@@ -35,10 +35,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Makes a site cache nothing, for good. Its code still works, so a frame may be in it.
-    pub fn detach(&self, site: SiteId) -> Result<(), Error> {
+    pub fn disable(&self, site: SiteId) -> Result<(), Error> {
         self.invalidating(|core| {
             let index: u32 = core.resolve(site)?;
-            core.sites[index].life = Life::Detached;
+            core.sites[index].life = Life::Disabled;
             core.reset(&[index], Cause::Site, true)
         })
     }
@@ -143,7 +143,7 @@ impl Core {
     pub(super) fn forget(&mut self, index: u32) -> Change {
         let dropped: usize = self.drop_cases(index, |_, _| true);
         let site: &mut Site = &mut self.sites[index];
-        let after = if site.life == Life::Attached { Progress::NEW } else { Progress::DETACHED };
+        let after = if site.life == Life::Attached { Progress::NEW } else { Progress::DISABLED };
         if let Some(warm) = &mut site.warm {
             warm.stub_is_stale = warm.stub.is_some();
         }

@@ -68,7 +68,7 @@ impl Core {
         let skipped: Option<Reason>;
         (site.progress, skipped) = match site.life {
             Life::Attached => self.policy.missed(before),
-            Life::Detached | Life::Freed => (before, Some(Reason::Gone)),
+            Life::Disabled | Life::Freed => (before, Some(Reason::Gone)),
         };
         let Some(reason) = skipped else { return Ok(()) };
         self.note_miss(index, before, map, reason);

@@ -49,7 +49,7 @@ mod template;
 mod threads;
 mod withdraw;
 
-pub use cell::Cell;
+pub use cell::DataCell;
 pub use collect::Verdict;
 pub use error::Error;
 pub use feedback::{CachedCase, Feedback};
@@ -75,7 +75,7 @@ mod sync {
 const _: () = {
     const fn shareable<T: Send + Sync>() {}
     const fn sendable<T: Send>() {}
-    shareable::<(Error, Function, Batch, Ticket, Feedback, Cell, Policy)>();
+    shareable::<(Error, Function, Batch, Ticket, Feedback, DataCell, Policy)>();
     shareable::<(Template, Template<Shared>, Sites, Sites<Shared>)>();
     sendable::<Options>();
 };

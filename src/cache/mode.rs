@@ -50,7 +50,7 @@ pub enum Exclusive {}
 /// use icpatch::{Cache, Exclusive, Host, Name, Position, Shared, Template};
 ///
 /// fn mix<H: Host<Shared>>(cache: &Cache<H, Shared>, template: &Template<Exclusive>) {
-///     cache.stub(template, Name(0), "f", Position::default());
+///     cache.callable(template, Name(0), "f", Position::default());
 /// }
 /// ```
 #[derive(Clone, Copy, Debug)]

@@ -136,7 +136,7 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) const NEW: Self = Self { state: State::Uninitialized, strikes: 0, wait: 0 };
-    pub(super) const DETACHED: Self = Self { state: State::Generic, ..Self::NEW };
+    pub(super) const DISABLED: Self = Self { state: State::Generic, ..Self::NEW };
 }
 
 #[cfg(test)]

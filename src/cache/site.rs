@@ -37,7 +37,7 @@ pub(super) struct Site {
 pub(super) enum Life {
     Attached,
     /// It caches nothing, but its code may still run.
-    Detached,
+    Disabled,
     Freed,
 }
 

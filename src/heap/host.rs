@@ -39,7 +39,7 @@ unsafe impl<M: Mode> Host<M> for &Heap {
         // SAFETY: only a site makes an `Access`, and whoever ran it vouched for the receiver.
         let receiver: Value = unsafe { Value::from_bits(access.receiver()) };
         let field: Option<&AtomicU64> =
-            receiver.object().and_then(|object| object.field(Name(access.key())));
+            receiver.object().and_then(|object| object.field(Name(access.key_word())));
         match (field, access.value()) {
             _ if access.kind().is_address() => field.map_or(address(&NULL), address),
             (Some(field), Some(value)) => field.swap(value, Ordering::AcqRel),

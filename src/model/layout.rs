@@ -132,7 +132,7 @@ pub(crate) struct Hole {
 /// use icpatch::{Block, Storage, Width};
 ///
 /// // object.table -> { data, length }, data -> slots
-/// let fields = Storage::at(8).then(0).length(Block::FirstHop, 8, Width::Bits64).nullable();
+/// let fields = Storage::at(8).second_hop(0).length(Block::FirstHop, 8, Width::Bits64).nullable();
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Storage {
@@ -161,7 +161,7 @@ impl Storage {
 
     /// Adds a second hop, through the pointer at `offset` in the first block.
     #[must_use]
-    pub const fn then(mut self, offset: i32) -> Self {
+    pub const fn second_hop(mut self, offset: i32) -> Self {
         self.second = Some(offset);
         self
     }

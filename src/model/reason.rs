@@ -49,7 +49,7 @@ pub enum Reason {
     InvalidCase(&'static str),
     /// An invalidation or a collection came between the lookup and the patch.
     Stale,
-    /// The site, or the code, was detached or freed.
+    /// The site, or the code, was disabled or freed.
     Gone,
     /// The site is still warming up.
     WarmingUp,

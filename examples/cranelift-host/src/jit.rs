@@ -12,7 +12,7 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
-use icpatch::{Cache, Cell, Form, Kind, Name, Position, SiteId};
+use icpatch::{Cache, DataCell, Form, Kind, Name, Position, SiteId};
 
 use crate::objects::{MAP, Value, Vm};
 
@@ -28,7 +28,7 @@ impl<'a> Area<'a> {
     pub fn compile(cache: &'a Cache<Vm>) -> Result<Self> {
         let cell = cache.cell(Kind::Load, Name('x'.into()), "area", Position::new(1, 25))?;
         let template = cache.template(Form::callable(Kind::Load))?;
-        let stub = cache.stub(&template, Name('y'.into()), "area", Position::new(1, 31))?;
+        let stub = cache.callable(&template, Name('y'.into()), "area", Position::new(1, 31))?;
 
         let mut module = JITModule::new(JITBuilder::new(default_libcall_names())?);
         let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
@@ -72,7 +72,7 @@ impl<'a> Area<'a> {
 fn load_through_cell(
     b: &mut FunctionBuilder,
     cache: &Cache<Vm>,
-    cell: &Cell,
+    cell: &DataCell,
     object: ir::Value,
 ) -> ir::Value {
     let [check, hit, miss, done] = std::array::from_fn(|_| b.create_block());
@@ -84,7 +84,7 @@ fn load_through_cell(
     b.ins().brif(is_int, miss, &[], check, &[]);
 
     b.switch_to_block(check);
-    let inline = b.ins().load(I64, flags, cell, Cell::INLINE);
+    let inline = b.ins().load(I64, flags, cell, DataCell::INLINE);
     let cached_map = b.ins().ireduce(I32, inline);
     let map = b.ins().load(I32, flags, object, MAP);
     let is_same = b.ins().icmp(IntCC::Equal, map, cached_map);
@@ -111,7 +111,7 @@ fn load_through_cell(
 /// # Safety
 ///
 /// `cell` is a load cell of `cache`, and `receiver` is a value of the VM's.
-unsafe extern "sysv64" fn cell_load(cache: &Cache<Vm>, cell: &Cell, receiver: u64) -> u64 {
+unsafe extern "sysv64" fn cell_load(cache: &Cache<Vm>, cell: &DataCell, receiver: u64) -> u64 {
     cache.host().slow_cell_loads.update(|count| count + 1);
     // SAFETY: as the caller promises.
     unsafe { cache.load(cell, receiver) }

@@ -88,6 +88,6 @@ unsafe impl Host for Vm {
         }
         // SAFETY: every receiver is the word of a `Value`, and this one is no integer.
         let object = unsafe { &*(access.receiver() as *const Object) };
-        self.find(object.map.into(), access.key()).map_or(ZERO, |index| object.fields[index])
+        self.find(object.map.into(), access.key_word()).map_or(ZERO, |index| object.fields[index])
     }
 }

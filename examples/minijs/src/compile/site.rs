@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use dynasmrt::{DynasmApi, DynasmLabelApi};
-use icpatch::{Cell, Form, Frame, Kind, Name, Position, Register, Source};
+use icpatch::{DataCell, Form, Frame, Kind, Name, Position, Register, Source};
 
 use super::{Compiler, Operand, RAX, RCX, RDX};
 use crate::runtime::helpers;
@@ -107,7 +107,7 @@ impl Compiler<'_> {
             ; mov r10, QWORD cell as i64
             ; cmp Rq(receiver), r14
             ; jae =>slow
-            ; mov r11, [r10 + Cell::INLINE]
+            ; mov r11, [r10 + DataCell::INLINE]
             ; cmp r11d, [Rq(receiver)]
             ; jne =>slow
         );
@@ -169,12 +169,18 @@ impl Compiler<'_> {
 /// # Safety
 ///
 /// Here and in the next three, the cell is of the function's kind, and the operands are values.
-unsafe extern "sysv64" fn cell_load(vm: &Vm, receiver: u64, _: u64, _: u64, cell: &Cell) -> u64 {
+unsafe extern "sysv64" fn cell_load(
+    vm: &Vm,
+    receiver: u64,
+    _: u64,
+    _: u64,
+    cell: &DataCell,
+) -> u64 {
     // SAFETY: as the caller promises.
     unsafe { vm.caches().cache.load(cell, receiver) }
 }
 
-unsafe extern "sysv64" fn cell_store(vm: &Vm, value: u64, receiver: u64, _: u64, cell: &Cell) {
+unsafe extern "sysv64" fn cell_store(vm: &Vm, value: u64, receiver: u64, _: u64, cell: &DataCell) {
     // SAFETY: as the caller promises.
     unsafe { vm.caches().cache.store(cell, receiver, value) }
 }
@@ -184,7 +190,7 @@ unsafe extern "sysv64" fn cell_keyed_load(
     receiver: u64,
     key: u64,
     _: u64,
-    cell: &Cell,
+    cell: &DataCell,
 ) -> u64 {
     // SAFETY: as the caller promises.
     unsafe { vm.caches().cache.keyed_load(cell, receiver, key) }
@@ -195,7 +201,7 @@ unsafe extern "sysv64" fn cell_keyed_store(
     value: u64,
     receiver: u64,
     key: u64,
-    cell: &Cell,
+    cell: &DataCell,
 ) {
     // SAFETY: as the caller promises.
     unsafe { vm.caches().cache.keyed_store(cell, receiver, key, value) }

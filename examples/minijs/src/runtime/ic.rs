@@ -158,7 +158,7 @@ unsafe impl Host for &'static Vm {
     fn perform(&self, _: &Cache<Self>, access: &Access) -> u64 {
         let at = access.position();
         self.position.set(self.source.offset(at.line, at.column));
-        let (receiver, key) = (Value(access.receiver()), Value(access.key()));
+        let (receiver, key) = (Value(access.receiver()), Value(access.key_word()));
         match access.value() {
             None => helpers::keyed_load(self, receiver, key).0,
             Some(value) => {

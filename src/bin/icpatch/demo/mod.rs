@@ -125,7 +125,7 @@ impl<'h> Demo<'h> {
     /// A new function that is one site for `o.x`.
     fn site(&self, form: Form) -> Result<Function> {
         let (template, x) = (self.cache.template(form)?, self.cache.host().intern("x"));
-        Ok(self.cache.stub(&template, x, "demo", Position::default())?)
+        Ok(self.cache.callable(&template, x, "demo", Position::default())?)
     }
 
     fn listing(&self, site: &Function) -> Result<Listing> {

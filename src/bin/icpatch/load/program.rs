@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use icpatch::heap::{Heap, Value};
 use icpatch::trace::{Probe, TypeProfile};
-use icpatch::{Cache, Cell, Function, Kind, Mode, Name, Position, SiteId, Source, Strategy};
+use icpatch::{Cache, DataCell, Function, Kind, Mode, Name, Position, SiteId, Source, Strategy};
 
 use super::path::Step;
 use super::{native, types};
@@ -28,7 +28,7 @@ pub struct Program<'c, 'h, M: Mode> {
 enum Engine<'c> {
     Native(Function),
     /// A cell for each `Op::Load`, in order.
-    Cells(Vec<&'c Cell>),
+    Cells(Vec<&'c DataCell>),
 }
 
 impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
@@ -86,7 +86,12 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
 
     /// # Safety
     /// As [`Self::run`].
-    unsafe fn interpret(&self, cells: &[&Cell], record: Value<'h>, results: &mut Vec<Value<'h>>) {
+    unsafe fn interpret(
+        &self,
+        cells: &[&DataCell],
+        record: Value<'h>,
+        results: &mut Vec<Value<'h>>,
+    ) {
         // For each open loop: the values still to come, and the ops and cells that they go through.
         let mut loops = Vec::new();
         let (mut value, mut ops, mut cells) = (record, self.ops.iter(), cells);

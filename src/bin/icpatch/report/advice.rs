@@ -20,7 +20,7 @@ const UNCACHED: Advice = &[
     ("not_an_object", "values that are no objects arrive; handle them before the site"),
     ("check_failed", "a bounds, hole or null check fails; keep storage dense, indices in range"),
     ("stale", CHURN),
-    ("gone", "the site was detached, and its code still runs; stop entering that code"),
+    ("gone", "the site was disabled, and its code still runs; stop entering that code"),
 ];
 
 /// The access hits, but outside the site's own bytes.
