@@ -82,8 +82,8 @@ impl Form {
         Self { kind: Kind::KeyedAddress, ..Self::keyed_load(receiver, key, result) }
     }
 
-    /// The System V convention, for [`Cache::stub`](crate::Cache::stub). The arguments are the
-    /// receiver, then the key if there is one, then the value if there is one.
+    /// The System V convention, for [`Cache::callable`](crate::Cache::callable). The arguments are
+    /// the receiver, then the key if there is one, then the value if there is one.
     pub fn callable(kind: Kind) -> Self {
         use Register::{RAX, RDI, RDX, RSI};
         let form: Self = match kind {
