@@ -2,7 +2,8 @@
 //!
 //! A *map* is a hidden class. A *site* is one access in the VM's code. A *case* says how to do that
 //! access for one map. The VM describes its objects with a [`Layout`] and supplies its slow lookup
-//! as a [`Host`]; a [`Cache`] emits the sites, patches them, keeps them right, and logs what it did.
+//! as a [`Host`]; a [`Cache`] emits the sites, patches them, keeps them right, and logs what it
+//! did.
 //!
 //! | Start at | For |
 //! |---|---|
@@ -42,8 +43,8 @@
 //! # Ok::<(), icpatch::Error>(())
 //! ```
 //!
-//! [`Form`], [`Register`], [`SavedRegisters`], [`Platform`] and [`asm`] belong to the architecture, and
-//! the rest does not. iced-x86 1.x is part of this API, and is re-exported.
+//! [`Form`], [`Register`], [`SavedRegisters`], [`Platform`] and [`asm`] belong to the architecture,
+//! and the rest does not. iced-x86 1.x is part of this API, and is re-exported.
 //!
 //! # Features
 //!

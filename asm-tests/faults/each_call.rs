@@ -108,8 +108,8 @@ fn options(strategy: Strategy) -> (Options, Ring) {
     (options.strategy(strategy).policy(policy).code_limit(1 << 20), log)
 }
 
-/// Fails each call of `life` in turn, once and then lastingly. `life` gives what it was told. Checks
-/// that the calls are `expected`, and that each failure is told unless it `is_harmless`.
+/// Fails each call of `life` in turn, once and then lastingly. `life` gives what it was told.
+/// Checks that the calls are `expected`, and that each failure is told unless it `is_harmless`.
 fn fail_each_call(
     expected: &[&str],
     is_harmless: impl Fn(&str, Plan) -> bool,

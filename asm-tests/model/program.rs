@@ -1,4 +1,5 @@
-//! One random program: its settings, and the operations that it does to the VM and the oracle alike.
+//! One random program: its settings, and the operations that it does to the VM and the oracle
+//! alike.
 
 use std::cell::{Cell, RefCell};
 

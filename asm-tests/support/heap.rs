@@ -1,6 +1,8 @@
-//! Objects with maps, prototypes, accessors, dictionaries and elements, and the slow way to use them.
+//! Objects with maps, prototypes, accessors, dictionaries and elements, and the slow way to use
+//! them.
 //!
-//! An object's map and values live only in its raw memory, so what a site writes there is the truth.
+//! An object's map and values live only in its raw memory, so what a site writes there is the
+//! truth.
 
 use std::cell::Cell;
 

@@ -1,10 +1,10 @@
 //! Every schedule of a hit's instructions among the cache's writes, on the real code.
 //!
-//! A reader in generated code is only its registers and red zone, so it can be copied. The [`Explorer`]
-//! keeps every state that some reader could be paused in. Before and after each write to the site,
-//! which it sees as the site's [`Writer`], it starts new readers, and single-steps every state to
-//! its end on the processor, keeping each state on the way. One run of the cache therefore meets all
-//! the ways to pause a reader, for any time and any number of times.
+//! A reader in generated code is only its registers and red zone, so it can be copied. The
+//! [`Explorer`] keeps every state that some reader could be paused in. Before and after each write
+//! to the site, which it sees as the site's [`Writer`], it starts new readers, and single-steps
+//! every state to its end on the processor, keeping each state on the way. One run of the cache
+//! therefore meets all the ways to pause a reader, for any time and any number of times.
 //!
 //! A reader that misses ends there. The site's slow path is the VM's own, so it takes no lock.
 

@@ -121,7 +121,8 @@ pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
     }
     asm.emit(Instruction::with(Code::Retnq));
     let function = cache.install(asm.finish().unwrap(), plan).unwrap();
-    // SAFETY: the sites take their operands where System V passes them, and the closure keeps `cache`.
+    // SAFETY: the sites take their operands where System V passes them, and the closure keeps
+    // `cache`.
     let code: extern "C" fn(*mut u64, u64, u64) -> u64 = unsafe { function.as_fn() };
     move || {
         let mut object: [u64; 4] = [1, 1, 0, if scenario.stores { 0 } else { VALUE }];

@@ -235,7 +235,8 @@ impl Assembler {
         if matches!(wanted, Some((Operand::Disp8, _))) {
             instruction.set_memory_displ_size(1);
         }
-        // Encoding a relative operand as if at its own target keeps it in reach until it is resolved.
+        // Encoding a relative operand as if at its own target keeps it in reach until it is
+        // resolved.
         let address: u64 = if is_branch {
             instruction.near_branch64()
         } else {

@@ -17,9 +17,9 @@ use crate::model::{
 
 /// A site that keeps its cases in ordinary memory, with the same policy and log as any other.
 ///
-/// An interpreter calls [`Cache::load`](crate::Cache::load) or [`Cache::store`](crate::Cache::store)
-/// with it. Generated code first tests the
-/// cell's inline case itself, and calls those only if that fails.
+/// An interpreter calls [`Cache::load`](crate::Cache::load) or
+/// [`Cache::store`](crate::Cache::store) with it. Generated code first tests the cell's inline case
+/// itself, and calls those only if that fails.
 ///
 /// The inline case is what a patched site would hold inline: a map and a *slot*. The slot is an
 /// in-object offset, an index under [`only_out_of_line`](crate::Layout::only_out_of_line),

@@ -105,15 +105,16 @@ impl Plan {
 ///
 /// # Running it
 ///
-/// Making and patching code is safe; entering it is not, by whatever route. Whoever does so promises
-/// that, for as long as it runs:
+/// Making and patching code is safe; entering it is not, by whatever route. Whoever does so
+/// promises that, for as long as it runs:
 ///
 /// - The code is sound, with its write barriers and with each patch made to it.
 /// - The cache is alive, and the function has not been freed.
 /// - Each site's name and operands are words that the [`Host`](crate::Host) can act on. A site
 ///   [without a tag test](crate::Form::without_tag_test) gets only objects.
-/// - No site runs whose name a collector has [cleared](crate::Verdict::Clear), and none runs between
-///   an [`Error::StillCached`](crate::Error::StillCached) and the next invalidation that succeeds.
+/// - No site runs whose name a collector has [cleared](crate::Verdict::Clear), and none runs
+///   between an [`Error::StillCached`](crate::Error::StillCached) and the next invalidation that
+///   succeeds.
 /// - The thread is the cache's own or, in shared mode, is
 ///   [registered](crate::Cache::register_thread) and has not stepped out.
 #[derive(Clone, Debug)]

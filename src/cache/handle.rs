@@ -48,7 +48,8 @@ impl<H: Host> Cache<H> {
 impl<H: Host<Shared> + Send + Sync> Cache<H, Shared> {
     /// A cache whose code many threads run, each of them [registered](Self::register_thread).
     ///
-    /// Patching it needs [`Strategy::Dual`] and `membarrier`. Without them, `Auto` gives data cells.
+    /// Patching it needs [`Strategy::Dual`] and `membarrier`. Without them, `Auto` gives data
+    /// cells.
     pub fn shared(layout: Layout, host: H, options: Options) -> Result<Self, Error> {
         Self::open(layout, host, options)
     }
@@ -85,7 +86,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// # Safety
-    /// `inner` is the address of a live cache's `Inner`, and the result is not used beyond its life.
+    /// `inner` is the address of a live cache's `Inner`, and the result is not used beyond its
+    /// life.
     #[inline]
     pub(super) unsafe fn borrow_raw(inner: *const Inner<H, M>) -> ManuallyDrop<Self> {
         // SAFETY: the caller's promise. The count is never decremented.

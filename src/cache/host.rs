@@ -182,7 +182,8 @@ impl Call<'_> {
         self.accessor
     }
 
-    /// What the site does. One that [gives an address](Kind::is_address) wants one from a getter too.
+    /// What the site does. One that [gives an address](Kind::is_address) wants one from a getter
+    /// too.
     pub fn kind(&self) -> Kind {
         self.kind
     }

@@ -29,8 +29,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// cache to fill with miss code.
     ///
     /// # Safety
-    /// `code` is mapped, readable and at the same address until [`free`](Self::free) succeeds or the
-    /// cache is dropped. `writer` writes to it, and nothing else changes its sites or its tail.
+    /// `code` is mapped, readable and at the same address until [`free`](Self::free) succeeds or
+    /// the cache is dropped. `writer` writes to it, and nothing else changes its sites or its tail.
     /// Nothing runs it during this call.
     pub unsafe fn attach(
         &self,
@@ -287,7 +287,8 @@ impl Core {
         }
     }
 
-    /// Threads that are still in the code must not go on hitting, for no invalidation will reach it.
+    /// Threads that are still in the code must not go on hitting, for no invalidation will reach
+    /// it.
     pub(super) fn free_unit(&mut self, unit: u32) -> Result<(), Error> {
         let ids: Arc<[SiteId]> = Arc::clone(&self.units[unit].sites);
         let mut warm: Vec<u32> = Vec::new();

@@ -41,8 +41,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// `receiver.x`, through a cell of [`Kind::Load`] or [`Kind::Address`].
     ///
     /// # Safety
-    /// The cell is this cache's, and of that kind. Its name and the operands are words that the host
-    /// can act on. In shared mode, this thread is registered and has not stepped out.
+    /// The cell is this cache's, and of that kind. Its name and the operands are words that the
+    /// host can act on. In shared mode, this thread is registered and has not stepped out.
     #[inline]
     pub unsafe fn load(&self, cell: &DataCell, receiver: u64) -> u64 {
         // SAFETY: the caller's promise.

@@ -68,8 +68,9 @@ pub(super) unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode>(
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
-    /// Handles a miss for the VM's [own slow path](crate::Sites::set_slow_path), just as the built-in
-    /// one would, and gives the loaded value. `key` and `value` are ignored where the site has none.
+    /// Handles a miss for the VM's [own slow path](crate::Sites::set_slow_path), just as the
+    /// built-in one would, and gives the loaded value. `key` and `value` are ignored where the site
+    /// has none.
     ///
     /// # Safety
     /// The operands are values that the host can act on. In shared mode, this thread is registered

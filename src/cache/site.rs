@@ -49,7 +49,8 @@ pub(super) struct Warm {
     pub(super) stub: Option<Block>,
     /// The stub holds something that is no longer true, and has to be withdrawn.
     pub(super) stub_is_stale: bool,
-    /// The stub was withdrawn. That is not the site's fault, so it may build one whatever the policy.
+    /// The stub was withdrawn. That is not the site's fault, so it may build one whatever the
+    /// policy.
     pub(super) may_rebuild: bool,
 }
 

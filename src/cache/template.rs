@@ -16,8 +16,8 @@ use crate::stub::{self, Form, Shape};
 
 /// The bytes of a site, ready to be copied into code. Cloning it is cheap.
 ///
-/// With another assembler: copy [`padding`](Self::padding) and then [`bytes`](Self::bytes), and tell
-/// [`Sites::add`](crate::Sites::add) where the bytes went.
+/// With another assembler: copy [`padding`](Self::padding) and then [`bytes`](Self::bytes), and
+/// tell [`Sites::add`](crate::Sites::add) where the bytes went.
 #[derive(Debug)]
 pub struct Template<M: Mode = Exclusive> {
     pub(super) compiled: Arc<Compiled>,

@@ -48,8 +48,8 @@ impl Thread {
     }
 }
 
-/// A shared cache while the world is stopped. Sites are retargeted in place, and memory is reused at
-/// once. Like a lock's guard, it stays on its thread.
+/// A shared cache while the world is stopped. Sites are retargeted in place, and memory is reused
+/// at once. Like a lock's guard, it stays on its thread.
 #[derive(Debug)]
 pub struct Stopped<'a, H: Host<Shared>> {
     cache: &'a Cache<H, Shared>,

@@ -183,8 +183,8 @@ impl Tables {
             shape: shape.map(NonNull::from),
             fields: array::from_fn(|index| field(values.get(index).unwrap_or(&Value::NULL))),
         });
-        // The arena grows downwards. In the other order these would follow the in-object fields, and
-        // code that ran past those would be right by accident.
+        // The arena grows downwards. In the other order these would follow the in-object fields,
+        // and code that ran past those would be right by accident.
         object.out_of_line = self.arena.alloc_slice_fill_iter(rest.iter().map(field)).as_mut_ptr();
         object
     }

@@ -109,7 +109,8 @@ fn has_shadow_stack() -> bool {
 fn is_valgrind() -> bool {
     const RUNNING_ON_VALGRIND: [u64; 6] = [0x1001, 0, 0, 0, 0, 0];
     let mut layers: u64 = 0;
-    // SAFETY: the rotations add up to 128 bits and change nothing. Valgrind takes them as a request.
+    // SAFETY: the rotations add up to 128 bits and change nothing. Valgrind takes them as a
+    // request.
     unsafe {
         asm!(
             "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",

@@ -48,7 +48,8 @@ pub enum Action {
     Constant(u64),
     /// The property does not exist: load this value.
     Absent(u64),
-    /// Hand this word to [`Host::call`](crate::Host::call): a getter at a load, a setter at a store.
+    /// Hand this word to [`Host::call`](crate::Host::call): a getter at a load, a setter at a
+    /// store.
     Accessor(u64),
     /// Add a property: store the field, then give the receiver a new map.
     Transition {

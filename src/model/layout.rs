@@ -288,7 +288,8 @@ impl Layout {
     }
 
     /// Every in-object field lies in an object's first `bytes` bytes; any other is not cached, as
-    /// [`OutOfRange`](super::Reason::OutOfRange). With 128 or fewer, a site's offset takes one byte instead of four, and hits are faster.
+    /// [`OutOfRange`](super::Reason::OutOfRange). With 128 or fewer, a site's offset takes one byte
+    /// instead of four, and hits are faster.
     #[must_use]
     pub const fn max_object_size(mut self, bytes: u32) -> Self {
         self.object_size = bytes;

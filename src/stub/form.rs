@@ -12,8 +12,8 @@ pub(crate) const MAX_INLINE_CASES: usize = 4;
 /// makes a template.
 ///
 /// A site changes its result, two scratch registers (`r10` and `r11` unless you choose others), the
-/// flags, and the 128 bytes below `rsp`. It keeps every other register, on a miss too, and runs with
-/// `rsp` at any multiple of 8.
+/// flags, and the 128 bytes below `rsp`. It keeps every other register, on a miss too, and runs
+/// with `rsp` at any multiple of 8.
 ///
 /// ```
 /// use icpatch::{Form, Register::*};
@@ -104,8 +104,8 @@ impl Form {
         self
     }
 
-    /// Leaves the tag test out, for a VM that has done its own or knows the type. Only an object may
-    /// then reach the site.
+    /// Leaves the tag test out, for a VM that has done its own or knows the type. Only an object
+    /// may then reach the site.
     #[must_use]
     pub fn without_tag_test(mut self) -> Self {
         self.tests_tag = false;

@@ -43,8 +43,8 @@ impl Symbols {
     /// Names code in `/tmp/perf-PID.map`, which `perf report` reads with no further step.
     ///
     /// perf consults that file only for anonymous memory, so it cannot work with
-    /// [`Strategy::Dual`](crate::Strategy::Dual), which `Auto` then passes over in exclusive mode. It
-    /// also cannot say that an address was reused.
+    /// [`Strategy::Dual`](crate::Strategy::Dual), which `Auto` then passes over in exclusive mode.
+    /// It also cannot say that an address was reused.
     #[must_use]
     pub fn perf_map(mut self) -> Self {
         self.perf_map = true;

@@ -62,7 +62,8 @@ fn write_string(out: &mut String, text: &str) -> fmt::Result {
         match c {
             '"' | '\\' => out.extend(['\\', c]),
             '\n' => out.push_str("\\n"),
-            // JSON allows most of these raw, but terminals obey them and some readers split at them.
+            // JSON allows most of these raw, but terminals obey them and some readers split at
+            // them.
             _ if c.is_control() || moves_text(c) => write!(out, "\\u{:04x}", c as u32)?,
             _ => out.push(c),
         }

@@ -14,8 +14,8 @@ use super::types;
 /// The compiled path: it adds each of its results for `record` to `results`.
 pub type Entry = for<'h> unsafe extern "C" fn(record: Value<'h>, results: &mut Vec<Value<'h>>);
 
-/// The current value is always in `rdi`. Each step falls through to the next, and the last goes back
-/// to the innermost loop for another value.
+/// The current value is always in `rdi`. Each step falls through to the next, and the last goes
+/// back to the innermost loop for another value.
 ///
 /// ```text
 ///         push rbp
@@ -58,8 +58,9 @@ pub fn compile<M: Mode>(cache: &Cache<&Heap, M>, ops: &[Op], source: &Source) ->
     Ok(cache.install(asm.finish()?, sites)?)
 }
 
-/// Emits the head of a loop over the values of `rdi`, and gives the label that fetches the next one.
-/// A loop takes stack only once it has found a container, so the input's depth bounds the frame.
+/// Emits the head of a loop over the values of `rdi`, and gives the label that fetches the next
+/// one. A loop takes stack only once it has found a container, so the input's depth bounds the
+/// frame.
 ///
 /// ```text
 ///         lea  eax, [rdi - OBJECT_TAG]

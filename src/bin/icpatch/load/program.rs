@@ -102,7 +102,8 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
                     continue;
                 }
                 Some(Op::Load(..)) => {
-                    // SAFETY: the caller's promise; and a field of the heap holds one of its values.
+                    // SAFETY: the caller's promise; and a field of the heap holds one of its
+                    // values.
                     value = unsafe { Value::from_bits(self.cache.load(cells[0], value.to_bits())) };
                     cells = &cells[1..];
                     continue;
