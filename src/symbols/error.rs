@@ -10,7 +10,7 @@ pub enum Error {
     /// A perf map was asked for together with `dual` memory.
     #[error(
         "a perf map cannot name code in `dual` memory, since perf reads one only for anonymous \
-         mappings; use a jitdump, or the `protect` strategy"
+         mappings; use a jitdump or, with one thread, the `protect` strategy"
     )]
     PerfMapWithDual,
     /// A perf map or a jitdump could not be made or written. It gets no further names.
