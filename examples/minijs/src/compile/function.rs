@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Compiler, FRAME, FRAME_LIMIT, Operand, RAX, RCX};
 use crate::runtime::helpers;
 use crate::runtime::value::{
-    ARRAY_LENGTH, FIRST_SLOT, PROTOTYPE, SCOPE, TEMPLATE, TEMPLATE_PROTOTYPE, Type, bytes,
+    ARRAY_LENGTH, FIRST_SLOT, Header, PROTOTYPE, SCOPE, TEMPLATE, TEMPLATE_PROTOTYPE, Type, bytes,
 };
 use crate::runtime::vm::{ARGUMENTS, CALLEE, FunctionInfo, Static, THIS, Vm};
 use crate::syntax::ast;
@@ -71,12 +71,7 @@ impl<'a> Scope<'a> {
 ///             the body
 ///             slow paths
 /// ```
-pub fn compile(
-    vm: &Vm,
-    function: &ast::Function,
-    parent: Option<&Scope>,
-) -> Result<&'static FunctionInfo> {
-    vm.strictness.borrow_mut().push((function.span.clone(), function.strict));
+pub fn compile(vm: &Vm, function: &ast::Function, parent: Option<&Scope>) -> Result<usize> {
     let scope = Scope::new(function, parent);
     let name = if function.name.is_empty() { "(anonymous)" } else { &function.name };
     let mut compiler = Compiler::new(vm, &scope, name, function.span.start);
@@ -90,15 +85,16 @@ pub fn compile(
     emit!(compiler; mov rax, r14; pop rbp; ret);
 
     let address = compiler.finish()?;
-    Ok(Box::leak(Box::new(FunctionInfo {
+    Ok(vm.add_function(FunctionInfo {
         name: function.name.clone(),
         span: function.span.clone(),
+        strict: function.strict,
         arity: function.parameters.len(),
         capacity: capacity as u16,
         entry: address + entry,
         construct: address,
         native: None,
-    })))
+    }))
 }
 
 impl Compiler<'_> {
@@ -183,9 +179,10 @@ impl Compiler<'_> {
         }
         if let Some(block) = scope.block {
             let words = FIRST_CAPTURED + scope.captured.len();
+            let header = Header { map: words as u32 - 1, ty: Type::Block, words: 0 };
             self.allocate(words);
             emit!(self
-                ; mov rcx, QWORD (Type::Block as i64) << 32 | (words as i64 - 1)
+                ; mov rcx, QWORD header.to_bits() as i64
                 ; mov [rax], rcx
                 ; mov rcx, [rbx + bytes(CALLEE)]
                 ; mov rcx, [rcx + bytes(SCOPE)]
@@ -210,9 +207,9 @@ impl Compiler<'_> {
 
     pub(super) fn closure(&mut self, function: &ast::Function) {
         match compile(self.vm, function, Some(self.scope)) {
-            Ok(info) => {
+            Ok(number) => {
                 self.load_scope(RAX, 0);
-                self.helper(helpers::new_closure as _, std::ptr::from_ref(info) as u64);
+                self.helper(helpers::new_closure as _, number as u64);
             }
             Err(error) => _ = self.error.get_or_insert(error),
         }

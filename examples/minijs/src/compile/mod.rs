@@ -36,7 +36,7 @@ use dynasmrt::{DynamicLabel as Label, DynasmApi, DynasmLabelApi, VecAssembler};
 use self::function::Scope;
 use self::site::Sites;
 use crate::runtime::value::{Header, Value, bytes};
-use crate::runtime::vm::{FunctionInfo, Vm};
+use crate::runtime::vm::Vm;
 use crate::runtime::{builtins, helpers};
 use crate::syntax::{Offset, ast};
 
@@ -44,7 +44,7 @@ const RAX: u8 = 0;
 const RCX: u8 = 1;
 const RDX: u8 = 2;
 
-const TYPE: i32 = offset_of!(Header, ty) as i32;
+const TYPE: i32 = Header::TYPE;
 const HEAP_TOP: i32 = offset_of!(Vm, heap.top) as i32;
 const HEAP_LIMIT: i32 = offset_of!(Vm, heap.limit) as i32;
 const FRAME: i32 = offset_of!(Vm, frame) as i32;
@@ -53,7 +53,8 @@ const POSITION: i32 = offset_of!(Vm, position) as i32;
 const STATICS: i32 = offset_of!(Vm, words) as i32;
 
 /// Sets up the built-in functions, and compiles the script and every function in it.
-pub fn compile(vm: &Vm, script: &ast::Function) -> Result<&'static FunctionInfo> {
+/// Returns the script's number among the functions.
+pub fn compile(vm: &Vm, script: &ast::Function) -> Result<usize> {
     builtins::install(vm, call::stubs(vm)?);
     script.variables.iter().for_each(|name| vm.words[vm.global(name)].set(Value::UNDEFINED));
     function::compile(vm, script, None)

@@ -164,7 +164,7 @@ impl Installer<'_> {
             native: Some(native),
             ..FunctionInfo::default()
         };
-        self.vm.new_function(Box::leak(Box::new(info)), Value::NONE)
+        self.vm.new_function(self.vm.add_function(info), Value::NONE)
     }
 
     fn property(&self, object: Value, name: &str, value: Value) {
@@ -353,11 +353,11 @@ fn define_property(vm: &Vm, object: Value, key: Value, descriptor: Value) {
 fn join(vm: &Vm, arguments: Arguments, separator: Value) -> Value {
     let separator = if separator == Value::UNDEFINED { vm.name(",") } else { separator };
     let separator = vm.to_string(separator).units().to_vec();
-    let mut units: Vec<u16> = Vec::new();
+    let mut units: Vec<Cell<u16>> = Vec::new();
     for index in 0..vm.expect(arguments.this(), Type::Array, "an array").elements().len() {
-        units.extend(if index > 0 { &separator[..] } else { &[] });
+        units.extend_from_slice(if index > 0 { &separator[..] } else { &[] });
         let item = vm.get(arguments.this(), Value::int(index as i32));
-        units.extend(if item.is_nullish() { &[] } else { vm.to_string(item).units() });
+        units.extend_from_slice(if item.is_nullish() { &[] } else { vm.to_string(item).units() });
         if units.len() >= 1 << 28 {
             vm.fail(format_args!("RangeError: Invalid string length"));
         }
@@ -375,13 +375,13 @@ fn primitive(vm: &Vm, arguments: Arguments) -> Value {
 
 fn code_unit(vm: &Vm, arguments: Arguments) -> Option<u16> {
     let index = usize::try_from(vm.to_number(arguments.get(0)) as i64).ok()?;
-    vm.to_string(arguments.this()).units().get(index).copied()
+    vm.to_string(arguments.this()).units().get(index).map(Cell::get)
 }
 
 fn split(vm: &Vm, arguments: Arguments) -> Value {
     let string = vm.to_string(primitive(vm, arguments)).units();
     let separator = Some(arguments.get(0)).filter(|s| s.is_string() && arguments.all().len() == 1);
-    let parts: Vec<&[u16]> = match separator.map(Value::units) {
+    let parts: Vec<&[Cell<u16>]> = match separator.map(Value::units) {
         Some([]) => string.chunks(1).collect(),
         Some([separator]) => string.split(|unit| unit == separator).collect(),
         _ => vm.fail(format_args!("TypeError: minijs splits at one character only, with no limit")),

@@ -2,12 +2,10 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::{io, mem, ptr};
-
-use memmap2::{MmapOptions, MmapRaw};
+use std::{io, mem};
 
 use super::maps::{Map, Maps, NULL_PROTOTYPE_MAP, STRING_MAP};
-use super::value::{Header, STRING_LENGTH, Type, Value, string_size};
+use super::value::{Header, STRING_LENGTH, Type, Value, copy_cells, reserve_memory, string_size};
 use super::vm::Vm;
 
 const SPACE_BYTES: u64 = 1 << 30;
@@ -22,23 +20,24 @@ pub struct Heap {
     pub top: Cell<u64>,
     /// The next safepoint collects once `top` is here.
     pub limit: Cell<u64>,
-    spaces: [MmapRaw; 2],
+    /// Two spaces that take turns, and then one for names.
+    base: u64,
+    names_top: Cell<u64>,
     collections: Cell<u32>,
     stress: bool,
 }
 
 impl Heap {
     pub fn new(stress: bool) -> io::Result<Self> {
-        let space = || MmapOptions::new().len(SPACE_BYTES as usize).no_reserve_swap().map_anon();
-        let spaces: [MmapRaw; 2] = [space()?.into(), space()?.into()];
-        let start = spaces[0].as_mut_ptr() as u64;
-        let limit = Cell::new(start + if stress { 0 } else { MIN_BUDGET });
-        Ok(Self { top: Cell::new(start), limit, spaces, collections: Cell::new(0), stress })
+        let base = reserve_memory(3 * SPACE_BYTES as usize)?;
+        let (top, names_top) = (Cell::new(base), Cell::new(base + 2 * SPACE_BYTES));
+        let limit = Cell::new(base + if stress { 0 } else { MIN_BUDGET });
+        Ok(Self { top, limit, base, names_top, collections: Cell::new(0), stress })
     }
 
     /// The start of the space in use.
     fn start(&self) -> u64 {
-        self.spaces[self.collections.get() as usize % 2].as_mut_ptr() as u64
+        self.base + u64::from(self.collections.get() % 2) * SPACE_BYTES
     }
 
     fn budget(&self, live: u64) -> u64 {
@@ -54,37 +53,43 @@ impl Heap {
 impl Vm {
     /// The caller fills in every word before the next safepoint.
     pub fn allocate(&self, words: usize) -> Value {
-        let address = self.heap.top.get();
-        let top = address + words as u64 * 8;
-        if top - self.heap.start() > SPACE_BYTES {
+        self.bump(&self.heap.top, self.heap.start(), words)
+    }
+
+    fn bump(&self, top: &Cell<u64>, start: u64, words: usize) -> Value {
+        let address = top.replace(top.get() + words as u64 * 8);
+        if top.get() - start > SPACE_BYTES {
             self.fail(format_args!("RangeError: out of memory"));
         }
-        self.heap.top.set(top);
         Value(address)
     }
 
     pub fn new_with_header(&self, header: Header) -> Value {
         let object = self.allocate(header.words.into());
-        object.header().set(header);
-        (1..header.words.into()).for_each(|index| object.word(index).set(Value::NONE));
+        object.words(header.words.into()).iter().for_each(|word| word.set(Value::NONE));
+        object.set_header(header);
         object
     }
 
     /// A block that starts with `items`, and has holes in its other slots.
     pub fn new_block(&self, slots: usize, items: &[Cell<Value>]) -> Value {
         let block = self.allocate(1 + slots);
-        block.header().set(Header { map: slots as u32, ty: Type::Block, words: 0 });
-        let (front, back) = block.slots().split_at(items.len());
-        front.iter().zip(items).for_each(|(slot, item)| slot.set(item.get()));
-        back.iter().for_each(|slot| slot.set(Value::HOLE));
+        block.set_header(Header { map: slots as u32, ty: Type::Block, words: 0 });
+        copy_cells(block.slots(), items);
+        block.slots()[items.len()..].iter().for_each(|slot| slot.set(Value::HOLE));
         block
     }
 
     /// The concatenation of `parts`.
-    pub fn new_string(&self, parts: &[&[u16]]) -> Value {
-        let size = string_size(parts.iter().map(|part| part.len()).sum());
-        // SAFETY: the words are new, and there are enough.
-        unsafe { write_string(self.allocate(size), Type::String, parts) }
+    pub fn new_string(&self, parts: &[&[Cell<u16>]]) -> Value {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
+        let string = self.allocate(string_size(length));
+        let mut rest = start_string(string, Type::String, length);
+        for part in parts {
+            copy_cells(rest, part);
+            rest = &rest[part.len()..];
+        }
+        string
     }
 
     /// The one name with these code units.
@@ -92,10 +97,11 @@ impl Vm {
         if let Some(&name) = self.interned.borrow().get(units) {
             return name;
         }
-        let words: &mut [u64] = vec![0; string_size(units.len())].leak();
-        // SAFETY: the words are new, and there are enough.
-        let name = unsafe { write_string(Value(words.as_mut_ptr() as u64), Type::Name, &[units]) };
-        self.interned.borrow_mut().insert(name.units(), name);
+        let Heap { names_top, base, .. } = &self.heap;
+        let name = self.bump(names_top, base + 2 * SPACE_BYTES, string_size(units.len()));
+        let room = start_string(name, Type::Name, units.len());
+        room.iter().zip(units).for_each(|(to, unit)| to.set(*unit));
+        self.interned.borrow_mut().insert(units.to_vec(), name);
         name
     }
 
@@ -149,9 +155,10 @@ impl Vm {
         self.maps.replace(mem::take(&mut moves.maps));
         self.caches_follow(&moves);
         if heap.stress {
-            // SAFETY: the old space is ours, and nothing points into it now. A stale pointer will
-            // find a map that does not exist.
-            unsafe { ptr::write_bytes(from.start as *mut u8, 2, (from.end - from.start) as usize) };
+            // A stale pointer now finds an object whose map does not exist.
+            let poison = Value(u64::from_ne_bytes([Type::Object as u8; 8]));
+            let old = Value(from.start).words((from.end - from.start) as usize / 8);
+            old.iter().for_each(|word| word.set(poison));
         }
         if live > SPACE_BYTES / 4 * 3 {
             self.fail(format_args!("RangeError: out of memory"));
@@ -159,20 +166,11 @@ impl Vm {
     }
 }
 
-/// # Safety
-///
-/// `string` points to `string_size` unused words.
-unsafe fn write_string(string: Value, ty: Type, parts: &[&[u16]]) -> Value {
-    let mut length: usize = 0;
-    for part in parts {
-        let units = (string.0 + 16) as *mut u16;
-        // SAFETY: the caller has made room for every part.
-        unsafe { ptr::copy_nonoverlapping(part.as_ptr(), units.add(length), part.len()) };
-        length += part.len();
-    }
-    string.header().set(Header { map: STRING_MAP, ty, words: 0 });
+/// Makes new words a string, and returns its units for the caller to fill in.
+fn start_string(string: Value, ty: Type, length: usize) -> &'static [Cell<u16>] {
+    string.set_header(Header { map: STRING_MAP, ty, words: 0 });
     string.word(STRING_LENGTH).set(Value::int(length as i32));
-    string
+    string.units()
 }
 
 /// One collection, by Cheney's algorithm. Afterwards it knows where everything went.
@@ -203,11 +201,10 @@ impl Moves {
     fn copy(&mut self, value: Value) -> Value {
         self.value(value).unwrap_or_else(|| {
             let (copy, size) = (self.top, value.size());
-            // SAFETY: the new space is as large as the old, and each thing is copied once.
-            unsafe { ptr::copy_nonoverlapping(value.0 as *const u64, copy as *mut u64, size) };
+            copy_cells(Value(copy).words(size), value.words(size));
             self.top += size as u64 * 8;
             let map = (copy - self.start) as u32;
-            value.header().set(Header { map, ty: Type::Moved, words: 0 });
+            value.set_header(Header { map, ty: Type::Moved, words: 0 });
             Value(copy)
         })
     }
@@ -223,13 +220,14 @@ impl Moves {
         while next < self.top || (next_map as usize) < self.maps.0.len() {
             while next < self.top {
                 let thing = Value(next);
-                next += thing.size() as u64 * 8;
-                match thing.header().get().ty {
+                let words = thing.words(thing.size());
+                next += words.len() as u64 * 8;
+                match thing.header().ty {
                     Type::String => continue,
                     Type::Block => {}
                     _ => thing.set_map(self.copy_map(thing.map())),
                 }
-                (1..thing.size()).for_each(|i| thing.word(i).set(self.copy(thing.word(i).get())));
+                words[1..].iter().for_each(|word| word.set(self.copy(word.get())));
             }
             while (next_map as usize) < self.maps.0.len() {
                 self.maps[next_map].prototype = self.copy(self.maps[next_map].prototype);

@@ -3,12 +3,11 @@
 //! Generated code keeps every other value in its frame, so a helper may end in a safepoint.
 
 use std::cell::Cell;
-use std::slice;
 
 use super::maps::PLAIN;
 use super::operators::{is_truthy, type_name};
 use super::value::{PROTOTYPE, TEMPLATE, TEMPLATE_PROTOTYPE, Type, Value};
-use super::vm::{ARGUMENTS, Arguments, CALLEE, FunctionInfo, Static, Vm};
+use super::vm::{ARGUMENTS, Arguments, CALLEE, Static, Vm};
 use crate::syntax::ast::{Binary, Role};
 
 pub extern "sysv64" fn binary(vm: &Vm, a: Value, b: Value, operator: Binary) -> Value {
@@ -88,13 +87,8 @@ pub extern "sysv64" fn new_array(vm: &Vm, _: Value, _: Value, length: usize) -> 
     vm.safepoint(vm.new_array(length, &[]))
 }
 
-pub extern "sysv64" fn new_closure(
-    vm: &Vm,
-    scope: Value,
-    _: Value,
-    info: &'static FunctionInfo,
-) -> Value {
-    vm.safepoint(vm.new_function(info, scope))
+pub extern "sysv64" fn new_closure(vm: &Vm, scope: Value, _: Value, number: usize) -> Value {
+    vm.safepoint(vm.new_function(number, scope))
 }
 
 /// Brings a constructor's template up to date with its `prototype`.
@@ -130,28 +124,12 @@ pub extern "sysv64" fn next_key(vm: &Vm, keys: Value, object: Value) -> Value {
     }
 }
 
-/// # Safety
-///
-/// `frame` is a frame on the machine's stack, with `count` arguments.
-pub unsafe extern "sysv64" fn new_arguments(
-    vm: &Vm,
-    frame: *const Cell<Value>,
-    count: usize,
-) -> Value {
-    // SAFETY: as the caller promises.
-    vm.new_array(count, unsafe { slice::from_raw_parts(frame.add(ARGUMENTS), count) })
+pub extern "sysv64" fn new_arguments(vm: &Vm, frame: u64, count: usize) -> Value {
+    vm.new_array(count, &vm.frame_at(frame, count)[ARGUMENTS..])
 }
 
-/// # Safety
-///
-/// `frame` is a frame on the machine's stack, with `count` arguments.
-pub unsafe extern "sysv64" fn call_native(
-    vm: &Vm,
-    frame: *const Cell<Value>,
-    count: usize,
-) -> Value {
-    // SAFETY: as the caller promises.
-    let frame = unsafe { slice::from_raw_parts(frame, ARGUMENTS + count) };
+pub extern "sysv64" fn call_native(vm: &Vm, frame: u64, count: usize) -> Value {
+    let frame = vm.frame_at(frame, count);
     let native = vm.function_info(frame[CALLEE].get()).native.expect("only built-ins come here");
     // There may be more arguments than the largest frame has room for.
     let above = frame.as_ptr_range().end as u64;

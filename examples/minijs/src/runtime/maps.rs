@@ -17,7 +17,7 @@ pub const PLAIN: u8 = WRITABLE | ENUMERABLE | CONFIGURABLE;
 /// What a built-in method has.
 pub const HIDDEN: u8 = WRITABLE | CONFIGURABLE;
 
-/// The one map that never moves, because names, which are outside the heap, have it too.
+/// The one map that never moves, because names, which the collector never sees, have it too.
 pub const STRING_MAP: u32 = 0;
 /// Stands in for the map of a prototype, for objects that have none.
 pub const NULL_PROTOTYPE_MAP: u32 = 1;

@@ -18,18 +18,18 @@ pub const DEFAULT_CAPACITY: u16 = 4;
 
 /// A property, and where on the prototype chain it is.
 #[derive(Clone, Copy)]
-pub struct Found<'a> {
+pub struct Found {
     pub holder: Value,
     pub property: Property,
-    pub slot: &'a Cell<Value>,
+    pub slot: &'static Cell<Value>,
 }
 
 /// The element that `key` names, if `object` is an array and has room for it.
-fn element<'a>(object: Value, key: Value) -> Option<&'a Cell<Value>> {
+fn element(object: Value, key: Value) -> Option<&'static Cell<Value>> {
     key.as_int().filter(|_| object.is(Type::Array)).and_then(|i| object.elements().get(i as usize))
 }
 
-fn slot<'a>(object: Value, location: Location) -> &'a Cell<Value> {
+fn slot(object: Value, location: Location) -> &'static Cell<Value> {
     match location {
         Location::Inside(word) => object.word(word),
         Location::Spill(index) => &object.word(SPILL).get().slots()[index],
@@ -50,7 +50,7 @@ impl Vm {
 
     /// An array that starts with `items`, and has holes in its other elements.
     pub fn new_array(&self, length: usize, items: &[Cell<Value>]) -> Value {
-        let array = self.new_with_header(self.get_static(Static::ArrayTemplate).header().get());
+        let array = self.new_with_header(self.get_static(Static::ArrayTemplate).header());
         if length > 0 {
             array.word(ELEMENTS).set(self.new_block(length, items));
         }
@@ -75,7 +75,7 @@ impl Vm {
 
     /// Walks the chain from a string or an object. Elements are not found here.
     #[inline]
-    pub fn find(&self, mut holder: Value, key: Value) -> Option<Found<'_>> {
+    pub fn find(&self, mut holder: Value, key: Value) -> Option<Found> {
         let maps = self.maps.borrow();
         while holder != Value::NULL {
             let map = &maps[holder.map()];
@@ -92,7 +92,7 @@ impl Vm {
         slot(object, self.maps.borrow()[object.map()].locate(index))
     }
 
-    pub fn find_own(&self, value: Value, key: Value) -> Option<Found<'_>> {
+    pub fn find_own(&self, value: Value, key: Value) -> Option<Found> {
         value.ty().and_then(|_| self.find(value, key)).filter(|found| found.holder == value)
     }
 
@@ -100,7 +100,7 @@ impl Vm {
     fn own_element(&self, value: Value, key: Value) -> Option<Value> {
         if value.is_string() {
             let unit = value.units().get(key.as_int()? as usize)?;
-            return Some(self.intern(&[*unit]));
+            return Some(self.intern(&[unit.get()]));
         }
         element(value, key).map(Cell::get).filter(|element| *element != Value::HOLE)
     }

@@ -2,6 +2,7 @@
 //!
 //! Converting an object calls its `valueOf` or `toString`, which is a safepoint.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 
 use super::value::{PROTOTYPE, Type, Value};
@@ -54,12 +55,12 @@ fn parse_number(text: &str) -> f64 {
 }
 
 /// The integer that `units` is the usual spelling of.
-fn parse_index(units: &[u16]) -> Option<i32> {
-    if units.is_empty() || units.len() > 1 && units[0] == u16::from(b'0') {
+fn parse_index(units: &[Cell<u16>]) -> Option<i32> {
+    if units.is_empty() || units.len() > 1 && units[0].get() == u16::from(b'0') {
         return None;
     }
-    units.iter().try_fold(0_i32, |index, &unit| {
-        index.checked_mul(10)?.checked_add(char::from_u32(unit.into())?.to_digit(10)? as i32)
+    units.iter().try_fold(0_i32, |index, unit| {
+        index.checked_mul(10)?.checked_add(char::from_u32(unit.get().into())?.to_digit(10)? as i32)
     })
 }
 
@@ -88,9 +89,7 @@ impl Vm {
             match self.to_primitive(value, ["valueOf", "toString"]) {
                 Value::NULL | Value::FALSE => 0.0,
                 Value::TRUE => 1.0,
-                value if value.is_string() => {
-                    parse_number(&String::from_utf16_lossy(value.units()))
-                }
+                value if value.is_string() => parse_number(&self.to_text(value)),
                 value => value.as_number().unwrap_or(f64::NAN),
             }
         })
@@ -115,11 +114,11 @@ impl Vm {
 
     /// `String(value)`, for Rust.
     pub fn to_text(&self, value: Value) -> String {
-        String::from_utf16_lossy(self.to_string(value).units())
+        String::from_utf16_lossy(&self.to_string(value).to_units())
     }
 
     pub fn string(&self, text: &str) -> Value {
-        self.new_string(&[&text.encode_utf16().collect::<Vec<u16>>()])
+        self.new_string(&[&text.encode_utf16().map(Cell::new).collect::<Vec<_>>()])
     }
 
     /// The one word for a property key: an integer that is not negative, or else a name.
@@ -132,7 +131,7 @@ impl Vm {
         match parse_index(string.units()) {
             Some(index) => Value::int(index),
             None if string.is(Type::Name) => string,
-            None => self.intern(string.units()),
+            None => self.intern(&string.to_units()),
         }
     }
 

@@ -21,10 +21,34 @@
 //!
 //! **The pointer rule.** The collector moves things, so a value that Rust holds is good only until
 //! the next safepoint: `Vm::safepoint`, or anything that can run JavaScript. `Vm::keeping` carries
-//! one across. Allocation alone never collects. The accessors here are safe functions only because
-//! this program keeps that rule; `--gc-stress` checks that it does.
+//! one across. Allocation alone never collects. `--gc-stress` checks that the rule is kept.
+//!
+//! The accessors here index one slice of words, so a stale value gives them a wrong word or a panic
+//! and nothing worse. Generated code and the caches make no such check: see `Vm::call`.
 
 use std::cell::Cell;
+use std::{io, slice};
+
+use memmap2::MmapOptions;
+
+thread_local! {
+    /// All that a value can point to.
+    static MEMORY: Cell<&'static [Cell<Value>]> = const { Cell::new(&[]) };
+}
+
+/// Reserves the memory of this thread's values for good, and returns its address.
+pub fn reserve_memory(bytes: usize) -> io::Result<u64> {
+    let mapping = Box::leak(Box::new(MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?));
+    // SAFETY: the mapping is aligned and never unmapped, this is the only way into it, and any
+    // eight bytes are a `Value`.
+    MEMORY.set(unsafe { slice::from_raw_parts(mapping.as_mut_ptr().cast(), bytes / 8) });
+    Ok(MEMORY.get().as_ptr() as u64)
+}
+
+/// Copies as many items as both slices have.
+pub fn copy_cells<T: Copy>(to: &[Cell<T>], from: &[Cell<T>]) {
+    to.iter().zip(from).for_each(|(to, from)| to.set(from.get()));
+}
 
 pub const SPILL: usize = 1;
 pub const FIRST_SLOT: usize = 2;
@@ -49,7 +73,7 @@ pub const fn bytes(words: usize) -> i32 {
 #[repr(u8)]
 pub enum Type {
     String,
-    /// An interned string. It lives outside the heap, so it never moves or dies.
+    /// An interned string. It has a space of its own, and never moves or dies.
     Name,
     #[default]
     Object,
@@ -61,8 +85,8 @@ pub enum Type {
     Moved,
 }
 
+/// The first word of each thing on the heap.
 #[derive(Clone, Copy)]
-#[repr(C)]
 pub struct Header {
     /// An offset into the map space. A block keeps its number of slots here, and a moved thing
     /// its offset in the new space.
@@ -70,6 +94,28 @@ pub struct Header {
     pub ty: Type,
     /// The size of an object, in words.
     pub words: u16,
+}
+
+impl Header {
+    /// The offset in bytes of the type. The map is at 0.
+    pub const TYPE: i32 = 4;
+
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.map) | (self.ty as u64) << 32 | u64::from(self.words) << 48
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        let ty = match (bits >> 32) as u8 {
+            0 => Type::String,
+            1 => Type::Name,
+            2 => Type::Object,
+            3 => Type::Array,
+            4 => Type::Function,
+            5 => Type::Block,
+            _ => Type::Moved,
+        };
+        Self { map: bits as u32, ty, words: (bits >> 48) as u16 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -120,7 +166,7 @@ impl Value {
 
     /// The type of what the value points to, if it is a pointer.
     pub fn ty(self) -> Option<Type> {
-        (self.0 < Self::UNDEFINED.0).then(|| self.header().get().ty)
+        (self.0 < Self::UNDEFINED.0).then(|| self.header().ty)
     }
 
     pub fn is(self, ty: Type) -> bool {
@@ -135,23 +181,36 @@ impl Value {
         self.ty() >= Some(Type::Object)
     }
 
-    pub fn header<'a>(self) -> &'a Cell<Header> {
-        debug_assert!(self != Self::NONE && self.0 < Self::UNDEFINED.0);
-        // SAFETY: by the pointer rule this points to a live thing, which starts with a header.
-        unsafe { &*(self.0 as *const Cell<Header>) }
+    /// The first `count` words of what the value points to.
+    pub fn words(self, count: usize) -> &'static [Cell<Self>] {
+        let memory = MEMORY.get();
+        let start = self.0.wrapping_sub(memory.as_ptr() as u64) as usize / 8;
+        &memory[start..start + count]
+    }
+
+    pub fn word(self, index: usize) -> &'static Cell<Self> {
+        &self.words(index + 1)[index]
+    }
+
+    pub fn header(self) -> Header {
+        Header::from_bits(self.word(0).get().0)
+    }
+
+    pub fn set_header(self, header: Header) {
+        self.word(0).set(Self(header.to_bits()));
     }
 
     pub fn map(self) -> u32 {
-        self.header().get().map
+        self.header().map
     }
 
     pub fn set_map(self, map: u32) {
-        self.header().set(Header { map, ..self.header().get() });
+        self.set_header(Header { map, ..self.header() });
     }
 
     /// The size in words. The header counts.
     pub fn size(self) -> usize {
-        let header = self.header().get();
+        let header = self.header();
         match header.ty {
             Type::String | Type::Name => string_size(self.units().len()),
             Type::Block => 1 + header.map as usize,
@@ -159,32 +218,27 @@ impl Value {
         }
     }
 
-    pub fn word<'a>(self, index: usize) -> &'a Cell<Self> {
-        debug_assert!(index == STRING_LENGTH || index < self.size());
-        // SAFETY: the pointer rule holds, and callers take `index` from the layout of the type
-        // that they have checked, or from the object's map.
-        unsafe { &*(self.0 as *const Cell<Self>).add(index) }
-    }
-
     /// The slots of a block, or none for [`Value::NONE`].
-    pub fn slots<'a>(self) -> &'a [Cell<Self>] {
-        if self == Self::NONE {
-            return &[];
-        }
-        // SAFETY: the pointer rule holds, and a block's header gives its number of slots.
-        unsafe { std::slice::from_raw_parts((self.0 + 8) as *const _, self.map() as usize) }
+    pub fn slots(self) -> &'static [Cell<Self>] {
+        if self == Self::NONE { &[] } else { &self.words(1 + self.map() as usize)[1..] }
     }
 
     /// The elements of an array.
-    pub fn elements<'a>(self) -> &'a [Cell<Self>] {
+    pub fn elements(self) -> &'static [Cell<Self>] {
         &self.word(ELEMENTS).get().slots()[..self.word(ARRAY_LENGTH).get().0 as u32 as usize]
     }
 
     /// The code units of a string.
-    pub fn units<'a>(self) -> &'a [u16] {
+    pub fn units(self) -> &'static [Cell<u16>] {
         let length = self.word(STRING_LENGTH).get().0 as u32 as usize;
-        // SAFETY: the pointer rule holds, and a string's units follow its length and never change.
-        unsafe { std::slice::from_raw_parts((self.0 + 16) as *const u16, length) }
+        let words = &self.words(string_size(length))[STRING_LENGTH + 1..];
+        // SAFETY: those words hold `length` units, and cells of integers may overlap.
+        unsafe { slice::from_raw_parts(words.as_ptr().cast(), length) }
+    }
+
+    /// A copy of them, which a collection leaves alone.
+    pub fn to_units(self) -> Vec<u16> {
+        self.units().iter().map(Cell::get).collect()
     }
 
     /// `undefined` in place of a hole.
@@ -195,4 +249,23 @@ impl Value {
 
 pub const fn string_size(units: usize) -> usize {
     2 + units.div_ceil(4)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::catch_unwind;
+
+    use super::*;
+
+    #[test]
+    fn accessors_never_leave_the_memory() {
+        let start = reserve_memory(4096).unwrap();
+        let last = Value(start + 4096 - 16);
+        last.words(2).iter().for_each(|word| word.set(Value(u64::MAX)));
+        assert_eq!(last.ty(), Some(Type::Moved));
+        assert!(catch_unwind(|| last.word(2).get()).is_err());
+        assert!(catch_unwind(|| last.slots().len()).is_err());
+        assert!(catch_unwind(|| last.units().len()).is_err());
+        assert!(catch_unwind(|| Value(start - 8).map()).is_err());
+    }
 }

@@ -12,6 +12,7 @@ use super::ic::Caches;
 use super::maps::Maps;
 use super::value::{
     CONSTRUCT, ENTRY, FIRST_SLOT, INFO, PROTOTYPE, SCOPE, TEMPLATE_PROTOTYPE, Type, Value,
+    copy_cells,
 };
 use crate::syntax::{Offset, Source};
 
@@ -50,6 +51,7 @@ pub type Native = fn(&Vm, Arguments) -> Value;
 pub struct FunctionInfo {
     pub name: String,
     pub span: Range<Offset>,
+    pub strict: bool,
     pub arity: usize,
     /// How many slots the objects that it constructs have.
     pub capacity: u16,
@@ -92,10 +94,10 @@ pub struct Vm {
     /// The size of the largest frame, in words.
     pub max_frame: Cell<usize>,
     pub source: Source,
-    /// The script and each function in it, outer ones first, and whether each is strict.
-    pub strictness: RefCell<Vec<(Range<Offset>, bool)>>,
+    /// Inner functions come before those around them.
+    functions: RefCell<Vec<&'static FunctionInfo>>,
     pub maps: RefCell<Maps>,
-    pub interned: RefCell<FxHashMap<&'static [u16], Value>>,
+    pub interned: RefCell<FxHashMap<Vec<u16>, Value>>,
     /// The name `length`.
     pub length: Cell<Value>,
     pub kept: RefCell<Vec<Value>>,
@@ -119,7 +121,7 @@ impl Vm {
             position: Cell::new(0),
             max_frame: Cell::new(0),
             source,
-            strictness: RefCell::default(),
+            functions: RefCell::default(),
             maps: RefCell::default(),
             interned: RefCell::default(),
             length: Cell::default(),
@@ -134,7 +136,7 @@ impl Vm {
         })))
     }
 
-    pub fn run(&self, script: &'static FunctionInfo) -> ! {
+    pub fn run(&self, script: usize) -> ! {
         self.frame.set(self.address_of(self.statics.get()));
         self.call(self.new_function(script, Value::NONE), self.get_static(Static::Global), &[]);
         self.exit(None)
@@ -164,13 +166,21 @@ impl Vm {
         self.intern(&text.encode_utf16().collect::<Vec<u16>>())
     }
 
-    pub fn new_function(&self, info: &'static FunctionInfo, scope: Value) -> Value {
-        let copy = |template| self.new_with_header(self.get_static(template).header().get());
+    /// Returns the function's number.
+    pub fn add_function(&self, info: FunctionInfo) -> usize {
+        let mut functions = self.functions.borrow_mut();
+        functions.push(Box::leak(Box::new(info)));
+        functions.len() - 1
+    }
+
+    pub fn new_function(&self, number: usize, scope: Value) -> Value {
+        let info = self.functions.borrow()[number];
+        let copy = |template| self.new_with_header(self.get_static(template).header());
         let (function, prototype) =
             (copy(Static::FunctionTemplate), copy(Static::PrototypeTemplate));
         function.word(ENTRY).set(Value(info.entry));
         function.word(CONSTRUCT).set(Value(info.construct));
-        function.word(INFO).set(Value(std::ptr::from_ref(info) as u64));
+        function.word(INFO).set(Value(number as u64));
         function.word(SCOPE).set(scope);
         function.word(TEMPLATE_PROTOTYPE).set(Value::HOLE);
         function.word(PROTOTYPE).set(prototype);
@@ -179,9 +189,13 @@ impl Vm {
     }
 
     pub fn function_info(&self, function: Value) -> &'static FunctionInfo {
-        self.expect(function, Type::Function, "a function");
-        // SAFETY: `new_function` put a static reference in this word.
-        unsafe { &*(function.word(INFO).get().0 as *const FunctionInfo) }
+        let number = self.expect(function, Type::Function, "a function").word(INFO).get();
+        self.functions.borrow()[number.0 as usize]
+    }
+
+    /// The frame at `address`, up to the end of its `count` arguments.
+    pub fn frame_at(&self, address: u64, count: usize) -> &[Cell<Value>] {
+        &self.words[(address - self.address_of(0)) as usize / 8..][..ARGUMENTS + count]
     }
 
     fn address_of(&self, index: usize) -> u64 {
@@ -210,6 +224,11 @@ impl Vm {
         self.end_of_frame(self.frame_limit.replace(self.frame.get()))
     }
 
+    /// The only way into generated code, and so into the caches.
+    ///
+    /// That code trusts every word that it can reach. This function is therefore sound only while
+    /// the whole runtime keeps the pointer rule and the layouts of `value.rs`. No caller can promise
+    /// that by itself, so it is not marked `unsafe`.
     pub fn call(&self, function: Value, this: Value, arguments: &[Cell<Value>]) -> Value {
         self.expect(function, Type::Function, "a function");
         if self.reentries.get() == MAX_REENTRIES {
@@ -220,12 +239,13 @@ impl Vm {
         let frame = &self.words[base..];
         frame[CALLEE].set(function);
         frame[THIS].set(this);
-        frame[ARGUMENTS..].iter().zip(arguments).for_each(|(slot, value)| slot.set(value.get()));
+        copy_cells(&frame[ARGUMENTS..], arguments);
 
         let enter = self.enter.get().expect("stubs are compiled before anything runs");
         let (outer, position) = (self.frame.get(), self.position.get());
         self.reentries.update(|depth| depth + 1);
-        // SAFETY: the frame holds a function, its `this` and that many arguments.
+        // SAFETY: the frame holds a function, its `this` and that many arguments. For the values
+        // themselves, see above.
         let result = unsafe { enter(self, frame.as_ptr(), arguments.len()) };
         self.reentries.update(|depth| depth - 1);
         self.frame.set(outer);
@@ -244,9 +264,8 @@ impl Vm {
     /// Fails in strict code, and does nothing elsewhere.
     #[cold]
     pub fn fail_if_strict(&self, message: fmt::Arguments) {
-        let (at, functions) = (self.position.get(), self.strictness.borrow());
-        if functions.iter().rfind(|(span, _)| span.contains(&at)).is_some_and(|(_, strict)| *strict)
-        {
+        let (at, functions) = (self.position.get(), self.functions.borrow());
+        if functions.iter().find(|info| info.span.contains(&at)).is_some_and(|info| info.strict) {
             self.fail(message);
         }
     }
