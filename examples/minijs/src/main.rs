@@ -33,7 +33,7 @@ fn run(cli: &Cli, source: Source) -> Result<()> {
     let script = syntax::parse(&source)?;
     let vm = Vm::new(source, cli.gc_stress).context("cannot reserve the heap")?;
     vm.open_caches(&cli.caches, &cli.file)?;
-    vm.run(compile::compile(vm, &script).context("cannot install the code")?)
+    vm.run(compile::compile(vm, &script)?)
 }
 
 fn run_on_large_stack(cli: Cli) -> Result<()> {

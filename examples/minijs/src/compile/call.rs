@@ -23,14 +23,14 @@ impl Compiler<'_> {
                 self.expression(object);
                 self.store(this);
                 self.at = callee.at;
-                self.load_site(name);
+                self.load_site(Some(name));
             }
             Node::Index(object, key) => {
                 self.expression(object);
                 self.store(this);
                 self.operands_after(this, key);
                 self.at = callee.at;
-                self.keyed_load_site();
+                self.load_site(None);
             }
             _ => {
                 self.constant(Value::UNDEFINED);
@@ -79,11 +79,8 @@ impl Compiler<'_> {
         self.at = callee.at;
         let fail = self.defer(move |c| c.helper(helpers::not_callable as _, name.0));
         self.note_position();
+        self.jump_unless(Type::Function, fail);
         emit!(self
-            ; cmp rax, r14
-            ; jae =>fail
-            ; cmp BYTE [rax + TYPE], Type::Function as i8
-            ; jne =>fail
             ; mov esi, arguments.len() as i32
             ; add rbx, bytes(frame)
             ; call QWORD [rax + bytes(entry)]
@@ -144,12 +141,7 @@ fn function_call(c: &mut Compiler) {
         ; xor esi, esi
         ; has_this:
         ; mov rax, [rbx + bytes(THIS)]
-        ; cmp rax, r14
-        ; jae =>fail
-        ; cmp BYTE [rax + TYPE], Type::Function as i8
-        ; jne =>fail
-        ; add rbx, 8
-        ; call QWORD [rax + bytes(ENTRY)]
-        ; sub rbx, 8
     );
+    c.jump_unless(Type::Function, fail);
+    emit!(c; add rbx, 8; call QWORD [rax + bytes(ENTRY)]; sub rbx, 8);
 }

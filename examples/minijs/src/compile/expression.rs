@@ -8,8 +8,7 @@ use crate::runtime::maps::PLAIN;
 use crate::runtime::object::DEFAULT_CAPACITY;
 use crate::runtime::value::{ELEMENTS, FIRST_SLOT, Value, bytes};
 use crate::runtime::vm::THIS;
-use crate::syntax::Offset;
-use crate::syntax::ast::{Binary, Expression, Node, Role, Text, Unary};
+use crate::syntax::ast::{Binary, Expression, Node, Role, Unary, is_test};
 
 /// How many properties a literal's template has, at most. The runtime adds the others.
 const MAX_TEMPLATE: usize = 32;
@@ -17,9 +16,9 @@ const MAX_TEMPLATE: usize = 32;
 /// What can be assigned to, with its parts already evaluated.
 #[derive(Clone, Copy)]
 pub(super) enum Place<'e> {
-    Variable(&'e str, Offset),
-    Member { object: Operand, name: &'e str, at: Offset },
-    Index { object: Operand, key: Operand, at: Offset },
+    Variable(&'e str),
+    Member(Operand, &'e str),
+    Index(Operand, Operand),
 }
 
 /// Whether a look at its first few levels shows that `expression` assigns no variable of the frame.
@@ -55,14 +54,14 @@ impl Compiler<'_> {
         let (temporaries, outer) = (self.next_slot, self.at);
         self.at = expression.at;
         match &expression.node {
-            Node::Variable(name) => self.read(Place::Variable(name, self.at)),
+            Node::Variable(name) => self.read(Place::Variable(name)),
             Node::Member(object, name) => {
                 self.expression(object);
-                self.load_site(name);
+                self.load_site(Some(name));
             }
             Node::Index(object, key) => {
                 self.operands(object, key);
-                self.keyed_load_site();
+                self.load_site(None);
             }
             Node::Object(entries) => self.object(entries),
             Node::Array(items) => self.array(items),
@@ -82,11 +81,11 @@ impl Compiler<'_> {
                 self.helper(helpers::type_of as _, 0);
             }
             Node::Unary(Unary::Delete, operand) => self.delete(operand),
-            Node::Binary(operator, left, right) if !operator.is_test() => {
+            Node::Binary(operator, left, right) if !is_test(*operator) => {
                 let right = self.operands(left, right);
                 self.arithmetic(*operator, right);
             }
-            Node::Logical { stops_at, left, right } => {
+            Node::Logical(stops_at, left, right) => {
                 let end = self.label();
                 self.expression(left);
                 self.branch_on_value(*stops_at, end);
@@ -97,7 +96,7 @@ impl Compiler<'_> {
                 self.choose(test, |c| c.expression(then), |c| c.expression(otherwise));
             }
             Node::Assign(operator, target, value) => self.assign(*operator, target, value, used),
-            Node::Update { target, by, prefix } => self.update(target, *by, *prefix, used),
+            Node::Postfix(target, step) => self.postfix(target, *step, used),
             Node::Sequence(list) => list.iter().for_each(|item| self.evaluate(item, used)),
             // What is left is `!` and the tests.
             _ => self.choose(expression, |c| c.constant(Value::TRUE), |c| c.constant(Value::FALSE)),
@@ -138,7 +137,7 @@ impl Compiler<'_> {
             Node::Null => Operand::Constant(Value::NULL),
             Node::Boolean(truth) => Operand::Constant(Value::boolean(*truth)),
             Node::Number(number) => Operand::Constant(Value::number(*number)),
-            Node::String(text) => Operand::Constant(self.vm.intern(text)),
+            Node::String(text) => Operand::Constant(self.vm.name(text)),
             Node::This => Operand::Slot(THIS),
             Node::Variable(name) => {
                 Some(self.variable(name)).filter(|v| !self.is_undeclared(*v))?
@@ -190,43 +189,38 @@ impl Compiler<'_> {
         if let Operand::Constant(value) = right { Some(value) } else { None }
     }
 
-    /// Evaluates the parts of `target`, to be written once `value` has run.
+    /// Evaluates the parts of `target`, to be written once `value` has run. What follows is placed
+    /// at the target.
     pub(super) fn place<'e>(
         &mut self,
         target: &'e Expression,
         value: Option<&Expression>,
     ) -> Place<'e> {
-        let at = target.at;
+        self.at = target.at;
         match &target.node {
-            Node::Member(object, name) => {
-                Place::Member { object: self.save(object, &[value]), name, at }
-            }
+            Node::Variable(name) => Place::Variable(name),
+            Node::Member(object, name) => Place::Member(self.save(object, &[value]), name),
             Node::Index(object, key) => {
-                let object = self.save(object, &[Some(key), value]);
-                Place::Index { object, key: self.save(key, &[value]), at }
+                Place::Index(self.save(object, &[Some(key), value]), self.save(key, &[value]))
             }
-            Node::Variable(name) => Place::Variable(name, at),
             _ => unreachable!("the parser makes no other target"),
         }
     }
 
     fn read(&mut self, place: Place) {
         match place {
-            Place::Variable(name, at) => {
-                self.at = at;
+            Place::Variable(name) => {
                 self.expect_defined(name);
                 self.load(RAX, self.variable(name));
             }
-            Place::Member { object, name, at } => {
-                self.at = at;
+            Place::Member(object, name) => {
                 self.load(RAX, object);
-                self.load_site(name);
+                self.load_site(Some(name));
             }
-            Place::Index { object, key, at } => {
-                self.at = at;
+            Place::Index(object, key) => {
                 self.load(RAX, object);
                 self.load(RCX, key);
-                self.keyed_load_site();
+                self.load_site(None);
             }
         }
     }
@@ -234,23 +228,20 @@ impl Compiler<'_> {
     /// Writes `rax`, and loses it.
     pub(super) fn write(&mut self, place: Place) {
         match place {
-            Place::Variable(name, at) => {
-                self.at = at;
+            Place::Variable(name) => {
                 if self.scope.strict {
                     self.expect_defined(name);
                 }
                 self.store(self.variable(name));
             }
-            Place::Member { object, name, at } => {
-                self.at = at;
+            Place::Member(object, name) => {
                 self.load(RCX, object);
-                self.store_site(name);
+                self.store_site(Some(name));
             }
-            Place::Index { object, key, at } => {
-                self.at = at;
+            Place::Index(object, key) => {
                 self.load(RCX, object);
                 self.load(RDX, key);
-                self.keyed_store_site();
+                self.store_site(None);
             }
         }
     }
@@ -275,12 +266,17 @@ impl Compiler<'_> {
     ) {
         let place = self.place(target, Some(value));
         if let Some(operator) = operator {
-            let right = if let Place::Variable(..) = place {
-                self.operands(target, value)
-            } else {
-                self.read(place);
-                let old = self.spill();
-                self.operands_after(old, value)
+            let right = match (place, self.operand(value)) {
+                (Place::Variable(_), _) => self.operands(target, value),
+                (_, Some(right)) => {
+                    self.read(place);
+                    self.load_right(right)
+                }
+                (_, None) => {
+                    self.read(place);
+                    let old = self.spill();
+                    self.operands_after(old, value)
+                }
             };
             self.arithmetic(operator, right);
         } else {
@@ -291,25 +287,17 @@ impl Compiler<'_> {
         result.inspect(|result| self.load(RAX, *result));
     }
 
-    fn update(&mut self, target: &Expression, by: i8, prefix: bool, used: bool) {
+    fn postfix(&mut self, target: &Expression, step: i32, used: bool) {
         let place = self.place(target, None);
         self.read(place);
-        let mut result: Option<Operand> = None;
-        if used && !prefix {
+        let result = used.then(|| {
             let done = self.label();
-            let convert = self.defer(move |c| {
-                c.helper(helpers::to_number as _, 0);
-                c.jump(done);
-            });
+            let convert = self.detour(helpers::to_number as _, 0, done);
             emit!(self; test rax, r15; jz =>convert; =>done);
-            result = Some(self.spill());
-        }
-        // Adding would concatenate a string.
-        let step = self.load_right(Operand::Constant(Value::int((-by).into())));
-        self.arithmetic(Binary::Subtract, step);
-        if used && prefix {
-            result = Some(self.spill());
-        }
+            self.spill()
+        });
+        let step = self.load_right(Operand::Constant(Value::int(step)));
+        self.arithmetic(Binary::Subtraction, step);
         self.write(place);
         result.inspect(|result| self.load(RAX, *result));
     }
@@ -331,13 +319,13 @@ impl Compiler<'_> {
     }
 
     /// The object is born with the map of a template that has its leading plain properties.
-    fn object(&mut self, entries: &[(Text, Role, Expression)]) {
+    fn object(&mut self, entries: &[(String, Role, Expression)]) {
         let vm = self.vm;
         let capacity = if entries.is_empty() { DEFAULT_CAPACITY.into() } else { entries.len() };
         let template = vm.new_plain_object(capacity.min(MAX_TEMPLATE) as u16);
-        let key = |text: &Text| vm.to_key(vm.intern(text));
+        let key = |text: &str| vm.to_key(vm.name(text));
         let mut known: usize = 0;
-        while let Some((name, Role::Value, _)) = entries.get(known)
+        while let Some((name, Role::Init, _)) = entries.get(known)
             && known < MAX_TEMPLATE
             && !vm.has_own(template, key(name))
             && let Some(map) = vm.maps.borrow_mut().transition(template.map(), key(name), PLAIN)
@@ -352,24 +340,23 @@ impl Compiler<'_> {
         for (index, (name, role, value)) in entries.iter().enumerate() {
             self.expression(value);
             self.load(RCX, object);
-            if index < known {
-                emit!(self; mov [rcx + bytes(FIRST_SLOT + index)], rax);
-            } else {
-                self.helper(helpers::definer(*role), key(name).0);
+            match role {
+                _ if index < known => emit!(self; mov [rcx + bytes(FIRST_SLOT + index)], rax),
+                Role::Init => self.helper(helpers::define_value as _, key(name).0),
+                Role::Get => self.helper(helpers::define_getter as _, key(name).0),
+                Role::Set => self.helper(helpers::define_setter as _, key(name).0),
             }
         }
         self.load(RAX, object);
     }
 
-    fn array(&mut self, items: &[Option<Expression>]) {
+    fn array(&mut self, items: &[Expression]) {
         self.helper(helpers::new_array as _, items.len() as u64);
         let array = self.spill();
         for (index, item) in items.iter().enumerate() {
-            if let Some(item) = item {
-                self.expression(item);
-                self.load(RCX, array);
-                emit!(self; mov rcx, [rcx + bytes(ELEMENTS)]; mov [rcx + bytes(1 + index)], rax);
-            }
+            self.expression(item);
+            self.load(RCX, array);
+            emit!(self; mov rcx, [rcx + bytes(ELEMENTS)]; mov [rcx + bytes(1 + index)], rax);
         }
         self.load(RAX, array);
     }

@@ -89,7 +89,6 @@ pub fn compile(vm: &Vm, function: &ast::Function, parent: Option<&Scope>) -> Res
         name: function.name.clone(),
         span: function.span.clone(),
         strict: function.strict,
-        arity: function.parameters.len(),
         capacity: capacity as u16,
         entry: address + entry,
         construct: address,
@@ -101,11 +100,7 @@ impl Compiler<'_> {
     /// The function is in `rax`. This falls through into the prologue.
     fn allocate_this(&mut self, words: usize) {
         let ready = self.label();
-        let renew = self.defer(move |c| {
-            emit!(c; push rsi; push rsi);
-            c.helper(helpers::renew_template as _, 0);
-            emit!(c; pop rsi; pop rsi; jmp =>ready);
-        });
+        let renew = self.detour(helpers::renew_template as _, 0, ready);
         emit!(self
             ; push rbp
             ; mov rbp, rsp
@@ -124,7 +119,8 @@ impl Compiler<'_> {
 
     fn prologue(&mut self, function: &ast::Function) {
         let (scope, arity) = (self.scope, function.parameters.len());
-        let (reserved, padded) = (self.label(), self.label());
+        let (reserved, count) = (self.label(), self.label());
+        // This is no `detour`, so that an overflow is placed at the call.
         let reserve = self.defer(move |c| {
             emit!(c; push rsi; push rsi);
             c.call_rust(helpers::reserve_frame as _);
@@ -146,16 +142,9 @@ impl Compiler<'_> {
         }
         if arity > 0 {
             let pad = self.defer(move |c| {
-                emit!(c
-                    ; again:
-                    ; mov [rbx + rsi * 8 + bytes(ARGUMENTS)], r14
-                    ; inc esi
-                    ; cmp esi, arity as i32
-                    ; jb <again
-                    ; jmp =>padded
-                );
+                emit!(c; mov [rbx + rsi * 8 + bytes(ARGUMENTS)], r14; inc esi; jmp =>count);
             });
-            emit!(self; cmp esi, arity as i32; jb =>pad; =>padded);
+            emit!(self; =>count; cmp esi, arity as i32; jb =>pad);
         }
         (ARGUMENTS + arity..scope.frame_slots)
             .for_each(|slot| emit!(self; mov [rbx + bytes(slot)], r14));
@@ -211,7 +200,7 @@ impl Compiler<'_> {
                 self.load_scope(RAX, 0);
                 self.helper(helpers::new_closure as _, number as u64);
             }
-            Err(error) => _ = self.error.get_or_insert(error),
+            Err(error) => self.fail(error),
         }
     }
 }

@@ -35,7 +35,7 @@ use dynasmrt::{DynamicLabel as Label, DynasmApi, DynasmLabelApi, VecAssembler};
 
 use self::function::Scope;
 use self::site::Sites;
-use crate::runtime::value::{Header, Value, bytes};
+use crate::runtime::value::{Header, Type, Value, bytes};
 use crate::runtime::vm::Vm;
 use crate::runtime::{builtins, helpers};
 use crate::syntax::{Offset, ast};
@@ -124,6 +124,10 @@ impl<'a> Compiler<'a> {
         self.sites.install(self.vm, self.code.finalize()?)
     }
 
+    fn fail(&mut self, error: anyhow::Error) {
+        self.error.get_or_insert(error);
+    }
+
     fn label(&mut self) -> Label {
         self.code.new_dynamic_label()
     }
@@ -141,6 +145,20 @@ impl<'a> Compiler<'a> {
         let label = self.label();
         self.deferred.push((label, self.at, Box::new(emit)));
         label
+    }
+
+    /// A slow path that calls one of [`helpers`], keeps `rsi`, and goes on at `resume`.
+    fn detour(&mut self, helper: *const (), constant: u64, resume: Label) -> Label {
+        self.defer(move |c| {
+            emit!(c; push rsi; push rsi);
+            c.helper(helper, constant);
+            emit!(c; pop rsi; pop rsi; jmp =>resume);
+        })
+    }
+
+    /// Jumps to `target` unless `rax` points to a thing of the type `ty`.
+    fn jump_unless(&mut self, ty: Type, target: Label) {
+        emit!(self; cmp rax, r14; jae =>target; cmp BYTE [rax + TYPE], ty as i8; jne =>target);
     }
 
     /// The first of `count` temporaries, which last to the end of the expression or statement.
@@ -215,11 +233,7 @@ impl<'a> Compiler<'a> {
     /// Leaves `words` new words in `rax`, for the caller to fill in. It keeps `rsi`.
     fn allocate(&mut self, words: usize) {
         let done = self.label();
-        let collect = self.defer(move |c| {
-            emit!(c; push rsi; push rsi);
-            c.helper(helpers::allocate as _, words as u64);
-            emit!(c; pop rsi; pop rsi; jmp =>done);
-        });
+        let collect = self.detour(helpers::allocate as _, words as u64, done);
         emit!(self
             ; mov rax, [r13 + HEAP_TOP]
             ; lea rdx, [rax + bytes(words)]

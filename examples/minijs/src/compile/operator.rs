@@ -8,7 +8,8 @@ use dynasmrt::{DynasmApi, DynasmLabelApi};
 use super::{Compiler, Label, RAX, RCX, TYPE};
 use crate::runtime::helpers;
 use crate::runtime::value::{Type, Value};
-use crate::syntax::ast::{Binary, Expression, Node, Unary};
+use crate::syntax::ast::Binary::{self, *};
+use crate::syntax::ast::{Expression, Node, Unary, is_test};
 
 /// How far `true` is from `undefined`. The falsy constants lie between.
 const TRUE: i32 = (Value::TRUE.0 - Value::UNDEFINED.0) as i32;
@@ -50,10 +51,7 @@ impl Compiler<'_> {
 
     pub(super) fn arithmetic(&mut self, operator: Binary, right: Option<Value>) {
         let (ints, done) = (self.label(), self.label());
-        let runtime = self.defer(move |c| {
-            c.helper(helpers::binary as _, operator as u64);
-            c.jump(done);
-        });
+        let runtime = self.detour(helpers::binary as _, operator as u64, done);
         if is_double(right) && !operator.is_bitwise() {
             self.double_arithmetic(operator, right, runtime);
             return self.bind(done);
@@ -69,13 +67,13 @@ impl Compiler<'_> {
         self.jump_unless_ints(right, doubles);
         self.bind(ints);
         match operator {
-            Binary::Add => {
+            Addition => {
                 emit!(self; mov edx, eax; add edx, ecx; jo =>doubles; lea rax, [rdx + r15])
             }
-            Binary::Subtract => {
+            Subtraction => {
                 emit!(self; mov edx, eax; sub edx, ecx; jo =>doubles; lea rax, [rdx + r15])
             }
-            Binary::Multiply => {
+            Multiplication => {
                 // A zero with a negative factor is -0.
                 let zero = self.defer(move |c| {
                     emit!(c; mov edx, eax; or edx, ecx; js =>doubles; mov rax, r15; jmp =>done);
@@ -89,19 +87,19 @@ impl Compiler<'_> {
                     ; lea rax, [rdx + r15]
                 );
             }
-            Binary::Divide | Binary::Remainder => {
+            Division | Remainder => {
                 emit!(self; test eax, eax; js =>doubles; test ecx, ecx; jle =>doubles);
                 emit!(self; mov rsi, rax; xor edx, edx; div ecx);
-                if operator == Binary::Divide {
+                if operator == Division {
                     emit!(self; xchg rax, rsi; test edx, edx; jnz =>doubles; mov edx, esi);
                 }
                 emit!(self; lea rax, [rdx + r15]);
             }
-            Binary::And => emit!(self; and rax, rcx),
-            Binary::Or => emit!(self; or rax, rcx),
-            Binary::Xor => emit!(self; xor eax, ecx; or rax, r15),
-            Binary::ShiftLeft => emit!(self; shl eax, cl; or rax, r15),
-            Binary::ShiftRight => emit!(self; sar eax, cl; or rax, r15),
+            BitwiseAnd => emit!(self; and rax, rcx),
+            BitwiseOR => emit!(self; or rax, rcx),
+            BitwiseXOR => emit!(self; xor eax, ecx; or rax, r15),
+            ShiftLeft => emit!(self; shl eax, cl; or rax, r15),
+            ShiftRight => emit!(self; sar eax, cl; or rax, r15),
             _ => {
                 let large = self.defer(move |c| {
                     emit!(c; xorps xmm0, xmm0; cvtsi2sd xmm0, rax; movq rax, xmm0; sub rax, r15; jmp =>done);
@@ -113,14 +111,14 @@ impl Compiler<'_> {
     }
 
     fn double_arithmetic(&mut self, operator: Binary, right: Option<Value>, runtime: Label) {
-        if operator == Binary::Remainder {
+        if operator == Remainder {
             return self.jump(runtime);
         }
         self.unbox(right, runtime);
         match operator {
-            Binary::Add => emit!(self; addsd xmm0, xmm1),
-            Binary::Subtract => emit!(self; subsd xmm0, xmm1),
-            Binary::Multiply => emit!(self; mulsd xmm0, xmm1),
+            Addition => emit!(self; addsd xmm0, xmm1),
+            Subtraction => emit!(self; subsd xmm0, xmm1),
+            Multiplication => emit!(self; mulsd xmm0, xmm1),
             _ => emit!(self; divsd xmm0, xmm1),
         }
         emit!(self; movq rax, xmm0; sub rax, r15);
@@ -147,14 +145,14 @@ impl Compiler<'_> {
     pub(super) fn branch(&mut self, test: &Expression, when: bool, target: Label) {
         let temporaries = self.next_slot;
         match &test.node {
-            Node::Unary(Unary::Not, inner) => self.branch(inner, !when, target),
-            Node::Logical { stops_at, left, right } => {
+            Node::Unary(Unary::LogicalNot, inner) => self.branch(inner, !when, target),
+            Node::Logical(stops_at, left, right) => {
                 let skip = self.label();
                 self.branch(left, *stops_at, if when == *stops_at { target } else { skip });
                 self.branch(right, when, target);
                 self.bind(skip);
             }
-            Node::Binary(operator, left, right) if operator.is_test() => {
+            Node::Binary(operator, left, right) if is_test(*operator) => {
                 let right = self.operands(left, right);
                 self.at = test.at;
                 self.compare(*operator, right, when, target);
@@ -209,26 +207,18 @@ impl Compiler<'_> {
             emit!(c; sub rax, r14; cmp rax, TRUE; je =>yes; jmp =>no);
         });
         match (operator, right) {
-            (Binary::In | Binary::Instanceof, _) => self.jump(runtime),
-            (
-                Binary::StrictEqual,
-                Some(Value::UNDEFINED | Value::NULL | Value::FALSE | Value::TRUE),
-            ) => {
+            (In | Instanceof, _) => self.jump(runtime),
+            (StrictEquality, Some(Value::UNDEFINED | Value::NULL | Value::FALSE | Value::TRUE)) => {
                 emit!(self; cmp rax, rcx);
                 self.jump_if_equal(when, target);
             }
-            (Binary::Equal, Some(Value::UNDEFINED | Value::NULL)) => {
+            (Equality, Some(Value::UNDEFINED | Value::NULL)) => {
                 emit!(self; and rax, -2; cmp rax, r14);
                 self.jump_if_equal(when, target);
             }
-            (Binary::Equal | Binary::StrictEqual, Some(name)) if name.is_string() => {
-                emit!(self
-                    ; cmp rax, r14
-                    ; jae =>runtime
-                    ; cmp BYTE [rax + TYPE], Type::Name as i8
-                    ; jne =>runtime
-                    ; cmp rax, rcx
-                );
+            (Equality | StrictEquality, Some(name)) if name.is_string() => {
+                self.jump_unless(Type::Name, runtime);
+                emit!(self; cmp rax, rcx);
                 self.jump_if_equal(when, target);
             }
             _ => {
@@ -236,19 +226,12 @@ impl Compiler<'_> {
                     self.defer(move |c| c.compare_others(operator, right, [yes, no, runtime]));
                 self.jump_unless_ints(right, others);
                 emit!(self; cmp eax, ecx);
+                // Integers have no NaN, so the opposite of `<` is `>=`.
                 match (operator, when) {
-                    (Binary::Less, true) | (Binary::GreaterOrEqual, false) => {
-                        emit!(self; jl =>target)
-                    }
-                    (Binary::LessOrEqual, true) | (Binary::Greater, false) => {
-                        emit!(self; jle =>target)
-                    }
-                    (Binary::Greater, true) | (Binary::LessOrEqual, false) => {
-                        emit!(self; jg =>target)
-                    }
-                    (Binary::GreaterOrEqual, true) | (Binary::Less, false) => {
-                        emit!(self; jge =>target)
-                    }
+                    (LessThan, true) | (GreaterEqualThan, false) => emit!(self; jl =>target),
+                    (LessEqualThan, true) | (GreaterThan, false) => emit!(self; jle =>target),
+                    (GreaterThan, true) | (LessEqualThan, false) => emit!(self; jg =>target),
+                    (GreaterEqualThan, true) | (LessThan, false) => emit!(self; jge =>target),
                     _ => self.jump_if_equal(when, target),
                 }
             }
@@ -263,7 +246,7 @@ impl Compiler<'_> {
         right: Option<Value>,
         [yes, no, runtime]: [Label; 3],
     ) {
-        if matches!(operator, Binary::Equal | Binary::StrictEqual) {
+        if matches!(operator, Equality | StrictEquality) {
             // Two objects differ, and so do two names. Otherwise it takes more work.
             emit!(self
                 ; mov rdx, rax
@@ -273,7 +256,7 @@ impl Compiler<'_> {
                 ; cmp rax, rcx
                 ; je =>yes
                 ; cmp rdx, r14
-                ; jae =>if operator == Binary::Equal { runtime } else { no }
+                ; jae =>if operator == Equality { runtime } else { no }
                 ; mov dl, [rax + TYPE]
                 ; cmp dl, [rcx + TYPE]
                 ; jne =>runtime
@@ -286,10 +269,10 @@ impl Compiler<'_> {
         self.unbox(right, runtime);
         // `ucomisd` says "below or equal" of a NaN, so only "above" can be trusted.
         match operator {
-            Binary::Less => emit!(self; ucomisd xmm1, xmm0; ja =>yes),
-            Binary::LessOrEqual => emit!(self; ucomisd xmm1, xmm0; jae =>yes),
-            Binary::Greater => emit!(self; ucomisd xmm0, xmm1; ja =>yes),
-            Binary::GreaterOrEqual => emit!(self; ucomisd xmm0, xmm1; jae =>yes),
+            LessThan => emit!(self; ucomisd xmm1, xmm0; ja =>yes),
+            LessEqualThan => emit!(self; ucomisd xmm1, xmm0; jae =>yes),
+            GreaterThan => emit!(self; ucomisd xmm0, xmm1; ja =>yes),
+            GreaterEqualThan => emit!(self; ucomisd xmm0, xmm1; jae =>yes),
             _ => emit!(self; ucomisd xmm0, xmm1; jp =>no; je =>yes),
         }
         self.jump(no);

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use dynasmrt::{DynasmApi, DynasmLabelApi};
 use icpatch::{DataCell, Form, Frame, Kind, Name, Position, Register, Source};
 
@@ -33,7 +33,8 @@ impl Sites {
 
     /// Copies the function into executable memory, and returns its address.
     pub fn install(self, vm: &Vm, code: Vec<u8>) -> Result<u64> {
-        Ok(vm.caches().cache.install(code, self.sites)?.address() as u64)
+        let function = vm.caches().cache.install(code, self.sites);
+        Ok(function.context("cannot install the code")?.address() as u64)
     }
 }
 
@@ -43,34 +44,25 @@ fn position(vm: &Vm, at: Offset) -> Position {
 }
 
 impl Compiler<'_> {
-    pub(super) fn load_site(&mut self, name: &str) {
-        self.access(Kind::Load, name);
+    /// With no name, the site is keyed.
+    pub(super) fn load_site(&mut self, name: Option<&str>) {
+        self.access(if name.is_some() { Kind::Load } else { Kind::KeyedLoad }, name);
     }
 
-    pub(super) fn store_site(&mut self, name: &str) {
-        self.access(Kind::Store, name);
+    pub(super) fn store_site(&mut self, name: Option<&str>) {
+        self.access(if name.is_some() { Kind::Store } else { Kind::KeyedStore }, name);
     }
 
-    pub(super) fn keyed_load_site(&mut self) {
-        self.access(Kind::KeyedLoad, "[]");
-    }
-
-    pub(super) fn keyed_store_site(&mut self) {
-        self.access(Kind::KeyedStore, "[]");
-    }
-
-    fn access(&mut self, kind: Kind, text: &str) {
+    fn access(&mut self, kind: Kind, text: Option<&str>) {
+        let text = text.unwrap_or("[]");
         self.probe(kind, text);
         let name = Name(self.vm.name(text).0);
         let emitted = match self.vm.caches().mode {
             Mode::Patch => self.patched_site(kind, name),
             Mode::Data => self.data_cell(kind, name),
-            Mode::Off => {
-                self.full_lookup(kind, name);
-                Ok(())
-            }
+            Mode::Off => return self.full_lookup(kind, name),
         };
-        self.error = self.error.take().or(emitted.err());
+        emitted.unwrap_or_else(|error| self.fail(error));
     }
 
     /// The library's bytes go straight into our buffer. They also change `r10` and `r11`.
@@ -95,10 +87,10 @@ impl Compiler<'_> {
         let slow = self.defer(move |c| {
             emit!(c; mov r8, r10);
             c.call_with_operands(match kind {
-                Kind::Load => cell_load as _,
-                Kind::Store => cell_store as _,
-                Kind::KeyedLoad => cell_keyed_load as _,
-                _ => cell_keyed_store as _,
+                Kind::Load => through_cell::<false, false> as _,
+                Kind::Store => through_cell::<false, true> as _,
+                Kind::KeyedLoad => through_cell::<true, false> as _,
+                _ => through_cell::<true, true> as _,
             });
             c.jump(done);
         });
@@ -168,41 +160,23 @@ impl Compiler<'_> {
 
 /// # Safety
 ///
-/// Here and in the next three, the cell is of the function's kind, and the operands are values.
-unsafe extern "sysv64" fn cell_load(
+/// The cell is of this kind, and the registers that it takes hold values.
+unsafe extern "sysv64" fn through_cell<const KEYED: bool, const STORE: bool>(
     vm: &Vm,
-    receiver: u64,
-    _: u64,
-    _: u64,
+    rax: u64,
+    rcx: u64,
+    rdx: u64,
     cell: &DataCell,
 ) -> u64 {
+    let cache = &vm.caches().cache;
     // SAFETY: as the caller promises.
-    unsafe { vm.caches().cache.load(cell, receiver) }
-}
-
-unsafe extern "sysv64" fn cell_store(vm: &Vm, value: u64, receiver: u64, _: u64, cell: &DataCell) {
-    // SAFETY: as the caller promises.
-    unsafe { vm.caches().cache.store(cell, receiver, value) }
-}
-
-unsafe extern "sysv64" fn cell_keyed_load(
-    vm: &Vm,
-    receiver: u64,
-    key: u64,
-    _: u64,
-    cell: &DataCell,
-) -> u64 {
-    // SAFETY: as the caller promises.
-    unsafe { vm.caches().cache.keyed_load(cell, receiver, key) }
-}
-
-unsafe extern "sysv64" fn cell_keyed_store(
-    vm: &Vm,
-    value: u64,
-    receiver: u64,
-    key: u64,
-    cell: &DataCell,
-) {
-    // SAFETY: as the caller promises.
-    unsafe { vm.caches().cache.keyed_store(cell, receiver, key, value) }
+    unsafe {
+        match (KEYED, STORE) {
+            (false, false) => return cache.load(cell, rax),
+            (true, false) => return cache.keyed_load(cell, rax, rcx),
+            (false, true) => cache.store(cell, rcx, rax),
+            (true, true) => cache.keyed_store(cell, rcx, rdx, rax),
+        }
+    }
+    rax
 }

@@ -5,6 +5,7 @@ use dynasmrt::DynasmLabelApi;
 use super::{Compiler, Label, Operand, RAX, RCX};
 use crate::runtime::helpers;
 use crate::runtime::value::Value;
+use crate::syntax::Offset;
 use crate::syntax::ast::{Binary, Expression, Statement};
 
 impl Compiler<'_> {
@@ -42,8 +43,8 @@ impl Compiler<'_> {
             }
             Statement::ForIn(target, object, body) => self.for_in(target, object, body),
             Statement::Switch(value, clauses) => self.switch(value, clauses),
-            Statement::Break => self.jump(*self.breaks.last().expect("the parser checks")),
-            Statement::Continue => self.jump(*self.continues.last().expect("the parser checks")),
+            Statement::Break(at) => self.leave(self.breaks.last().copied(), *at),
+            Statement::Continue(at) => self.leave(self.continues.last().copied(), *at),
             Statement::Return(value) => {
                 match value {
                     Some(value) => self.expression(value),
@@ -58,6 +59,13 @@ impl Compiler<'_> {
             }
         }
         self.next_slot = temporaries;
+    }
+
+    fn leave(&mut self, target: Option<Label>, at: Offset) {
+        match target {
+            Some(target) => self.jump(target),
+            None => self.fail(self.vm.source.unsupported(at, "a jump with no loop to leave")),
+        }
     }
 
     fn loop_body(&mut self, body: &Statement, next: Label, end: Label) {
@@ -99,7 +107,7 @@ impl Compiler<'_> {
             match test {
                 Some(test) => {
                     let right = self.operands_after(value, test);
-                    self.compare(Binary::StrictEqual, right, true, label);
+                    self.compare(Binary::StrictEquality, right, true, label);
                 }
                 None => default = label,
             }

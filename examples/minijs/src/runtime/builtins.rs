@@ -1,7 +1,7 @@
 //! The standard library, as far as the subset has one.
 
 use std::cell::Cell;
-use std::f64::consts;
+use std::f64::consts::{E, LN_2, PI};
 use std::hash::{BuildHasher, RandomState};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -32,15 +32,9 @@ const OBJECT: Methods = &[
         define_property(vm, a.get(0), key, a.get(2));
         a.get(0)
     }),
-    ("getPrototypeOf", |vm, a| vm.prototype_of(vm.expect_object(a.get(0)))),
     ("setPrototypeOf", |vm, a| {
         vm.set_prototype(vm.expect_object(a.get(0)), a.get(1));
         a.get(0)
-    }),
-    ("keys", |vm, a| {
-        let keys = vm.own_keys(vm.expect_object(a.get(0)));
-        let keys: Vec<_> = keys.into_iter().map(|key| Cell::new(vm.to_string(key))).collect();
-        vm.new_array(keys.len(), &keys)
     }),
 ];
 
@@ -91,15 +85,18 @@ const ARRAY_PROTOTYPE: Methods = &[
 const STRING_PROTOTYPE: Methods = &[
     ("toString", |vm, a| vm.to_string(primitive(vm, a))),
     ("split", split),
-    ("charAt", |vm, a| vm.intern(code_unit(vm, a).as_slice())),
-    ("charCodeAt", |vm, a| Value::number(code_unit(vm, a).map_or(f64::NAN, f64::from))),
+    ("charCodeAt", |vm, a| {
+        let index = vm.to_number(a.get(0)) as i64 as usize;
+        let unit = vm.to_string(a.this()).units().get(index);
+        Value::number(unit.map_or(f64::NAN, |unit| unit.get().into()))
+    }),
 ];
 
 const NUMBER_PROTOTYPE: Methods = &[
     ("toString", number_to_string),
     ("toFixed", |vm, a| match (vm.to_number(primitive(vm, a)), vm.to_number(a.get(0))) {
         (_, digits) if digits <= -1.0 || digits >= 101.0 => {
-            vm.fail(format_args!("RangeError: toFixed() takes 0 to 100 digits"))
+            vm.fail("RangeError: toFixed() takes 0 to 100 digits")
         }
         (number, digits) => vm.string(ryu_js::Buffer::new().format_to_fixed(number, digits as u8)),
     }),
@@ -138,13 +135,7 @@ const MATH: Methods = &[
     }),
 ];
 
-const MATH_CONSTANTS: [(&str, f64); 5] = [
-    ("PI", consts::PI),
-    ("E", consts::E),
-    ("LN2", consts::LN_2),
-    ("LN10", consts::LN_10),
-    ("SQRT2", consts::SQRT_2),
-];
+const MATH_CONSTANTS: [(&str, f64); 3] = [("PI", PI), ("E", E), ("LN2", LN_2)];
 
 const DATE: Methods = &[("now", |_, _| {
     Value::number(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |t| t.as_millis()) as f64)
@@ -174,11 +165,6 @@ impl Installer<'_> {
     fn methods(&self, object: Value, methods: Methods) -> Value {
         methods.iter().for_each(|&(name, f)| self.property(object, name, self.function(name, f)));
         object
-    }
-
-    fn accessor(&self, object: Value, name: &str, getter: Native, setter: Option<Native>) {
-        let pair = [Some(getter), setter].map(|half| half.map(|f| self.function(name, f)));
-        self.vm.define_accessor(object, self.vm.name(name), CONFIGURABLE, pair);
     }
 
     fn global(&self, name: &str, value: Value) -> Value {
@@ -230,50 +216,28 @@ pub fn install(vm: &Vm, entries: Entries) {
 
     let it = Installer { vm, entries };
     it.methods(it.constructor("Object", object, objects, OBJECT_PROTOTYPE), OBJECT);
-    let set_prototype: Native = |vm, a| {
-        vm.set_prototype(vm.expect_object(a.this()), a.get(0));
-        Value::UNDEFINED
-    };
-    it.accessor(objects, "__proto__", |vm, a| vm.prototype_of(a.this()), Some(set_prototype));
     it.class("Function", unsupported, functions, FUNCTION_PROTOTYPE);
     let call = it.function("call", unsupported);
     call.word(ENTRY).set(Value(entries.call));
     it.property(functions, "call", call);
-    it.accessor(functions, "name", |vm, a| vm.name(&vm.function_info(a.this()).name), None);
-    it.accessor(
-        functions,
-        "length",
-        |vm, a| Value::int(vm.function_info(a.this()).arity as i32),
-        None,
-    );
     it.constructor("Array", array, arrays, ARRAY_PROTOTYPE);
     let string: Native = |vm, a| a.all().first().map_or(vm.name(""), |x| vm.to_string(x.get()));
     it.class("String", string, strings, STRING_PROTOTYPE);
-    let number: Native =
-        |vm, a| Value::number(a.all().first().map_or(0.0, |x| vm.to_number(x.get())));
-    it.class("Number", number, numbers, NUMBER_PROTOTYPE);
-    it.class("Boolean", |_, a| Value::boolean(is_truthy(a.get(0))), booleans, BOOLEAN_PROTOTYPE);
-    it.methods(it.class("Date", unsupported, vm.new_plain_object(0), &[]), DATE);
+    it.methods(numbers, NUMBER_PROTOTYPE);
+    it.methods(booleans, BOOLEAN_PROTOTYPE);
+    it.methods(it.global("Date", it.function("Date", unsupported)), DATE);
     it.property(errors, "message", vm.name(""));
-    for name in ["Error", "TypeError", "RangeError"] {
-        let prototype =
-            if name == "Error" { errors } else { vm.new_object(Type::Object, errors, 0) };
-        it.property(prototype, "name", vm.name(name));
-        it.constructor(name, error, prototype, ERROR_PROTOTYPE);
-    }
+    it.property(errors, "name", vm.name("Error"));
+    it.constructor("Error", error, errors, ERROR_PROTOTYPE);
     let math = vm.new_plain_object((MATH.len() + MATH_CONSTANTS.len()) as u16);
     it.global("Math", it.methods(math, MATH));
     MATH_CONSTANTS.iter().for_each(|(name, x)| vm.add(math, vm.name(name), 0, Value::number(*x)));
     it.global("console", it.methods(vm.new_plain_object(1), &[("log", console::log)]));
-    it.global(
-        "isNaN",
-        it.function("isNaN", |vm, a| Value::boolean(vm.to_number(a.get(0)).is_nan())),
-    );
 }
 
 fn unsupported(vm: &Vm, arguments: Arguments) -> Value {
     let name = &vm.function_info(arguments.0[CALLEE].get()).name;
-    vm.fail(format_args!("TypeError: minijs does not support {name}()"))
+    vm.fail(format!("TypeError: minijs does not support {name}()"))
 }
 
 fn object(vm: &Vm, arguments: Arguments) -> Value {
@@ -294,8 +258,8 @@ fn array(vm: &Vm, arguments: Arguments) -> Value {
 
 fn error(vm: &Vm, arguments: Arguments) -> Value {
     let message = (arguments.get(0) != Value::UNDEFINED).then(|| vm.to_string(arguments.get(0)));
-    let prototype = arguments.0[CALLEE].get().word(PROTOTYPE).get();
-    let error = vm.new_object(Type::Object, prototype, DEFAULT_CAPACITY);
+    let error =
+        vm.new_object(Type::Object, vm.get_static(Static::ErrorPrototype), DEFAULT_CAPACITY);
     message.inspect(|message| vm.add(error, vm.name("message"), HIDDEN, *message));
     error
 }
@@ -314,7 +278,7 @@ fn define_property(vm: &Vm, object: Value, key: Value, descriptor: Value) {
     let field = |name: &str| {
         let found = vm.find(vm.expect_object(descriptor), vm.name(name))?;
         if found.property.has(ACCESSOR) {
-            vm.fail(format_args!("TypeError: minijs does not support getters on a descriptor"));
+            vm.fail("TypeError: minijs does not support getters on a descriptor");
         }
         Some(found.slot.get())
     };
@@ -330,13 +294,13 @@ fn define_property(vm: &Vm, object: Value, key: Value, descriptor: Value) {
     let (value, pair) = (field("value"), [field("get"), field("set")]);
     let (is_data, is_accessor) = (value.or(field("writable")).is_some(), pair != [None; 2]);
     if is_data && is_accessor {
-        vm.fail(format_args!("TypeError: A property cannot have both accessors and a value"));
+        vm.fail("TypeError: A property cannot have both accessors and a value");
     }
     if let Some(old) = old.filter(|old| !old.property.has(CONFIGURABLE)) {
         let rewrites = value.is_some_and(|value| !strictly_equal(value, old.slot.get()));
         let frozen = !old.property.has(WRITABLE) && (rewrites || flags != old_flags);
         if is_accessor || frozen || (flags ^ old_flags) & PLAIN & !WRITABLE != 0 {
-            vm.fail(format_args!("TypeError: Cannot redefine property {}", vm.inspect(key)));
+            vm.fail(format!("TypeError: Cannot redefine property {}", vm.inspect(key)));
         }
     }
     if is_accessor || !is_data && old_flags & ACCESSOR != 0 {
@@ -359,7 +323,7 @@ fn join(vm: &Vm, arguments: Arguments, separator: Value) -> Value {
         let item = vm.get(arguments.this(), Value::int(index as i32));
         units.extend_from_slice(if item.is_nullish() { &[] } else { vm.to_string(item).units() });
         if units.len() >= 1 << 28 {
-            vm.fail(format_args!("RangeError: Invalid string length"));
+            vm.fail("RangeError: Invalid string length");
         }
     }
     vm.new_string(&[&units])
@@ -368,14 +332,9 @@ fn join(vm: &Vm, arguments: Arguments, separator: Value) -> Value {
 /// The receiver of a method of strings, numbers or booleans.
 fn primitive(vm: &Vm, arguments: Arguments) -> Value {
     if arguments.this().is_object() {
-        vm.fail(format_args!("TypeError: this method needs a primitive value"));
+        vm.fail("TypeError: this method needs a primitive value");
     }
     arguments.this()
-}
-
-fn code_unit(vm: &Vm, arguments: Arguments) -> Option<u16> {
-    let index = usize::try_from(vm.to_number(arguments.get(0)) as i64).ok()?;
-    vm.to_string(arguments.this()).units().get(index).map(Cell::get)
 }
 
 fn split(vm: &Vm, arguments: Arguments) -> Value {
@@ -384,7 +343,7 @@ fn split(vm: &Vm, arguments: Arguments) -> Value {
     let parts: Vec<&[Cell<u16>]> = match separator.map(Value::units) {
         Some([]) => string.chunks(1).collect(),
         Some([separator]) => string.split(|unit| unit == separator).collect(),
-        _ => vm.fail(format_args!("TypeError: minijs splits at one character only, with no limit")),
+        _ => vm.fail("TypeError: minijs splits at one character only, with no limit"),
     };
     let parts: Vec<_> = parts.into_iter().map(|part| Cell::new(vm.new_string(&[part]))).collect();
     vm.new_array(parts.len(), &parts)
@@ -398,7 +357,7 @@ fn number_to_string(vm: &Vm, arguments: Arguments) -> Value {
         return vm.to_string(Value::number(number));
     }
     if !(2..=36).contains(&radix) || number.fract() != 0.0 || number.abs() > (1_u64 << 53) as f64 {
-        vm.fail(format_args!("RangeError: minijs takes a radix of 2 to 36, for integers only"));
+        vm.fail("RangeError: minijs takes a radix of 2 to 36, for integers only");
     }
     let rests =
         std::iter::successors(Some(number.abs() as u64), |n| (*n >= radix).then(|| n / radix));

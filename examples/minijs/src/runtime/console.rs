@@ -1,7 +1,7 @@
 //! `console.log`, and values in messages. Primitives look as they do in node; an object always
 //! takes one line.
 
-use std::io::{IsTerminal, Write};
+use std::io::{self, Write};
 
 use super::maps::ACCESSOR;
 use super::value::{Type, Value};
@@ -31,19 +31,10 @@ pub fn log(vm: &Vm, arguments: Arguments) -> Value {
     }
     rest.for_each(|value| line.extend([" ", &show(value)]));
 
-    let mut output = vm.output.borrow_mut();
-    let written = writeln!(output, "{line}");
-    let written = written.and_then(|()| if is_terminal() { output.flush() } else { Ok(()) });
-    drop(output);
-    if let Err(error) = written {
+    if let Err(error) = writeln!(io::stdout(), "{line}") {
         vm.exit(Some(format!("cannot write the output: {error}")));
     }
     Value::UNDEFINED
-}
-
-fn is_terminal() -> bool {
-    static ANSWER: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-    *ANSWER.get_or_init(|| std::io::stdout().is_terminal())
 }
 
 impl Vm {

@@ -59,7 +59,7 @@ impl Vm {
     fn bump(&self, top: &Cell<u64>, start: u64, words: usize) -> Value {
         let address = top.replace(top.get() + words as u64 * 8);
         if top.get() - start > SPACE_BYTES {
-            self.fail(format_args!("RangeError: out of memory"));
+            self.fail("RangeError: out of memory");
         }
         Value(address)
     }
@@ -161,7 +161,7 @@ impl Vm {
             old.iter().for_each(|word| word.set(poison));
         }
         if live > SPACE_BYTES / 4 * 3 {
-            self.fail(format_args!("RangeError: out of memory"));
+            self.fail("RangeError: out of memory");
         }
     }
 }

@@ -8,7 +8,7 @@ use super::maps::PLAIN;
 use super::operators::{is_truthy, type_name};
 use super::value::{PROTOTYPE, TEMPLATE, TEMPLATE_PROTOTYPE, Type, Value};
 use super::vm::{ARGUMENTS, Arguments, CALLEE, Static, Vm};
-use crate::syntax::ast::{Binary, Role};
+use crate::syntax::ast::Binary;
 
 pub extern "sysv64" fn binary(vm: &Vm, a: Value, b: Value, operator: Binary) -> Value {
     vm.safepoint(vm.binary(operator, a, b))
@@ -66,15 +66,6 @@ pub extern "sysv64" fn define_getter(vm: &Vm, getter: Value, object: Value, key:
 
 pub extern "sysv64" fn define_setter(vm: &Vm, setter: Value, object: Value, key: Value) {
     vm.define_accessor(object, key, PLAIN, [None, Some(setter)]);
-}
-
-/// The helper that defines an entry of an object literal.
-pub fn definer(role: Role) -> *const () {
-    match role {
-        Role::Value => define_value as _,
-        Role::Getter => define_getter as _,
-        Role::Setter => define_setter as _,
-    }
 }
 
 /// Inline allocation has reached the limit.
@@ -143,23 +134,21 @@ pub extern "sysv64" fn reserve_frame(vm: &Vm) {
 }
 
 pub extern "sysv64" fn throw(vm: &Vm, value: Value) -> ! {
-    vm.fail(format_args!("Uncaught {}", vm.inspect(value)))
+    vm.fail(format!("Uncaught {}", vm.inspect(value)))
 }
 
 pub extern "sysv64" fn not_callable(vm: &Vm, value: Value, _: Value, name: Value) -> ! {
     let name = if name.is_string() { vm.to_text(name) } else { vm.inspect(value) };
-    vm.fail(format_args!("TypeError: {name} is not a function"))
+    vm.fail(format!("TypeError: {name} is not a function"))
 }
 
 pub extern "sysv64" fn not_constructor(vm: &Vm, function: Value) -> ! {
-    vm.fail(format_args!(
-        "TypeError: minijs does not support new {}",
-        vm.function_info(function).name
-    ))
+    let name = &vm.function_info(function).name;
+    vm.fail(format!("TypeError: minijs does not support new {name}"))
 }
 
 pub extern "sysv64" fn not_defined(vm: &Vm, _: Value, _: Value, name: Value) -> ! {
-    vm.fail(format_args!("ReferenceError: {} is not defined", vm.to_text(name)))
+    vm.fail(format!("ReferenceError: {} is not defined", vm.to_text(name)))
 }
 
 pub extern "sysv64" fn safepoint(vm: &Vm, value: Value) -> Value {

@@ -299,7 +299,7 @@ impl Vm {
     /// To go on with a stale case would give wrong values.
     fn must(&self, outcome: Result<(), icpatch::Error>) {
         if let Err(error) = outcome {
-            self.fail(format_args!("cannot update the inline caches: {error}"));
+            self.fail(format!("cannot update the inline caches: {error}"));
         }
     }
 

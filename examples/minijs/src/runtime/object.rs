@@ -148,19 +148,19 @@ impl Vm {
                 return self.set_element(receiver, index as usize, value);
             }
             (Some(Type::Array), _) if key == self.length.get() => {
-                return self.set_length(receiver, value);
+                return self.resize(receiver, self.to_length(value));
             }
             (Some(Type::Object | Type::Array | Type::Function), _) => {}
             _ => {
                 self.expect_properties(receiver, key, "set");
-                return self.refuse_write(key);
+                return self.refuse("assign to", key);
             }
         }
         match self.find(receiver, key) {
             Some(found) if found.property.has(HAS_SETTER) => {
                 self.call_setter(found.slot.get(), receiver, value);
             }
-            Some(found) if !found.property.has(WRITABLE) => self.refuse_write(key),
+            Some(found) if !found.property.has(WRITABLE) => self.refuse("assign to", key),
             Some(found) if found.holder == receiver => {
                 // Caches hold a prototype's methods as constants, and read its other fields anew.
                 if found.slot.replace(value).is(Type::Function) && self.is_prototype(receiver) {
@@ -185,16 +185,13 @@ impl Vm {
     fn expect_properties(&self, receiver: Value, key: Value, verb: &str) {
         if receiver.is_nullish() {
             let (receiver, key) = (self.inspect(receiver), self.inspect(key));
-            self.fail(format_args!("TypeError: Cannot {verb} property {key} of {receiver}"));
+            self.fail(format!("TypeError: Cannot {verb} property {key} of {receiver}"));
         }
     }
 
     #[cold]
-    fn refuse_write(&self, key: Value) {
-        self.fail_if_strict(format_args!(
-            "TypeError: Cannot assign to property {}",
-            self.inspect(key)
-        ));
+    fn refuse(&self, verb: &str, key: Value) {
+        self.fail_if_strict(format!("TypeError: Cannot {verb} property {}", self.inspect(key)));
     }
 
     pub fn set_element(&self, array: Value, index: usize, value: Value) {
@@ -209,10 +206,6 @@ impl Vm {
         let Some((last, rest)) = array.elements().split_last() else { return Value::HOLE };
         array.word(ARRAY_LENGTH).set(Value::int(rest.len() as i32));
         last.replace(Value::HOLE)
-    }
-
-    fn set_length(&self, array: Value, length: Value) {
-        self.resize(array, self.to_length(length));
     }
 
     /// Slots past the length always hold holes.
@@ -256,9 +249,7 @@ impl Vm {
     /// Adds or replaces an own property, whatever the prototypes say.
     pub fn define(&self, object: Value, key: Value, flags: u8, value: Value) {
         if object.is(Type::Array) && (key.as_int().is_some() || key == self.length.get()) {
-            self.fail(format_args!(
-                "TypeError: minijs cannot redefine an array's elements or length"
-            ));
+            self.fail("TypeError: minijs cannot redefine an array's elements or length");
         }
         let Some(found) = self.find_own(object, key) else {
             return self.add(object, key, flags, value);
@@ -291,10 +282,7 @@ impl Vm {
         }
         let Some(found) = self.find_own(object, key) else { return true };
         if !found.property.has(CONFIGURABLE) {
-            self.fail_if_strict(format_args!(
-                "TypeError: Cannot delete property {}",
-                self.inspect(key)
-            ));
+            self.refuse("delete", key);
             return false;
         }
         found.slot.set(Value::NONE);
@@ -306,7 +294,7 @@ impl Vm {
 
     pub fn set_prototype(&self, object: Value, prototype: Value) {
         if self.chain(prototype).any(|link| link == object) {
-            self.fail(format_args!("TypeError: Cyclic prototype chain"));
+            self.fail("TypeError: Cyclic prototype chain");
         }
         self.make_prototype(prototype);
         let mut maps = self.maps.borrow_mut();
@@ -366,7 +354,7 @@ impl Vm {
             let map = self.unshare(value);
             self.maps.borrow_mut()[map].sharing = Sharing::Prototype;
         } else if value != Value::NULL {
-            self.fail(format_args!("TypeError: A prototype must be an object or null"));
+            self.fail("TypeError: A prototype must be an object or null");
         }
     }
 }

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 
 use super::value::{PROTOTYPE, Type, Value};
 use super::vm::Vm;
-use crate::syntax::ast::Binary;
+use crate::syntax::ast::{Binary, is_test};
 
 pub fn is_truthy(value: Value) -> bool {
     match value.as_number() {
@@ -80,7 +80,7 @@ impl Vm {
                 }
             }
         }
-        self.fail(format_args!("TypeError: Cannot convert object to primitive value"))
+        self.fail("TypeError: Cannot convert object to primitive value")
     }
 
     #[inline]
@@ -98,7 +98,7 @@ impl Vm {
     pub fn to_length(&self, value: Value) -> usize {
         match value.as_number().and_then(|number| Value::number(number + 0.0).as_int()) {
             Some(length @ 0..) => length as usize,
-            _ => self.fail(format_args!("RangeError: Invalid array length")),
+            _ => self.fail("RangeError: Invalid array length"),
         }
     }
 
@@ -166,11 +166,11 @@ impl Vm {
 
     fn test(&self, operator: Binary, a: Value, mut b: Value) -> bool {
         match operator {
-            Binary::Less => self.compare(a, b).is_some_and(Ordering::is_lt),
-            Binary::LessOrEqual => self.compare(a, b).is_some_and(Ordering::is_le),
-            Binary::Greater => self.compare(a, b).is_some_and(Ordering::is_gt),
-            Binary::GreaterOrEqual => self.compare(a, b).is_some_and(Ordering::is_ge),
-            Binary::Equal => self.loosely_equal(a, b),
+            Binary::LessThan => self.compare(a, b).is_some_and(Ordering::is_lt),
+            Binary::LessEqualThan => self.compare(a, b).is_some_and(Ordering::is_le),
+            Binary::GreaterThan => self.compare(a, b).is_some_and(Ordering::is_gt),
+            Binary::GreaterEqualThan => self.compare(a, b).is_some_and(Ordering::is_ge),
+            Binary::Equality => self.loosely_equal(a, b),
             Binary::In => {
                 let key = self.to_key_keeping(a, &mut b);
                 self.has(self.expect_object(b), key)
@@ -188,23 +188,23 @@ impl Vm {
     }
 
     pub fn binary(&self, operator: Binary, a: Value, b: Value) -> Value {
-        if operator.is_test() {
+        if is_test(operator) {
             return Value::boolean(self.test(operator, a, b));
         }
         let (a, b) = self.to_primitives(a, b);
-        if operator == Binary::Add && (a.is_string() || b.is_string()) {
+        if operator == Binary::Addition && (a.is_string() || b.is_string()) {
             return self.new_string(&[self.to_string(a).units(), self.to_string(b).units()]);
         }
         let (a, b) = (self.to_number(a), self.to_number(b));
         Value::number(match operator {
-            Binary::Add => a + b,
-            Binary::Subtract => a - b,
-            Binary::Multiply => a * b,
-            Binary::Divide => a / b,
+            Binary::Addition => a + b,
+            Binary::Subtraction => a - b,
+            Binary::Multiplication => a * b,
+            Binary::Division => a / b,
             Binary::Remainder => a % b,
-            Binary::And => (to_int32(a) & to_int32(b)).into(),
-            Binary::Or => (to_int32(a) | to_int32(b)).into(),
-            Binary::Xor => (to_int32(a) ^ to_int32(b)).into(),
+            Binary::BitwiseAnd => (to_int32(a) & to_int32(b)).into(),
+            Binary::BitwiseOR => (to_int32(a) | to_int32(b)).into(),
+            Binary::BitwiseXOR => (to_int32(a) ^ to_int32(b)).into(),
             Binary::ShiftLeft => to_int32(a).wrapping_shl(to_int32(b) as u32).into(),
             Binary::ShiftRight => to_int32(a).wrapping_shr(to_int32(b) as u32).into(),
             _ => (to_int32(a) as u32).wrapping_shr(to_int32(b) as u32).into(),

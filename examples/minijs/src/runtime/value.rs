@@ -181,15 +181,18 @@ impl Value {
         self.ty() >= Some(Type::Object)
     }
 
+    /// Where in the memory the value points.
+    fn index(self) -> usize {
+        self.0.wrapping_sub(MEMORY.get().as_ptr() as u64) as usize / 8
+    }
+
     /// The first `count` words of what the value points to.
     pub fn words(self, count: usize) -> &'static [Cell<Self>] {
-        let memory = MEMORY.get();
-        let start = self.0.wrapping_sub(memory.as_ptr() as u64) as usize / 8;
-        &memory[start..start + count]
+        &MEMORY.get()[self.index()..self.index() + count]
     }
 
     pub fn word(self, index: usize) -> &'static Cell<Self> {
-        &self.words(index + 1)[index]
+        &MEMORY.get()[self.index() + index]
     }
 
     pub fn header(self) -> Header {

@@ -1,7 +1,7 @@
 //! The machine's state, calls from Rust into JavaScript, and the end of a run.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, Write};
 use std::ops::Range;
 use std::{fmt, process};
 
@@ -52,7 +52,6 @@ pub struct FunctionInfo {
     pub name: String,
     pub span: Range<Offset>,
     pub strict: bool,
-    pub arity: usize,
     /// How many slots the objects that it constructs have.
     pub capacity: u16,
     pub entry: u64,
@@ -105,7 +104,6 @@ pub struct Vm {
     pub statics: Cell<usize>,
     pub caches: OnceCell<Caches>,
     pub enter: OnceCell<Enter>,
-    pub output: RefCell<BufWriter<Stdout>>,
     reentries: Cell<u32>,
     /// The statics (globals and templates), and then the stack.
     pub words: [Cell<Value>; WORDS],
@@ -130,7 +128,6 @@ impl Vm {
             statics: Cell::new(Static::Count as usize),
             caches: OnceCell::new(),
             enter: OnceCell::new(),
-            output: RefCell::new(BufWriter::new(io::stdout())),
             reentries: Cell::new(0),
             words: [const { Cell::new(Value::NONE) }; WORDS],
         })))
@@ -150,7 +147,7 @@ impl Vm {
     pub fn add_static(&self, value: Value) -> usize {
         let index = self.statics.replace(self.statics.get() + 1);
         if index > WORDS / 2 {
-            self.fail(format_args!("RangeError: too many globals and object literals"));
+            self.fail("RangeError: too many globals and object literals");
         }
         self.words[index].set(value);
         index
@@ -256,14 +253,14 @@ impl Vm {
     /// Fails unless `value` has the type that `what` describes.
     pub fn expect(&self, value: Value, ty: Type, what: &str) -> Value {
         if !value.is(ty) {
-            self.fail(format_args!("TypeError: {} is not {what}", self.inspect(value)));
+            self.fail(format!("TypeError: {} is not {what}", self.inspect(value)));
         }
         value
     }
 
     /// Fails in strict code, and does nothing elsewhere.
     #[cold]
-    pub fn fail_if_strict(&self, message: fmt::Arguments) {
+    pub fn fail_if_strict(&self, message: impl fmt::Display) {
         let (at, functions) = (self.position.get(), self.functions.borrow());
         if functions.iter().find(|info| info.span.contains(&at)).is_some_and(|info| info.strict) {
             self.fail(message);
@@ -271,20 +268,18 @@ impl Vm {
     }
 
     pub fn overflow(&self) -> ! {
-        self.fail(format_args!("RangeError: Maximum call stack size exceeded"))
+        self.fail("RangeError: Maximum call stack size exceeded")
     }
 
     /// Nothing catches an error, so nothing needs to unwind.
     #[cold]
-    pub fn fail(&self, message: fmt::Arguments) -> ! {
+    pub fn fail(&self, message: impl fmt::Display) -> ! {
         self.exit(Some(format!("{}: {message}", self.source.place(self.position.get()))))
     }
 
     pub fn exit(&self, error: Option<String>) -> ! {
-        let flushed = self.output.borrow_mut().flush();
-        let unwritten = flushed.err().map(|error| format!("cannot write the output: {error}"));
         let unlogged = self.close_caches().err().map(|error| format!("{error:#}"));
-        let errors: Vec<String> = error.or(unwritten).into_iter().chain(unlogged).collect();
+        let errors: Vec<String> = error.into_iter().chain(unlogged).collect();
         // There is nowhere to report that standard error is closed.
         errors.iter().for_each(|error| _ = writeln!(io::stderr(), "{error}"));
         process::exit((!errors.is_empty()).into())

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::Offset;
+pub use oxc_ast::ast::{BinaryOperator as Binary, PropertyKind as Role, UnaryOperator as Unary};
 
-/// A string's UTF-16 code units.
-pub type Text = Vec<u16>;
+use super::Offset;
 
 /// A function, or the whole script.
 #[derive(Default)]
@@ -45,8 +44,8 @@ pub enum Statement {
     ForIn(Box<Expression>, Expression, Box<Statement>),
     /// The `default` clause has no test.
     Switch(Expression, Vec<(Option<Expression>, Statement)>),
-    Break,
-    Continue,
+    Break(Offset),
+    Continue(Offset),
     Return(Option<Expression>),
     Throw(Expression),
 }
@@ -60,88 +59,33 @@ pub enum Node {
     Null,
     Boolean(bool),
     Number(f64),
-    String(Text),
+    String(String),
     This,
     Variable(String),
     /// `o.x`
     Member(Box<Expression>, String),
     /// `o[k]`
     Index(Box<Expression>, Box<Expression>),
-    Object(Vec<(Text, Role, Expression)>),
-    Array(Vec<Option<Expression>>),
+    Object(Vec<(String, Role, Expression)>),
+    Array(Vec<Expression>),
     Function(Box<Function>),
     Call(Box<Expression>, Vec<Expression>),
     New(Box<Expression>, Vec<Expression>),
+    /// `-x`, `+x` and `~x` are parsed as `x * -1`, `x * 1` and `x ^ -1`.
     Unary(Unary, Box<Expression>),
+    /// `a != b` is parsed as `!(a == b)`.
     Binary(Binary, Box<Expression>, Box<Expression>),
-    /// `||` stops at a true operand, `&&` at a false one.
-    Logical {
-        stops_at: bool,
-        left: Box<Expression>,
-        right: Box<Expression>,
-    },
+    /// `||` stops at an operand that is `true`, and `&&` at one that is `false`.
+    Logical(bool, Box<Expression>, Box<Expression>),
     Conditional(Box<Expression>, Box<Expression>, Box<Expression>),
     /// `=`, or with an operator `+=` and its kin.
     Assign(Option<Binary>, Box<Expression>, Box<Expression>),
-    /// `++` and `--`.
-    Update {
-        target: Box<Expression>,
-        by: i8,
-        prefix: bool,
-    },
+    /// `x++` is `x -= -1`, and gives the old number. `++x` is parsed as that assignment.
+    Postfix(Box<Expression>, i32),
     Sequence(Vec<Expression>),
 }
 
-/// What an entry of an object literal defines.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Role {
-    Value,
-    Getter,
-    Setter,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unary {
-    Not,
-    Typeof,
-    Void,
-    Delete,
-}
-
-/// `-x`, `+x` and `~x` are parsed as `x * -1`, `x * 1` and `x ^ -1`, and `a != b` as `!(a == b)`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Binary {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Remainder,
-    And,
-    Or,
-    Xor,
-    ShiftLeft,
-    ShiftRight,
-    ShiftRightUnsigned,
-    Less,
-    LessOrEqual,
-    Greater,
-    GreaterOrEqual,
-    Equal,
-    StrictEqual,
-    In,
-    Instanceof,
-}
-
-impl Binary {
-    /// Whether the result is a boolean.
-    pub fn is_test(self) -> bool {
-        self as u32 >= Self::Less as u32
-    }
-
-    /// Whether the operands are taken as 32-bit integers.
-    pub fn is_bitwise(self) -> bool {
-        !self.is_test() && self as u32 >= Self::And as u32
-    }
+/// Whether the result of `operator` is a boolean.
+pub fn is_test(operator: Binary) -> bool {
+    !operator.is_numeric_or_string_binary_operator()
 }

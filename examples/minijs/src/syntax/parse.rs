@@ -1,15 +1,14 @@
 //! Parses with oxc, refuses what is outside the subset, and hoists declarations.
 
 use std::collections::BTreeSet;
-use std::mem;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use oxc_allocator::Allocator;
 use oxc_ast::ast as js;
 use oxc_parser::Parser;
 use oxc_span::{GetSpan, SourceType, Span};
 
-use super::ast::{Binary, Expression, Function, Node, Role, Statement, Text, Unary};
+use super::ast::{Binary, Expression, Function, Node, Role, Statement, Unary};
 use super::{Offset, Source};
 
 const MAX_DEPTH: u32 = 2_000;
@@ -32,19 +31,10 @@ pub fn parse(source: &Source) -> Result<Function> {
     let span = 0..source.text.len() as Offset;
     let strict = parsed.program.has_use_strict_directive();
     let function = Function { name: "(script)".to_owned(), span, strict, ..Function::default() };
-    let mut lowering = Lowering { source, function, used: BTreeSet::new(), depth: 0, jumps: NONE };
+    let mut lowering = Lowering { source, function, used: BTreeSet::new(), depth: 0 };
     lowering.function.body = lowering.statements(&parsed.program.body)?;
     Ok(lowering.function)
 }
-
-/// Which of `break` and `continue` have somewhere to go.
-#[derive(Clone, Copy)]
-struct Jumps {
-    can_break: bool,
-    can_continue: bool,
-}
-
-const NONE: Jumps = Jumps { can_break: false, can_continue: false };
 
 /// Lowers one function.
 struct Lowering<'a> {
@@ -52,15 +42,11 @@ struct Lowering<'a> {
     function: Function,
     used: BTreeSet<String>,
     depth: u32,
-    jumps: Jumps,
 }
 
 impl Lowering<'_> {
     fn refuse<T>(&self, span: Span, what: &str) -> Result<T> {
-        Err(anyhow!(
-            "{}: SyntaxError: minijs does not support {what}",
-            self.source.place(span.start)
-        ))
+        Err(self.source.unsupported(span.start, what))
     }
 
     /// Refuses syntax that has no better name than its own first characters.
@@ -101,7 +87,7 @@ impl Lowering<'_> {
             function.parameters.push(self.binding(&parameter.pattern)?);
         }
         function.variables.extend(function.parameters.iter().cloned());
-        let mut inner = Lowering { function, used: BTreeSet::new(), jumps: NONE, ..*self };
+        let mut inner = Lowering { function, used: BTreeSet::new(), ..*self };
         inner.function.body = inner.statements(&body.statements)?;
 
         let Lowering { mut function, used, .. } = inner;
@@ -149,11 +135,8 @@ impl Lowering<'_> {
         Ok(Statement::Block(assignments))
     }
 
-    fn loop_body(&mut self, from: &js::Statement) -> Result<Box<Statement>> {
-        let outer = mem::replace(&mut self.jumps, Jumps { can_break: true, can_continue: true });
-        let body = self.statement(from)?;
-        self.jumps = outer;
-        Ok(Box::new(body))
+    fn body(&mut self, from: &js::Statement) -> Result<Box<Statement>> {
+        self.statement(from).map(Box::new)
     }
 
     fn statement(&mut self, from: &js::Statement) -> Result<Statement> {
@@ -168,24 +151,21 @@ impl Lowering<'_> {
             S::BlockStatement(s) => Statement::Block(self.statements(&s.body)?),
             S::VariableDeclaration(s) => self.variables(s)?,
             S::FunctionDeclaration(s) => {
-                let target =
-                    self.declare(s.name().map_or(String::new(), |n| n.to_string()), s.span);
-                assignment(
-                    target,
-                    Box::new(Expression { at: s.span.start, node: self.function(s)? }),
-                )
+                let name = s.name().map_or(String::new(), |name| name.to_string());
+                let value = Expression { at: s.span.start, node: self.function(s)? };
+                assignment(self.declare(name, s.span), Box::new(value))
             }
             S::IfStatement(s) => Statement::If(
                 self.expression(&s.test)?,
-                Box::new(self.statement(&s.consequent)?),
-                s.alternate.as_ref().map(|s| self.statement(s)).transpose()?.map(Box::new),
+                self.body(&s.consequent)?,
+                s.alternate.as_ref().map(|s| self.body(s)).transpose()?,
             ),
             S::WhileStatement(s) => {
-                let (test, body) = (Some(self.expression(&s.test)?), self.loop_body(&s.body)?);
+                let (test, body) = (Some(self.expression(&s.test)?), self.body(&s.body)?);
                 Statement::Loop { test, update: None, body, test_first: true }
             }
             S::DoWhileStatement(s) => {
-                let (body, test) = (self.loop_body(&s.body)?, Some(self.expression(&s.test)?));
+                let (body, test) = (self.body(&s.body)?, Some(self.expression(&s.test)?));
                 Statement::Loop { test, update: None, body, test_first: false }
             }
             S::ForStatement(s) => {
@@ -195,11 +175,9 @@ impl Lowering<'_> {
                     Some(init) => Statement::Expression(self.expression(init.to_expression())?),
                 };
                 let (test, update) = (self.optional(&s.test)?, self.optional(&s.update)?);
-                let body = self.loop_body(&s.body)?;
-                Statement::Block(vec![
-                    start,
-                    Statement::Loop { test, update, body, test_first: true },
-                ])
+                let rest =
+                    Statement::Loop { test, update, body: self.body(&s.body)?, test_first: true };
+                Statement::Block(vec![start, rest])
             }
             S::ForInStatement(s) => {
                 let target = match &s.left {
@@ -209,26 +187,19 @@ impl Lowering<'_> {
                     }
                     left => self.pattern(left.to_assignment_target())?,
                 };
-                Statement::ForIn(target, self.expression(&s.right)?, self.loop_body(&s.body)?)
+                Statement::ForIn(target, self.expression(&s.right)?, self.body(&s.body)?)
             }
             S::SwitchStatement(s) => {
                 let value = self.expression(&s.discriminant)?;
-                let could_break = mem::replace(&mut self.jumps.can_break, true);
                 let mut clauses = Vec::new();
                 for case in &s.cases {
                     let test = self.optional(&case.test)?;
                     clauses.push((test, Statement::Block(self.statements(&case.consequent)?)));
                 }
-                self.jumps.can_break = could_break;
                 Statement::Switch(value, clauses)
             }
-            S::BreakStatement(s) if s.label.is_none() && self.jumps.can_break => Statement::Break,
-            S::ContinueStatement(s) if s.label.is_none() && self.jumps.can_continue => {
-                Statement::Continue
-            }
-            S::BreakStatement(_) | S::ContinueStatement(_) | S::LabeledStatement(_) => {
-                return self.refuse(from.span(), "labels, or jumps with no loop to leave");
-            }
+            S::BreakStatement(s) if s.label.is_none() => Statement::Break(s.span.start),
+            S::ContinueStatement(s) if s.label.is_none() => Statement::Continue(s.span.start),
             S::ReturnStatement(s) => Statement::Return(self.optional(&s.argument)?),
             S::ThrowStatement(s) => {
                 Statement::Throw(Expression { at: s.span.start, ..self.expression(&s.argument)? })
@@ -297,39 +268,43 @@ impl Lowering<'_> {
         Ok(Box::new(target))
     }
 
-    fn arguments(&mut self, list: &[js::Argument]) -> Result<Vec<Expression>> {
-        let lower = |argument: &js::Argument| match argument.as_expression() {
-            Some(argument) => self.expression(argument),
-            None => self.refuse(argument.span(), "spread"),
+    /// The arguments of a call, or the elements of an array.
+    fn items<'a, T: GetSpan>(
+        &mut self,
+        list: &[T],
+        as_expression: fn(&T) -> Option<&js::Expression<'a>>,
+    ) -> Result<Vec<Expression>> {
+        let lower = |item: &T| match as_expression(item) {
+            Some(item) => self.expression(item),
+            None => self.refuse(item.span(), "spread, or gaps in an array"),
         };
         list.iter().map(lower).collect()
     }
 
-    fn entry(&mut self, from: &js::ObjectPropertyKind) -> Result<(Text, Role, Expression)> {
+    fn entry(&mut self, from: &js::ObjectPropertyKind) -> Result<(String, Role, Expression)> {
         let entry = match from.as_property() {
             Some(entry) if !(entry.computed || entry.shorthand || entry.method) => entry,
             _ => return self.refuse_text(from.span()),
         };
-        let key = match &entry.key {
-            js::PropertyKey::StaticIdentifier(id) => id.name.encode_utf16().collect(),
-            js::PropertyKey::StringLiteral(string) => text(string),
-            js::PropertyKey::NumericLiteral(number) => {
-                ryu_js::Buffer::new().format(number.value).encode_utf16().collect()
-            }
+        let name: String = match &entry.key {
+            js::PropertyKey::StaticIdentifier(id) => id.name.to_string(),
+            js::PropertyKey::StringLiteral(string) => self.text(string)?,
+            js::PropertyKey::NumericLiteral(n) => ryu_js::Buffer::new().format(n.value).to_owned(),
             key => return self.refuse_text(key.span()),
         };
-        let name = String::from_utf16_lossy(&key);
         if name == "__proto__" {
-            return self.refuse(entry.span, "`__proto__` in a literal; use Object.create");
+            return self.refuse(entry.span, "`__proto__`; use Object.create");
         }
-        let role = match entry.kind {
-            js::PropertyKind::Init => Role::Value,
-            js::PropertyKind::Get => Role::Getter,
-            js::PropertyKind::Set => Role::Setter,
-        };
         let mut value = self.expression(&entry.value)?;
         suggest_name(&mut value, &name);
-        Ok((key, role, value))
+        Ok((name, entry.kind, value))
+    }
+
+    fn text(&self, literal: &js::StringLiteral) -> Result<String> {
+        if literal.lone_surrogates {
+            return self.refuse(literal.span, "half a surrogate pair");
+        }
+        Ok(literal.value.to_string())
     }
 
     fn node(&mut self, from: &js::Expression) -> Result<Node> {
@@ -340,7 +315,7 @@ impl Lowering<'_> {
             E::NullLiteral(_) => Node::Null,
             E::BooleanLiteral(e) => Node::Boolean(e.value),
             E::NumericLiteral(e) => Node::Number(e.value),
-            E::StringLiteral(e) => Node::String(text(e)),
+            E::StringLiteral(e) => Node::String(self.text(e)?),
             E::ThisExpression(_) => {
                 self.function.uses_this = true;
                 Node::This
@@ -351,62 +326,61 @@ impl Lowering<'_> {
                 Node::Object(e.properties.iter().map(|p| self.entry(p)).collect::<Result<_>>()?)
             }
             E::ArrayExpression(e) => {
-                let lower = |item: &js::ArrayExpressionElement| match item.as_expression() {
-                    Some(item) => self.expression(item).map(Some),
-                    None if item.is_elision() => Ok(None),
-                    None => self.refuse(item.span(), "spread"),
-                };
-                Node::Array(e.elements.iter().map(lower).collect::<Result<_>>()?)
+                Node::Array(self.items(&e.elements, js::ArrayExpressionElement::as_expression)?)
             }
             E::CallExpression(e) => {
-                let (callee, arguments) = (self.boxed(&e.callee)?, self.arguments(&e.arguments)?);
+                let callee = self.boxed(&e.callee)?;
+                let arguments = self.items(&e.arguments, js::Argument::as_expression)?;
                 let receiver =
                     if let Node::Member(o, _) = &callee.node { Some(&**o) } else { None };
                 self.function.shares_this |=
                     arguments.iter().chain(receiver).any(|e| matches!(e.node, Node::This));
                 Node::Call(callee, arguments)
             }
-            E::NewExpression(e) => Node::New(self.boxed(&e.callee)?, self.arguments(&e.arguments)?),
+            E::NewExpression(e) => Node::New(
+                self.boxed(&e.callee)?,
+                self.items(&e.arguments, js::Argument::as_expression)?,
+            ),
             E::UnaryExpression(e) => match (e.operator.as_str(), self.boxed(&e.argument)?) {
                 ("-", x) if let Node::Number(n) = x.node => Node::Number(-n),
-                ("-", x) => Node::Binary(Binary::Multiply, x, number(-1.0)),
-                ("+", x) => Node::Binary(Binary::Multiply, x, number(1.0)),
-                ("~", x) => Node::Binary(Binary::Xor, x, number(-1.0)),
-                ("!", x) => Node::Unary(Unary::Not, x),
-                ("typeof", x) => Node::Unary(Unary::Typeof, x),
-                ("void", x) => Node::Unary(Unary::Void, x),
-                (_, x) => Node::Unary(Unary::Delete, x),
+                ("-", x) => Node::Binary(Binary::Multiplication, x, number(-1.0)),
+                ("+", x) => Node::Binary(Binary::Multiplication, x, number(1.0)),
+                ("~", x) => Node::Binary(Binary::BitwiseXOR, x, number(-1.0)),
+                (_, x) => Node::Unary(e.operator, x),
             },
             E::BinaryExpression(e) => {
-                let symbol = e.operator.as_str();
-                let operator = self.operator(&symbol.replace('!', "="), e.span)?;
-                let node = Node::Binary(operator, self.boxed(&e.left)?, self.boxed(&e.right)?);
-                if symbol.starts_with('!') {
-                    Node::Unary(Unary::Not, Box::new(Expression { at, node }))
-                } else {
-                    node
+                let (left, right) = (self.boxed(&e.left)?, self.boxed(&e.right)?);
+                match e.operator.equality_inverse_operator() {
+                    Some(equality @ (Binary::Equality | Binary::StrictEquality)) => {
+                        let node = Node::Binary(equality, left, right);
+                        Node::Unary(Unary::LogicalNot, Box::new(Expression { at, node }))
+                    }
+                    _ => Node::Binary(self.operator(e.operator, e.span)?, left, right),
                 }
             }
-            E::LogicalExpression(e) if !e.operator.is_coalesce() => Node::Logical {
-                stops_at: e.operator.is_or(),
-                left: self.boxed(&e.left)?,
-                right: self.boxed(&e.right)?,
-            },
+            E::LogicalExpression(e) if !e.operator.is_coalesce() => {
+                Node::Logical(e.operator.is_or(), self.boxed(&e.left)?, self.boxed(&e.right)?)
+            }
             E::ConditionalExpression(e) => Node::Conditional(
                 self.boxed(&e.test)?,
                 self.boxed(&e.consequent)?,
                 self.boxed(&e.alternate)?,
             ),
-            E::AssignmentExpression(e) => {
-                let symbol = e.operator.as_str().strip_suffix('=').filter(|s| !s.is_empty());
-                let operator = symbol.map(|symbol| self.operator(symbol, e.span)).transpose()?;
+            E::AssignmentExpression(e) if !e.operator.is_logical() => {
+                let operator = e.operator.to_binary_operator();
+                let operator = operator.map(|op| self.operator(op, e.span)).transpose()?;
                 assign(operator, self.pattern(&e.left)?, self.boxed(&e.right)?)
             }
-            E::UpdateExpression(e) => Node::Update {
-                target: self.target(&e.argument)?,
-                by: if e.operator.as_str() == "++" { 1 } else { -1 },
-                prefix: e.prefix,
-            },
+            // Adding would concatenate a string.
+            E::UpdateExpression(e) => {
+                let step: i32 = if e.operator.as_str() == "++" { -1 } else { 1 };
+                match self.target(&e.argument)? {
+                    x if e.prefix => {
+                        Node::Assign(Some(Binary::Subtraction), x, number(step.into()))
+                    }
+                    x => Node::Postfix(x, step),
+                }
+            }
             E::SequenceExpression(e) => Node::Sequence(
                 e.expressions.iter().map(|e| self.expression(e)).collect::<Result<_>>()?,
             ),
@@ -416,29 +390,11 @@ impl Lowering<'_> {
         })
     }
 
-    fn operator(&self, symbol: &str, span: Span) -> Result<Binary> {
-        Ok(match symbol {
-            "+" => Binary::Add,
-            "-" => Binary::Subtract,
-            "*" => Binary::Multiply,
-            "/" => Binary::Divide,
-            "%" => Binary::Remainder,
-            "&" => Binary::And,
-            "|" => Binary::Or,
-            "^" => Binary::Xor,
-            "<<" => Binary::ShiftLeft,
-            ">>" => Binary::ShiftRight,
-            ">>>" => Binary::ShiftRightUnsigned,
-            "<" => Binary::Less,
-            "<=" => Binary::LessOrEqual,
-            ">" => Binary::Greater,
-            ">=" => Binary::GreaterOrEqual,
-            "==" => Binary::Equal,
-            "===" => Binary::StrictEqual,
-            "in" => Binary::In,
-            "instanceof" => Binary::Instanceof,
-            _ => return self.refuse(span, &format!("the operator `{symbol}`")),
-        })
+    fn operator(&self, operator: Binary, span: Span) -> Result<Binary> {
+        match operator {
+            Binary::Exponential => self.refuse(span, "the operator `**`"),
+            _ => Ok(operator),
+        }
     }
 }
 
@@ -460,17 +416,4 @@ fn suggest_name(value: &mut Expression, name: &str) {
     {
         name.clone_into(&mut function.name);
     }
-}
-
-/// In a string with lone surrogates, oxc writes each as U+FFFD and four hexadecimal digits.
-fn text(literal: &js::StringLiteral) -> Text {
-    if !literal.lone_surrogates {
-        return literal.value.encode_utf16().collect();
-    }
-    let mut pieces = literal.value.split('\u{fffd}');
-    let mut units: Text = pieces.next().unwrap_or("").encode_utf16().collect();
-    for (digits, rest) in pieces.filter_map(|piece| piece.split_at_checked(4)) {
-        units.extend(u16::from_str_radix(digits, 16).into_iter().chain(rest.encode_utf16()));
-    }
-    units
 }

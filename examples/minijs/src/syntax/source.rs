@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 /// A place in the text, in bytes.
 pub type Offset = u32;
@@ -55,6 +55,10 @@ impl Source {
         let ((start, is_ascii), before) = (self.lines[line as usize - 1], column as usize - 1);
         let characters = self.text[start..].chars().take(before);
         (start + if is_ascii { before } else { characters.map(char::len_utf8).sum() }) as Offset
+    }
+
+    pub fn unsupported(&self, at: Offset, what: &str) -> anyhow::Error {
+        anyhow!("{}: SyntaxError: minijs does not support {what}", self.place(at))
     }
 
     /// `file:line:column`

@@ -23,6 +23,12 @@ fn syntax_outside_the_subset_is_named_and_placed() {
         ("var [a] = b", "destructuring"),
         ("function* g() {}", "generators"),
         ("for (;;) (function () { break; })", "1:25: SyntaxError"),
+        ("switch (1) { default: continue }", "1:23: SyntaxError"),
+        ("a: for (;;) break a", "1:1: SyntaxError: minijs does not support this syntax: a:"),
+        ("a **= 2", "the operator `**`"),
+        ("a ||= 2", "this syntax: a ||= 2"),
+        ("[1, , 2]", "gaps in an array"),
+        ("a = '\\ud800'", "half a surrogate pair"),
         ("var a = ;", "1:9: SyntaxError"),
     ] {
         fails(script, "patch", message);
@@ -52,21 +58,22 @@ fn errors_at_run_time_are_placed() {
         ("'é'; null.a", "1:11: TypeError: Cannot read property 'a' of null"),
         ("var o;\no[3]", "2:3: TypeError: Cannot read property 3 of undefined"),
         ("var o;\no[3] = 1", "2:3: TypeError: Cannot set property 3 of undefined"),
+        ("var o = null;\no.a =\n1 < {}", "2:3: TypeError: Cannot set property 'a' of null"),
         ("({}).f()", "1:6: TypeError: f is not a function"),
         ("new 3", "TypeError: 3 is not a function"),
-        ("isNaN.call.call(3)", "TypeError: 3 is not a function"),
-        ("new isNaN", "TypeError: minijs does not support new isNaN"),
+        ("Math.abs.call.call(3)", "TypeError: 3 is not a function"),
+        ("new Math.abs", "TypeError: minijs does not support new abs"),
         ("1;\n  nobody", "2:3: ReferenceError: nobody is not defined"),
         ("'use strict'; nobody = 1", "ReferenceError"),
         ("'use strict'; Math.PI = 3", "1:20: TypeError: Cannot assign to property 'PI'"),
-        ("\nthrow new RangeError('far')", "2:1: Uncaught RangeError: far"),
+        ("\nthrow new Error('far')", "2:1: Uncaught Error: far"),
         ("({ get a() {\nthrow 1 } }).a", "2:1: Uncaught 1"),
         ("[].push.call({}, 1)", "TypeError: {} is not an array"),
         ("new Array(-1)", "RangeError: Invalid array length"),
         ("[][2000000000] = 1", "RangeError: out of memory"),
         ("Object.create(null) + 1", "TypeError: Cannot convert object"),
         ("var a = {}; Object.setPrototypeOf(a, Object.create(a))", "TypeError: Cyclic"),
-        ("Object.defineProperty([], 'length', { get: isNaN })", "TypeError: Cannot redefine"),
+        ("Object.defineProperty([], 'length', { get: Math.abs })", "TypeError: Cannot redefine"),
     ] {
         MODES.iter().for_each(|mode| fails(script, mode, message));
     }
@@ -83,7 +90,7 @@ fn runaway_recursion_is_an_error() {
         "({ set a(v) { this.a = v } }).a = 1",
         "({ toString: function () { return '' + this } }) + ''",
         "var a = []; a.push(a); a.join()",
-        "isNaN.apply(null, new Array(1000000))",
+        "Math.abs.apply(null, new Array(1000000))",
     ] {
         MODES.iter().for_each(|mode| fails(script, mode, "RangeError: Maximum call stack size"));
     }

@@ -34,9 +34,10 @@ function scenario(maps) {
     Object.defineProperty(middle, "added", { set: function (x) { this.caught = [x]; }, configurable: true });
   });
   step("read-only", function () { Object.defineProperty(middle, "added", { value: "fixed" }); });
-  step("relink", function () { Object.setPrototypeOf(bottom, { method: answer("other"), field: 4 }); });
-  step("field to method", function () { bottom.__proto__.field = answer("called"); });
-  step("method to field", function () { bottom.__proto__.field = 5; });
+  var other = { method: answer("other"), field: 4 };
+  step("relink", function () { Object.setPrototypeOf(bottom, other); });
+  step("field to method", function () { other.field = answer("called"); });
+  step("method to field", function () { other.field = 5; });
   return log.join("\n");
 }
 
