@@ -38,6 +38,10 @@ impl Sites {
     }
 }
 
+fn receiver(kind: Kind) -> u8 {
+    if kind.is_store() { RCX } else { RAX }
+}
+
 fn position(vm: &Vm, at: Offset) -> Position {
     let (line, column) = vm.source.line_and_column(at);
     Position::new(line, column)
@@ -57,12 +61,20 @@ impl Compiler<'_> {
         let text = text.unwrap_or("[]");
         self.probe(kind, text);
         let name = Name(self.vm.name(text).0);
-        let emitted = match self.vm.caches().mode {
-            Mode::Patch => self.patched_site(kind, name),
-            Mode::Data => self.data_cell(kind, name),
+        let emit_cache = match self.vm.caches().mode {
+            Mode::Patch => Self::patched_site,
+            Mode::Data => Self::data_cell,
             Mode::Off => return self.full_lookup(kind, name),
         };
-        emitted.unwrap_or_else(|error| self.fail(error));
+        // With `r14` at hand, our tag test is shorter than the one that the library would emit.
+        let done = self.label();
+        let no_map = self.defer(move |c| {
+            c.full_lookup(kind, name);
+            c.jump(done);
+        });
+        emit!(self; cmp Rq(receiver(kind)), r14; jae =>no_map);
+        emit_cache(self, kind, name).unwrap_or_else(|error| self.fail(error));
+        self.bind(done);
     }
 
     /// The library's bytes go straight into our buffer. They also change `r10` and `r11`.
@@ -73,7 +85,9 @@ impl Compiler<'_> {
             Kind::KeyedLoad => Form::keyed_load(Register::RAX, Register::RCX, Register::RAX),
             _ => Form::keyed_store(Register::RCX, Register::RDX, Register::RAX),
         };
-        let template = self.vm.caches().cache.template(form.clobbers_vectors())?;
+        let template =
+            self.vm.caches().cache.template(form.without_tag_test().clobbers_vectors())?;
+        self.code.extend(template.padding(self.code.offset().0));
         self.sites.sites.add(self.code.offset().0, &template, name, position(self.vm, self.at));
         self.code.extend(template.bytes());
         Ok(())
@@ -94,11 +108,9 @@ impl Compiler<'_> {
             });
             c.jump(done);
         });
-        let (receiver, key) = if kind.is_store() { (RCX, RDX) } else { (RAX, RCX) };
+        let (receiver, key) = (receiver(kind), if kind.is_store() { RDX } else { RCX });
         emit!(self
             ; mov r10, QWORD cell as i64
-            ; cmp Rq(receiver), r14
-            ; jae =>slow
             ; mov r11, [r10 + DataCell::INLINE]
             ; cmp r11d, [Rq(receiver)]
             ; jne =>slow
@@ -150,7 +162,7 @@ impl Compiler<'_> {
         let probe = profile.probe(format!("{} {name}", kind.as_str()), position(self.vm, self.at));
         emit!(self
             ; push rax; push rcx; push rdx; push rdx
-            ; mov rsi, Rq(if kind.is_store() { RCX } else { RAX })
+            ; mov rsi, Rq(receiver(kind))
             ; mov rdx, QWORD Arc::as_ptr(&probe) as i64
         );
         self.call_rust(record_type as _);

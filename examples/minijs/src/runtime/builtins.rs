@@ -1,7 +1,7 @@
 //! The standard library, as far as the subset has one.
 
 use std::cell::Cell;
-use std::f64::consts::{E, LN_2, PI};
+use std::f64::consts::{E, LN_2, LN_10, PI, SQRT_2};
 use std::hash::{BuildHasher, RandomState};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -58,8 +58,8 @@ const FUNCTION_PROTOTYPE: Methods = &[
     ("apply", |vm, a| match a.get(1) {
         list if list.is_nullish() => vm.call(a.this(), a.get(0), &[]),
         list => {
-            let list = vm.expect(list, Type::Array, "an array").elements().iter();
-            let list: Vec<_> = list.map(|item| Cell::new(item.get().filled())).collect();
+            let indexes = 0..vm.expect(list, Type::Array, "an array").length();
+            let list: Vec<_> = indexes.map(|i| Cell::new(list.element(i).get().filled())).collect();
             vm.call(a.this(), a.get(0), &list)
         }
     }),
@@ -74,8 +74,8 @@ const FUNCTION_PROTOTYPE: Methods = &[
 const ARRAY_PROTOTYPE: Methods = &[
     ("push", |vm, a| {
         let array = vm.expect(a.this(), Type::Array, "an array");
-        a.all().iter().for_each(|item| vm.set_element(array, array.elements().len(), item.get()));
-        Value::int(array.elements().len() as i32)
+        a.all().iter().for_each(|item| vm.set_element(array, array.length(), item.get()));
+        Value::int(array.length() as i32)
     }),
     ("pop", |vm, a| vm.pop(vm.expect(a.this(), Type::Array, "an array")).filled()),
     ("join", |vm, a| join(vm, a, a.get(0))),
@@ -135,7 +135,8 @@ const MATH: Methods = &[
     }),
 ];
 
-const MATH_CONSTANTS: [(&str, f64); 3] = [("PI", PI), ("E", E), ("LN2", LN_2)];
+const MATH_CONSTANTS: [(&str, f64); 5] =
+    [("PI", PI), ("E", E), ("LN2", LN_2), ("LN10", LN_10), ("SQRT2", SQRT_2)];
 
 const DATE: Methods = &[("now", |_, _| {
     Value::number(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |t| t.as_millis()) as f64)
@@ -318,7 +319,7 @@ fn join(vm: &Vm, arguments: Arguments, separator: Value) -> Value {
     let separator = if separator == Value::UNDEFINED { vm.name(",") } else { separator };
     let separator = vm.to_string(separator).units().to_vec();
     let mut units: Vec<Cell<u16>> = Vec::new();
-    for index in 0..vm.expect(arguments.this(), Type::Array, "an array").elements().len() {
+    for index in 0..vm.expect(arguments.this(), Type::Array, "an array").length() {
         units.extend_from_slice(if index > 0 { &separator[..] } else { &[] });
         let item = vm.get(arguments.this(), Value::int(index as i32));
         units.extend_from_slice(if item.is_nullish() { &[] } else { vm.to_string(item).units() });

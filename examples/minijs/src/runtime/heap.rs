@@ -56,6 +56,7 @@ impl Vm {
         self.bump(&self.heap.top, self.heap.start(), words)
     }
 
+    #[inline]
     fn bump(&self, top: &Cell<u64>, start: u64, words: usize) -> Value {
         let address = top.replace(top.get() + words as u64 * 8);
         if top.get() - start > SPACE_BYTES {
@@ -66,8 +67,8 @@ impl Vm {
 
     pub fn new_with_header(&self, header: Header) -> Value {
         let object = self.allocate(header.words.into());
-        object.words(header.words.into()).iter().for_each(|word| word.set(Value::NONE));
         object.set_header(header);
+        object.words(header.words.into())[1..].iter().for_each(|word| word.set(Value::NONE));
         object
     }
 
@@ -75,8 +76,9 @@ impl Vm {
     pub fn new_block(&self, slots: usize, items: &[Cell<Value>]) -> Value {
         let block = self.allocate(1 + slots);
         block.set_header(Header { map: slots as u32, ty: Type::Block, words: 0 });
-        copy_cells(block.slots(), items);
-        block.slots()[items.len()..].iter().for_each(|slot| slot.set(Value::HOLE));
+        let (front, back) = block.words(1 + slots)[1..].split_at(items.len());
+        copy_cells(front, items);
+        back.iter().for_each(|slot| slot.set(Value::HOLE));
         block
     }
 
@@ -198,6 +200,7 @@ impl Moves {
         self.map_moves[map as usize]
     }
 
+    #[inline]
     fn copy(&mut self, value: Value) -> Value {
         self.value(value).unwrap_or_else(|| {
             let (copy, size) = (self.top, value.size());

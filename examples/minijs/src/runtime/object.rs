@@ -26,7 +26,8 @@ pub struct Found {
 
 /// The element that `key` names, if `object` is an array and has room for it.
 fn element(object: Value, key: Value) -> Option<&'static Cell<Value>> {
-    key.as_int().filter(|_| object.is(Type::Array)).and_then(|i| object.elements().get(i as usize))
+    let index = key.as_int()? as usize;
+    (object.is(Type::Array) && index < object.length()).then(|| object.element(index))
 }
 
 fn slot(object: Value, location: Location) -> &'static Cell<Value> {
@@ -195,22 +196,22 @@ impl Vm {
     }
 
     pub fn set_element(&self, array: Value, index: usize, value: Value) {
-        if index >= array.elements().len() {
+        if index >= array.length() {
             self.resize(array, index + 1);
         }
-        array.elements()[index].set(value);
+        array.element(index).set(value);
     }
 
     /// The last element, or a hole.
     pub fn pop(&self, array: Value) -> Value {
-        let Some((last, rest)) = array.elements().split_last() else { return Value::HOLE };
-        array.word(ARRAY_LENGTH).set(Value::int(rest.len() as i32));
-        last.replace(Value::HOLE)
+        let Some(last) = array.length().checked_sub(1) else { return Value::HOLE };
+        array.word(ARRAY_LENGTH).set(Value::int(last as i32));
+        array.element(last).replace(Value::HOLE)
     }
 
     /// Slots past the length always hold holes.
     pub fn resize(&self, array: Value, length: usize) {
-        array.elements().iter().skip(length).for_each(|element| element.set(Value::HOLE));
+        (length..array.length()).for_each(|index| array.element(index).set(Value::HOLE));
         self.reserve(array.word(ELEMENTS), length);
         array.word(ARRAY_LENGTH).set(Value::int(length as i32));
     }
@@ -317,7 +318,7 @@ impl Vm {
     pub fn own_keys(&self, value: Value) -> Vec<Value> {
         let length = match value.ty() {
             None => return Vec::new(),
-            Some(Type::Array) => value.elements().len(),
+            Some(Type::Array) => value.length(),
             Some(_) if value.map() == STRING_MAP => value.units().len(),
             Some(_) => 0,
         };

@@ -184,7 +184,7 @@ impl Vm {
     }
 
     pub fn expect_object(&self, value: Value) -> Value {
-        if value.is_object() { value } else { self.expect(value, Type::Object, "an object") }
+        if value.is_object() { value } else { self.mistyped(value, "an object") }
     }
 
     pub fn binary(&self, operator: Binary, a: Value, b: Value) -> Value {

@@ -165,6 +165,7 @@ impl Value {
     }
 
     /// The type of what the value points to, if it is a pointer.
+    #[inline]
     pub fn ty(self) -> Option<Type> {
         (self.0 < Self::UNDEFINED.0).then(|| self.header().ty)
     }
@@ -187,10 +188,12 @@ impl Value {
     }
 
     /// The first `count` words of what the value points to.
+    #[inline]
     pub fn words(self, count: usize) -> &'static [Cell<Self>] {
         &MEMORY.get()[self.index()..self.index() + count]
     }
 
+    #[inline]
     pub fn word(self, index: usize) -> &'static Cell<Self> {
         &MEMORY.get()[self.index() + index]
     }
@@ -212,6 +215,7 @@ impl Value {
     }
 
     /// The size in words. The header counts.
+    #[inline]
     pub fn size(self) -> usize {
         let header = self.header();
         match header.ty {
@@ -222,16 +226,23 @@ impl Value {
     }
 
     /// The slots of a block, or none for [`Value::NONE`].
+    #[inline]
     pub fn slots(self) -> &'static [Cell<Self>] {
         if self == Self::NONE { &[] } else { &self.words(1 + self.map() as usize)[1..] }
     }
 
-    /// The elements of an array.
-    pub fn elements(self) -> &'static [Cell<Self>] {
-        &self.word(ELEMENTS).get().slots()[..self.word(ARRAY_LENGTH).get().0 as u32 as usize]
+    /// The length of an array.
+    pub fn length(self) -> usize {
+        self.word(ARRAY_LENGTH).get().0 as u32 as usize
+    }
+
+    /// An element of an array, within its length.
+    pub fn element(self, index: usize) -> &'static Cell<Self> {
+        self.word(ELEMENTS).get().word(1 + index)
     }
 
     /// The code units of a string.
+    #[inline]
     pub fn units(self) -> &'static [Cell<u16>] {
         let length = self.word(STRING_LENGTH).get().0 as u32 as usize;
         let words = &self.words(string_size(length))[STRING_LENGTH + 1..];

@@ -185,6 +185,7 @@ impl Vm {
         function
     }
 
+    #[inline]
     pub fn function_info(&self, function: Value) -> &'static FunctionInfo {
         let number = self.expect(function, Type::Function, "a function").word(INFO).get();
         self.functions.borrow()[number.0 as usize]
@@ -251,11 +252,14 @@ impl Vm {
     }
 
     /// Fails unless `value` has the type that `what` describes.
+    #[inline]
     pub fn expect(&self, value: Value, ty: Type, what: &str) -> Value {
-        if !value.is(ty) {
-            self.fail(format!("TypeError: {} is not {what}", self.inspect(value)));
-        }
-        value
+        if value.is(ty) { value } else { self.mistyped(value, what) }
+    }
+
+    #[cold]
+    pub fn mistyped(&self, value: Value, what: &str) -> ! {
+        self.fail(format!("TypeError: {} is not {what}", self.inspect(value)))
     }
 
     /// Fails in strict code, and does nothing elsewhere.
