@@ -30,6 +30,7 @@ fn element(object: Value, key: Value) -> Option<&'static Cell<Value>> {
     (object.is(Type::Array) && index < object.length()).then(|| object.element(index))
 }
 
+#[inline]
 fn slot(object: Value, location: Location) -> &'static Cell<Value> {
     match location {
         Location::Inside(word) => object.word(word),
@@ -75,7 +76,7 @@ impl Vm {
     }
 
     /// Walks the chain from a string or an object. Elements are not found here.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, mut holder: Value, key: Value) -> Option<Found> {
         let maps = self.maps.borrow();
         while holder != Value::NULL {
@@ -120,12 +121,12 @@ impl Vm {
         if let Some(element) = element(receiver, key) {
             return element.get().filled();
         }
-        let start = if receiver.ty().is_some() && key.as_int().is_none() {
+        let start = if receiver.is_pointer() && key.as_int().is_none() {
             receiver
         } else {
             self.expect_properties(receiver, key, "read");
             // Numbers and booleans have no map, and any link of the chain may have elements.
-            let holds = |link: &Value| link.ty().is_some() && self.has_own(*link, key);
+            let holds = |link: &Value| link.is_pointer() && self.has_own(*link, key);
             let Some(holder) = self.chain(receiver).find(holds) else { return Value::UNDEFINED };
             if let Some(element) = self.own_element(holder, key) {
                 return element;

@@ -164,10 +164,13 @@ impl Value {
         self == Self::UNDEFINED || self == Self::NULL
     }
 
+    pub fn is_pointer(self) -> bool {
+        self.0 < Self::UNDEFINED.0
+    }
+
     /// The type of what the value points to, if it is a pointer.
-    #[inline]
     pub fn ty(self) -> Option<Type> {
-        (self.0 < Self::UNDEFINED.0).then(|| self.header().ty)
+        self.is_pointer().then(|| self.header().ty)
     }
 
     pub fn is(self, ty: Type) -> bool {
@@ -188,12 +191,10 @@ impl Value {
     }
 
     /// The first `count` words of what the value points to.
-    #[inline]
     pub fn words(self, count: usize) -> &'static [Cell<Self>] {
         &MEMORY.get()[self.index()..self.index() + count]
     }
 
-    #[inline]
     pub fn word(self, index: usize) -> &'static Cell<Self> {
         &MEMORY.get()[self.index() + index]
     }
@@ -215,7 +216,6 @@ impl Value {
     }
 
     /// The size in words. The header counts.
-    #[inline]
     pub fn size(self) -> usize {
         let header = self.header();
         match header.ty {
@@ -226,7 +226,6 @@ impl Value {
     }
 
     /// The slots of a block, or none for [`Value::NONE`].
-    #[inline]
     pub fn slots(self) -> &'static [Cell<Self>] {
         if self == Self::NONE { &[] } else { &self.words(1 + self.map() as usize)[1..] }
     }
@@ -242,7 +241,6 @@ impl Value {
     }
 
     /// The code units of a string.
-    #[inline]
     pub fn units(self) -> &'static [Cell<u16>] {
         let length = self.word(STRING_LENGTH).get().0 as u32 as usize;
         let words = &self.words(string_size(length))[STRING_LENGTH + 1..];
