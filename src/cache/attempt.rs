@@ -84,7 +84,7 @@ impl Core {
                 Reason::NotInObject
             }
             _ if !inline.holds(held.record.op) => Reason::NoInlineForm,
-            _ if self.is_cell(site) => Reason::InlineTaken,
+            _ if site.is_cell => Reason::InlineTaken,
             _ => self.inline_slot_for(site, &held.record).err().unwrap_or(Reason::InlineInUse),
         })
     }

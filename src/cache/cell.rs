@@ -162,6 +162,7 @@ impl Core {
         let unit: u32 = self.add_unit(source, 0..0, Home::Freed);
         let planned = Planned { offset: 0, name, position, cache: self.serial, template: 0 };
         let site: SiteId = self.add_site(unit, 0, kind, &planned);
+        self.sites[site.index()].is_cell = true;
         let records: Records = [Record::marker(&self.layout, Op::End)].into();
         let cell = Arc::new(DataCell {
             inline: AtomicU64::new(records[0].packed()),

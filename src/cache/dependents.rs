@@ -82,6 +82,7 @@ impl Dependents {
         Chain(first)
     }
 
+    #[inline(always)]
     fn link(&mut self, dependency: Dependency, owner: Owner, sibling: u32) -> u32 {
         let (word, is_map): (u64, bool) = match dependency {
             Dependency::Map(map) => (map.0, true),

@@ -74,7 +74,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.step(|core| {
             let site: &Site = &core.sites[core.resolve(site)?];
             let unit = &core.units[site.function];
-            if core.is_cell(site) {
+            if site.is_cell {
                 return Ok(Listing::new(unit.range.start, &[], &[]));
             }
             if unit.serial == 0 {

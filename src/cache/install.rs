@@ -218,6 +218,7 @@ impl Core {
                 progress: Progress::NEW,
                 kind,
                 life: Life::Attached,
+                is_cell: false,
                 own_slow_path: false,
                 name_is_dead: false,
                 listed: old.is_some_and(|old| old.listed),

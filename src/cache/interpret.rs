@@ -33,7 +33,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     pub unsafe fn free_cell(&self, site: SiteId) -> Result<(), Error> {
         self.step(|core| {
             let site: &Site = &core.sites[core.resolve(site)?];
-            let is_live_cell: bool = core.is_cell(site) && core.units[site.function].serial != 0;
+            let is_live_cell: bool = site.is_cell && core.units[site.function].serial != 0;
             if is_live_cell { core.free_unit(site.function) } else { Err(Error::Gone) }
         })
     }

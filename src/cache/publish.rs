@@ -2,7 +2,7 @@
 
 use super::core::Core;
 use super::reclaim::Garbage;
-use super::site::{Held, Home, InlineSlot, Site, Unit};
+use super::site::{Held, InlineSlot, Site, Unit};
 use crate::asm::{Assembled, Assembler, Span};
 use crate::model::{Reason, Record, State};
 use crate::patch::{Block, Pool, Write};
@@ -56,10 +56,10 @@ impl Core {
     }
 
     /// Whether the site's code, or its cell, holds all that the site knows.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_published(&self, site: &Site) -> bool {
         match &site.warm {
-            _ if self.is_cell(site) => true,
+            _ if site.is_cell => true,
             Some(warm) if site.progress.state == State::Megamorphic => {
                 warm.stub.is_some() && !warm.stub_is_stale
             }
@@ -67,14 +67,9 @@ impl Core {
         }
     }
 
-    #[inline]
-    pub(super) fn is_cell(&self, site: &Site) -> bool {
-        matches!(self.units[site.function].home, Home::Cell(_))
-    }
-
     /// Puts what is missing into the site's code: inline if it can, and the rest in a new stub.
     pub(super) fn publish(&mut self, index: u32) -> Result<(), Reason> {
-        if self.is_cell(&self.sites[index]) {
+        if self.sites[index].is_cell {
             self.timed(Phase::Patch, |core| core.publish_cell(index));
             return Ok(());
         }
@@ -123,9 +118,7 @@ impl Core {
     #[inline(always)]
     pub(super) fn inline_slot_for(&self, site: &Site, record: &Record) -> Result<usize, Reason> {
         let shape: &Shape = self.shape(site.template);
-        let (Some(warm), true) =
-            (&site.warm, shape.inline.holds(record.op) && !shape.cases.is_empty())
-        else {
+        let (Some(warm), true) = (&site.warm, shape.inline == Some(record.op)) else {
             return Err(Reason::NoInlineForm);
         };
         let slots: &[InlineSlot] = &warm.inline[..shape.cases.len()];

@@ -26,6 +26,7 @@ pub(super) struct Site {
     pub(super) progress: Progress,
     pub(super) kind: Kind,
     pub(super) life: Life,
+    pub(super) is_cell: bool,
     pub(super) own_slow_path: bool,
     /// A collector has cleared `name`, whose word may since have become another's.
     pub(super) name_is_dead: bool,
@@ -105,7 +106,7 @@ impl Warm {
     }
 
     /// Whether the code holds something that the list does not.
-    #[inline]
+    #[inline(always)]
     pub(super) fn needs_withdrawal(&self) -> bool {
         let is_stale =
             |(at, slot): (usize, &InlineSlot)| slot.map.is_some() && slot.map != self.map_for(at);

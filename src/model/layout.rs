@@ -386,14 +386,18 @@ pub(crate) enum InlineForm {
 }
 
 impl InlineForm {
-    #[inline]
+    /// What the records that it holds do.
+    pub(crate) fn op(&self) -> Option<Op> {
+        match self {
+            Self::None => None,
+            Self::InObject => Some(Op::InObject),
+            Self::OutOfLine(_) => Some(Op::OutOfLine),
+            Self::Element(..) => Some(Op::Element),
+        }
+    }
+
     pub(crate) fn holds(&self, op: Op) -> bool {
-        matches!(
-            (self, op),
-            (Self::InObject, Op::InObject)
-                | (Self::OutOfLine(_), Op::OutOfLine)
-                | (Self::Element(..), Op::Element)
-        )
+        self.op() == Some(op)
     }
 }
 

@@ -10,7 +10,7 @@ use super::{Entries, Form};
 use crate::asm::{
     self, Assembled, Assembler, Disp8, Disp32, Field, FieldType, Imm32, Imm64, Rel32, Span,
 };
-use crate::model::{InlineForm, Layout, Record, Width};
+use crate::model::{InlineForm, Layout, Op, Record, Width};
 
 /// The fields of one inline case. An element has no slot to patch.
 #[derive(Debug)]
@@ -23,7 +23,8 @@ pub(crate) struct CaseFields {
 #[derive(Debug)]
 pub(crate) struct Shape {
     pub(crate) form: Form,
-    pub(crate) inline: InlineForm,
+    /// What the cases that it holds inline do, if it holds any.
+    pub(crate) inline: Option<Op>,
     pub(crate) bytes: Vec<u8>,
     pub(crate) alignment: usize,
     /// Where the write barrier starts.
@@ -102,8 +103,8 @@ impl Shape {
             entries: Entries::new(form.scratch[0])?,
             alignment: code.alignment,
             bytes: code.bytes,
+            inline: inline.op().filter(|_| form.inline_cases > 0),
             form,
-            inline,
             stored,
             miss_branches,
             slot_bias,
