@@ -64,11 +64,11 @@ pub fn miss_patch_hit<M: BenchMode>(
     move || {
         // A new map each time, so that the offset is written as well.
         object[0] = object[0] % 15 + 1;
+        let expected: Vec<u64> =
+            (0..sites as u64).map(|name| offset(object[0], name) as u64).collect();
         let run = |times: usize| {
-            for (name, stub) in (0..).zip(&stubs) {
-                (0..times).for_each(|_| {
-                    assert_eq!(stub(object.as_ptr()), offset(object[0], name) as u64)
-                });
+            for (stub, &value) in stubs.iter().zip(&expected) {
+                (0..times).for_each(|_| assert_eq!(stub(object.as_ptr()), value));
             }
         };
         cache.invalidate_all().unwrap();

@@ -9,7 +9,7 @@ use super::core::Core;
 use super::{Error, Exclusive, Host, Mode, Options, Shared};
 use crate::memory::fork;
 use crate::model::{Event, EventKind, Layout, Strategy};
-use crate::trace::{RuntimeStats, Stats, Tracer};
+use crate::trace::{Phase, RuntimeStats, Stats, Timer, Tracer};
 
 /// The inline caches of one VM: its sites, their code, and the megamorphic table.
 ///
@@ -31,7 +31,7 @@ pub(super) struct Inner<H, M: Mode> {
     pub(super) layout: Layout,
     core: M::Lock<Core>,
     pub(super) tracer: Tracer,
-    pub(super) stats: Arc<Stats>,
+    stats: Option<Arc<Stats>>,
     pub(super) wants_names: bool,
     strategy: Strategy,
     fallbacks: Vec<Fallback>,
@@ -65,11 +65,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             code.as_ref().map_or(Strategy::Data, |code| code.patcher.strategy());
         let wants_names: bool = code.as_ref().is_some_and(|code| code.symbols.wants_names());
         let tracer = Tracer::new(options.sinks);
-        let stats = Arc::new(Stats::new(options.runtime_stats));
+        let stats: Option<Arc<Stats>> = options.runtime_stats.then(Arc::default);
 
         let mut core = Core::new(layout, options.policy, M::SHARED, tracer.is_listening());
         core.code = code;
-        core.stats = options.runtime_stats.then(|| Arc::clone(&stats));
+        core.stats = stats.clone();
         let next = fallbacks.iter().skip(1).map(|&(next, _)| next).chain([strategy]);
         for ((from, reason), to) in fallbacks.iter().zip(next) {
             core.note(None, || EventKind::Fallback {
@@ -120,6 +120,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         result
     }
 
+    /// Counts under `phase` until the result is dropped, if statistics are on.
+    #[inline(always)]
+    pub(super) fn time(&self, phase: Phase) -> Option<Timer<'_>> {
+        self.inner.stats.as_deref().map(|stats| stats.time(phase))
+    }
+
     /// The VM's side of the cache.
     #[inline]
     pub fn host(&self) -> &H {
@@ -140,7 +146,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     pub fn runtime_stats(&self) -> RuntimeStats {
         self.step(|core| {
             let code: usize = core.code.as_ref().map_or(0, |code| code.patcher.allocated_bytes());
-            self.inner.stats.snapshot(code, core.bookkeeping_bytes())
+            core.stats.clone().unwrap_or_default().snapshot(code, core.bookkeeping_bytes())
         })
     }
 

@@ -111,7 +111,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         key: u64,
         case: &Case,
     ) -> Result<Attempt, Reason> {
-        let _timer = self.inner.stats.time(Phase::Miss);
+        let _timer = self.time(Phase::Miss);
         self.label(Caller::Id(site), key);
         let (attempt, missed) = self.step(|core| {
             let missed: Missed = core.missed(Caller::Id(site), key).ok_or(Reason::Gone)?;
@@ -134,8 +134,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         caller: Caller,
         mut operands: Operands<'_>,
     ) -> Option<u64> {
-        let Inner { layout, stats, host, .. } = &*self.inner;
-        let _timer = stats.time(Phase::Miss);
+        let Inner { layout, host, .. } = &*self.inner;
+        let _timer = self.time(Phase::Miss);
         // SAFETY: the caller's promise.
         let object: Option<(u64, Map)> = unsafe { object_and_map(layout, operands.receiver) };
         self.label(caller, operands.key);
@@ -162,7 +162,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 }
             }
         }
-        let _timer = stats.time(Phase::Handler);
+        let _timer = self.time(Phase::Handler);
         Some(host.perform(self, &Access { site, position, kind, operands }))
     }
 
@@ -170,7 +170,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     fn look_up(&self, missed: &Missed, receiver: u64, map: Map, epoch: u64) -> Option<Record> {
         let Missed { site, kind, key, .. } = *missed;
         let case: Case = {
-            let _timer = self.inner.stats.time(Phase::Handler);
+            let _timer = self.time(Phase::Handler);
             self.host().lookup(&Lookup { site, kind, receiver, map, key, during_miss: PhantomData })
         };
         let record =

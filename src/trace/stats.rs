@@ -40,8 +40,8 @@ thread_local! {
 }
 
 /// A cache's running counters.
+#[derive(Default)]
 pub(crate) struct Stats {
-    enabled: bool,
     counters: [Counter; PHASES.len()],
 }
 
@@ -52,14 +52,10 @@ struct Counter {
 }
 
 impl Stats {
-    pub(crate) fn new(enabled: bool) -> Self {
-        Self { enabled, counters: Default::default() }
-    }
-
     /// Times `phase` until the guard is dropped. Guards are dropped in reverse order.
     #[inline]
     pub(crate) fn time(&self, phase: Phase) -> Timer<'_> {
-        let running = self.enabled.then(|| Running::start(&self.counters[phase as usize]));
+        let running = Running::start(&self.counters[phase as usize]);
         Timer { running, on_this_thread: PhantomData }
     }
 
@@ -75,16 +71,14 @@ impl Stats {
 /// Charges its lifetime to a phase, less that of the timers inside it.
 #[must_use = "the phase ends when the timer is dropped"]
 pub(crate) struct Timer<'a> {
-    running: Option<Running<'a>>,
+    running: Running<'a>,
     on_this_thread: PhantomData<*const ()>,
 }
 
 impl Drop for Timer<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(running) = &self.running {
-            running.stop(running.started.elapsed());
-        }
+        self.running.stop(self.running.started.elapsed());
     }
 }
 
@@ -187,7 +181,7 @@ mod tests {
 
     #[test]
     fn self_time_leaves_out_what_is_nested() {
-        let stats = Stats::new(true);
+        let stats = Stats::default();
         let start = |phase: Phase| Running::start(&stats.counters[phase as usize]);
         let ms = Duration::from_millis;
 
@@ -213,14 +207,5 @@ mod tests {
        Bookkeeping         512 bytes
 ";
         assert_eq!(stats.snapshot(4096, 512).to_string(), table);
-    }
-
-    #[test]
-    fn only_enabled_statistics_count() {
-        for enabled in [false, true] {
-            let stats = Stats::new(enabled);
-            drop(stats.time(Phase::Invalidation));
-            assert_eq!(stats.snapshot(0, 0).count(Phase::Invalidation), u64::from(enabled));
-        }
     }
 }
