@@ -64,7 +64,7 @@ fn panel(
         .build_cartesian_2d(4u32..16, 0.0..highest * 1.1)?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .bold_line_style(BLACK.mix(0.08))
         .x_labels(7)
         .x_label_formatter(&|power| (1u32 << power).to_string())

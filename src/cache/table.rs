@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use super::dependents::Chain;
 use crate::model::{Key, Kind, Layout, Level, Map, Op, Record};
 
-const MOST_MOVES: usize = 8;
+const MOST_MOVES: usize = 32;
 
 /// Readers see only `record`, which comes first.
 #[derive(Debug)]

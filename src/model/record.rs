@@ -171,7 +171,8 @@ fn flatten(layout: &Layout, slot: Slot) -> Result<u32, Reason> {
 }
 
 /// The hash of one level of the megamorphic table, which Rust and machine code both compute:
-/// the top bits of `(name * name_factor + map) * factor`, in 32-bit arithmetic.
+/// the top bits of `(name * name_factor ^ map) * factor`, in 32-bit arithmetic. With `+` in place of
+/// `^`, maps and names that are numbered in order would collide in both levels at once.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Level {
     pub(crate) name_factor: u32,
@@ -186,7 +187,7 @@ impl Level {
 
     #[inline]
     pub(crate) const fn slot(self, map: Map, name: u64, bits: u8) -> usize {
-        let mixed: u32 = (name as u32).wrapping_mul(self.name_factor).wrapping_add(map.0 as u32);
+        let mixed: u32 = (name as u32).wrapping_mul(self.name_factor) ^ map.0 as u32;
         (mixed.wrapping_mul(self.factor) >> (32 - bits)) as usize
     }
 }

@@ -155,8 +155,9 @@ impl Emitter<'_> {
     /// from one pointer, which it reads once (rule 7).
     ///
     /// ```text
-    ///     imul s1, [obj + MAP], <factor>
-    ///     add  s1, <the name's part of the hash>
+    ///     mov  s1, <the name's part of the hash>
+    ///     xor  s1, [obj + MAP]
+    ///     imul s1, s1, <factor>
     ///     shr  s1, <32 - bits>
     ///     mov  s0, <level>
     ///     mov  s1, [s0 + s1 * 8]
@@ -172,16 +173,14 @@ impl Emitter<'_> {
         let multiply = Code::Imul_r32_rm32_imm32;
         match wanted {
             Wanted::Constant(name) => {
-                let part: u32 = (name as u32).wrapping_mul(name_factor).wrapping_mul(factor);
-                self.asm.emit(Instruction::with3(multiply, hash, self.map_word(), factor));
-                self.asm.emit(Instruction::with2(Code::Add_rm32_imm32, hash, part));
+                self.constant(s1, (name as u32).wrapping_mul(name_factor).into())
             }
             Wanted::Key => {
-                self.asm.emit(Instruction::with3(multiply, hash, low32(key), name_factor));
-                self.asm.emit(Instruction::with2(Code::Add_r32_rm32, hash, self.map_word()));
-                self.asm.emit(Instruction::with3(multiply, hash, hash, factor));
+                self.asm.emit(Instruction::with3(multiply, hash, low32(key), name_factor))
             }
         }
+        self.asm.emit(Instruction::with2(Code::Xor_r32_rm32, hash, self.map_word()));
+        self.asm.emit(Instruction::with3(multiply, hash, hash, factor));
         self.asm.emit(Instruction::with2(Code::Shr_rm32_imm8, hash, 32 - u32::from(table.bits)));
         self.constant(s0, table.levels[level] as u64);
         self.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, indexed(s0, s1, 8, 0)));
