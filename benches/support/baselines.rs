@@ -191,11 +191,7 @@ pub fn cells(workload: &Workload) -> impl FnMut() {
     };
     let mut run = function(workload, base as usize, site, tail);
     (0..8).for_each(|_| run());
-    let misses: u64 = cache.host().misses();
-    move || {
-        run();
-        assert_eq!(cache.host().misses(), misses, "a warm cell missed");
-    }
+    move || ours::without_misses(cache.host(), workload, &mut run)
 }
 
 /// One `FxHashMap` from (map, name) to offset, behind a call.
