@@ -1,13 +1,14 @@
 //! In each state, and for each sort of case, a warm site stops calling the handler.
 
-use icpatch::{Exclusive, Kind, Options, Outcome, Policy, Reason, Shared, State, Strategy};
+use icpatch::{Exclusive, Kind, Options, Outcome, Reason, Shared, State, Strategy};
 
 use crate::support::*;
 
 fn every_case_hits<M: TestMode>(dialect: Dialect, strategy: Strategy, embedding: Embedding) {
-    let policy = Policy::new().table_bits(10);
+    // The table has its default size: these maps come in pairs with the same low half, which need
+    // both of their slots, so in a small table they would evict each other.
     for kind in KINDS {
-        let options = Options::new().strategy(strategy).policy(policy).code_limit(1 << 20);
+        let options = Options::new().strategy(strategy).code_limit(1 << 20);
         let rig = Rig::<M>::listening(dialect, options);
         // Shared mode leaves a store that changes the map to the host.
         let is_cached = |sort: &Sort| !(M::IS_SHARED && sort.adds());
