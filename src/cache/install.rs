@@ -74,9 +74,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 }
 
 impl Core {
+    /// The unit that a handle names, unless it has been freed or is another cache's.
+    #[inline]
+    pub(super) fn live_unit(&self, unit: u32, serial: u64) -> Option<&Unit> {
+        self.units.get(unit).filter(|unit| unit.serial == serial)
+    }
+
     pub(super) fn resolve_function(&self, function: &Function) -> Result<u32, Error> {
-        let unit: Option<&Unit> = self.units.get(function.unit);
-        unit.filter(|unit| unit.serial == function.serial).map(|_| function.unit).ok_or(Error::Gone)
+        self.live_unit(function.unit, function.serial).map(|_| function.unit).ok_or(Error::Gone)
     }
 
     fn install(

@@ -93,6 +93,15 @@ impl Core {
         before - warm.cases.len()
     }
 
+    /// As `drop_cases`, for them all. A megamorphic stub, which holds no case, goes too.
+    pub(super) fn drop_all_cases(&mut self, index: u32) -> usize {
+        let dropped: usize = self.drop_cases(index, |_, _| true);
+        if let Some(warm) = &mut self.sites[index].warm {
+            warm.stub_is_stale = warm.stub.is_some();
+        }
+        dropped
+    }
+
     fn invalidate(&mut self, dependency: Dependency, cause: Cause) -> Result<(), Error> {
         let mut changes: Vec<Change> = Vec::new();
         let mut from_table: usize = 0;
@@ -141,12 +150,9 @@ impl Core {
     }
 
     pub(super) fn forget(&mut self, index: u32) -> Change {
-        let dropped: usize = self.drop_cases(index, |_, _| true);
+        let dropped: usize = self.drop_all_cases(index);
         let site: &mut Site = &mut self.sites[index];
         let after = if site.life == Life::Attached { Progress::NEW } else { Progress::DISABLED };
-        if let Some(warm) = &mut site.warm {
-            warm.stub_is_stale = warm.stub.is_some();
-        }
         Change { site: index, before: std::mem::replace(&mut site.progress, after), dropped }
     }
 

@@ -173,8 +173,6 @@ impl Core {
             let Held { record, ref chain, .. } = self.sites[index].cases()[at];
             self.add_to_table(kind, &record, &self.dependents.cells_of(chain));
         }
-        self.drop_cases(index, |_, _| true);
-        let warm = self.sites[index].warm();
-        warm.stub_is_stale = warm.stub.is_some();
+        self.drop_all_cases(index);
     }
 }

@@ -41,7 +41,10 @@ impl Core {
         &record: &Record,
         cells: &[Validity],
     ) -> bool {
-        let old: Option<usize> = self.table(kind).address_of(record.map, record.key());
+        // SAFETY: we hold the lock.
+        let old: Option<&Record> = unsafe { self.table(kind).find(record.map, record.key()) };
+        // An entry starts with its record.
+        let old: Option<usize> = old.map(|old| std::ptr::from_ref(old).addr());
         // SAFETY: the address has just been found in the table.
         let differs: bool = old.is_some_and(|old| unsafe { self.remove_from_table(old) } != record);
         let mut entry = Unlinked::new(TableEntry { record, kind, chain: Chain::EMPTY });

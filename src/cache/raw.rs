@@ -97,14 +97,14 @@ impl Core {
 
     #[inline]
     fn check_patch(&self, raw: RawPatch) -> Result<Write<'static>, Reason> {
-        let unit = self.units.get(raw.unit).filter(|unit| unit.serial == raw.serial);
+        let unit = self.live_unit(raw.unit, raw.serial);
         unit.ok_or(Reason::Gone)?.fields.check(self.live_code(raw.unit), raw.patch)
     }
 
     #[inline]
     fn note_patch(&mut self, raw: RawPatch, outcome: Result<(), Reason>) {
         if self.log.is_some() {
-            let unit = self.units.get(raw.unit).filter(|unit| unit.serial == raw.serial);
+            let unit = self.live_unit(raw.unit, raw.serial);
             let offset: Option<usize> = unit.and_then(|unit| unit.fields.offset_of(raw.patch));
             let address: usize = raw.address + offset.unwrap_or(0);
             self.note(None, || EventKind::Rewrite { address, failure: outcome.err() });

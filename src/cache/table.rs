@@ -103,15 +103,6 @@ impl Table {
         })
     }
 
-    /// The address of the entry for `map` and `key`. The caller holds the cache's lock.
-    pub(super) fn address_of(&self, map: Map, key: Key) -> Option<usize> {
-        let entries = (0..2).map(|level| self.slot(level, map, Record::name_of(key)));
-        let mut entries = entries.map(|slot| slot.load(Ordering::Relaxed));
-        // SAFETY: only the lock's holder unlinks entries, so those in slots are live.
-        let found = entries.find(|&at| at != self.nothing() && unsafe { &*at }.matches(map, key));
-        found.map(|at| at as usize)
-    }
-
     /// The addresses of all entries.
     pub(super) fn addresses(&self) -> impl Iterator<Item = usize> {
         let entries = self.slots.iter().map(|slot| slot.load(Ordering::Relaxed));

@@ -98,7 +98,7 @@ impl Reason {
     }
 
     /// What [`as_str`](Self::as_str) leaves out: the VM's words, or the call and its error.
-    pub fn detail(self) -> Option<String> {
+    pub(crate) fn detail(self) -> Option<String> {
         match self {
             Self::Refused { call, errno: 0 } => Some(call.to_owned()),
             Self::Refused { call, errno } => {
