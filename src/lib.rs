@@ -65,6 +65,7 @@ cfg_if::cfg_if! {
         pub mod heap;
         mod memory;
         mod model;
+        mod os;
         mod patch;
         mod stub;
         pub mod symbols;

@@ -69,7 +69,7 @@ impl CodeHeap {
                 strategy: Strategy::Data,
                 reason: reason.to_string(),
             };
-            memory::fork::install_handlers().map_err(unavailable)?;
+            crate::os::fork::install_handlers().map_err(unavailable)?;
         }
         Ok((None, fallbacks))
     }

@@ -18,7 +18,6 @@ use super::site::{Held, Life, Site, Unit, Warm};
 use super::slab::{Slab, heap_bytes};
 use super::table::Table;
 use super::template::Compiled;
-use crate::memory;
 use crate::model::{Event, EventKind, Layout, SiteId, SiteInfo};
 use crate::stub::Form;
 use crate::trace::{Phase, Stats};
@@ -95,7 +94,7 @@ impl Core {
             unlinked: Vec::new(),
             waiting: VecDeque::new(),
             grace: Grace::new(),
-            fork_generation: memory::fork::generation(),
+            fork_generation: crate::os::fork::generation(),
             log: listening.then(log),
             stats: None,
         }
@@ -145,7 +144,7 @@ impl Core {
         let site: Option<SiteInfo> = site.map(|site| self.describe(site));
         if let Some(log) = &mut self.log {
             let time_ns = log.start.elapsed().as_nanos() as u64;
-            log.pending.push(Event { time_ns, thread: memory::thread_id(), site, kind });
+            log.pending.push(Event { time_ns, thread: crate::os::thread_id(), site, kind });
         }
     }
 

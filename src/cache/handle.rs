@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::code_heap::{CodeHeap, Fallback};
 use super::core::Core;
 use super::{Error, Exclusive, Host, Mode, Options, Shared};
-use crate::memory::fork;
 use crate::model::{Event, EventKind, Layout, Strategy};
+use crate::os::fork;
 use crate::trace::{Phase, RuntimeStats, Stats, Timer, Tracer};
 
 /// The inline caches of one VM: its sites, their code, and the megamorphic table.

@@ -7,8 +7,8 @@ use super::grace::Reader;
 use super::raw::RawPatch;
 use super::{Batch, Cache, Error, Function, Host, Shared, Verdict};
 use crate::asm::{Field, FieldType};
-use crate::memory::fork;
 use crate::model::{EventKind, Reason, Reference, Strategy};
+use crate::os::fork;
 
 /// A thread's leave to run a shared cache's sites, until it is dropped. It stays on its thread:
 ///
@@ -131,7 +131,7 @@ impl Core {
         self.fork_generation = fork::generation();
         self.grace.keep_only(fork::survivor());
         self.edit_stops(|stops| stops.retain(|&thread| thread == fork::survivor()));
-        if let Some((to, reason)) = self.code.as_ref().and_then(|code| code.patcher.setback()) {
+        if let Some((to, reason)) = self.code.as_ref().and_then(|code| code.patcher.fallback()) {
             let reason = format!("after fork, {}", reason.detail().unwrap_or_default()).into();
             self.note(None, || EventKind::Fallback { from: Strategy::Dual, to, reason });
         }

@@ -2,8 +2,8 @@
 
 use super::cpu::Serialiser;
 use super::region::Region;
-use super::{fork, os};
 use crate::model::{Reason, Strategy};
+use crate::os::{self, fork};
 
 /// How this host synchronises code. To see whether a strategy works, build a cache with it.
 #[derive(Clone, Copy, Debug)]

@@ -4,10 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use super::fork;
-use super::os::{self, Backing, Protection};
 use super::views::Views;
 use crate::model::{Reason, Strategy};
+use crate::os::{self, Backing, Protection, fork};
 
 #[derive(Debug)]
 pub(crate) struct Region {
@@ -19,7 +18,7 @@ impl Region {
     pub(super) fn dual(size: usize) -> Result<Self, Reason> {
         let gate = fork::enter();
         let views = Arc::new(Views::dual(os::pages(&(0..size)).end)?);
-        fork::watch(&views, &gate);
+        fork::watch(views.clone(), &gate);
         Ok(Self { views, strategy: Strategy::Dual })
     }
 
@@ -46,8 +45,8 @@ impl Region {
 
     /// In a forked child that could not map its code twice: how it writes code instead, and why.
     #[inline]
-    pub(crate) fn setback(&self) -> Option<(Strategy, Reason)> {
-        let reason: Reason = *self.views.setback.get()?;
+    pub(crate) fn fallback(&self) -> Option<(Strategy, Reason)> {
+        let reason: Reason = *self.views.fallback.get()?;
         Some((self.views.rw_address().map_or(Strategy::Data, |_| Strategy::Protect), reason))
     }
 
@@ -91,7 +90,7 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         let gate = fork::enter();
-        fork::forget(&self.views, &gate);
+        fork::forget(&*self.views, &gate);
         // Unmapped inside the gate, lest a child inherit a view that it no longer replaces.
         self.views.rw().take();
     }

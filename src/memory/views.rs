@@ -1,49 +1,53 @@
 //! The mappings of one region, which a forked child must replace with its own.
+//!
+//! If the child cannot make a memfd, it gets private pages and patches them as `protect` does. If
+//! that fails too, its code stops being executable and every write to it is refused.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use memmap2::MmapRaw;
-
-use super::os::{self, Backing, Protection};
 use crate::model::Reason;
+use crate::os::fork::SharedPages;
+use crate::os::{self, Backing, Mapping, Protection};
 
 /// The fork gate orders every access that changes something here, so the atomics are relaxed.
 #[derive(Debug)]
 pub(super) struct Views {
-    rx: MmapRaw,
-    rw: Mutex<Option<MmapRaw>>,
+    rx: Mapping,
+    rw: Mutex<Option<Mapping>>,
     /// Where `rw` is, or 0, so that a patch takes no lock.
     rw_address: AtomicUsize,
     /// How many bytes from the start are in use.
     pub(super) committed: AtomicUsize,
     /// Why a forked child could not map its code twice, if it could not.
-    pub(super) setback: OnceLock<Reason>,
+    pub(super) fallback: OnceLock<Reason>,
     /// Set in a child that could not get private pages either.
     lost: AtomicBool,
 }
 
 const NO_SNAPSHOT: Reason =
-    Reason::Refused { call: "copying the code at fork", errno: libc::ENOMEM };
+    Reason::Refused { call: "copying the code at fork", errno: os::OUT_OF_MEMORY };
 
 impl Views {
     pub(super) fn dual(size: usize) -> Result<Self, Reason> {
         let file = os::memfd(size, &[])?;
-        Ok(Self::new(os::map_rx(&file, size)?, Some(os::map_rw(&file, size)?)))
+        let rx =
+            os::map_executable(&file, size).map_err(|error| Reason::refused("mmap", &error))?;
+        Ok(Self::new(rx, Some(os::map_rw(&file, size)?)))
     }
 
     pub(super) fn private(size: usize) -> Result<Self, Reason> {
         Ok(Self::new(os::reserve(size)?, None))
     }
 
-    fn new(rx: MmapRaw, rw: Option<MmapRaw>) -> Self {
+    fn new(rx: Mapping, rw: Option<Mapping>) -> Self {
         Self {
             rx,
             rw_address: AtomicUsize::new(rw.as_ref().map_or(0, |rw| rw.as_ptr() as usize)),
             rw: Mutex::new(rw),
             committed: AtomicUsize::new(0),
-            setback: OnceLock::new(),
+            fallback: OnceLock::new(),
             lost: AtomicBool::new(false),
         }
     }
@@ -59,7 +63,7 @@ impl Views {
     pub(super) fn rw_address(&self) -> Result<Option<usize>, Reason> {
         match self.rw_address.load(Relaxed) {
             0 => self
-                .setback
+                .fallback
                 .get()
                 .filter(|_| self.lost.load(Relaxed))
                 .map_or(Ok(None), |&why| Err(why)),
@@ -67,12 +71,13 @@ impl Views {
         }
     }
 
-    pub(super) fn rw(&self) -> MutexGuard<'_, Option<MmapRaw>> {
+    pub(super) fn rw(&self) -> MutexGuard<'_, Option<Mapping>> {
         self.rw.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
-    /// A copy of the code for a child, unless memory is short.
-    pub(super) fn snapshot(&self) -> Option<Vec<u8>> {
+impl SharedPages for Views {
+    fn snapshot(&self) -> Option<Vec<u8>> {
         let size: usize = self.committed.load(Relaxed);
         let mut copy: Vec<u8> = Vec::new();
         copy.try_reserve_exact(size).ok()?;
@@ -81,20 +86,16 @@ impl Views {
         Some(copy)
     }
 
-    /// Gives a forked child its own code, at the same address.
-    ///
-    /// # Safety
-    /// This is a new child, with one thread, and `snapshot` was taken just before the fork.
-    pub(super) unsafe fn leave_parent(&self, snapshot: Option<&[u8]>) {
+    unsafe fn leave_parent(&self, snapshot: Option<&[u8]>) -> bool {
         let mut rw = self.rw();
         // The child never had this view, and something else may be at its address by now.
         std::mem::forget(rw.take());
         self.rw_address.store(0, Relaxed);
         let rx: Range<usize> = self.rx();
 
-        let dual = |code: &[u8]| -> Result<MmapRaw, Reason> {
+        let dual = |code: &[u8]| -> Result<Mapping, Reason> {
             let file = os::memfd(rx.len(), code)?;
-            let view: MmapRaw = os::map_rw(&file, rx.len())?;
+            let view: Mapping = os::map_rw(&file, rx.len())?;
             // SAFETY: these pages are ours, and the new ones hold the same code.
             unsafe { os::map_over(&rx, Backing::Shared(&file)) }.map(|()| view)
         };
@@ -113,9 +114,9 @@ impl Views {
             Ok(view) => {
                 self.rw_address.store(view.as_ptr() as usize, Relaxed);
                 *rw = Some(view);
-                return;
+                return true;
             }
-            Err(reason) => _ = self.setback.set(reason),
+            Err(reason) => _ = self.fallback.set(reason),
         }
         if snapshot.is_none_or(|code| private(code).is_err()) {
             self.lost.store(true, Relaxed);
@@ -125,5 +126,6 @@ impl Views {
                 os::protect(&rx, Protection::READ).or_else(|_| os::map_over(&rx, Backing::Zeros))
             };
         }
+        false
     }
 }

@@ -6,6 +6,7 @@ use super::Writer;
 use crate::asm::TRAP;
 use crate::memory::{self, Allocator, Region, Serialiser};
 use crate::model::{Frame, Reason, Strategy};
+use crate::os;
 
 /// Code of one pool is kept together. Stubs come and go without disturbing the pages of functions,
 /// and one unwind record covers all the functions of a frame shape.
@@ -101,8 +102,8 @@ impl Patcher {
         self.region.range()
     }
 
-    pub(crate) fn setback(&self) -> Option<(Strategy, Reason)> {
-        self.region.setback()
+    pub(crate) fn fallback(&self) -> Option<(Strategy, Reason)> {
+        self.region.fallback()
     }
 
     pub(crate) fn allocated_bytes(&self) -> usize {
@@ -191,7 +192,7 @@ impl Patcher {
         let Some(extent) = extent(writes) else {
             return Ok(());
         };
-        let _gate = memory::fork::enter();
+        let _gate = os::fork::enter();
         let at: *mut u8 =
             writer.open(extent.clone()).map_err(|error| Reason::refused("Writer::open", &error))?;
         // SAFETY: the writer's contract makes `extent` writable at `at`.
@@ -207,7 +208,7 @@ impl Patcher {
         if self.unsynchronised {
             self.serialiser.run();
             if self.shared {
-                memory::synchronise_cores()?;
+                os::synchronise_cores()?;
             }
             self.unsynchronised = false;
         }
@@ -222,7 +223,7 @@ impl Patcher {
     /// A forked child may have been left with private pages, which other threads would fault on.
     #[inline]
     fn check_writable(&self) -> Result<(), Reason> {
-        match self.live.then(|| self.region.setback()) {
+        match self.live.then(|| self.region.fallback()) {
             Some(Some((_, reason))) => Err(reason),
             _ => Ok(()),
         }

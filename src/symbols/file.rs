@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process;
 
 use super::Error;
+use crate::os;
 
 pub(super) struct ProcessFile {
     file: File,
@@ -33,25 +34,12 @@ impl ProcessFile {
 
     /// Appends whole records. Nothing is buffered, so a crash loses none and a fork doubles none.
     pub(super) fn append(&mut self, records: &[u8]) -> Result<(), Error> {
-        self.check_size_limit(records.len())
+        os::check_room(&self.file, records.len())
             .and_then(|()| self.file.write_all(records))
             .map_err(|cause| self.error(cause))
     }
 
     pub(super) fn error(&self, cause: io::Error) -> Error {
         Error::File { path: self.path.clone(), cause }
-    }
-
-    /// A write beyond `RLIMIT_FSIZE` raises a signal that ends the process.
-    fn check_size_limit(&self, more: usize) -> io::Result<()> {
-        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-        // SAFETY: the call writes only `limit`.
-        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
-        if limit.rlim_cur != libc::RLIM_INFINITY
-            && self.file.metadata()?.len() + more as u64 > limit.rlim_cur
-        {
-            return Err(io::Error::from_raw_os_error(libc::EFBIG));
-        }
-        Ok(())
     }
 }

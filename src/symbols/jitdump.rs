@@ -4,20 +4,19 @@
 //! file is called `jit-PID.dump`. Each cache therefore has a file to itself, and needs no agreement
 //! with other caches, other JITs or what an earlier process left behind.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 use std::process;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use memmap2::{Mmap, MmapOptions};
-
 use super::file::ProcessFile;
 use super::{Error, Symbol};
+use crate::os::{self, Mapping};
 
 const MAGIC: u32 = 0x4a69_5444;
 const VERSION: u32 = 1;
+const X86_64: u32 = 62;
 const HEADER_SIZE: u32 = 40;
 const CODE_LOAD: u32 = 0;
 /// The size of a code-load record, without its name and code.
@@ -31,7 +30,7 @@ pub(super) struct Jitdump {
     directory: PathBuf,
     file: ProcessFile,
     /// Stays mapped, so that a perf that attaches later sees it too.
-    _marker: Mmap,
+    _marker: Mapping,
 }
 
 impl Jitdump {
@@ -39,14 +38,12 @@ impl Jitdump {
         // A forked child opens its own dump here, perhaps after a change of directory.
         let directory = path::absolute(directory).unwrap_or_else(|_| directory.to_owned());
         let mut file = create_in(&directory)?;
-        let words = [MAGIC, VERSION, HEADER_SIZE, libc::EM_X86_64.into(), 0, process::id()];
+        let words = [MAGIC, VERSION, HEADER_SIZE, X86_64, 0, process::id()];
         let mut header: Vec<u8> = words.into_iter().flat_map(u32::to_ne_bytes).collect();
         let flags: u64 = 0;
-        header.extend([now(), flags].into_iter().flat_map(u64::to_ne_bytes));
+        header.extend([os::monotonic_ns(), flags].into_iter().flat_map(u64::to_ne_bytes));
         file.append(&header)?;
-        // SAFETY: the mapping is never read or run, so changes to the file cannot matter.
-        let marker = unsafe { MmapOptions::new().len(header.len()).map_exec(file.file()) };
-        let marker = marker.map_err(|cause| {
+        let marker = os::map_executable(file.file(), header.len()).map_err(|cause| {
             let why = format!("perf needs it mapped executable; is the mount `noexec`? {cause}");
             file.error(io::Error::new(cause.kind(), why))
         })?;
@@ -62,9 +59,7 @@ impl Jitdump {
         if self.file.is_inherited() {
             *self = Self::open(&self.directory)?;
         }
-        // SAFETY: the call has no preconditions.
-        let thread = unsafe { libc::syscall(libc::SYS_gettid) } as u32;
-        let (pid, time) = (process::id(), now());
+        let (pid, thread, time) = (process::id(), os::thread_id(), os::monotonic_ns());
         let mut records: Vec<u8> = Vec::new();
         for Symbol { offset, len, name } in symbols {
             let start = (address + offset) as u64;
@@ -86,23 +81,11 @@ impl Jitdump {
 fn create_in(directory: &Path) -> Result<ProcessFile, Error> {
     let name = format!("jit-{}.dump", process::id());
     let mut path = directory.join(&name);
-    let mut opened = create(&path);
+    let mut opened = os::create_private(&path);
     while opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
         let fresh = directory.join(format!("icpatch-{}", NEXT_DIRECTORY.fetch_add(1, Relaxed)));
         path = fresh.join(&name);
-        opened = fs::create_dir(&fresh).and_then(|()| create(&path));
+        opened = fs::create_dir(&fresh).and_then(|()| os::create_private(&path));
     }
     ProcessFile::new(path, opened)
-}
-
-fn create(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).append(true).create_new(true).mode(0o600).open(path)
-}
-
-/// Nanoseconds on the clock that `perf record -k mono` uses.
-fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes only `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

@@ -11,70 +11,14 @@ mod gdb_list;
 mod jitdump;
 #[cfg(not(feature = "symbols"))]
 mod not_built;
+mod options;
 mod perf_map;
 mod registry;
+mod symbol;
 #[cfg(feature = "symbols")]
 mod unwind;
 
-use std::path::PathBuf;
-
 pub use error::Error;
-pub(crate) use registry::{Registry, Symbol};
-
-/// Which outside tools learn of a cache's code. By default none does.
-///
-/// ```
-/// let symbols = icpatch::symbols::Symbols::new().jitdump("/tmp").gdb().unwind();
-/// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Symbols {
-    pub(crate) perf_map: bool,
-    jitdump: Option<PathBuf>,
-    gdb: bool,
-    unwind: bool,
-}
-
-impl Symbols {
-    /// Tells nobody.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Names code in `/tmp/perf-PID.map`, which `perf report` reads with no further step.
-    ///
-    /// perf consults that file only for anonymous memory, so it cannot work with
-    /// [`Strategy::Dual`](crate::Strategy::Dual), which `Auto` then passes over in exclusive mode.
-    /// It also cannot say that an address was reused.
-    #[must_use]
-    pub fn perf_map(mut self) -> Self {
-        self.perf_map = true;
-        self
-    }
-
-    /// Writes names and bytes to `jit-PID.dump` in `directory`, for `perf record -k mono` and
-    /// `perf inject --jit`. It works with every strategy.
-    ///
-    /// An existing file is never touched: the dump then goes into a subdirectory, `icpatch-N`,
-    /// where perf finds it just as well.
-    #[must_use]
-    pub fn jitdump(mut self, directory: impl Into<PathBuf>) -> Self {
-        self.jitdump = Some(directory.into());
-        self
-    }
-
-    /// Registers code with gdb's JIT interface, so that gdb names it and walks through it. It needs
-    /// the feature `symbols`.
-    #[must_use]
-    pub fn gdb(mut self) -> Self {
-        self.gdb = true;
-        self
-    }
-
-    /// Registers unwind information, so that a backtrace or a panic passes through stubs, and
-    /// through functions whose [`Frame`](crate::Frame) is known. It needs the feature `symbols`.
-    #[must_use]
-    pub fn unwind(mut self) -> Self {
-        self.unwind = true;
-        self
-    }
-}
+pub use options::Symbols;
+pub(crate) use registry::Registry;
+pub(crate) use symbol::Symbol;

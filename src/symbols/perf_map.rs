@@ -3,20 +3,19 @@
 //! perf fixes the path, so every cache and every other JIT of the process shares the file. Each
 //! appends whole lines with one write, and nobody truncates it.
 
-use std::fs::{File, OpenOptions};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::{io, process};
+use std::path::PathBuf;
+use std::process;
 
 use super::file::ProcessFile;
 use super::{Error, Symbol};
+use crate::os;
 
 pub(super) struct PerfMap(ProcessFile);
 
 impl PerfMap {
     pub(super) fn open() -> Result<Self, Error> {
         let path = PathBuf::from(format!("/tmp/perf-{}.map", process::id()));
-        let opened = open_own(&path);
+        let opened = os::open_private(&path);
         ProcessFile::new(path, opened).map(Self)
     }
 
@@ -28,23 +27,5 @@ impl PerfMap {
             format!("{:x} {:x} {}\n", address + symbol.offset, symbol.len, symbol.name)
         };
         self.0.append(symbols.iter().map(line).collect::<String>().as_bytes())
-    }
-}
-
-/// Anyone can guess the path, and put a link, a pipe or a file of their own there.
-fn open_own(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-        .open(path)?;
-    let metadata = file.metadata()?;
-    // SAFETY: the call has no preconditions.
-    let user = unsafe { libc::geteuid() };
-    if metadata.is_file() && metadata.uid() == user && metadata.nlink() == 1 {
-        Ok(file)
-    } else {
-        Err(io::Error::new(io::ErrorKind::PermissionDenied, "not a plain file of this user's"))
     }
 }

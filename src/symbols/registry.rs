@@ -6,19 +6,10 @@ use super::jitdump::Jitdump;
 #[cfg(not(feature = "symbols"))]
 use super::not_built::{Gdb, Unwinder};
 use super::perf_map::PerfMap;
-use super::{Error, Symbols};
+use super::{Error, Symbol, Symbols};
 #[cfg(feature = "symbols")]
 use super::{gdb::Gdb, unwind::Unwinder};
 use crate::model::{Frame, Strategy};
-
-/// A named piece of a block of code. The pieces of a block do not overlap.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Symbol {
-    pub offset: usize,
-    pub len: usize,
-    /// Any text. The registry escapes it.
-    pub name: String,
-}
 
 /// What one cache has told outside tools. Dropping it takes back all that can be taken back.
 pub(crate) struct Registry {
@@ -96,14 +87,5 @@ fn tell<T>(
     if let Some(Err(error)) = tool.as_mut().map(message) {
         *tool = None;
         failure.get_or_insert(error);
-    }
-}
-
-impl Symbol {
-    /// The part that lies in a block of `size` bytes, under a name that is one printable line.
-    fn tidied(&self, size: usize) -> Option<Self> {
-        let len = self.len.min(size.saturating_sub(self.offset));
-        let name = if self.name.is_empty() { "(anonymous)" } else { &self.name };
-        (len != 0).then(|| Self { offset: self.offset, len, name: name.escape_debug().collect() })
     }
 }

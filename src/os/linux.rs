@@ -1,14 +1,17 @@
-//! Every system call that executable memory needs. Each failure names its call.
+//! Every system call, on Linux. Each failure names its call.
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
 
+pub(crate) use libc::ENOMEM as OUT_OF_MEMORY;
 use libc::{c_int, c_void};
-use memmap2::{Advice, MmapOptions, MmapRaw};
-pub(super) use region::Protection;
+pub(crate) use memmap2::MmapRaw as Mapping;
+use memmap2::{Advice, MmapOptions};
+pub(crate) use region::Protection;
 
 use crate::model::Reason;
 
@@ -21,20 +24,22 @@ fn last_error(call: &'static str) -> Reason {
 }
 
 /// The whole pages that `range` touches.
-pub(super) fn pages(range: &Range<usize>) -> Range<usize> {
+pub(crate) fn pages(range: &Range<usize>) -> Range<usize> {
     let size: usize = region::page::size();
     range.start / size * size..range.end.next_multiple_of(size)
 }
 
-/// A file in memory, `size` bytes long, that starts with `contents`.
-pub(super) fn memfd(size: usize, contents: &[u8]) -> Result<File, Reason> {
-    // Growing a file past this limit raises SIGXFSZ, which would end the process.
+/// The size that a file can reach. Growing it further raises SIGXFSZ, which ends the process.
+fn file_size_limit() -> io::Result<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is a valid place for the result.
-    if unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) } != 0 {
-        return Err(last_error("getrlimit"));
-    }
-    if limit.rlim_cur < size as u64 {
+    let failed: bool = unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) } != 0;
+    if failed { Err(io::Error::last_os_error()) } else { Ok(limit.rlim_cur) }
+}
+
+/// A file in memory, `size` bytes long, that starts with `contents`.
+pub(crate) fn memfd(size: usize, contents: &[u8]) -> Result<File, Reason> {
+    if file_size_limit().map_err(failed("getrlimit"))? < size as u64 {
         return Err(Reason::Refused { call: "ftruncate", errno: libc::EFBIG });
     }
     // SAFETY: the name is a C string.
@@ -55,29 +60,27 @@ pub(super) fn memfd(size: usize, contents: &[u8]) -> Result<File, Reason> {
     Ok(file)
 }
 
-pub(super) fn map_rx(file: &File, size: usize) -> Result<MmapRaw, Reason> {
+pub(crate) fn map_executable(file: &File, size: usize) -> io::Result<Mapping> {
     // SAFETY: the mapping becomes raw at once, so no slice ever sees the file change.
-    unsafe { MmapOptions::new().len(size).map_exec(file) }
-        .map(MmapRaw::from)
-        .map_err(failed("mmap"))
+    unsafe { MmapOptions::new().len(size).map_exec(file) }.map(Mapping::from)
 }
 
 /// A writable view that no child inherits, even one made without the fork handlers.
-pub(super) fn map_rw(file: &File, size: usize) -> Result<MmapRaw, Reason> {
-    let view: MmapRaw = MmapOptions::new().len(size).map_raw(file).map_err(failed("mmap"))?;
+pub(crate) fn map_rw(file: &File, size: usize) -> Result<Mapping, Reason> {
+    let view: Mapping = MmapOptions::new().len(size).map_raw(file).map_err(failed("mmap"))?;
     view.advise(Advice::DontFork).map_err(failed("madvise"))?;
     Ok(view)
 }
 
 /// Private zeroed pages that are readable only, and so cost nothing until they are written.
-pub(super) fn reserve(size: usize) -> Result<MmapRaw, Reason> {
+pub(crate) fn reserve(size: usize) -> Result<Mapping, Reason> {
     let pages =
         MmapOptions::new().len(size).no_reserve_swap().map_anon().map_err(failed("mmap"))?;
-    pages.make_read_only().map(MmapRaw::from).map_err(failed("mprotect"))
+    pages.make_read_only().map(Mapping::from).map_err(failed("mprotect"))
 }
 
 /// Backs `range` of `view` with memory now, so that a shortage is an error and not a SIGBUS.
-pub(super) fn populate(view: &MmapRaw, range: &Range<usize>) -> Result<(), Reason> {
+pub(crate) fn populate(view: &Mapping, range: &Range<usize>) -> Result<(), Reason> {
     match view.advise_range(Advice::PopulateWrite, range.start, range.len()) {
         // Kernels before 5.14 cannot, and fault the pages in on first use.
         Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
@@ -87,7 +90,7 @@ pub(super) fn populate(view: &MmapRaw, range: &Range<usize>) -> Result<(), Reaso
 
 /// # Safety
 /// The caller owns `pages`, and nothing uses them in a way that `protection` forbids.
-pub(super) unsafe fn protect(pages: &Range<usize>, protection: Protection) -> Result<(), Reason> {
+pub(crate) unsafe fn protect(pages: &Range<usize>, protection: Protection) -> Result<(), Reason> {
     // SAFETY: the caller's promise.
     match unsafe { region::protect(pages.start as *const u8, pages.len(), protection) } {
         Ok(()) => Ok(()),
@@ -98,7 +101,7 @@ pub(super) unsafe fn protect(pages: &Range<usize>, protection: Protection) -> Re
 
 /// What [`map_over`] puts in place.
 #[derive(Clone, Copy)]
-pub(super) enum Backing<'a> {
+pub(crate) enum Backing<'a> {
     /// Executable, and changed by writes through other views.
     Shared(&'a File),
     /// Executable, and copied on write.
@@ -111,7 +114,7 @@ pub(super) enum Backing<'a> {
 ///
 /// # Safety
 /// The caller owns `pages`, and nothing relies on their old contents.
-pub(super) unsafe fn map_over(pages: &Range<usize>, backing: Backing<'_>) -> Result<(), Reason> {
+pub(crate) unsafe fn map_over(pages: &Range<usize>, backing: Backing<'_>) -> Result<(), Reason> {
     let rx: c_int = libc::PROT_READ | libc::PROT_EXEC;
     let (protection, flags, fd): (c_int, c_int, c_int) = match backing {
         Backing::Shared(file) => (rx, libc::MAP_SHARED, file.as_raw_fd()),
@@ -127,7 +130,7 @@ pub(super) unsafe fn map_over(pages: &Range<usize>, backing: Backing<'_>) -> Res
 }
 
 /// Whether `PR_SET_MDWE` forbids making a page executable again.
-pub(super) fn refuses_exec_gain() -> bool {
+pub(crate) fn refuses_exec_gain() -> bool {
     // SAFETY: this request only reads a flag.
     let flags: c_int = unsafe { libc::prctl(libc::PR_GET_MDWE, 0usize, 0usize, 0usize, 0usize) };
     flags > 0 && flags as u32 & libc::PR_MDWE_REFUSE_EXEC_GAIN != 0
@@ -149,4 +152,52 @@ pub(crate) fn synchronise_cores() -> Result<(), Reason> {
 pub(crate) fn thread_id() -> u32 {
     // SAFETY: gettid takes nothing and cannot fail.
     unsafe { libc::gettid() as u32 }
+}
+
+/// Has `fork` call these before it, and afterwards in the parent and in the child.
+pub(super) fn at_fork([prepare, parent, child]: [extern "C" fn(); 3]) -> Result<(), Reason> {
+    // SAFETY: the handlers are functions that live as long as this library.
+    match unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) } {
+        0 => Ok(()),
+        errno => Err(Reason::Refused { call: "pthread_atfork", errno }),
+    }
+}
+
+/// Nanoseconds on the clock that `perf record -k mono` uses.
+pub(crate) fn monotonic_ns() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes only `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Fails if `file` cannot grow by `more` bytes without a signal.
+pub(crate) fn check_room(file: &File, more: usize) -> io::Result<()> {
+    let limit: u64 = file_size_limit().unwrap_or(u64::MAX);
+    let is_full: bool = limit != u64::MAX && file.metadata()?.len() + more as u64 > limit;
+    if is_full { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+}
+
+/// A new file to append to, which only this user can read.
+pub(crate) fn create_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).append(true).create_new(true).mode(0o600).open(path)
+}
+
+/// As `create_private`, or the file that is there. Anyone who can guess the path may have put a
+/// link, a pipe or a file of their own there.
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)?;
+    let metadata = file.metadata()?;
+    // SAFETY: the call has no preconditions.
+    let user = unsafe { libc::geteuid() };
+    if metadata.is_file() && metadata.uid() == user && metadata.nlink() == 1 {
+        Ok(file)
+    } else {
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, "not a plain file of this user's"))
+    }
 }

@@ -8,16 +8,13 @@
 //! The copy must not catch a patch half done, and the child must not inherit a lock whose owner has
 //! vanished. Every write to code, and every lock of a shared cache, is therefore held inside the
 //! **gate**. Any number of threads can be inside; `fork` shuts it and waits for them to leave.
-//!
-//! If the child cannot make a memfd, it gets private pages and patches them as `protect` does. If
-//! that fails too, its code stops being executable and every write to it is refused.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::views::Views;
+use super::linux;
 use crate::model::Reason;
 
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
@@ -33,8 +30,20 @@ thread_local! {
     static HANDLER_DEPTH: Cell<usize> = const { Cell::new(0) };
 }
 
+/// Pages that a child would share with its parent.
+pub(crate) trait SharedPages: Send + Sync {
+    /// A copy of them for a child, unless memory is short.
+    fn snapshot(&self) -> Option<Vec<u8>>;
+
+    /// Gives a child its own pages, and says whether its children would share those in turn.
+    ///
+    /// # Safety
+    /// This is a new child, with one thread, and `snapshot` was taken just before the fork.
+    unsafe fn leave_parent(&self, snapshot: Option<&[u8]>) -> bool;
+}
+
 struct Shared {
-    views: Arc<Views>,
+    views: Arc<dyn SharedPages>,
     snapshot: Option<Vec<u8>>,
 }
 
@@ -80,23 +89,19 @@ pub(crate) fn install_handlers() -> Result<(), Reason> {
     // handlers, which is why they count their depth.
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.load(Ordering::Acquire) {
-        // SAFETY: the handlers are functions that live as long as this library.
-        let errno = unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
-        if errno != 0 {
-            return Err(Reason::Refused { call: "pthread_atfork", errno });
-        }
+        linux::at_fork([prepare, parent, child])?;
         INSTALLED.store(true, Ordering::Release);
     }
     Ok(())
 }
 
 /// Has every child get its own copy of `views`, until [`forget`].
-pub(super) fn watch(views: &Arc<Views>, _: &Gate) {
-    regions().push(Shared { views: Arc::clone(views), snapshot: None });
+pub(crate) fn watch(views: Arc<dyn SharedPages>, _: &Gate) {
+    regions().push(Shared { views, snapshot: None });
 }
 
-pub(super) fn forget(views: &Arc<Views>, _: &Gate) {
-    regions().retain(|region| !Arc::ptr_eq(&region.views, views));
+pub(crate) fn forget(views: &dyn SharedPages, _: &Gate) {
+    regions().retain(|region| !std::ptr::addr_eq(&*region.views, views));
 }
 
 /// How many forks lie between this process and the one that installed the handlers.
@@ -149,9 +154,7 @@ extern "C" fn child() {
     }
     regions().retain_mut(|region| {
         // SAFETY: this is the child, and `prepare` took the snapshot.
-        unsafe { region.views.leave_parent(region.snapshot.take().as_deref()) };
-        // Private pages are copied by the kernel from now on.
-        region.views.rw().is_some()
+        unsafe { region.views.leave_parent(region.snapshot.take().as_deref()) }
     });
     FORKS.fetch_add(1, Ordering::Relaxed);
     SURVIVOR.store(this_thread(), Ordering::Relaxed);
