@@ -56,29 +56,52 @@
 //! | `heap` | a small reference object model, for examples |
 
 #![deny(missing_docs)]
+// What only the native part uses stays beside its kin.
+#![cfg_attr(not(native), allow(dead_code, unused_imports))]
 
 cfg_if::cfg_if! {
     if #[cfg(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64"))] {
-        pub mod asm;
         mod cache;
+        mod cells;
+        #[cfg_attr(not(native), path = "code/absent.rs")]
+        mod code;
+        mod dependents;
+        mod engine;
+        mod error;
+        mod grace;
         #[cfg(feature = "heap")]
         pub mod heap;
-        mod memory;
         mod model;
         mod os;
-        mod patch;
-        mod stub;
-        pub mod symbols;
+        mod sites;
+        mod table;
         pub mod trace;
 
         pub use cache::*;
-        pub use iced_x86::{self, Register};
-        pub use memory::Platform;
+        pub use cells::DataCell;
+        pub use code::SavedRegisters;
+        pub use engine::{CachedCase, Feedback, Ticket};
+        pub use error::Error;
         pub use model::*;
-        pub use patch::Writer;
-        pub use stub::Form;
+        pub use sites::Policy;
     } else {
         compile_error!("icpatch supports x86-64 Linux only");
+    }
+}
+
+cfg_if::cfg_if! {
+    if #[cfg(native)] {
+        pub mod asm;
+        mod memory;
+        mod patch;
+        mod stub;
+        pub mod symbols;
+
+        pub use code::{Batch, Function};
+        pub use iced_x86::{self, Register};
+        pub use memory::Platform;
+        pub use patch::Writer;
+        pub use stub::Form;
     }
 }
 

@@ -10,13 +10,13 @@ use std::sync::atomic::AtomicBool;
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicUsize, Ordering};
 
-/// Builds `grace.rs` with `$fence` as its fence, and a model of it.
+/// Builds `clock.rs` with `$fence` as its fence, and a model of it.
 macro_rules! model {
     ($module:ident, $fence:expr) => {
-        #[path = "../../src/cache"]
+        #[path = "../../src/grace"]
         mod $module {
             #[allow(dead_code, clippy::duplicate_mod, reason = "each copy has its own `sync`")]
-            mod grace;
+            mod clock;
 
             mod sync {
                 pub(super) use loom::sync::atomic::{AtomicU64, Ordering};
@@ -31,7 +31,7 @@ macro_rules! model {
             /// steps in. `early` frees that many ticks too soon.
             pub(super) fn check(scripts: &'static [&'static str], retargets: usize, early: u64) {
                 super::model(move |site| {
-                    let mut grace = grace::Grace::new();
+                    let mut grace = clock::Clock::new();
                     let mut spawn = |script: &'static str| {
                         let (reader, site) = (grace.register(0), site.clone());
                         loom::thread::spawn(move || {

@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use iced_x86::{Code, Encoder, IcedError, Instruction, OpKind, Register};
 
 use super::field::sealed::Operand;
 use super::{Encoding, Error, Field, FieldType, Rel32, Span, rel32};
+use crate::model::Serial;
 
 /// An instruction, or the result of one of iced's constructors, which saves a `?` on every line.
 pub trait IntoInstruction: sealed::Sealed {}
@@ -39,7 +39,7 @@ mod sealed {
 /// A place in code, which may be used before it is bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label {
-    unit: u64,
+    assembler: Serial,
     index: usize,
 }
 
@@ -64,7 +64,7 @@ struct Relocation {
 /// rip-relative operands inside an instruction are absolute addresses, resolved when the code is
 /// installed. [`CodeSpace`](crate::CodeSpace) has an example.
 pub struct Assembler {
-    unit: u64,
+    assembler: Serial,
     encoder: Encoder,
     bytes: Vec<u8>,
     labels: Vec<Option<usize>>,
@@ -78,9 +78,8 @@ pub struct Assembler {
 impl Assembler {
     /// An assembler with no code in it.
     pub fn new() -> Self {
-        static UNITS: AtomicU64 = AtomicU64::new(0);
         Self {
-            unit: UNITS.fetch_add(1, Ordering::Relaxed),
+            assembler: Serial::new(),
             encoder: Encoder::new(64),
             bytes: Vec::new(),
             labels: Vec::new(),
@@ -106,12 +105,12 @@ impl Assembler {
     /// A new, unbound label.
     pub fn label(&mut self) -> Label {
         self.labels.push(None);
-        Label { unit: self.unit, index: self.labels.len() - 1 }
+        Label { assembler: self.assembler, index: self.labels.len() - 1 }
     }
 
     /// Binds `label` to the next instruction.
     pub fn bind(&mut self, label: Label) {
-        if label.unit != self.unit {
+        if label.assembler != self.assembler {
             self.fail(Error::Label("belongs to another assembler"));
         } else if self.labels[label.index].replace(self.bytes.len()).is_some() {
             self.fail(Error::Label("is bound twice"));
@@ -168,7 +167,7 @@ impl Assembler {
         }
         let relocations: Vec<Relocation> = std::mem::take(&mut self.relocations);
         let mut code = Assembled {
-            unit: self.unit,
+            assembler: self.assembler,
             bytes: self.bytes,
             labels: self.labels,
             external: Vec::new(),
@@ -199,7 +198,7 @@ impl Assembler {
     ) -> Field<T> {
         let index: usize = self.fields.len();
         self.append(instruction, label, Some((T::OPERAND, T::NAME)));
-        Field { unit: self.unit, index, field_type: PhantomData }
+        Field { assembler: self.assembler, index, field_type: PhantomData }
     }
 
     fn append(
@@ -350,7 +349,7 @@ fn pad_with_nops(code: &mut Vec<u8>, mut count: usize) {
 /// Finished code that has no address yet.
 #[derive(Clone, Debug)]
 pub struct Assembled {
-    pub(crate) unit: u64,
+    pub(crate) assembler: Serial,
     pub(crate) bytes: Vec<u8>,
     labels: Vec<Option<usize>>,
     external: Vec<(Relocation, usize)>,
@@ -366,7 +365,7 @@ impl Assembled {
 
     /// Where `label` is, from the start of the code.
     pub fn offset_of(&self, label: Label) -> Result<usize, Error> {
-        if label.unit != self.unit {
+        if label.assembler != self.assembler {
             return Err(Error::Label("belongs to another assembler"));
         }
         self.labels[label.index].ok_or(Error::Label("is never bound"))
@@ -386,7 +385,7 @@ impl Assembled {
 impl From<Vec<u8>> for Assembled {
     fn from(bytes: Vec<u8>) -> Self {
         let (labels, external, fields) = Default::default();
-        Self { unit: u64::MAX, bytes, labels, external, fields, alignment: 1 }
+        Self { assembler: Serial::new(), bytes, labels, external, fields, alignment: 1 }
     }
 }
 

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::model::Serial;
+
 /// A 32-bit immediate. It takes any value that the instruction then acts on unchanged: an `i32`,
 /// or also a `u32` where the instruction does not sign-extend it.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +80,7 @@ field_type!(Rel32, usize, "rel32");
 #[derive(Clone, Copy, Debug)]
 pub struct Field<T: FieldType> {
     /// Which assembler made it, so that it cannot patch other code.
-    pub(crate) unit: u64,
+    pub(crate) assembler: Serial,
     pub(crate) index: usize,
     pub(super) field_type: PhantomData<T>,
 }

@@ -1,15 +1,80 @@
-//! The cache as a VM holds it.
+//! The cache as a VM holds it, and the VM as a cache holds it. Each names the other.
 
 use std::fmt;
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use super::code_heap::{CodeHeap, Fallback};
-use super::core::Core;
-use super::{Error, Exclusive, Host, Mode, Options, Shared};
-use crate::model::{Event, EventKind, Layout, Strategy};
+use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
+use crate::code::Code;
+use crate::engine::{Engine, Feedback};
+use crate::error::Error;
+use crate::grace::Grace;
+use crate::model::{Case, Layout, Name, Reference, SiteId, Strategy};
 use crate::os::fork;
-use crate::trace::{Phase, RuntimeStats, Stats, Timer, Tracer};
+use crate::trace::{Log, RuntimeStats, Stats, Tracer};
+
+/// The VM's side of a cache.
+///
+/// A miss has three steps: [`lookup`](Self::lookup) finds the case, the cache installs it, and then
+/// the access is done: by the cache if the case is a field or a constant, and otherwise by
+/// [`call`](Self::call) or [`perform`](Self::perform). No lock is held during any method.
+/// Each can be re-entered, so each takes `&self`, and a host keeps what changes in cells or locks.
+///
+/// A panic in a method aborts the process after its message, unless every frame of generated code
+/// on the stack has [unwind information](crate::symbols::Symbols::unwind); then it unwinds.
+///
+/// # Safety
+///
+/// - The cache's [`Layout`](crate::Layout) describes every object that reaches a site, and every
+///   holder. Map words, pointers, lengths and slots are aligned to their size.
+/// - A case is right for every object with that map and for every site of that name and kind,
+///   until the VM invalidates the map or one of the case's validity cells. A map whose objects can
+///   differ, such as a dictionary's, is uncacheable.
+/// - The VM invalidates a map before its word is used for another, and lets the cache's
+///   [`visit`](Cache::visit) see each collection that moves or frees what a case holds.
+/// - If there are keyed sites, each [`Name`] is the word that asks for that property as a key.
+/// - `name` accepts every word that the VM gives a site as its `Name`, or as a key.
+/// - During a miss only `perform` and `call` run user code, change objects, collect garbage, pass a
+///   safepoint or step out. The other methods do not, and neither does a sink.
+/// - In shared mode, while other threads can reach an object, deleting a property, reusing a slot
+///   and replacing its storage wait until every thread has passed a safepoint. So do using an
+///   invalidated map's word for another map, and freeing what an invalidated case held.
+pub unsafe trait Host<M: Mode = Exclusive>: Sized {
+    /// Says how to do this access for all objects with the receiver's map.
+    fn lookup(&self, lookup: &Lookup<'_>) -> Case;
+
+    /// Does the whole access the slow way. It may run user code, re-enter generated code, collect
+    /// and invalidate. What it returns for a store is ignored; for an
+    /// [address](crate::Kind::is_address) site it returns an address.
+    fn perform(&self, cache: &Cache<Self, M>, access: &Access<'_>) -> u64;
+
+    /// Calls a getter or a setter, and may do all that `perform` may.
+    ///
+    /// # Panics
+    /// The default panics: a host whose lookup gives accessors must provide it.
+    fn call(&self, cache: &Cache<Self, M>, call: &Call<'_>) -> u64 {
+        let _ = (cache, call);
+        panic!("the host's lookup gave an accessor, but the host does not implement `Host::call`")
+    }
+
+    /// The text of `name`, for logs and profilers. It is asked for only if one of them listens. At
+    /// a keyed site, `name` can be any key that is not an index.
+    fn name(&self, name: Name) -> String {
+        format!("{:#x}", name.0)
+    }
+
+    /// Runs after the cache's Rust code has stored `value` into `receiver`, and has changed its map
+    /// if the case says so. A hit in machine code runs [`Form::write_barrier`] instead.
+    ///
+    /// [`Form::write_barrier`]: crate::Form::write_barrier
+    fn write_barrier(&self, receiver: u64, value: u64) {
+        let _ = (receiver, value);
+    }
+
+    /// Tells a generational or concurrent collector that the cache now holds `reference`.
+    fn holds(&self, site: SiteId, reference: Reference) {
+        let _ = (site, reference);
+    }
+}
 
 /// The inline caches of one VM: its sites, their code, and the megamorphic table.
 ///
@@ -29,12 +94,11 @@ pub struct Cache<H: Host<M>, M: Mode = Exclusive> {
 
 pub(super) struct Inner<H, M: Mode> {
     pub(super) layout: Layout,
-    core: M::Lock<Core>,
+    engine: M::Lock<Engine>,
     pub(super) tracer: Tracer,
-    stats: Option<Arc<Stats>>,
-    pub(super) wants_names: bool,
+    pub(super) stats: Stats,
     strategy: Strategy,
-    fallbacks: Vec<Fallback>,
+    fallbacks: Vec<(Strategy, String)>,
     pub(super) host: H,
 }
 
@@ -59,58 +123,39 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     fn open(layout: Layout, host: H, options: Options) -> Result<Self, Error> {
         layout.check().map_err(Error::InvalidLayout)?;
         options.check().map_err(Error::InvalidOptions)?;
-        let (code, fallbacks) =
-            CodeHeap::open(options.strategy, options.code_limit, M::SHARED, &options.symbols)?;
-        let strategy: Strategy =
-            code.as_ref().map_or(Strategy::Data, |code| code.patcher.strategy());
-        let wants_names: bool = code.as_ref().is_some_and(|code| code.symbols.wants_names());
-        let tracer = Tracer::new(options.sinks);
-        let stats: Option<Arc<Stats>> = options.runtime_stats.then(Arc::default);
-
-        let mut core = Core::new(layout, options.policy, M::SHARED, tracer.is_listening());
-        core.code = code;
-        core.stats = stats.clone();
-        let next = fallbacks.iter().skip(1).map(|&(next, _)| next).chain([strategy]);
-        for ((from, reason), to) in fallbacks.iter().zip(next) {
-            core.note(None, || EventKind::Fallback {
-                from: *from,
-                to,
-                reason: reason.as_str().into(),
-            });
+        let (tracer, stats) = (Tracer::new(options.sinks), Stats::new(options.runtime_stats));
+        let mut log = Log::new(tracer.is_listening());
+        let (code, fallbacks) = Code::open(&options.code, M::SHARED, stats.clone(), &mut log)?;
+        let strategy = code.strategy();
+        if M::SHARED
+            && let Err(reason) = fork::install_handlers()
+        {
+            // Even data cells have a lock, which a fork must not catch held.
+            return Err(Error::Unavailable { strategy, reason: reason.to_string() });
         }
-        let core: M::Lock<Core> = M::new_lock(core);
-        let inner = Inner { layout, core, tracer, stats, wants_names, strategy, fallbacks, host };
+        let grace = Grace::new(M::SHARED);
+        let engine =
+            M::new_lock(Engine::new(layout, options.policy, code, grace, log, stats.clone()));
+        let inner = Inner { layout, engine, tracer, stats, strategy, fallbacks, host };
         let cache = Self { inner: Arc::new(inner) };
         cache.step(|_| ());
         Ok(cache)
     }
 
-    /// # Safety
-    /// `inner` is the address of a live cache's `Inner`, and the result is not used beyond its
-    /// life.
-    #[inline]
-    pub(super) unsafe fn borrow_raw(inner: *const Inner<H, M>) -> ManuallyDrop<Self> {
-        // SAFETY: the caller's promise. The count is never decremented.
-        ManuallyDrop::new(Self { inner: unsafe { Arc::from_raw(inner) } })
-    }
-
-    /// Locks the core for one step. Then frees what has become free, unlocks, and tells the sinks.
+    /// Locks the engine for one step. Then frees what has become free, unlocks, and tells the sinks.
     #[inline(always)]
-    pub(super) fn step<T>(&self, step: impl FnOnce(&mut Core) -> T) -> T {
-        let _gate: Option<fork::Gate> = M::SHARED.then(fork::enter);
-        let mut events: Option<Vec<Event>> = None;
-        let result: T = M::locked(
-            &self.inner.core,
+    pub(super) fn step<T>(&self, step: impl FnOnce(&mut Engine) -> T) -> T {
+        let _gate = M::SHARED.then(fork::enter);
+        let mut events = None;
+        let result = M::locked(
+            &self.inner.engine,
             #[inline(always)]
-            |core| {
-                if M::SHARED || core.log.is_some() {
-                    core.notice_fork();
+            |engine| {
+                if M::SHARED || self.inner.tracer.is_listening() {
+                    engine.begin_step();
                 }
-                let result: T = step(core);
-                core.settle();
-                if let Some(log) = core.log.as_mut().filter(|log| !log.pending.is_empty()) {
-                    events = Some(std::mem::take(&mut log.pending));
-                }
+                let result = step(engine);
+                events = engine.end_step();
                 result
             },
         );
@@ -118,12 +163,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             self.inner.tracer.emit(&events);
         }
         result
-    }
-
-    /// Counts under `phase` until the result is dropped, if statistics are on.
-    #[inline(always)]
-    pub(super) fn time(&self, phase: Phase) -> Option<Timer<'_>> {
-        self.inner.stats.as_deref().map(|stats| stats.time(phase))
     }
 
     /// The VM's side of the cache.
@@ -144,19 +183,28 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// Memory in use and, if [`Options::runtime_stats`] is on, counts and times.
     pub fn runtime_stats(&self) -> RuntimeStats {
-        self.step(|core| {
-            let code: usize = core.code.as_ref().map_or(0, |code| code.patcher.allocated_bytes());
-            core.stats.clone().unwrap_or_default().snapshot(code, core.bookkeeping_bytes())
-        })
+        self.step(|engine| engine.runtime_stats())
+    }
+
+    /// A site's state and cases.
+    pub fn feedback(&self, site: SiteId) -> Result<Feedback, Error> {
+        self.step(|engine| engine.feedback(site))
+    }
+
+    /// For icpatch's own tests. In a debug build, panics unless the cache's records agree.
+    #[doc(hidden)]
+    pub fn verify(&self) {
+        if cfg!(debug_assertions) {
+            self.step(Engine::verify);
+        }
     }
 
     /// Flushes the sinks, and reports whatever they, or a profiler's file, have lost. Dropping the
     /// cache flushes too, but cannot report.
     pub fn flush(&self) -> Result<(), Error> {
-        let _gate: Option<fork::Gate> = M::SHARED.then(fork::enter);
+        let _gate = M::SHARED.then(fork::enter);
         self.inner.tracer.flush()?;
-        let failure = self.step(|core| core.code.as_mut()?.symbols.take_failure());
-        failure.map_or(Ok(()), |failure| Err(failure.into()))
+        self.step(|engine| engine.code().0.flush())
     }
 }
 

@@ -1,71 +1,15 @@
-//! The miss path: look the case up, install it, then do the access. No lock spans two of them.
+//! The miss path: look the case up, learn it, then do the access. No lock spans two of them.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
-use super::collect::references;
-use super::core::Core;
-use super::execute::{Done, execute, object_and_map};
 use super::handle::Inner;
-use super::host::Operands;
-use super::learn::Next;
-use super::template::Convention;
-use super::{Access, Cache, Call, Error, Host, Lookup, Mode, SavedRegisters};
-use crate::model::{Attempt, Case, Key, Kind, Map, Position, Reason, Record, SiteId};
-use crate::stub::ACCESSOR_CALL;
+use super::request::Operands;
+use super::{Access, Cache, Call, Host, Lookup, Mode};
+use crate::cells::{Done, execute, object_and_map};
+use crate::engine::{Caller, Miss, Next, Ticket};
+use crate::error::Error;
+use crate::model::{Attempt, Case, Key, Kind, Map, Reason, Record, SiteId};
 use crate::trace::Phase;
-
-/// A moment in a cache's history. Take one before looking a case up for [`Cache::offer`].
-#[derive(Clone, Copy, Debug)]
-pub struct Ticket {
-    cache: u64,
-    epoch: u64,
-}
-
-/// How a miss names its site. Code has no room for a generation, and needs none: a site's number is
-/// not reused while its code can run.
-#[derive(Clone, Copy)]
-pub(super) enum Caller {
-    Number(u32),
-    Id(SiteId),
-}
-
-/// A site that has missed, and what it was asked for.
-#[derive(Clone, Copy)]
-struct Missed {
-    site: SiteId,
-    position: Position,
-    kind: Kind,
-    key: Key,
-    key_word: u64,
-}
-
-/// What a thunk calls.
-///
-/// # Safety
-/// The arguments are those that `Cache::template` gave the thunk, and the thunk's own frame.
-pub(super) unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode>(
-    cache: *const Inner<H, M>,
-    convention: &Convention,
-    registers: &SavedRegisters,
-) {
-    // SAFETY: whoever entered the code promised that the cache is alive.
-    let cache = unsafe { Cache::borrow_raw(cache) };
-    let word = |at: usize| registers.words[at].get();
-    let operands = Operands {
-        receiver: word(convention.receiver),
-        key: word(convention.key),
-        value: word(convention.value),
-        registers: Some(registers),
-    };
-    let result: u64 = match word(convention.s0) as u32 {
-        ACCESSOR_CALL => cache.call(word(convention.s1), convention.kind, operands),
-        // SAFETY: they promised that the operands are values of the VM's, too.
-        site => unsafe { cache.handle_miss(Caller::Number(site), operands) }
-            .expect("a site ran after its function was freed"),
-    };
-    registers.words[convention.result].set(result);
-}
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Handles a miss for the VM's [own slow path](crate::Sites::set_slow_path), just as the
@@ -82,16 +26,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         key: u64,
         value: u64,
     ) -> Result<u64, Error> {
+        let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
-        unsafe {
-            self.handle_miss(Caller::Id(site), Operands { receiver, key, value, registers: None })
-        }
-        .ok_or(Error::Gone)
+        unsafe { self.handle_miss(Caller::Id(site), operands) }.ok_or(Error::Gone)
     }
 
     /// The present moment, for [`offer`](Self::offer).
     pub fn ticket(&self) -> Ticket {
-        self.step(|core| Ticket { cache: core.serial, epoch: core.epoch })
+        self.step(|engine| engine.ticket())
     }
 
     /// Counts a miss at `site` and offers it a case, for a VM that looks up and accesses in one go.
@@ -111,18 +53,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         key: u64,
         case: &Case,
     ) -> Result<Attempt, Reason> {
-        let _timer = self.time(Phase::Miss);
-        self.label(Caller::Id(site), key);
-        let (attempt, missed) = self.step(|core| {
-            let missed: Missed = core.missed(Caller::Id(site), key).ok_or(Reason::Gone)?;
-            core.consult_policy(site.index(), Some(map))?;
-            // No cache reaches this epoch, so another's ticket is always stale.
-            let epoch: u64 = if ticket.cache == core.serial { ticket.epoch } else { u64::MAX };
-            let (lesson, record) = core.learn(site.index(), epoch, map, missed.key, case);
-            Ok((core.attempt(site.index(), &lesson), record.map(|_| missed)))
-        })?;
-        missed.inspect(|missed| self.report_references(missed, map, case));
-        Ok(attempt)
+        let _timer = self.inner.stats.time(Phase::Miss);
+        match self.begin_miss(Caller::Id(site), Some(map), key, true).ok_or(Reason::Gone)? {
+            (_, Next::Skip(reason)) => Err(reason),
+            (miss, _) => Ok(self.learn(&miss, ticket, map, case).ok_or(Reason::Gone)?.0),
+        }
     }
 
     /// `None` if there is no such site.
@@ -134,55 +69,68 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         caller: Caller,
         mut operands: Operands<'_>,
     ) -> Option<u64> {
-        let Inner { layout, host, .. } = &*self.inner;
-        let _timer = self.time(Phase::Miss);
+        let (Inner { layout, host, stats, .. }, receiver) = (&*self.inner, operands.receiver);
+        let _timer = stats.time(Phase::Miss);
         // SAFETY: the caller's promise.
-        let object: Option<(u64, Map)> = unsafe { object_and_map(layout, operands.receiver) };
-        self.label(caller, operands.key);
-        let (missed, next): (Missed, Next) = self.step(|core| {
-            let missed: Missed = core.missed(caller, operands.key)?;
-            let next = core.begin_miss(missed.site.index(), object.map(|(_, map)| map), missed.key);
-            Some((missed, next))
-        })?;
-        let Missed { site, position, kind, key_word, .. } = missed;
+        let object = unsafe { object_and_map(layout, receiver) };
+        let (miss, next) = self.begin_miss(caller, object.map(|it| it.1), operands.key, false)?;
+        let Miss { site, position, kind, key, key_word } = miss;
         operands.key = key_word;
 
         if let Some((object, map)) = object {
-            let record: Option<Record> = match next {
+            let record = match next {
                 Next::Execute(record) => Some(record),
-                Next::LookUp(epoch) => self.look_up(&missed, operands.receiver, map, epoch),
-                Next::Perform => None,
-            };
-            if let Some(record) = &record {
-                // SAFETY: the record is the host's own answer for this map, and is not stale.
-                let done =
-                    unsafe { execute(layout, kind, record, object, key_word, operands.value) };
-                if let Some(result) = self.finish(done, kind, operands) {
-                    return Some(result);
+                Next::LookUp(ticket) => {
+                    let timer = stats.time(Phase::Handler);
+                    let during_miss = PhantomData;
+                    let case = host.lookup(&Lookup { site, kind, receiver, map, key, during_miss });
+                    drop(timer);
+                    self.learn(&miss, ticket, map, &case).and_then(|(_, record)| record)
                 }
+                Next::Skip(_) => None,
+            };
+            // SAFETY: the record is the host's own answer for this map, and is not stale.
+            let run = |it| unsafe { execute(layout, kind, &it, object, key_word, operands.value) };
+            if let Some(result) = record.and_then(|it| self.finish(run(it), kind, operands)) {
+                return Some(result);
             }
         }
-        let _timer = self.time(Phase::Handler);
+        let _timer = stats.time(Phase::Handler);
         Some(host.perform(self, &Access { site, position, kind, operands }))
     }
 
+    /// The first half of every way to learn.
     #[inline(always)]
-    fn look_up(&self, missed: &Missed, receiver: u64, map: Map, epoch: u64) -> Option<Record> {
-        let Missed { site, kind, key, .. } = *missed;
-        let case: Case = {
-            let _timer = self.time(Phase::Handler);
-            self.host().lookup(&Lookup { site, kind, receiver, map, key, during_miss: PhantomData })
-        };
-        let record =
-            self.step(|core| core.learn(core.resolve(site).ok()?, epoch, map, key, &case).1)?;
-        self.report_references(missed, map, &case);
-        Some(record)
+    fn begin_miss(
+        &self,
+        caller: Caller,
+        map: Option<Map>,
+        key: u64,
+        is_offer: bool,
+    ) -> Option<(Miss, Next)> {
+        if self.inner.tracer.is_listening() {
+            self.ask_for_name(caller, key);
+        }
+        self.step(|engine| {
+            let miss = engine.miss(caller, key)?;
+            Some((miss, engine.begin_miss(&miss, map, is_offer)))
+        })
     }
 
-    #[inline]
-    fn report_references(&self, missed: &Missed, map: Map, case: &Case) {
-        references(map, missed.key, case.action)
-            .for_each(|held| self.host().holds(missed.site, held));
+    /// The second half, once the VM has found the case.
+    #[inline(always)]
+    fn learn(
+        &self,
+        miss: &Miss,
+        ticket: Ticket,
+        map: Map,
+        case: &Case,
+    ) -> Option<(Attempt, Option<Record>)> {
+        let (attempt, record) = self.step(|engine| engine.learn(miss, ticket, map, case))?;
+        if let Some(record) = &record {
+            record.references(&self.inner.layout).for_each(|it| self.host().holds(miss.site, it));
+        }
+        Some((attempt, record))
     }
 
     /// Does the host's part of an access that a record has served, unless it has not.
@@ -199,48 +147,22 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
     }
 
-    fn call(&self, accessor: u64, kind: Kind, operands: Operands<'_>) -> u64 {
+    pub(super) fn call(&self, accessor: u64, kind: Kind, operands: Operands<'_>) -> u64 {
         self.host().call(self, &Call { accessor, kind, operands })
     }
 
-    /// Asks the host what the site's name is, if someone listens and does not know.
-    #[inline]
-    fn label(&self, caller: Caller, key: u64) {
-        if !self.inner.tracer.is_listening() {
-            return;
-        }
-        let unnamed: Option<Missed> = self.step(|core| {
-            let missed: Missed = core.missed(caller, key)?;
-            let is_named: bool = core.log.as_ref()?.names.contains_key(&missed.site.index());
-            (missed.kind.is_keyed() || !is_named).then_some(missed)
+    /// Asks the host for the text of the site's name, unless the log has it.
+    #[cold]
+    fn ask_for_name(&self, caller: Caller, key: u64) {
+        let unnamed = self.step(|engine| {
+            engine.miss(caller, key).filter(|it| it.kind.is_keyed() || !engine.is_named(it.site))
         });
-        if let Some(Missed { site, key, .. }) = unnamed {
-            let text: Arc<str> = match key {
+        if let Some(Miss { site, key, .. }) = unnamed {
+            let text = match key {
                 Key::Name(name) => self.host().name(name).into(),
                 Key::Index => "[index]".into(),
             };
-            self.step(|core| {
-                let index: u32 = core.resolve(site).ok()?;
-                core.log.as_mut()?.names.insert(index, text)
-            });
+            self.step(|engine| engine.name(site, text));
         }
-    }
-}
-
-impl Core {
-    #[inline(always)]
-    fn missed(&self, caller: Caller, key: u64) -> Option<Missed> {
-        let index: u32 = match caller {
-            Caller::Number(index) => index,
-            Caller::Id(id) => self.resolve(id).ok()?,
-        };
-        let site = self.sites.get(index)?;
-        let (key, key_word): (Key, u64) = if site.kind.is_keyed() {
-            (self.layout.classify(key), key)
-        } else {
-            (Key::Name(site.name), site.name.0)
-        };
-        let (kind, position) = (site.kind, site.position);
-        Some(Missed { site: SiteId::new(index, site.generation), position, kind, key, key_word })
     }
 }

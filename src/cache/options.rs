@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::Policy;
+use crate::code::Settings;
 use crate::model::Strategy;
-use crate::symbols::Symbols;
+use crate::sites::Policy;
 use crate::trace::Sink;
 
 /// The settings of a [`Cache`](crate::Cache) or a [`CodeSpace`](crate::CodeSpace).
@@ -17,31 +17,23 @@ use crate::trace::Sink;
 ///     .sink(trace::Text::new(std::io::stderr()));
 /// ```
 pub struct Options {
-    pub(super) strategy: Strategy,
-    pub(super) code_limit: usize,
+    pub(super) code: Settings,
     pub(super) policy: Policy,
     pub(super) sinks: Vec<Box<dyn Sink>>,
     pub(super) runtime_stats: bool,
-    pub(super) symbols: Symbols,
 }
 
 impl Options {
     /// [`Strategy::Auto`], 256 MiB for code, the default policy, and nobody watching.
     pub fn new() -> Self {
-        Self {
-            strategy: Strategy::Auto,
-            code_limit: 256 << 20,
-            policy: Policy::new(),
-            sinks: Vec::new(),
-            runtime_stats: false,
-            symbols: Symbols::new(),
-        }
+        let code = Settings { limit: 256 << 20, ..Settings::default() };
+        Self { code, policy: Policy::new(), sinks: Vec::new(), runtime_stats: false }
     }
 
     /// How code is made writable. A strategy other than `Auto` that cannot work is an error.
     #[must_use]
     pub fn strategy(mut self, strategy: Strategy) -> Self {
-        self.strategy = strategy;
+        self.code.strategy = strategy;
         self
     }
 
@@ -49,7 +41,7 @@ impl Options {
     /// are reserved at once, and memory is taken as it is used.
     #[must_use]
     pub fn code_limit(mut self, bytes: usize) -> Self {
-        self.code_limit = bytes;
+        self.code.limit = bytes;
         self
     }
 
@@ -75,14 +67,15 @@ impl Options {
     }
 
     /// Which profilers, debuggers and unwinders learn of the code.
+    #[cfg(native)]
     #[must_use]
-    pub fn symbols(mut self, symbols: Symbols) -> Self {
-        self.symbols = symbols;
+    pub fn symbols(mut self, symbols: crate::symbols::Symbols) -> Self {
+        self.code.symbols = symbols;
         self
     }
 
     pub(super) fn check(&self) -> Result<(), &'static str> {
-        if !(1 << 10..1 << 31).contains(&self.code_limit) {
+        if !(1 << 10..1 << 31).contains(&self.code.limit) {
             return Err("the code limit must be at least 1 KiB, and under 2 GiB");
         }
         self.policy.check()
@@ -98,8 +91,8 @@ impl Default for Options {
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Options")
-            .field("strategy", &self.strategy)
-            .field("code_limit", &self.code_limit)
+            .field("strategy", &self.code.strategy)
+            .field("code_limit", &self.code.limit)
             .field("policy", &self.policy)
             .finish_non_exhaustive()
     }

@@ -2,13 +2,10 @@
 
 use std::marker::PhantomData;
 
-use super::core::Core;
-use super::grace::Reader;
-use super::raw::RawPatch;
-use super::{Batch, Cache, Error, Function, Host, Shared, Verdict};
-use crate::asm::{Field, FieldType};
-use crate::model::{EventKind, Reason, Reference, Strategy};
-use crate::os::fork;
+use super::{Cache, Host, Shared, Verdict};
+use crate::error::Error;
+use crate::grace::Reader;
+use crate::model::Reference;
 
 /// A thread's leave to run a shared cache's sites, until it is dropped. It stays on its thread:
 ///
@@ -52,14 +49,14 @@ impl Thread {
 /// at once. Like a lock's guard, it stays on its thread.
 #[derive(Debug)]
 pub struct Stopped<'a, H: Host<Shared>> {
-    cache: &'a Cache<H, Shared>,
+    pub(super) cache: &'a Cache<H, Shared>,
     on_one_thread: PhantomData<*const ()>,
 }
 
 impl<H: Host<Shared>> Cache<H, Shared> {
     /// Lets this thread run sites.
     pub fn register_thread(&self) -> Thread {
-        let reader: Reader = self.step(|core| core.grace.register(fork::this_thread()));
+        let reader = self.step(|engine| engine.grace().register());
         Thread { reader, on_one_thread: PhantomData }
     }
 
@@ -67,7 +64,7 @@ impl<H: Host<Shared>> Cache<H, Shared> {
     /// invalidation does the same, so this is needed only when they have ceased.
     pub fn reclaim(&self) -> usize {
         self.step(|_| ());
-        self.step(|core| core.unlinked.len() + core.waiting.len())
+        self.step(|engine| engine.grace().len())
     }
 
     /// Gives the operations that need the world stopped.
@@ -76,7 +73,7 @@ impl<H: Host<Shared>> Cache<H, Shared> {
     /// Until the result is dropped, every other registered thread is at a safepoint, or has stepped
     /// out.
     pub unsafe fn world_is_stopped(&self) -> Stopped<'_, H> {
-        self.step(|core| core.edit_stops(|stops| stops.push(fork::this_thread())));
+        self.step(|engine| engine.grace().stop());
         Stopped { cache: self, on_one_thread: PhantomData }
     }
 }
@@ -87,61 +84,12 @@ impl<H: Host<Shared>> Stopped<'_, H> {
     /// # Safety
     /// As [`Cache::visit`].
     pub unsafe fn visit(&self, visitor: impl FnMut(Reference) -> Verdict) -> Result<(), Error> {
-        self.cache.visit_stopped(visitor)
-    }
-
-    /// As [`Cache::patch`].
-    pub fn patch<T: FieldType>(
-        &self,
-        function: &Function,
-        field: Field<T>,
-        value: T::Value,
-    ) -> Result<(), Reason> {
-        self.cache.step(|core| core.patch_one(RawPatch::new(function, field, value)))
-    }
-
-    /// As [`Cache::apply`].
-    pub fn apply(&self, batch: &Batch) -> Vec<Result<(), Reason>> {
-        self.cache.step(|core| core.patch_all(&batch.patches))
+        self.cache.collect(visitor)
     }
 }
 
 impl<H: Host<Shared>> Drop for Stopped<'_, H> {
     fn drop(&mut self) {
-        self.cache.step(|core| {
-            if let Some(own) = core.stops.iter().position(|&thread| thread == fork::this_thread()) {
-                core.edit_stops(|stops| _ = stops.swap_remove(own));
-            }
-        });
-    }
-}
-
-impl Core {
-    /// Catches up with any fork since the last step.
-    #[inline]
-    pub(super) fn notice_fork(&mut self) {
-        if self.fork_generation != fork::generation() {
-            self.enter_child();
-        }
-    }
-
-    /// The threads that vanished neither hold memory up nor keep the world stopped.
-    #[cold]
-    fn enter_child(&mut self) {
-        self.fork_generation = fork::generation();
-        self.grace.keep_only(fork::survivor());
-        self.edit_stops(|stops| stops.retain(|&thread| thread == fork::survivor()));
-        if let Some((to, reason)) = self.code.as_ref().and_then(|code| code.patcher.fallback()) {
-            let reason = format!("after fork, {}", reason.detail().unwrap_or_default()).into();
-            self.note(None, || EventKind::Fallback { from: Strategy::Dual, to, reason });
-        }
-    }
-
-    fn edit_stops(&mut self, edit: impl FnOnce(&mut Vec<usize>)) {
-        edit(&mut self.stops);
-        let live: bool = self.is_live();
-        if let Some(code) = &mut self.code {
-            code.patcher.live = live;
-        }
+        self.cache.step(|engine| engine.grace().resume());
     }
 }

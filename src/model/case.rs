@@ -166,27 +166,4 @@ impl Action {
             _ => None,
         }
     }
-
-    pub(crate) const fn reference(self) -> Option<Reference> {
-        match self {
-            Self::Inherited { holder, .. } => Some(Reference::Holder(holder)),
-            Self::Constant(word) | Self::Absent(word) | Self::Accessor(word) => {
-                Some(Reference::Constant(word))
-            }
-            Self::Transition { map, .. } => Some(Reference::Map(map)),
-            Self::Field(_) | Self::Element | Self::Uncacheable(_) => None,
-        }
-    }
-
-    /// The same action, after what it refers to has moved to `word`.
-    pub(crate) const fn with_reference(self, word: u64) -> Self {
-        match self {
-            Self::Inherited { slot, .. } => Self::Inherited { holder: word, slot },
-            Self::Constant(_) => Self::Constant(word),
-            Self::Absent(_) => Self::Absent(word),
-            Self::Accessor(_) => Self::Accessor(word),
-            Self::Transition { slot, .. } => Self::Transition { slot, map: Map(word) },
-            Self::Field(_) | Self::Element | Self::Uncacheable(_) => self,
-        }
-    }
 }

@@ -1,6 +1,6 @@
 //! How a VM describes its objects.
 
-use super::{Key, Kind, Map, Name, Op};
+use super::{Area, Key, Kind, Map, Name, Op};
 
 /// The size of an unsigned integer in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,11 @@ impl Tag {
     #[inline]
     pub(crate) const fn bits(self) -> u64 {
         self.bits
+    }
+
+    /// Whether the tag is too wide to fold into displacements.
+    pub(crate) const fn is_masked(self) -> bool {
+        self.bits > u8::MAX as u64
     }
 }
 
@@ -326,12 +331,21 @@ impl Layout {
     }
 
     /// The kind of case that a site or cell of `kind` can hold inline.
-    pub(crate) fn inline_form(&self, kind: Kind) -> InlineForm {
-        match (kind.is_keyed(), self.elements, self.out_of_line) {
-            (true, Some((storage, index)), _) => InlineForm::Element(storage, index),
-            (true, None, _) => InlineForm::None,
-            (false, _, Some(storage)) if self.only_out_of_line => InlineForm::OutOfLine(storage),
-            (false, ..) => InlineForm::InObject,
+    #[inline]
+    pub(crate) fn inline_op(&self, kind: Kind) -> Option<Op> {
+        match (kind.is_keyed(), self.only_out_of_line) {
+            (true, _) => self.elements.map(|_| Op::Element),
+            (false, true) => Some(Op::OutOfLine),
+            (false, false) => Some(Op::InObject),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, area: Area) -> bool {
+        match area {
+            Area::InObject => true,
+            Area::OutOfLine => self.out_of_line.is_some(),
+            Area::Elements => self.elements.is_some(),
         }
     }
 
@@ -374,30 +388,6 @@ impl Layout {
             return Err("the index tag has bits outside its mask, or its shift is over 63");
         }
         storage.check()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum InlineForm {
-    None,
-    InObject,
-    OutOfLine(Storage),
-    Element(Storage, IndexKey),
-}
-
-impl InlineForm {
-    /// What the records that it holds do.
-    pub(crate) fn op(&self) -> Option<Op> {
-        match self {
-            Self::None => None,
-            Self::InObject => Some(Op::InObject),
-            Self::OutOfLine(_) => Some(Op::OutOfLine),
-            Self::Element(..) => Some(Op::Element),
-        }
-    }
-
-    pub(crate) fn holds(&self, op: Op) -> bool {
-        self.op() == Some(op)
     }
 }
 

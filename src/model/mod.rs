@@ -5,14 +5,24 @@
 mod case;
 mod event;
 mod layout;
+mod number;
+mod op;
+mod place;
+mod probe;
 mod reason;
 mod record;
 mod site;
+mod slab;
 
 pub use case::{Action, Case, Key, Reference, Slot, Validity};
 pub use event::{Attempt, Cause, Event, EventKind, Outcome, SiteInfo};
 pub use layout::{Block, IndexKey, Layout, MapWord, Storage, Tag, Width};
-pub(crate) use layout::{Hole, IndexTest, InlineForm, Length, TagTest};
+pub(crate) use layout::{Hole, IndexTest, Length, TagTest};
+pub(crate) use number::*;
+pub(crate) use op::{Area, Effect, Holder, Op, Steps};
+pub(crate) use place::{Cases, ListedCase, Place};
+pub(crate) use probe::{Level, Probe};
 pub use reason::Reason;
-pub(crate) use record::{Level, Op, Record};
+pub(crate) use record::Record;
 pub use site::{Frame, Kind, Map, Name, Position, SiteId, Source, State, Strategy};
+pub(crate) use slab::Slab;

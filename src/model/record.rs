@@ -1,48 +1,17 @@
-//! A case, flattened so that machine code and Rust can both act on it.
+//! A case, lowered so that machine code, Rust and the collector can all act on it.
 
-use super::{Action, Key, Kind, Layout, Map, Name, Reason, Slot};
-
-/// What a [`Record`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub(crate) enum Op {
-    InObject,
-    OutOfLine,
-    InheritedInObject,
-    InheritedOutOfLine,
-    Constant,
-    Accessor,
-    AddInObject,
-    AddOutOfLine,
-    Element,
-    /// Matches nothing, and ends a cell's list.
-    End,
-    /// Ends a cell's list: go on to the megamorphic table.
-    Table,
-}
-
-impl Op {
-    #[inline]
-    pub(crate) const fn adds(self) -> bool {
-        matches!(self, Self::AddInObject | Self::AddOutOfLine)
-    }
-
-    #[inline]
-    pub(crate) const fn is_out_of_line(self) -> bool {
-        matches!(self, Self::OutOfLine | Self::InheritedOutOfLine | Self::AddOutOfLine)
-    }
-}
+use super::{Action, Area, Effect, Holder, Key, Kind, Layout, Map, Name, Op, Reason, Reference};
+use super::{Slot, Steps};
 
 /// A checked case. Once published it never changes, so it cannot be read torn (rule 7).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct Record {
     pub(crate) map: Map,
-    /// An in-object offset, or an out-of-line index. For a constant, 1 if the property is absent.
+    /// For a constant, 1 if the property is absent.
     pub(crate) slot: u32,
     pub(crate) op: Op,
     pub(crate) name: u64,
-    /// A holder's untagged address, a constant, an accessor, or the new map.
     pub(crate) word: u64,
 }
 
@@ -50,81 +19,133 @@ impl Record {
     /// The `name` of an element's record. A property may have it too, so `op` is compared as well.
     pub(crate) const ELEMENT: u64 = u64::MAX;
 
-    pub(crate) const fn marker(layout: &Layout, op: Op) -> Self {
-        Self { map: layout.map.none, slot: 0, op, name: 0, word: 0 }
+    /// A record that matches no object.
+    pub(crate) const fn blank(layout: &Layout) -> Self {
+        Self { map: layout.map.none, slot: 0, op: Op::InObject, name: 0, word: 0 }
     }
 
     /// Checks that `action` makes sense at a site of `kind`, and that code can express it.
     #[inline(always)]
-    pub(crate) fn new(
+    pub(crate) fn lower(
         layout: &Layout,
         kind: Kind,
         map: Map,
         key: Key,
         &action: &Action,
     ) -> Result<Self, Reason> {
-        let invalid = |why: &'static str| Err(Reason::InvalidCase(why));
-        let by_slot = |slot: Slot, in_object: Op, out_of_line: Op| match slot {
-            Slot::InObject(_) => in_object,
-            Slot::OutOfLine(_) => out_of_line,
+        let (op, word) = match action {
+            Action::Field(Slot::InObject(_)) => (Op::InObject, 0),
+            Action::Field(Slot::OutOfLine(_)) => (Op::OutOfLine, 0),
+            Action::Inherited { holder, slot: Slot::InObject(_) } => {
+                (Op::InheritedInObject, holder)
+            }
+            Action::Inherited { holder, .. } => (Op::InheritedOutOfLine, holder),
+            Action::Constant(word) | Action::Absent(word) => (Op::Constant, word),
+            Action::Accessor(word) => (Op::Accessor, word),
+            Action::Transition { slot: Slot::InObject(_), map } => (Op::AddInObject, map.0),
+            Action::Transition { map, .. } => (Op::AddOutOfLine, map.0),
+            Action::Element => (Op::Element, 0),
+            Action::Uncacheable(why) => return Err(Reason::Uncacheable(why)),
         };
-        let (op, word): (Op, u64) = match (action, key, kind.is_store()) {
-            (Action::Uncacheable(why), ..) => return Err(Reason::Uncacheable(why)),
-            (Action::Element, ..) if layout.elements.is_none() => {
-                return invalid("the layout has no elements");
-            }
-            (Action::Element, Key::Index, _) => (Op::Element, 0),
-            (Action::Element, ..) | (_, Key::Index, _) => {
-                return invalid("elements, and nothing else, are reached by index");
-            }
-            (Action::Field(slot), ..) => (by_slot(slot, Op::InObject, Op::OutOfLine), 0),
-            (Action::Accessor(word), ..) => (Op::Accessor, word),
-            (Action::Constant(word) | Action::Absent(word), _, false) => (Op::Constant, word),
-            (Action::Inherited { holder, slot }, _, false) => match layout.tag.untag(holder) {
-                Some(at) => (by_slot(slot, Op::InheritedInObject, Op::InheritedOutOfLine), at),
-                None => return invalid("the holder is not an object"),
-            },
-            (Action::Transition { map, .. }, _, true) if !layout.map.admits(map) => {
-                return invalid("no object can have the new map");
-            }
-            (Action::Transition { slot, map }, _, true) => {
-                (by_slot(slot, Op::AddInObject, Op::AddOutOfLine), map.0)
-            }
-            (_, _, true) => return invalid("a load's case at a store"),
-            (_, _, false) => return invalid("a store's case at a load"),
-        };
-        if !layout.map.admits(map) {
-            return invalid("no object can have this map");
+        let invalid = |why| Err(Reason::InvalidCase(why));
+        if op.is_indexed() && !layout.has(Area::Elements) {
+            return invalid("the layout has no elements");
+        } else if op.is_indexed() != (key == Key::Index) {
+            return invalid("elements, and nothing else, are reached by index");
+        } else if !op.serves(kind) && kind.is_store() {
+            return invalid("a load's case at a store");
+        } else if !op.serves(kind) {
+            return invalid("a store's case at a load");
         }
-        let is_absent: bool = matches!(action, Action::Absent(_));
-        let slot: u32 = action.slot().map_or(Ok(is_absent.into()), |slot| flatten(layout, slot))?;
-        Ok(Self { map, slot, op, name: Self::name_of(key), word })
+        let record = Self { map, slot: 0, op, name: Self::name_of(key), word }.checked(layout)?;
+        let is_absent = matches!(action, Action::Absent(_));
+        let slot = action.slot().map_or(Ok(is_absent.into()), |slot| flatten(layout, slot))?;
+        Ok(Self { slot, ..record })
+    }
+
+    /// Checks words that have come from the VM, and takes a holder's tag off.
+    #[inline(always)]
+    fn checked(mut self, layout: &Layout) -> Result<Self, Reason> {
+        let invalid = Reason::InvalidCase;
+        match self.op.reference(self.word) {
+            Some(Reference::Holder(word)) => {
+                self.word = layout.tag.untag(word).ok_or(invalid("the holder is not an object"))?;
+            }
+            Some(Reference::Map(map)) if !layout.map.admits(map) => {
+                return Err(invalid("no object can have the new map"));
+            }
+            _ => {}
+        }
+        layout.map.admits(self.map).then_some(self).ok_or(invalid("no object can have this map"))
+    }
+
+    /// The word as the VM gave it.
+    #[inline]
+    fn reference(&self, layout: &Layout) -> Option<Reference> {
+        self.op.reference(self.word).map(|reference| match reference {
+            Reference::Holder(address) => Reference::Holder(address | layout.tag.bits()),
+            other => other,
+        })
+    }
+
+    /// All that it holds of the VM's.
+    #[inline]
+    pub(crate) fn references(&self, layout: &Layout) -> impl Iterator<Item = Reference> + use<> {
+        let name = (!self.op.is_indexed()).then_some(Reference::Name(Name(self.name)));
+        [Some(Reference::Map(self.map)), name, self.reference(layout)].into_iter().flatten()
+    }
+
+    /// The same case after a collection, unless part of it is dead. `now` gives each new word.
+    pub(crate) fn moved(
+        mut self,
+        layout: &Layout,
+        now: impl Fn(Reference) -> Option<u64>,
+    ) -> Option<Self> {
+        self.map = Map(now(Reference::Map(self.map))?);
+        if let Key::Name(name) = self.key() {
+            self.name = now(Reference::Name(name))?;
+        }
+        self.word = self.reference(layout).map_or(Some(0), now)?;
+        self.checked(layout).ok()
+    }
+
+    /// The action that it was lowered from.
+    pub(crate) fn action(&self, layout: &Layout) -> Action {
+        let word = self.reference(layout).map_or(0, Reference::word);
+        let (holder, slot, effect) = match self.op.steps() {
+            Steps::Constant if self.slot == 0 => return Action::Constant(word),
+            Steps::Constant => return Action::Absent(word),
+            Steps::Accessor => return Action::Accessor(word),
+            Steps::Slot(_, Area::Elements, _) => return Action::Element,
+            Steps::Slot(of, Area::InObject, then) => (of, Slot::InObject(self.slot.into()), then),
+            Steps::Slot(of, Area::OutOfLine, then) => (of, Slot::OutOfLine(self.slot), then),
+        };
+        match (holder, effect) {
+            (Holder::Word, _) => Action::Inherited { holder: word, slot },
+            (Holder::Receiver, Effect::Access) => Action::Field(slot),
+            (Holder::Receiver, Effect::Add) => Action::Transition { slot, map: Map(word) },
+        }
+    }
+
+    /// Whether it is the kind of case that a site of `kind` holds inline, or why not.
+    #[inline]
+    pub(crate) fn fits_inline(&self, layout: &Layout, kind: Kind) -> Result<(), Reason> {
+        Err(match self.op.steps() {
+            _ if layout.inline_op(kind) == Some(self.op) => return Ok(()),
+            Steps::Constant if self.slot == 0 => Reason::Constant,
+            Steps::Constant => Reason::Absent,
+            Steps::Accessor => Reason::Accessor,
+            Steps::Slot(Holder::Word, ..) => Reason::Inherited,
+            Steps::Slot(_, _, Effect::Add) => Reason::Transition,
+            Steps::Slot(..) if kind.is_keyed() => Reason::KeyedByName,
+            Steps::Slot(_, Area::OutOfLine, _) => Reason::NotInObject,
+            Steps::Slot(_, Area::InObject | Area::Elements, _) => Reason::NoInlineForm,
+        })
     }
 
     /// A 32-bit map and its slot, in one word.
     pub(crate) fn packed(&self) -> u64 {
         self.map.0 | u64::from(self.slot) << 32
-    }
-
-    /// The action that it was made from.
-    pub(crate) fn action(&self, layout: &Layout) -> Action {
-        let slot: Slot = if self.op.is_out_of_line() {
-            Slot::OutOfLine(self.slot)
-        } else {
-            Slot::InObject(self.slot.into())
-        };
-        match self.op {
-            Op::InObject | Op::OutOfLine => Action::Field(slot),
-            Op::InheritedInObject | Op::InheritedOutOfLine => {
-                Action::Inherited { holder: self.word | layout.tag.bits(), slot }
-            }
-            Op::Constant if self.slot == 0 => Action::Constant(self.word),
-            Op::Constant => Action::Absent(self.word),
-            Op::Accessor => Action::Accessor(self.word),
-            Op::AddInObject | Op::AddOutOfLine => Action::Transition { slot, map: Map(self.word) },
-            Op::Element => Action::Element,
-            Op::End | Op::Table => Action::Uncacheable("a marker"),
-        }
     }
 
     #[inline]
@@ -137,10 +158,7 @@ impl Record {
 
     #[inline]
     pub(crate) const fn key(&self) -> Key {
-        match self.op {
-            Op::Element => Key::Index,
-            _ => Key::Name(Name(self.name)),
-        }
+        if self.op.is_indexed() { Key::Index } else { Key::Name(Name(self.name)) }
     }
 
     #[inline]
@@ -168,26 +186,4 @@ fn flatten(layout: &Layout, slot: Slot) -> Result<u32, Reason> {
         }
     };
     if (0..1 << 30).contains(&bytes) { Ok(number as u32) } else { Err(Reason::OutOfRange) }
-}
-
-/// The hash of one level of the megamorphic table, which Rust and machine code both compute:
-/// the top bits of `(name * name_factor ^ map) * factor`, in 32-bit arithmetic. With `+` in place of
-/// `^`, maps and names that are numbered in order would collide in both levels at once.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Level {
-    pub(crate) name_factor: u32,
-    pub(crate) factor: u32,
-}
-
-impl Level {
-    pub(crate) const BOTH: [Self; 2] = [
-        Self { name_factor: 0x2c1b_3c6d, factor: 0x9e37_79b1 },
-        Self { name_factor: 0x297a_2d39, factor: 0x85eb_ca6b },
-    ];
-
-    #[inline]
-    pub(crate) const fn slot(self, map: Map, name: u64, bits: u8) -> usize {
-        let mixed: u32 = (name as u32).wrapping_mul(self.name_factor) ^ map.0 as u32;
-        (mixed.wrapping_mul(self.factor) >> (32 - bits)) as usize
-    }
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Number;
+
 /// A hidden class: the value of an object's map word. A 32-bit map is zero-extended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(transparent)]
@@ -19,12 +21,12 @@ pub struct Name(pub u64);
 pub struct SiteId(u64);
 
 impl SiteId {
-    pub(crate) const fn new(index: u32, generation: u32) -> Self {
-        Self((generation as u64) << 32 | index as u64)
+    pub(crate) const fn new(position: usize, generation: u32) -> Self {
+        Self((generation as u64) << 32 | position as u64)
     }
 
-    pub(crate) const fn index(self) -> u32 {
-        self.0 as u32
+    pub(crate) const fn generation(self) -> u32 {
+        (self.0 >> 32) as u32
     }
 
     /// The id as one word: what logs print, and what a VM's own slow path receives.
@@ -35,6 +37,22 @@ impl SiteId {
     /// The inverse of [`to_bits`](Self::to_bits). A word that names no site is refused on use.
     pub const fn from_bits(bits: u64) -> Self {
         Self(bits)
+    }
+}
+
+impl Number for SiteId {
+    #[inline]
+    fn at(position: usize) -> Self {
+        Self::new(position, 0)
+    }
+
+    #[inline]
+    fn position(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    fn successor(self) -> Self {
+        Self(self.0.wrapping_add(1 << 32))
     }
 }
 

@@ -4,21 +4,21 @@ use std::ops::Range;
 
 use super::Write;
 use crate::asm::{Assembled, Field, FieldType, Span};
-use crate::model::Reason;
+use crate::model::{Reason, Serial};
 
 const LONGEST_INSTRUCTION: usize = 15;
 
 /// A new value for a field, with its type erased.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FieldPatch {
-    unit: u64,
+    assembler: Serial,
     index: usize,
     value: u64,
 }
 
 impl FieldPatch {
     pub(crate) fn new<T: FieldType>(field: Field<T>, value: T::Value) -> Self {
-        Self { unit: field.unit, index: field.index, value: T::widen(value) }
+        Self { assembler: field.assembler, index: field.index, value: T::widen(value) }
     }
 }
 
@@ -32,7 +32,7 @@ struct LiveField {
 /// The patchable fields of installed code.
 #[derive(Debug, Default)]
 pub(crate) struct LiveFields {
-    unit: u64,
+    assembler: Option<Serial>,
     fields: Box<[LiveField]>,
 }
 
@@ -44,7 +44,7 @@ impl LiveFields {
             expected[..span.instruction.len()].copy_from_slice(&placed[span.instruction.clone()]);
             LiveField { span: span.clone(), expected }
         });
-        Self { unit: code.unit, fields: fields.collect() }
+        Self { assembler: Some(code.assembler), fields: fields.collect() }
     }
 
     pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
@@ -58,7 +58,7 @@ impl LiveFields {
 
     #[inline]
     fn find(&self, patch: FieldPatch) -> Option<&LiveField> {
-        self.fields.get(patch.index).filter(|_| patch.unit == self.unit)
+        self.fields.get(patch.index).filter(|_| Some(patch.assembler) == self.assembler)
     }
 
     /// Checks the value's range and the instruction's bytes. `live` is the code where it runs.

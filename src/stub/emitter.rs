@@ -2,56 +2,10 @@
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
+use super::operand::{Base, at, jump_through, low8, low32};
 use super::{ACCESSOR_CALL, Form};
-use crate::asm::{Assembler, Label};
-use crate::model::{IndexKey, IndexTest, Layout, Map, TagTest, Width};
-
-/// Whether the tag is too wide to fold into displacements.
-pub(super) fn masks(layout: &Layout) -> bool {
-    layout.tag.bits() > u64::from(u8::MAX)
-}
-
-/// `[base + displacement]`, in the shortest encoding.
-pub(super) fn at(base: Register, displacement: i64) -> MemoryOperand {
-    MemoryOperand::with_base_displ_size(base, displacement, u32::from(displacement != 0))
-}
-
-/// `[base + index * scale + displacement]`, in the shortest encoding.
-pub(super) fn indexed(
-    base: Register,
-    index: Register,
-    scale: u32,
-    displacement: i64,
-) -> MemoryOperand {
-    let size = u32::from(displacement != 0);
-    MemoryOperand::with_base_index_scale_displ_size(base, index, scale, displacement, size)
-}
-
-pub(super) fn low32(register: Register) -> Register {
-    Register::EAX + (register as u32 - Register::RAX as u32)
-}
-
-fn low8(register: Register) -> Register {
-    let number: u32 = register as u32 - Register::RAX as u32;
-    if number < 4 { Register::AL + number } else { Register::SPL + (number - 4) }
-}
-
-/// The start of an object: a register, and what to add to it.
-#[derive(Clone, Copy)]
-pub(super) struct Base {
-    pub(super) register: Register,
-    pub(super) bias: i64,
-}
-
-impl Base {
-    pub(super) fn plain(register: Register) -> Self {
-        Self { register, bias: 0 }
-    }
-
-    pub(super) fn at(self, offset: impl Into<i64>) -> MemoryOperand {
-        at(self.register, self.bias + offset.into())
-    }
-}
+use crate::asm::{Assembler, FieldType, IntoInstruction, Label};
+use crate::model::{IndexKey, IndexTest, Layout, Op, Steps, TagTest};
 
 /// Where a site's stub can go when it has finished.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +19,20 @@ pub(crate) struct Exits {
     pub(crate) far: bool,
 }
 
+/// What a patchable field of a template holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operand {
+    Map,
+    /// `bias + scale * slot`
+    Slot {
+        bias: i64,
+        scale: i64,
+    },
+    Word,
+    /// Where to go when no inline case applies.
+    Dispatch,
+}
+
 pub(super) struct Emitter<'a> {
     pub(super) asm: Assembler,
     pub(super) layout: &'a Layout,
@@ -75,6 +43,8 @@ pub(super) struct Emitter<'a> {
     pub(super) miss: Label,
     /// Where each branch to `miss` ends. A template leaves them for its sites to fill in.
     pub(super) miss_branches: Vec<usize>,
+    /// What each of the assembler's fields is, in order.
+    pub(super) fields: Vec<Operand>,
     /// The words that far jumps read, which go after the code.
     literals: Vec<(Label, usize)>,
 }
@@ -82,7 +52,13 @@ pub(super) struct Emitter<'a> {
 impl<'a> Emitter<'a> {
     pub(super) fn new(mut asm: Assembler, layout: &'a Layout, form: &'a Form) -> Self {
         let ([s0, s1], miss) = (form.scratch, asm.label());
-        Self { asm, layout, form, s0, s1, miss, miss_branches: Vec::new(), literals: Vec::new() }
+        let (miss_branches, fields, literals) = Default::default();
+        Self { asm, layout, form, s0, s1, miss, miss_branches, fields, literals }
+    }
+
+    pub(super) fn patchable<T: FieldType>(&mut self, code: impl IntoInstruction, holds: Operand) {
+        self.asm.patchable::<T>(code);
+        self.fields.push(holds);
     }
 
     pub(super) fn miss_if(&mut self, branch: Code) {
@@ -120,7 +96,7 @@ impl<'a> Emitter<'a> {
 
     /// The untagged receiver. A masked one is in `s0` only until something else is put there.
     pub(super) fn object(&self) -> Base {
-        if masks(self.layout) {
+        if self.layout.tag.is_masked() {
             Base::plain(self.s0)
         } else {
             Base { register: self.form.receiver, bias: -(self.layout.tag.bits() as i64) }
@@ -138,7 +114,7 @@ impl<'a> Emitter<'a> {
     ///     xor  s0, receiver
     /// ```
     pub(super) fn untag(&mut self) {
-        if masks(self.layout) {
+        if self.layout.tag.is_masked() {
             self.constant(self.s0, self.layout.tag.bits());
             self.asm.emit(Instruction::with2(Code::Xor_r64_rm64, self.s0, self.form.receiver));
         }
@@ -189,20 +165,6 @@ impl<'a> Emitter<'a> {
         self.asm.emit(Instruction::with2(Code::Test_rm8_imm8, low8(register), u32::from(mask)));
     }
 
-    /// Sets ZF if the receiver has `map`.
-    pub(super) fn compare_map(&mut self, map: Map, spare: Register) {
-        match self.layout.map.width {
-            Width::Bits32 => {
-                self.asm.emit(Instruction::with2(
-                    Code::Cmp_rm32_imm32,
-                    self.map_word(),
-                    map.0 as u32,
-                ));
-            }
-            Width::Bits64 => self.compare_word(self.map_word(), map.0, spare),
-        }
-    }
-
     /// Puts the key's index, under 2³¹, in `s1`; or goes to `otherwise` with ZF clear.
     ///
     /// ```text
@@ -237,7 +199,7 @@ impl<'a> Emitter<'a> {
     /// ```text
     ///     jmp  target              ; or, out of reach:  notrack jmp [rip + literal]
     /// ```
-    pub(super) fn leave(&mut self, exits: &Exits, target: usize) {
+    fn leave(&mut self, exits: &Exits, target: usize) {
         if exits.far {
             let literal: Label = self.asm.label();
             self.literals.push((literal, target));
@@ -247,20 +209,21 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Has the site's entry call the accessor in `s1`, so that no return address points into a
-    /// stub (rule 5).
+    /// Leaves a stub after the steps of `op`. The site's entry calls an accessor, which is in `s1`,
+    /// so that no return address points into a stub (rule 5).
     ///
     /// ```text
     ///     mov  s0, ACCESSOR_CALL
     ///     jmp  <the entry's call>
     /// ```
-    pub(super) fn leave_to_accessor(&mut self, exits: &Exits) {
-        match exits.call {
-            Some(call) => {
+    pub(super) fn leave_after(&mut self, op: Op, exits: &Exits) {
+        match (op.steps(), exits.call) {
+            (Steps::Slot(..) | Steps::Constant, _) => self.leave(exits, exits.stored),
+            (Steps::Accessor, Some(call)) => {
                 self.constant(self.s0, ACCESSOR_CALL.into());
                 self.leave(exits, call);
             }
-            None => self.leave(exits, exits.miss),
+            (Steps::Accessor, None) => self.leave(exits, exits.miss),
         }
     }
 
@@ -274,13 +237,4 @@ impl<'a> Emitter<'a> {
         }
         self.asm
     }
-}
-
-/// `notrack` spares the target an `endbr64`. The word that it reads is not writable where it runs.
-pub(super) fn jump_through(asm: &mut Assembler, word: Label) {
-    let jump = Instruction::with1(Code::Jmp_rm64, at(Register::RIP, 0)).map(|mut jump| {
-        jump.set_segment_prefix(Register::DS);
-        jump
-    });
-    asm.emit_to(jump, word);
 }

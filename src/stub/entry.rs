@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Instruction, Register};
 
-use super::emitter::{at, jump_through, low32};
+use super::operand::{at, jump_through, low32};
 use crate::asm::{self, Assembled, Assembler, Imm32, Imm64, Label, Rel32, Span, TRAP};
 
 /// In place of a site's number, when a stub asks for an accessor call rather than a miss.

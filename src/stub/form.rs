@@ -2,11 +2,10 @@
 
 use iced_x86::Register;
 
-use super::SAVED;
-use super::emitter::masks;
-use crate::model::{InlineForm, Kind, Layout};
+use super::abi::{ARGUMENTS, RESULT, SAVED};
+use crate::model::{Kind, Layout, Op};
 
-pub(crate) const MAX_INLINE_CASES: usize = 4;
+const MAX_INLINE_CASES: usize = 4;
 
 /// The registers and options of a site, from which [`Cache::template`](crate::Cache::template)
 /// makes a template.
@@ -85,14 +84,14 @@ impl Form {
     /// The System V convention, for [`Cache::callable`](crate::Cache::callable). The arguments are
     /// the receiver, then the key if there is one, then the value if there is one.
     pub fn callable(kind: Kind) -> Self {
-        use Register::{RAX, RDI, RDX, RSI};
+        let [first, second, third] = ARGUMENTS;
         let form: Self = match kind {
-            Kind::Load => Self::load(RDI, RAX),
-            Kind::Store => Self::store(RDI, RSI),
-            Kind::KeyedLoad => Self::keyed_load(RDI, RSI, RAX),
-            Kind::KeyedStore => Self::keyed_store(RDI, RSI, RDX),
-            Kind::Address => Self::address(RDI, RAX),
-            Kind::KeyedAddress => Self::keyed_address(RDI, RSI, RAX),
+            Kind::Load => Self::load(first, RESULT),
+            Kind::Store => Self::store(first, second),
+            Kind::KeyedLoad => Self::keyed_load(first, second, RESULT),
+            Kind::KeyedStore => Self::keyed_store(first, second, third),
+            Kind::Address => Self::address(first, RESULT),
+            Kind::KeyedAddress => Self::keyed_address(first, second, RESULT),
         };
         form.clobbers_vectors()
     }
@@ -156,7 +155,8 @@ impl Form {
         if self.inline_cases > MAX_INLINE_CASES {
             return Err("a site holds at most 4 cases inline");
         }
-        let can_select = layout.inline_form(self.kind) == InlineForm::InObject && !masks(layout);
+        let can_select =
+            layout.inline_op(self.kind) == Some(Op::InObject) && !layout.tag.is_masked();
         if self.inline_cases > 1 && !can_select {
             return Err("several inline cases need named in-object fields, and no tag to mask off");
         }

@@ -17,20 +17,22 @@
 
 #![forbid(unsafe_code)]
 
-mod access;
-mod cases;
+mod abi;
 mod emitter;
 mod entry;
 mod form;
+mod hit_path;
 mod megamorphic;
-mod shape;
+mod operand;
+mod polymorphic;
+mod steps;
 mod thunk;
 
-pub(crate) use cases::{callable_wrapper, polymorphic};
+pub(crate) use abi::{CALLABLE, SAVED};
 pub(crate) use emitter::Exits;
 pub(crate) use entry::{ACCESSOR_CALL, Entries, Reach};
 pub use form::Form;
-pub(crate) use form::MAX_INLINE_CASES;
-pub(crate) use megamorphic::{TableAddress, megamorphic};
-pub(crate) use shape::{CaseFields, Shape};
-pub(crate) use thunk::{SAVED, thunk};
+pub(crate) use hit_path::{CaseField, HitPath};
+pub(crate) use megamorphic::megamorphic;
+pub(crate) use polymorphic::polymorphic;
+pub(crate) use thunk::thunk;

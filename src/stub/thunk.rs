@@ -1,16 +1,12 @@
 //! The miss code that all the sites of a template share.
 
-use iced_x86::Register::{self, EAX, EDX, R8, R9, R10, R11, R12, R13, R14, R15};
-use iced_x86::Register::{RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+use iced_x86::Register::{self, EAX, EDX, RAX, RBP, RCX, RDX, RSP};
 use iced_x86::{Code, Instruction};
 
-use super::emitter::at;
+use super::abi::{ARGUMENTS, SAVED, STACK_ALIGNMENT};
+use super::operand::at;
 use crate::asm::Assembler;
 use crate::memory::VectorState;
-
-/// The registers that a thunk saves, from the lowest address up. The return address follows.
-pub(crate) const SAVED: [Register; 15] =
-    [RAX, RCX, RDX, RBX, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15, RBP];
 
 const XSAVE_HEADER: std::ops::Range<i64> = 512..576;
 
@@ -53,15 +49,15 @@ pub(crate) fn thunk(
     asm.emit(Instruction::with2(
         Code::And_rm64_imm8,
         RSP,
-        if vectors.is_some() { -64 } else { -16 },
+        if vectors.is_some() { -64 } else { -STACK_ALIGNMENT },
     ));
     if let Some(state) = vectors {
         save_vectors(&mut asm, state);
     }
 
-    asm.emit(Instruction::with2(Code::Mov_r64_imm64, RDI, cache as u64));
-    asm.emit(Instruction::with2(Code::Mov_r64_imm64, RSI, form as u64));
-    asm.emit(Instruction::with2(Code::Mov_r64_rm64, RDX, RCX));
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, ARGUMENTS[0], cache as u64));
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, ARGUMENTS[1], form as u64));
+    asm.emit(Instruction::with2(Code::Mov_r64_rm64, ARGUMENTS[2], RCX));
     asm.emit(Instruction::with2(Code::Mov_r64_imm64, RAX, handler as u64));
     asm.emit(Instruction::with1(Code::Call_rm64, RAX));
 

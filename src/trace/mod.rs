@@ -16,6 +16,8 @@
 
 mod fields;
 mod json;
+mod lock;
+mod log;
 mod output;
 mod profile;
 mod ring;
@@ -32,6 +34,8 @@ mod v8;
 #[cfg(feature = "tracing")]
 pub use self::tracing::Tracing;
 pub use json::JsonLines;
+use lock::lock;
+pub(crate) use log::Log;
 pub use profile::{Probe, TypeProfile};
 pub use ring::Ring;
 pub use sink::{Dropped, Sink};
@@ -40,10 +44,3 @@ pub(crate) use stats::{Stats, Timer};
 pub use text::Text;
 pub(crate) use tracer::Tracer;
 pub use v8::V8Log;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Locks data that is whole at every step, so that a panic elsewhere does not matter.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

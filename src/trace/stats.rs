@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::cmp::Reverse;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -39,11 +40,11 @@ thread_local! {
     static NESTED_NS: Cell<u64> = const { Cell::new(0) };
 }
 
-/// A cache's running counters.
-#[derive(Default)]
-pub(crate) struct Stats {
-    counters: [Counter; PHASES.len()],
-}
+/// A cache's running counters, if statistics are on. Its clones share them.
+#[derive(Clone)]
+pub(crate) struct Stats(Option<Arc<Counters>>);
+
+type Counters = [Counter; PHASES.len()];
 
 #[derive(Default)]
 struct Counter {
@@ -52,15 +53,19 @@ struct Counter {
 }
 
 impl Stats {
+    pub(crate) fn new(is_on: bool) -> Self {
+        Self(is_on.then(Arc::default))
+    }
+
     /// Times `phase` until the guard is dropped. Guards are dropped in reverse order.
-    #[inline]
-    pub(crate) fn time(&self, phase: Phase) -> Timer<'_> {
-        let running = Running::start(&self.counters[phase as usize]);
-        Timer { running, on_this_thread: PhantomData }
+    #[inline(always)]
+    pub(crate) fn time(&self, phase: Phase) -> Option<Timer> {
+        let timer = |counters| Timer(Running::start(counters, phase), PhantomData);
+        self.0.as_ref().map(timer)
     }
 
     pub(crate) fn snapshot(&self, code_bytes: usize, bookkeeping_bytes: usize) -> RuntimeStats {
-        let rows = self.counters.each_ref().map(|counter| Row {
+        let rows = self.0.clone().unwrap_or_default().each_ref().map(|counter| Row {
             count: counter.count.load(Relaxed),
             time: Duration::from_nanos(counter.self_ns.load(Relaxed)),
         });
@@ -68,39 +73,37 @@ impl Stats {
     }
 }
 
-/// Charges its lifetime to a phase, less that of the timers inside it.
-#[must_use = "the phase ends when the timer is dropped"]
-pub(crate) struct Timer<'a> {
-    running: Running<'a>,
-    on_this_thread: PhantomData<*const ()>,
-}
+/// Charges its lifetime to a phase, less that of the timers inside it. It stays on its thread.
+pub(crate) struct Timer(Running, PhantomData<*const ()>);
 
-impl Drop for Timer<'_> {
-    #[inline]
+impl Drop for Timer {
+    #[cold]
     fn drop(&mut self) {
-        self.running.stop(self.running.started.elapsed());
+        self.0.stop(self.0.started.elapsed());
     }
 }
 
-struct Running<'a> {
-    counter: &'a Counter,
+struct Running {
+    counters: Arc<Counters>,
+    phase: Phase,
     started: Instant,
     /// What the enclosing timer's `NESTED_NS` was.
     siblings_ns: u64,
 }
 
-impl<'a> Running<'a> {
+impl Running {
     #[cold]
-    fn start(counter: &'a Counter) -> Self {
-        Self { counter, siblings_ns: NESTED_NS.replace(0), started: Instant::now() }
+    fn start(counters: &Arc<Counters>, phase: Phase) -> Self {
+        let (counters, siblings_ns) = (Arc::clone(counters), NESTED_NS.replace(0));
+        Self { counters, phase, siblings_ns, started: Instant::now() }
     }
 
-    #[cold]
     fn stop(&self, elapsed: Duration) {
-        let elapsed_ns = elapsed.as_nanos() as u64;
+        let (counter, elapsed_ns) =
+            (&self.counters[self.phase as usize], elapsed.as_nanos() as u64);
         let nested_ns = NESTED_NS.replace(self.siblings_ns.wrapping_add(elapsed_ns));
-        self.counter.count.fetch_add(1, Relaxed);
-        self.counter.self_ns.fetch_add(elapsed_ns.saturating_sub(nested_ns), Relaxed);
+        counter.count.fetch_add(1, Relaxed);
+        counter.self_ns.fetch_add(elapsed_ns.saturating_sub(nested_ns), Relaxed);
     }
 }
 
@@ -181,8 +184,8 @@ mod tests {
 
     #[test]
     fn self_time_leaves_out_what_is_nested() {
-        let stats = Stats::default();
-        let start = |phase: Phase| Running::start(&stats.counters[phase as usize]);
+        let stats = Stats::new(true);
+        let start = |phase: Phase| Running::start(stats.0.as_ref().unwrap(), phase);
         let ms = Duration::from_millis;
 
         let miss = start(Phase::Miss);

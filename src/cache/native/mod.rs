@@ -1,0 +1,8 @@
+//! The handles of machine code, which a build without the native part leaves out.
+
+mod functions;
+mod space;
+mod template;
+
+pub use space::CodeSpace;
+pub use template::{Sites, Template};

@@ -1,0 +1,134 @@
+//! Putting sites into a function that is being assembled.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use iced_x86::Register;
+
+use crate::asm::{self, Assembler};
+use crate::cache::{Exclusive, Mode};
+use crate::code::{Plan, Planned, Stencil};
+use crate::model::{Frame, Name, Position, Source};
+use crate::stub::Form;
+
+/// The bytes of a site, ready to be copied into code. Cloning it is cheap.
+///
+/// With another assembler: copy [`padding`](Self::padding) and then [`bytes`](Self::bytes), and
+/// tell [`Sites::add`](crate::Sites::add) where the bytes went.
+#[derive(Debug)]
+pub struct Template<M: Mode = Exclusive> {
+    pub(super) stencil: Arc<Stencil>,
+    pub(super) mode: PhantomData<M>,
+}
+
+impl<M: Mode> Template<M> {
+    /// The site's code. It falls through at its end.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.stencil.path.bytes
+    }
+
+    /// What the site's address must be a multiple of: 1 in exclusive mode, and 8 in shared mode.
+    #[inline]
+    pub fn alignment(&self) -> usize {
+        self.stencil.path.alignment
+    }
+
+    /// The no-op that takes code from `offset` to the site's alignment. It may be empty.
+    #[inline]
+    pub fn padding(&self, offset: usize) -> &'static [u8] {
+        asm::nop(offset.wrapping_neg() & (self.alignment() - 1))
+    }
+
+    /// The parts of [`bytes`](Self::bytes) that the cache writes, at installation or later. The
+    /// VM's assembler has nothing to do for them but leave them alone.
+    pub fn fixups(&self) -> Vec<Range<usize>> {
+        self.stencil.path.fixups()
+    }
+
+    /// The general registers that a site changes. [`Form`] lists what else it does.
+    pub fn clobbers(&self) -> Vec<Register> {
+        let Form { result, scratch, .. } = self.stencil.path.form;
+        [result, scratch[0], scratch[1]].into_iter().filter(|&r| r != Register::None).collect()
+    }
+}
+
+impl<M: Mode> Clone for Template<M> {
+    fn clone(&self) -> Self {
+        Self { stencil: Arc::clone(&self.stencil), mode: PhantomData }
+    }
+}
+
+/// The sites of a function that is being assembled. They are numbered from 0, in the order added.
+#[derive(Clone, Debug)]
+pub struct Sites<M: Mode = Exclusive> {
+    pub(super) plan: Plan,
+    mode: PhantomData<M>,
+}
+
+impl<M: Mode> Sites<M> {
+    /// No sites yet, for the function that `source` names. A `&str` will do.
+    pub fn new(source: impl Into<Source>) -> Self {
+        Self { plan: Plan { source: source.into(), ..Plan::default() }, mode: PhantomData }
+    }
+
+    /// Describes the function's frame, for [unwinders](crate::symbols::Symbols::unwind). A function
+    /// in the VM's own memory is the VM's to describe.
+    #[must_use]
+    pub fn frame(mut self, frame: Frame) -> Self {
+        self.plan.frame = frame;
+        self
+    }
+
+    /// Appends a site to `asm`, and gives its number. A keyed site ignores `name`.
+    #[inline]
+    pub fn emit(
+        &mut self,
+        asm: &mut Assembler,
+        template: &Template<M>,
+        name: Name,
+        position: Position,
+    ) -> usize {
+        asm.align(template.alignment());
+        let offset: usize = asm.offset();
+        asm.bytes(template.bytes());
+        self.add(offset, template, name, position)
+    }
+
+    /// Records a site whose bytes another assembler has copied to `offset`, and gives its number.
+    #[inline]
+    pub fn add(
+        &mut self,
+        offset: usize,
+        template: &Template<M>,
+        name: Name,
+        position: Position,
+    ) -> usize {
+        let Stencil { cache, index: stencil, ref path, .. } = *template.stencil;
+        self.plan.sites.push(Planned {
+            offset,
+            kind: path.form.kind,
+            name,
+            position,
+            cache,
+            stencil,
+        });
+        self.plan.sites.len() - 1
+    }
+
+    /// Makes site `number` miss by jumping to the VM's own code at `offset` in the function.
+    ///
+    /// That code finds the site's operands as they were, and its [`SiteId`](crate::SiteId) in the first scratch
+    /// register. It calls [`Cache::miss`](crate::Cache::miss) or
+    /// [`Cache::offer`](crate::Cache::offer), and then goes on after the site. Accessors come this
+    /// way too.
+    pub fn set_slow_path(&mut self, number: usize, offset: usize) {
+        self.plan.slow_paths.push((number, offset));
+    }
+
+    /// How many bytes [`Cache::attach`](crate::Cache::attach) needs after the function's code.
+    pub fn tail_size(&self) -> usize {
+        self.plan.tail_size()
+    }
+}

@@ -1,0 +1,137 @@
+//! What a cache asks of the VM.
+
+use std::marker::PhantomData;
+
+use crate::code::SavedRegisters;
+use crate::model::{Key, Kind, Map, Position, SiteId};
+
+/// A request for a case. The receiver is an object.
+#[derive(Debug)]
+pub struct Lookup<'a> {
+    pub(super) site: SiteId,
+    pub(super) kind: Kind,
+    pub(super) receiver: u64,
+    pub(super) map: Map,
+    pub(super) key: Key,
+    /// Like an `Access`, it belongs to one miss on one thread.
+    pub(super) during_miss: PhantomData<&'a SavedRegisters>,
+}
+
+impl Lookup<'_> {
+    /// The site that missed.
+    pub fn site(&self) -> SiteId {
+        self.site
+    }
+
+    /// What the site does.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The receiver, with its tag.
+    pub fn receiver(&self) -> u64 {
+        self.receiver
+    }
+
+    /// The receiver's map. In shared mode, answer for this map even if the receiver's has changed.
+    pub fn map(&self) -> Map {
+        self.map
+    }
+
+    /// What is asked for.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+}
+
+/// An access for the host to perform. The receiver can be any value.
+///
+/// Its words are copies, which a collection does not update. The cache does not use them again.
+#[derive(Debug)]
+pub struct Access<'a> {
+    pub(super) site: SiteId,
+    pub(super) position: Position,
+    pub(super) kind: Kind,
+    pub(super) operands: Operands<'a>,
+}
+
+/// A getter or setter for the host to call. As with [`Access`], its words are copies.
+#[derive(Debug)]
+pub struct Call<'a> {
+    pub(super) accessor: u64,
+    pub(super) kind: Kind,
+    pub(super) operands: Operands<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Operands<'a> {
+    pub(super) receiver: u64,
+    pub(super) key: u64,
+    pub(super) value: u64,
+    pub(super) registers: Option<&'a SavedRegisters>,
+}
+
+impl Access<'_> {
+    /// The site that missed.
+    pub fn site(&self) -> SiteId {
+        self.site
+    }
+
+    /// Its place in the user's program, for error messages.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// What the site does.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The receiver, with its tag.
+    pub fn receiver(&self) -> u64 {
+        self.operands.receiver
+    }
+
+    /// The word of the site's [`Name`](crate::Name); at a keyed site, the key, which can be any value.
+    pub fn key_word(&self) -> u64 {
+        self.operands.key
+    }
+
+    /// The value to store, if this is a store.
+    pub fn value(&self) -> Option<u64> {
+        self.kind.is_store().then_some(self.operands.value)
+    }
+
+    /// The site's registers, if it came here from generated code.
+    pub fn registers(&self) -> Option<&SavedRegisters> {
+        self.operands.registers
+    }
+}
+
+impl Call<'_> {
+    /// The word of the case's [`Action::Accessor`](crate::Action::Accessor).
+    pub fn accessor(&self) -> u64 {
+        self.accessor
+    }
+
+    /// What the site does. One that [gives an address](Kind::is_address) wants one from a getter
+    /// too.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The receiver, with its tag.
+    pub fn receiver(&self) -> u64 {
+        self.operands.receiver
+    }
+
+    /// The value for a setter; `None` for a getter.
+    pub fn value(&self) -> Option<u64> {
+        self.kind.is_store().then_some(self.operands.value)
+    }
+
+    /// The site's registers, if it came here from generated code.
+    pub fn registers(&self) -> Option<&SavedRegisters> {
+        self.operands.registers
+    }
+}

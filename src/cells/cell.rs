@@ -1,0 +1,162 @@
+//! Data cells: sites that patch nothing.
+
+use std::hint::select_unpredictable;
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
+
+use crate::model::{Key, Kind, Layout, Map, Name, Op, Probe, Record, SiteId, Width};
+use crate::table;
+
+/// A site that keeps its cases in ordinary memory, with the same policy and log as any other.
+///
+/// An interpreter calls [`Cache::load`](crate::Cache::load) or
+/// [`Cache::store`](crate::Cache::store) with it. Generated code first tests the cell's inline case
+/// itself, and calls those only if that fails.
+///
+/// The inline case is what a patched site would hold inline: a map and a *slot*. The slot is an
+/// in-object offset, an index under [`only_out_of_line`](crate::Layout::only_out_of_line),
+/// and 0 for a keyed cell's elements.
+/// Tag tests, bounds, holes and the write barrier are left to the code that tests it.
+///
+/// With a 32-bit map, one word holds both:
+///
+/// ```text
+///     mov  rax, [cell + INLINE]    ; map | slot << 32
+///     cmp  eax, [obj + MAP]
+///     jne  slow
+///     shr  rax, 32
+///     mov  rax, [obj + rax]
+/// ```
+///
+/// With either width, they are in an immutable record:
+///
+/// ```text
+///     mov  rax, [cell + RECORD]
+///     mov  rcx, [rax + RECORD_MAP]
+///     cmp  rcx, [obj + MAP]
+///     jne  slow
+///     mov  eax, [rax + RECORD_SLOT]
+///     mov  rax, [obj + rax]
+/// ```
+///
+/// A store tests its cell in the same way. In shared mode, read the word or the pointer exactly
+/// once; in exclusive mode, two 32-bit loads of the word will do.
+#[derive(Debug)]
+#[repr(C)]
+pub struct DataCell {
+    inline: AtomicU64,
+    /// The inline case or a blank, the other cases, and a last blank. If the site is megamorphic,
+    /// that one has its name, and the table's address for a word.
+    records: AtomicPtr<Record>,
+    /// More in-object fields, packed as `inline` is, which repeat records so as to be found fast.
+    further: [AtomicU64; 3],
+    /// The cell's row in the front of the megamorphic table, or 0.
+    row: AtomicUsize,
+    site: SiteId,
+    kind: Kind,
+    table_bits: u8,
+    /// Whether the packed words hold in-object fields, under a 32-bit map.
+    is_packed: bool,
+}
+
+impl DataCell {
+    /// The offset in a cell of the word that holds a 32-bit map, and the slot above it.
+    pub const INLINE: i32 = std::mem::offset_of!(Self, inline) as i32;
+    /// The offset in a cell of the pointer to the inline case's record. It is never null.
+    pub const RECORD: i32 = std::mem::offset_of!(Self, records) as i32;
+    /// The offset in that record of the map, 64 bits wide.
+    pub const RECORD_MAP: i32 = std::mem::offset_of!(Record, map) as i32;
+    /// The offset in that record of the slot, 32 bits wide.
+    pub const RECORD_SLOT: i32 = std::mem::offset_of!(Record, slot) as i32;
+
+    /// The cell's site, for invalidation and feedback.
+    pub fn site(&self) -> SiteId {
+        self.site
+    }
+
+    /// The cell points to `records`, which are blank, until it is first filled.
+    pub(super) fn new(
+        layout: &Layout,
+        site: SiteId,
+        kind: Kind,
+        bits: u8,
+        records: &[Record],
+    ) -> Self {
+        Self {
+            inline: AtomicU64::new(records[0].packed()),
+            records: AtomicPtr::new(records.as_ptr().cast_mut()),
+            further: [records[0].packed(); 3].map(AtomicU64::new),
+            row: AtomicUsize::new(0),
+            site,
+            kind,
+            table_bits: bits,
+            is_packed: layout.map.width == Width::Bits32
+                && layout.inline_op(kind) == Some(Op::InObject),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// Replaces each word whole (rule 7). The stores are sequentially consistent, so that other
+    /// threads see them before an invalidation returns.
+    pub(super) fn fill(&self, records: &[Record], none: Map, probe: Option<Probe>) {
+        self.records.store(records.as_ptr().cast_mut(), Ordering::SeqCst);
+        self.inline.store(records[0].packed(), Ordering::SeqCst);
+        let mut fields = records[1..].iter().filter(|record| record.op == Op::InObject);
+        for word in &self.further {
+            word.store(fields.next().map_or(none.0, Record::packed), Ordering::SeqCst);
+        }
+        self.row.store(probe.and_then(|probe| probe.row).unwrap_or(0), Ordering::SeqCst);
+    }
+
+    /// The offset of an own in-object field, if a packed word has it. Which of several words it is
+    /// in is as hard to predict as the receiver, so that is decided without a branch.
+    #[inline(always)]
+    pub(crate) fn packed_offset(&self, map: Map) -> Option<u32> {
+        if !self.is_packed {
+            return None;
+        }
+        let matches = |word: u64| word as u32 == map.0 as u32;
+        let pick = |found: u64, word: &AtomicU64| {
+            let word: u64 = word.load(Ordering::Acquire);
+            select_unpredictable(matches(word), word, found)
+        };
+        let mut found: u64 = self.inline.load(Ordering::Acquire);
+        if !matches(found) {
+            found = match self.row.load(Ordering::Acquire) {
+                0 => self.further.iter().fold(found, pick),
+                // SAFETY: the row is in a front of the cell's cache, which outlives the cell.
+                row => unsafe { table::bucket(row, map, self.table_bits) }.iter().fold(found, pick),
+            };
+        }
+        matches(found).then_some((found >> 32) as u32)
+    }
+
+    /// `key` is `None` at a named site, all of whose records have its name.
+    ///
+    /// # Safety
+    /// The result is used only before the next safepoint, or the next call of the cache.
+    #[inline(always)]
+    pub(crate) unsafe fn find<'a>(
+        &self,
+        map: Map,
+        key: Option<Key>,
+        layout: &Layout,
+    ) -> Option<&'a Record> {
+        let mut at: *const Record = self.records.load(Ordering::Acquire);
+        // SAFETY: the list has an end, and it and the table outlive such a caller (rule 5).
+        unsafe {
+            while (*at).map != map || key.is_some_and(|key| (*at).key() != key) {
+                at = at.add(1);
+                if (*at).map == layout.map.none {
+                    let levels = Some((*at).word as usize).filter(|&levels| levels != 0)?;
+                    let key = key.unwrap_or(Key::Name(Name((*at).name)));
+                    return table::find(levels, self.table_bits, map, key);
+                }
+            }
+            Some(&*at)
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What stands in for `code` in a build without the native part, where every site is a cell.
+
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::grace::{DeadCode, Grace};
+use crate::model::{Cases, Location, Place, Reason, Record, SiteId, Source, Strategy};
+use crate::trace::{Log, Stats};
+
+/// The registers at a site in machine code, of which this build has none.
+#[derive(Debug)]
+pub enum SavedRegisters {}
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub(crate) strategy: Strategy,
+    pub(crate) limit: usize,
+}
+
+pub(crate) struct Code;
+
+type Opened = Result<(Code, Vec<(Strategy, String)>), Error>;
+type Failures = Vec<(SiteId, Reason)>;
+
+#[rustfmt::skip]
+impl Code {
+    pub(crate) fn open(settings: &Settings, _: bool, _: Stats, _: &mut Log) -> Opened {
+        let reason = "this build has no native part".to_owned();
+        match settings.strategy {
+            Strategy::Auto | Strategy::Data => Ok((Self, Vec::new())),
+            strategy => Err(Error::Unavailable { strategy, reason }),
+        }
+    }
+
+    pub(crate) fn strategy(&self) -> Strategy { Strategy::Data }
+    pub(crate) fn begin_step(&mut self, _: bool, _: &mut Log) {}
+    pub(crate) fn synchronise(&mut self) -> Result<(), Reason> { Ok(()) }
+    pub(crate) fn flush(&mut self) -> Result<(), Error> { Ok(()) }
+    pub(crate) fn bytes(&self) -> (usize, usize) { (0, 0) }
+    pub(crate) fn free(&mut self, _: Vec<DeadCode>, _: &mut Log) -> Vec<Arc<[SiteId]>> { vec![] }
+    pub(crate) fn withdraw(&mut self, _: &[(Location, Cases)], _: impl Fn(&Record) -> Option<Record>, _: &mut Grace) -> Failures { vec![] }
+
+    pub(crate) fn describe(&self, _: Location) -> (&Source, usize) { unreachable!() }
+    pub(crate) fn holds(&self, _: Location, _: Cases) -> bool { unreachable!() }
+    pub(crate) fn is_inline(&self, _: Location, _: &Record) -> bool { unreachable!() }
+    pub(crate) fn publish(&mut self, _: Location, _: Cases, _: &mut Grace, _: impl FnMut(&Record, Place)) -> Result<(), Reason> { unreachable!() }
+    pub(crate) fn reopen_slot(&mut self, _: Location, _: usize, _: Cases, _: &Grace) -> Result<bool, Reason> { unreachable!() }
+    pub(crate) fn verify(&mut self, _: Location, _: Cases) { unreachable!() }
+}

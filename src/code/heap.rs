@@ -1,0 +1,102 @@
+//! A cache's executable memory, and the outside tools that are told what is in it.
+
+use std::ops::Range;
+
+use crate::asm::Assembled;
+use crate::error::Error;
+use crate::memory;
+use crate::model::{Frame, Reason, Strategy};
+use crate::patch::{Block, Patcher, Pool, Write};
+use crate::symbols::{Registry, Symbol, Symbols};
+use crate::trace::{Phase, Stats};
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub(crate) strategy: Strategy,
+    pub(crate) limit: usize,
+    pub(crate) symbols: Symbols,
+}
+
+pub(super) struct CodeHeap {
+    /// Before `patcher`, so that tools forget the code before it is unmapped.
+    pub(super) symbols: Registry,
+    pub(super) patcher: Patcher,
+    pub(super) stats: Stats,
+}
+
+impl CodeHeap {
+    /// `None` is the data strategy. `fallbacks` gets each strategy that is passed over, and why.
+    pub(super) fn open(
+        &Settings { strategy: wanted, limit, ref symbols }: &Settings,
+        shared: bool,
+        stats: Stats,
+        fallbacks: &mut Vec<(Strategy, String)>,
+    ) -> Result<Option<Self>, Error> {
+        let is_auto = wanted == Strategy::Auto;
+        for strategy in [Strategy::Dual, Strategy::Protect] {
+            let region = match strategy {
+                _ if !is_auto && strategy != wanted => continue,
+                // `Protect` can serve a perf map, unless other threads are to run the code.
+                Strategy::Dual if is_auto && symbols.perf_map && !shared => {
+                    Err("perf reads a perf map only for anonymous memory".to_owned())
+                }
+                _ => memory::open(strategy, limit, shared),
+            };
+            match region {
+                Ok(region) => {
+                    let symbols = Registry::open(symbols, strategy)?;
+                    let patcher = Patcher::new(region, limit, shared);
+                    return Ok(Some(Self { symbols, patcher, stats }));
+                }
+                Err(reason) if is_auto => fallbacks.push((strategy, reason)),
+                Err(reason) => return Err(Error::Unavailable { strategy, reason }),
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn allocate(
+        &mut self,
+        pool: Pool,
+        size: usize,
+        alignment: usize,
+    ) -> Result<Block, Reason> {
+        self.patcher.allocate(pool, size, alignment, |chunk: Range<usize>| match pool {
+            Pool::Functions(Frame::Unknown) | Pool::Stubs => {}
+            Pool::Functions(frame) => self.symbols.cover(chunk, frame),
+        })
+    }
+
+    /// Writes `code` to a new block, under one name. The caller synchronises.
+    pub(super) fn place(
+        &mut self,
+        pool: Pool,
+        mut code: Assembled,
+        name: Option<String>,
+    ) -> Result<Block, Reason> {
+        let mut bytes = std::mem::take(&mut code.bytes);
+        let block = self.allocate(pool, bytes.len(), code.alignment)?;
+        let address = block.range().start;
+        let written = code
+            .relocate(&mut bytes, address)
+            .map_err(|_| Reason::OutOfRange)
+            .and_then(|()| self.patcher.write(&[Write::Code { address, bytes: &bytes }]));
+        if let Err(reason) = written {
+            self.patcher.release(block);
+            return Err(reason);
+        }
+        if let Some(name) = name {
+            self.symbols.add(address, &bytes, &[Symbol { offset: 0, len: bytes.len(), name }]);
+        }
+        Ok(block)
+    }
+
+    #[inline(always)]
+    pub(super) fn synchronise(&mut self) -> Result<(), Reason> {
+        if self.patcher.is_synchronised() {
+            return Ok(());
+        }
+        let _timer = self.stats.time(Phase::Synchronisation);
+        self.patcher.synchronise()
+    }
+}

@@ -1,0 +1,170 @@
+//! Writing to one site, in the order that the rules ask for.
+
+use super::contents::{Contents, Edit, InlineSlot, Stub};
+use super::heap::CodeHeap;
+use super::installed::{Installed, Labels, Memory};
+use super::stencil::Stencils;
+use crate::model::{Cases, Place, Reason, Record};
+use crate::patch::{Pool, Write};
+use crate::stub::{self, CaseField, Exits, HitPath, Reach};
+use crate::trace::Phase;
+
+/// A case has at most a map, a slot and a word.
+const MOST_FIELDS: usize = 3;
+
+/// A site's code, and all that it takes to change it.
+pub(super) struct LiveSite<'a> {
+    heap: &'a mut CodeHeap,
+    memory: &'a mut Memory,
+    pub(super) contents: &'a mut Contents,
+    path: &'a HitPath,
+    label: (&'a Labels, usize),
+    start: usize,
+    /// The address of its entry, and where in that its dispatch jump goes at first.
+    entry: (usize, usize),
+    exits: Exits,
+}
+
+impl<'a> LiveSite<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        heap: &'a mut CodeHeap,
+        stencils: &'a Stencils,
+        function: &'a mut Installed,
+        position: usize,
+    ) -> Self {
+        let Installed { memory, labels, entries, reach, sites, .. } = function;
+        let site = &mut sites[position];
+        let path = &stencils[site.stencil].path;
+        let start = memory.range.start + site.offset as usize;
+        let at = *entries + position * reach.entry_size();
+        let entry = path.entries.get(*reach, site.own_slow_path);
+        let exits = Exits {
+            stored: start + path.stored,
+            miss: at + entry.miss,
+            call: entry.call.map(|call| at + call),
+            far: *reach == Reach::Far,
+        };
+        let contents = site.contents.get_or_insert_with(|| {
+            let slots = vec![InlineSlot::default(); path.cases.len()].into();
+            Box::new(Contents { none: path.layout.map.none, slots, stub: None })
+        });
+        let (label, entry) = ((&*labels, position), (at, at + entry.hop));
+        Self { heap, memory, contents, path, label, start, entry, exits }
+    }
+
+    /// Checks that the site's bytes are those that we last wrote.
+    #[inline(always)]
+    pub(super) fn check_bytes(&self) -> Result<(), Reason> {
+        let live = &self.memory.bytes()[self.start - self.memory.range.start..];
+        let is_intact = |(fields, slot): (&Vec<CaseField>, &InlineSlot)| {
+            fields.iter().all(|field| field.span.read(live) == field.bits(slot.written.as_ref()))
+        };
+        let dispatch = match &self.contents.stub {
+            Some(stub) if !self.exits.far => stub.block.range().start,
+            _ => self.entry.1,
+        };
+        let distance = |target: usize| target.wrapping_sub(self.start) as isize;
+        let intact = self.path.is_linked(live, distance(dispatch), distance(self.exits.miss))
+            && self.path.cases.iter().zip(&self.contents.slots).all(is_intact);
+        if intact { Ok(()) } else { Err(Reason::UnexpectedBytes) }
+    }
+
+    /// The stores that make `slot` hold `record`, with the map last.
+    #[inline(always)]
+    fn slot_writes(&self, slot: usize, record: Record) -> impl Iterator<Item = Write<'static>> {
+        let old = self.contents.slots[slot].written.as_ref();
+        self.path.cases[slot].iter().filter_map(move |field @ CaseField { span, .. }| {
+            let (address, bits) = (self.start + span.offset, field.bits(Some(&record)));
+            (bits != field.bits(old)).then(|| Write::Field { address, bits, width: span.width() })
+        })
+    }
+
+    /// The one store that sends the site to `target` (rule 4).
+    fn dispatch_write(&self, target: usize) -> Write<'static> {
+        if self.exits.far {
+            return Write::Field { address: self.entry.0, bits: target as u64, width: 8 };
+        }
+        let jump = &self.path.dispatch;
+        let bits = target.wrapping_sub(self.start + jump.instruction.end) as u64;
+        Write::Field { address: self.start + jump.offset, bits, width: jump.width() }
+    }
+
+    /// Adds the stores of `edit` to a batch.
+    pub(super) fn add_writes(&self, edit: Edit, writes: &mut Vec<Write<'static>>) {
+        match edit {
+            Edit::Slot(slot, record) => writes.extend(self.slot_writes(slot, record)),
+            Edit::DropStub => writes.push(self.dispatch_write(self.exits.miss)),
+        }
+    }
+
+    /// Moves `record` inline, if it is not there and a slot can take it. Says where it belongs.
+    #[inline(always)]
+    pub(super) fn place(&mut self, record: &Record, others_may_run: bool) -> Result<Place, Reason> {
+        if self.contents.is_inline(record) {
+            return Ok(Place::Inline);
+        }
+        let slot = match self.free_slot(record) {
+            Ok(slot) => slot,
+            Err(why) => return Ok(Place::Stub(why)),
+        };
+        let _timer = self.heap.stats.time(Phase::Patch);
+        self.check_bytes()?;
+        // The body, and only then the map (rule 1).
+        if others_may_run {
+            self.write_slot(slot, Record { map: self.contents.none, ..*record })?;
+        }
+        self.write_slot(slot, *record).map(|()| Place::Inline)
+    }
+
+    /// An inline slot that can take `record` now, or why there is none.
+    #[inline(always)]
+    fn free_slot(&self, record: &Record) -> Result<usize, Reason> {
+        record.fits_inline(&self.path.layout, self.path.form.kind)?;
+        let (slots, body) = (&self.contents.slots, Record { map: self.contents.none, ..*record });
+        let mut why = if slots.is_empty() { Reason::NoInlineForm } else { Reason::InlineTaken };
+        for slot in (0..slots.len()).filter(|&slot| self.contents.case(slot).is_none()) {
+            // A thread that is paused after the old check may run the same body (rule 3).
+            if slots[slot].waits == 0 || self.slot_writes(slot, body).next().is_none() {
+                return Ok(slot);
+            }
+            why = Reason::InlineInUse;
+        }
+        Err(why)
+    }
+
+    #[inline(always)]
+    fn write_slot(&mut self, slot: usize, record: Record) -> Result<(), Reason> {
+        let (mut writes, mut count) = ([Write::Traps { address: 0, size: 0 }; MOST_FIELDS], 0);
+        for write in self.slot_writes(slot, record) {
+            (writes[count], count) = (write, count + 1);
+        }
+        self.memory.write(self.heap, &writes[..count])?;
+        self.contents.slots[slot].written = Some(record);
+        self.heap.synchronise()
+    }
+
+    /// Builds a stub for all of `cases` that are not inline. No thread can reach it yet.
+    pub(super) fn build_stub(&mut self, cases: Cases<'_>) -> Result<Box<Stub>, Reason> {
+        self.check_bytes()?;
+        let _timer = self.heap.stats.time(Phase::StubBuilding);
+        let records = cases.records().filter(|record| !self.contents.is_inline(record));
+        let (records, probe): (Vec<Record>, _) = (records.copied().collect(), cases.probe());
+        let (asm, suffix) = match &probe {
+            Some(probe) => (stub::megamorphic(self.path, probe, &self.exits), " (megamorphic)"),
+            None => (stub::polymorphic(self.path, &records, &self.exits), " (stub)"),
+        };
+        let code = asm.finish().map_err(|_| Reason::OutOfRange)?;
+        let block = self.heap.place(Pool::Stubs, code, self.label.0.site(self.label.1, suffix))?;
+        Ok(Box::new(Stub { block, records, probe }))
+    }
+
+    /// Synchronises, and only then points the site at `stub` (rule 4).
+    pub(super) fn dispatch_to(&mut self, stub: &Stub, others_may_run: bool) -> Result<(), Reason> {
+        if others_may_run {
+            self.heap.synchronise()?;
+        }
+        let _timer = self.heap.stats.time(Phase::Patch);
+        self.memory.write(self.heap, &[self.dispatch_write(stub.block.range().start)])
+    }
+}

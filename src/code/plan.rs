@@ -1,0 +1,71 @@
+//! A function's sites, before it has an address.
+
+use std::sync::Arc;
+
+use super::stencil::{StencilIndex, Stencils};
+use crate::error::Error;
+use crate::model::{Frame, Kind, Name, Position, Reason, Serial, Source};
+use crate::stub::Reach;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Plan {
+    pub(crate) source: Source,
+    pub(crate) frame: Frame,
+    pub(crate) sites: Vec<Planned>,
+    /// Site numbers, and where their slow paths are.
+    pub(crate) slow_paths: Vec<(usize, usize)>,
+    /// The text of each site's name, if a profiler or a debugger wants it.
+    pub(crate) names: Vec<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Planned {
+    pub(crate) offset: usize,
+    pub(crate) kind: Kind,
+    pub(crate) name: Name,
+    pub(crate) position: Position,
+    pub(crate) cache: Serial,
+    pub(crate) stencil: StencilIndex,
+}
+
+impl Plan {
+    pub(crate) fn tail_size(&self) -> usize {
+        self.sites.len() * Reach::Far.entry_size() + 8
+    }
+
+    /// Checks that `code`, which is to run at `base` or a multiple of 16, holds these sites.
+    pub(super) fn check(&self, code: &[u8], base: usize, stencils: &Stencils) -> Result<(), Error> {
+        if i32::try_from(code.len() + self.tail_size()).is_err() {
+            return Err(Error::NotPlaced(Reason::OutOfRange));
+        }
+        let invalid = |number, problem| Err(Error::InvalidSite { number, problem });
+        let (mut end, mut in_order) = (0, true);
+        for (number, site) in self.sites.iter().enumerate() {
+            if site.cache != stencils.cache() {
+                return invalid(number, "its template belongs to another cache");
+            }
+            let path = &stencils[site.stencil].path;
+            if !code.get(site.offset..).is_some_and(|rest| rest.starts_with(&path.bytes)) {
+                return invalid(number, "the template's bytes are not at its offset");
+            }
+            if (base + site.offset) & (path.alignment - 1) != 0 {
+                return invalid(number, "it is not aligned as its template asks");
+            }
+            in_order &= end <= site.offset;
+            end = site.offset + path.bytes.len();
+        }
+        if !in_order {
+            let mut sorted: Vec<_> = self.sites.iter().enumerate().collect();
+            sorted.sort_by_key(|(_, site)| site.offset);
+            let end = |site: &Planned| site.offset + stencils[site.stencil].path.bytes.len();
+            if let Some(pair) = sorted.windows(2).find(|pair| end(pair[0].1) > pair[1].1.offset) {
+                return invalid(pair[1].0, "it overlaps another site");
+            }
+        }
+        let is_outside = |&&(site, at): &&_| site >= self.sites.len() || at >= code.len();
+        match self.slow_paths.iter().find(is_outside) {
+            Some(&(number, _)) => invalid(number, "it, or its slow path, is not in the function"),
+            None => Ok(()),
+        }
+    }
+}

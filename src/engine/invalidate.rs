@@ -1,0 +1,155 @@
+//! Taking out of a cache what is no longer true: by invalidation, collection or freeing.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Engine;
+use super::state::cases;
+use crate::dependents::Dependency;
+use crate::error::Error;
+use crate::model::{Cause, EventKind, Map, Reason, Record, Reference, SiteId, Validity};
+use crate::sites::{Change, Embedding};
+use crate::trace::Phase;
+
+pub(crate) enum Invalidation {
+    Map(Map),
+    Validity(Validity),
+    All,
+    Site {
+        site: SiteId,
+        disable: bool,
+    },
+    /// The new word of each reference that has moved, and `None` for each that is dead.
+    Collection(FxHashMap<Reference, Option<u64>>),
+}
+
+fn unmoved(record: &Record) -> Option<Record> {
+    Some(*record)
+}
+
+impl Engine {
+    /// Each distinct word of the VM's that the cache holds.
+    pub(crate) fn references(&self) -> Vec<Reference> {
+        let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
+        let mut add = |it: Reference| found.extend(seen.insert(it).then_some(it));
+        self.sites.references(&self.layout, &mut add);
+        self.tables.records().flat_map(|record| record.references(&self.layout)).for_each(add);
+        found
+    }
+
+    pub(crate) fn invalidate(&mut self, what: Invalidation) -> Result<(), Error> {
+        let _timer = self.stats.time(Phase::Invalidation);
+        self.now.epoch += 1;
+        let overdue = self.withdraw_overdue().map_err(Error::StillCached);
+        let done = match what {
+            Invalidation::Map(map) => self.drop_all(Some(Dependency::Map(map)), Cause::Map(map)),
+            Invalidation::Validity(cell) => {
+                self.drop_all(Some(Dependency::Validity(cell)), Cause::Validity(cell))
+            }
+            Invalidation::All => self.drop_all(None, Cause::All),
+            Invalidation::Site { site, disable } => self.embedding(site).and_then(|_| {
+                let change = self.sites.clear(site, disable);
+                self.carry_out(&[change], Some(Cause::Site), unmoved)
+            }),
+            Invalidation::Collection(words) if words.is_empty() => Ok(()),
+            Invalidation::Collection(words) => {
+                let now = |it: Reference| words.get(&it).copied().unwrap_or(Some(it.word()));
+                let (layout, dropped) = (self.layout, self.tables.follow(&now, &mut self.grace));
+                self.note_table(Cause::Collection, dropped);
+                let changes = self.sites.follow(&layout, &now);
+                self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, now))
+            }
+        };
+        done.and(overdue)
+    }
+
+    /// Drops the cases that rest on `dependency`, or else every case.
+    fn drop_all(&mut self, dependency: Option<Dependency>, cause: Cause) -> Result<(), Error> {
+        let dropped = self.tables.invalidate(dependency, &mut self.grace);
+        self.note_table(cause, dropped);
+        let changes = match dependency {
+            Some(dependency) => self.sites.invalidate(dependency),
+            None => self.sites.clear_all(),
+        };
+        self.carry_out(&changes, Some(cause), unmoved)
+    }
+
+    /// Threads that are still at sites which are being freed must not go on hitting, for no
+    /// invalidation will reach them.
+    pub(super) fn disable_for_good(&mut self, sites: &[SiteId]) -> Result<(), Error> {
+        let changes: Vec<_> = sites.iter().map(|&site| self.sites.clear(site, true)).collect();
+        self.carry_out(&changes, None, unmoved)
+    }
+
+    pub(crate) fn free_cell(&mut self, site: SiteId) -> Result<(), Error> {
+        match self.embedding(site)? {
+            Embedding::Cell(cell) if !self.cells.is_retired(cell) => {
+                self.disable_for_good(&[site]).map(|()| self.cells.retire(cell, &mut self.grace))
+            }
+            _ => Err(Error::Gone),
+        }
+    }
+
+    /// Withdraws what `changes` took off the lists. Without a cause, only failures are logged.
+    fn carry_out(
+        &mut self,
+        changes: &[Change],
+        cause: Option<Cause>,
+        moved: impl Fn(&Record) -> Option<Record>,
+    ) -> Result<(), Error> {
+        let failed = self.withdraw(changes.iter().map(|change| change.site), moved);
+        for &Change { site, before, dropped } in if self.log.is_on() { changes } else { &[] } {
+            let failure = failed.get(&site).copied();
+            let only_moved = dropped == 0 && self.sites[site].state() == before;
+            if cause == Some(Cause::Collection) && only_moved {
+                self.note(site, |address| EventKind::Rewrite { address, failure });
+            } else if let Some(cause) = cause.or(failure.map(|_| Cause::Site)) {
+                self.note(site, |_| EventKind::Invalidation { cause, dropped, failure });
+                self.note_change(site, before);
+            }
+        }
+        failed.into_values().next().map_or(Ok(()), |reason| Err(Error::StillCached(reason)))
+    }
+
+    /// Has the code and cells of `sites` hold nothing but their cases. Gives those that failed.
+    fn withdraw(
+        &mut self,
+        sites: impl Iterator<Item = SiteId>,
+        moved: impl Fn(&Record) -> Option<Record>,
+    ) -> BTreeMap<SiteId, Reason> {
+        let mut in_code = Vec::new();
+        for site in sites {
+            let cases = cases(&self.sites, &mut self.tables, site);
+            match self.sites[site].embedding {
+                Embedding::Code(at) => in_code.push((at, cases)),
+                Embedding::Cell(cell) => self.cells.withdraw(cell, cases, &mut self.grace),
+            }
+        }
+        let failed = self.code.withdraw(&in_code, moved, &mut self.grace);
+        self.overdue.extend(failed.iter().map(|&(site, _)| site));
+        // Reversed, so that each site keeps its first failure.
+        failed.into_iter().rev().collect()
+    }
+
+    pub(super) fn withdraw_one(&mut self, site: SiteId) -> Result<(), Reason> {
+        self.withdraw([site].into_iter(), unmoved).into_values().next().map_or(Ok(()), Err)
+    }
+
+    /// Tries once more whatever earlier withdrawals could not do.
+    fn withdraw_overdue(&mut self) -> Result<(), Reason> {
+        if self.overdue.is_empty() {
+            return Ok(());
+        }
+        let live = self.overdue.iter().copied().filter(|&site| self.sites.contains(site));
+        let live: Vec<SiteId> = live.collect();
+        self.withdraw(live.into_iter(), unmoved).into_values().next().map_or(Ok(()), Err)?;
+        self.code.synchronise().map(|()| self.overdue.clear())
+    }
+
+    fn note_table(&mut self, cause: Cause, dropped: usize) {
+        if dropped > 0 {
+            self.log.note(|| EventKind::Invalidation { cause, dropped, failure: None });
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! What a miss does under the lock: deciding whether to learn, and learning.
+
+use std::sync::Arc;
+
+use super::attempt::outcome;
+use super::state::cases;
+use super::{Engine, Ticket};
+use crate::model::{Action, Attempt, Case, EventKind, Key, Kind, Map, Place, Position, Reason};
+use crate::model::{Record, SiteId, State, Steps};
+use crate::sites::Embedding;
+use crate::trace::Phase;
+
+/// How a miss names its site.
+#[derive(Clone, Copy)]
+pub(crate) enum Caller {
+    /// Code has no room for a generation, and needs none: no other site takes this position while
+    /// the code can run.
+    Position(usize),
+    Id(SiteId),
+}
+
+/// A site that has missed, and what it was asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Miss {
+    pub(crate) site: SiteId,
+    pub(crate) position: Position,
+    pub(crate) kind: Kind,
+    pub(crate) key: Key,
+    pub(crate) key_word: u64,
+}
+
+/// What a miss does next.
+pub(crate) enum Next {
+    /// The site already knows the case.
+    Execute(Record),
+    /// Find the case, and bring it back with this ticket.
+    LookUp(Ticket),
+    /// The site learns nothing from this miss.
+    Skip(Reason),
+}
+
+impl Engine {
+    /// `None` if there is no such site.
+    #[inline(always)]
+    pub(crate) fn miss(&self, caller: Caller, key_word: u64) -> Option<Miss> {
+        let id = match caller {
+            Caller::Position(position) => self.sites.at(position)?,
+            Caller::Id(id) => self.sites.contains(id).then_some(id)?,
+        };
+        let site = &self.sites[id];
+        let (key, key_word) = match site.kind.is_keyed() {
+            true => (self.layout.classify(key_word), key_word),
+            false => (Key::Name(site.name), site.name.0),
+        };
+        Some(Miss { site: id, position: site.position, kind: site.kind, key, key_word })
+    }
+
+    pub(crate) fn is_named(&self, site: SiteId) -> bool {
+        self.names.contains_key(&site)
+    }
+
+    pub(crate) fn name(&mut self, site: SiteId, text: Arc<str>) {
+        if self.sites.contains(site) {
+            self.names.insert(site, text);
+        }
+    }
+
+    /// Starts a miss. `map` is `None` if the receiver is not an object. An offer brings a case that
+    /// is newer than any that the site knows.
+    #[inline(always)]
+    pub(crate) fn begin_miss(&mut self, miss: &Miss, map: Option<Map>, is_offer: bool) -> Next {
+        if !is_offer && let Some(&record) = map.and_then(|map| self.known_case(miss, map)) {
+            self.miss_known_case(miss.site, &record);
+            return Next::Execute(record);
+        }
+        let before = self.sites[miss.site].state();
+        match self.count_miss(miss.site, map) {
+            Ok(()) if map.is_some() => Next::LookUp(self.now),
+            Ok(()) => {
+                self.conclude(miss.site, before, None, Err(Reason::NotAnObject), false);
+                Next::Skip(Reason::NotAnObject)
+            }
+            Err(reason) => Next::Skip(reason),
+        }
+    }
+
+    #[inline(always)]
+    fn known_case(&self, miss: &Miss, map: Map) -> Option<&Record> {
+        match self.sites.cases(miss.site) {
+            Some(list) => list.iter().map(|it| &it.record).find(|it| it.matches(map, miss.key)),
+            None => self.tables.find(miss.kind, map, miss.key),
+        }
+    }
+
+    /// Either a check in the case's code has failed, or the case has no code at the moment.
+    fn miss_known_case(&mut self, site: SiteId, record: &Record) {
+        let (before, map) = (self.sites[site].state(), record.map);
+        if self.is_published(site) {
+            let is_accessor = record.op.steps() == Steps::Accessor;
+            let reason = if is_accessor { Reason::Accessor } else { Reason::CheckFailed };
+            self.note_miss(site, before, Some(map), reason);
+        } else if self.sites.may_republish(site) || self.count_miss(site, Some(map)).is_ok() {
+            match self.publish(site, record, false) {
+                // A stub that is only built again is no news about the site.
+                Ok(Place::Stub(_) | Place::Table) => {
+                    self.note(site, |address| EventKind::Rewrite { address, failure: None });
+                }
+                placed => {
+                    let case = Some((map, &record.action(&self.layout)));
+                    self.conclude(site, before, case, placed, false);
+                }
+            }
+        }
+    }
+
+    /// If no attempt is to follow, logs the miss and says why.
+    #[inline(always)]
+    fn count_miss(&mut self, site: SiteId, map: Option<Map>) -> Result<(), Reason> {
+        let before = self.sites[site].state();
+        self.sites.count_miss(site).inspect_err(|&why| self.note_miss(site, before, map, why))
+    }
+
+    #[inline]
+    fn note_miss(&mut self, site: SiteId, from: State, map: Option<Map>, reason: Reason) {
+        let to = self.sites[site].state();
+        self.note(site, |_| EventKind::Miss { from, to, map, reason });
+        self.note_change(site, from);
+    }
+
+    /// Teaches a site a case that was found after `ticket`; `None` if the site has gone. The
+    /// record, if there is one, is right for this access, whether or not it could be cached.
+    #[inline(always)]
+    pub(crate) fn learn(
+        &mut self,
+        &Miss { site, kind, key, .. }: &Miss,
+        ticket: Ticket,
+        map: Map,
+        case: &Case,
+    ) -> Option<(Attempt, Option<Record>)> {
+        let before = self.sites.contains(site).then(|| self.sites[site].state())?;
+        let record = match Record::lower(&self.layout, kind, map, key, &case.action) {
+            _ if self.sites[site].is_disabled => Err(Reason::Gone),
+            _ if (ticket.cache, ticket.epoch) != (self.now.cache, self.now.epoch) => {
+                Err(Reason::Stale)
+            }
+            _ if before == State::Generic => Err(Reason::GaveUp),
+            // Two threads could each add a different property to one object (rule 8).
+            _ if self.grace.is_shared() && matches!(case.action, Action::Transition { .. }) => {
+                Err(Reason::Transition)
+            }
+            lowered => lowered,
+        };
+        let (placed, recomputed) = match &record {
+            Ok(record) => self.add_case(site, record, case),
+            Err(reason) => (Err(*reason), false),
+        };
+        let attempt = self.conclude(site, before, Some((map, &case.action)), placed, recomputed);
+        Some((attempt, record.ok()))
+    }
+
+    /// Keeps and publishes a case. Says where it went, and whether it took another's place.
+    #[inline(always)]
+    fn add_case(
+        &mut self,
+        site: SiteId,
+        record: &Record,
+        case: &Case,
+    ) -> (Result<Place, Reason>, bool) {
+        let kind = self.sites[site].kind;
+        if self.sites.cases(site).is_none() {
+            let recomputed = self.tables.insert(kind, *record, &case.validity, &mut self.grace);
+            let is_ready = self.is_published(site);
+            return (
+                if is_ready { Ok(Place::Table) } else { self.publish(site, record, false) },
+                recomputed,
+            );
+        }
+        let mut recomputed = self.sites.add_case(site, record, case);
+        let has_overflowed = self.sites[site].state() == State::Megamorphic;
+        if has_overflowed {
+            for (record, cells) in self.sites.move_to_table(site) {
+                recomputed = self.tables.insert(kind, record, &cells, &mut self.grace);
+            }
+        }
+        (self.publish(site, record, recomputed || has_overflowed), recomputed)
+    }
+
+    /// Whether the site's code, or its cell, holds all that the site knows.
+    fn is_published(&mut self, site: SiteId) -> bool {
+        match self.sites[site].embedding {
+            Embedding::Code(at) => self.code.holds(at, cases(&self.sites, &mut self.tables, site)),
+            Embedding::Cell(_) => true,
+        }
+    }
+
+    /// Publishes all that a site knows, and says where `record` went.
+    #[inline(always)]
+    fn publish(
+        &mut self,
+        site: SiteId,
+        record: &Record,
+        lost_cases: bool,
+    ) -> Result<Place, Reason> {
+        if lost_cases || self.overdue.contains(&site) {
+            self.withdraw_one(site)?;
+        }
+        let (cases, mut place) = (cases(&self.sites, &mut self.tables, site), Place::Table);
+        let placed = |it: &Record, at: Place| place = if it == record { at } else { place };
+        match self.sites[site].embedding {
+            Embedding::Code(at) => self.code.publish(at, cases, &mut self.grace, placed)?,
+            Embedding::Cell(cell) => {
+                let _timer = self.stats.time(Phase::Patch);
+                self.cells.publish(cell, cases, &mut self.grace, placed);
+            }
+        }
+        Ok(place)
+    }
+
+    /// The one exit of every attempt: its strike, if it is one, and its event.
+    #[inline(always)]
+    fn conclude(
+        &mut self,
+        site: SiteId,
+        from: State,
+        case: Option<(Map, &Action)>,
+        placed: Result<Place, Reason>,
+        recomputed: bool,
+    ) -> Attempt {
+        let is_strike = match placed {
+            Ok(_) | Err(Reason::Stale | Reason::Gone | Reason::GaveUp) => false,
+            // A megamorphic site patches nothing more, so it has nothing to back off from.
+            Err(_) => self.sites[site].state() != State::Megamorphic || !self.is_published(site),
+        };
+        if is_strike {
+            self.sites.strike(site);
+        }
+        let (map, action) = case.map(|(map, &action)| (map, action)).unzip();
+        let (to, cached) = (self.sites[site].state(), placed.is_ok());
+        let outcome = outcome(&self.layout, self.sites[site].kind, action, placed);
+        let attempt = Attempt { from, to, map, action, outcome, cached, recomputed };
+        self.note(site, |_| EventKind::Patch(attempt));
+        self.note_change(site, from);
+        attempt
+    }
+}

@@ -1,0 +1,232 @@
+//! The engine's owners, and what it does around every step: logging, and freeing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{CachedCase, Feedback};
+use crate::cells::{Cells, DataCell};
+use crate::code::Code;
+use crate::error::Error;
+use crate::grace::{Garbage, Grace};
+use crate::model::{Cases, Event, EventKind, Kind, Layout, ListedCase, Name, Position, Serial};
+use crate::model::{SiteId, SiteInfo, Source, State};
+use crate::sites::{Embedding, Policy, SiteStore};
+use crate::table::Tables;
+use crate::trace::{Log, RuntimeStats, Stats};
+
+/// A moment in a cache's history. Take one before looking a case up for
+/// [`Cache::offer`](crate::Cache::offer).
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub(super) cache: Serial,
+    /// Counts invalidations and collections. A case looked up before the latest is stale.
+    pub(super) epoch: u64,
+}
+
+pub(crate) struct Engine {
+    pub(super) layout: Layout,
+    pub(super) now: Ticket,
+    pub(super) sites: SiteStore,
+    pub(super) code: Code,
+    pub(super) cells: Cells,
+    pub(super) tables: Tables,
+    pub(super) grace: Grace,
+    /// Sites whose code could not be withdrawn, or synchronised afterwards.
+    pub(super) overdue: BTreeSet<SiteId>,
+    pub(super) log: Log,
+    /// The VM is asked for a name during a miss, when its heap is in order, and not again.
+    pub(super) names: FxHashMap<SiteId, Arc<str>>,
+    pub(super) stats: Stats,
+}
+
+/// All that a site knows, wherever that is kept.
+#[inline(always)]
+pub(super) fn cases<'a>(sites: &'a SiteStore, tables: &mut Tables, site: SiteId) -> Cases<'a> {
+    let probe = || Cases::Table(tables.probe(sites[site].kind, sites[site].name));
+    sites.cases(site).map_or_else(probe, Cases::List)
+}
+
+impl Engine {
+    pub(crate) fn new(
+        layout: Layout,
+        policy: Policy,
+        code: Code,
+        grace: Grace,
+        log: Log,
+        stats: Stats,
+    ) -> Self {
+        Self {
+            layout,
+            now: Ticket { cache: Serial::new(), epoch: 0 },
+            sites: SiteStore::new(policy),
+            code,
+            cells: Cells::new(layout, policy.table_bits),
+            tables: Tables::new(layout, policy.table_bits),
+            grace,
+            overdue: BTreeSet::new(),
+            log,
+            names: FxHashMap::default(),
+            stats,
+        }
+    }
+
+    pub(crate) fn ticket(&self) -> Ticket {
+        self.now
+    }
+
+    pub(crate) fn grace(&mut self) -> &mut Grace {
+        &mut self.grace
+    }
+
+    pub(crate) fn code(&mut self) -> (&mut Code, &mut Log) {
+        (&mut self.code, &mut self.log)
+    }
+
+    /// Catches up with forks and stops of the world.
+    #[inline]
+    pub(crate) fn begin_step(&mut self) {
+        self.grace.notice_fork();
+        self.code.begin_step(self.grace.others_may_run(), &mut self.log);
+    }
+
+    /// Frees what has become free, and gives the step's events.
+    #[inline(always)]
+    pub(crate) fn end_step(&mut self) -> Option<Vec<Event>> {
+        if self.grace.len() != 0 {
+            self.reclaim();
+        }
+        self.log.take()
+    }
+
+    fn reclaim(&mut self) {
+        // The step may have stopped the world.
+        self.begin_step();
+        // A grace period cannot start while a thread might still fetch the old jump.
+        if self.grace.has_unlinked() && self.code.synchronise().is_ok() {
+            self.grace.start_period();
+        }
+        let mut dead = Vec::new();
+        for garbage in self.grace.take_free() {
+            match garbage {
+                Garbage::Records(records) => drop(records),
+                Garbage::Code(code) => dead.push(code),
+                Garbage::InlineSlot(site, slot) => self.reopen_slot(site, slot),
+                Garbage::Cell(cell) => {
+                    let site = self.cells.free(cell);
+                    self.remove_sites(&[site]);
+                }
+            }
+        }
+        self.code.free(dead, &mut self.log).iter().for_each(|sites| self.remove_sites(sites));
+    }
+
+    /// In reverse, so that the next function gets their positions in order.
+    pub(super) fn remove_sites(&mut self, sites: &[SiteId]) {
+        for site in sites.iter().rev() {
+            self.sites.remove(*site);
+            self.names.remove(site);
+        }
+    }
+
+    /// A case that had to wait in a stub can now move inline.
+    fn reopen_slot(&mut self, site: SiteId, slot: usize) {
+        let Ok(Embedding::Code(at)) = self.embedding(site) else { return };
+        let may_patch = self.sites[site].state() != State::Generic && !self.overdue.contains(&site);
+        let cases = self.sites.cases(site).filter(|_| may_patch).unwrap_or_default();
+        let moved = self.code.reopen_slot(at, slot, Cases::List(cases), &self.grace);
+        if moved != Ok(false) {
+            self.note(site, |address| EventKind::Rewrite { address, failure: moved.err() });
+        }
+    }
+
+    /// Fails if there is no such site.
+    pub(super) fn embedding(&self, site: SiteId) -> Result<Embedding, Error> {
+        self.sites.contains(site).then(|| self.sites[site].embedding).ok_or(Error::Gone)
+    }
+
+    pub(crate) fn add_cell(
+        &mut self,
+        kind: Kind,
+        name: Name,
+        source: Source,
+        position: Position,
+    ) -> Result<*const DataCell, Error> {
+        if !self.sites.has_room_for(1) {
+            return Err(Error::TooMany("sites"));
+        }
+        let index = self.cells.next();
+        let site = self.sites.add(kind, name, position, Embedding::Cell(index));
+        let cell = self.cells.add(site, kind, source);
+        self.log.note_code(self.cells.describe(index).0, cell as usize, size_of::<DataCell>());
+        Ok(cell)
+    }
+
+    /// Logs an event of `site`, which is built from its address only if someone listens.
+    #[inline]
+    pub(super) fn note(&mut self, site: SiteId, kind: impl FnOnce(usize) -> EventKind) {
+        if self.log.is_on() {
+            let info = self.describe(site);
+            let kind = kind(info.address);
+            self.log.push(Some(info), kind);
+        }
+    }
+
+    /// Logs a change of state, if the site is not in the state `from` any more.
+    #[inline]
+    pub(super) fn note_change(&mut self, site: SiteId, from: State) {
+        if self.log.is_on()
+            && let to = self.sites[site].state()
+            && to != from
+        {
+            self.note(site, |_| EventKind::StateChange { from, to });
+        }
+    }
+
+    #[cold]
+    fn describe(&self, id: SiteId) -> SiteInfo {
+        let (site, name) = (&self.sites[id], self.names.get(&id).cloned().unwrap_or_default());
+        let (source, address) = match site.embedding {
+            Embedding::Code(at) => self.code.describe(at),
+            Embedding::Cell(cell) => self.cells.describe(cell),
+        };
+        let (function, file) = (source.function.clone(), source.file.clone().unwrap_or_default());
+        SiteInfo { id, kind: site.kind, name, function, file, position: site.position, address }
+    }
+
+    pub(crate) fn feedback(&self, site: SiteId) -> Result<Feedback, Error> {
+        let embedding = self.embedding(site)?;
+        let case = |case @ ListedCase { record, .. }: &ListedCase| CachedCase {
+            map: record.map,
+            key: record.key(),
+            action: record.action(&self.layout),
+            validity: self.sites.validity(case),
+            inline: match embedding {
+                Embedding::Code(at) => self.code.is_inline(at, record),
+                Embedding::Cell(cell) => self.cells.is_inline(cell, record),
+            },
+        };
+        let cases = self.sites.cases(site).unwrap_or_default().iter().map(case).collect();
+        Ok(Feedback { state: self.sites[site].state(), cases })
+    }
+
+    pub(crate) fn runtime_stats(&self) -> RuntimeStats {
+        let (code, functions) = self.code.bytes();
+        let others = self.sites.heap_bytes() + self.cells.heap_bytes() + self.tables.heap_bytes();
+        self.stats.snapshot(code, functions + others)
+    }
+
+    /// Panics unless lists, code, cells, tables and dependents agree.
+    pub(crate) fn verify(&mut self) {
+        self.sites.verify();
+        self.tables.verify();
+        for site in self.sites.ids().filter(|site| !self.overdue.contains(site)) {
+            let cases = cases(&self.sites, &mut self.tables, site);
+            match self.sites[site].embedding {
+                Embedding::Code(at) => self.code.verify(at, cases),
+                Embedding::Cell(cell) => self.cells.verify(cell, cases),
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! When what has been unlinked may be freed (rules 3 and 5).
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::clock::{Clock, Reader};
+use crate::model::{BlockIndex, CellIndex, FunctionIndex, Record, SiteId};
+use crate::os::fork;
+
+/// Records that readers may be looking at. A `Box` would claim that nobody is.
+pub(crate) type Records = Arc<[Record]>;
+
+pub(crate) enum Garbage {
+    Records(Records),
+    Cell(CellIndex),
+    Code(DeadCode),
+    /// An inline slot whose map was cleared. Its offset may change afterwards (rule 3).
+    InlineSlot(SiteId, usize),
+}
+
+pub(crate) enum DeadCode {
+    Stub(BlockIndex),
+    Function(FunctionIndex),
+}
+
+pub(crate) struct Grace {
+    is_shared: bool,
+    clock: Clock,
+    /// The thread that made each `Stopped` guard.
+    stops: Vec<usize>,
+    /// What has been unlinked, though other threads may not see that yet.
+    unlinked: Vec<Garbage>,
+    /// What was unlinked earlier, with the tick that frees it.
+    waiting: VecDeque<(u64, Garbage)>,
+    forks: u64,
+}
+
+impl Grace {
+    pub(crate) fn new(is_shared: bool) -> Self {
+        let (stops, unlinked, waiting) = Default::default();
+        Self { is_shared, clock: Clock::new(), stops, unlinked, waiting, forks: fork::generation() }
+    }
+
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// Whether other threads may be running sites at this moment.
+    #[inline]
+    pub(crate) fn others_may_run(&self) -> bool {
+        self.is_shared && self.stops.is_empty()
+    }
+
+    pub(crate) fn register(&mut self) -> Reader {
+        self.clock.register(fork::this_thread())
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.stops.push(fork::this_thread());
+    }
+
+    pub(crate) fn resume(&mut self) {
+        if let Some(own) = self.stops.iter().position(|&thread| thread == fork::this_thread()) {
+            self.stops.swap_remove(own);
+        }
+    }
+
+    /// The threads that a fork left behind neither hold memory up nor keep the world stopped.
+    #[inline]
+    pub(crate) fn notice_fork(&mut self) {
+        if std::mem::replace(&mut self.forks, fork::generation()) != self.forks {
+            self.clock.keep_only(fork::survivor());
+            self.stops.retain(|&thread| thread == fork::survivor());
+        }
+    }
+
+    pub(crate) fn retire(&mut self, garbage: Garbage) {
+        self.unlinked.push(garbage);
+    }
+
+    /// How many things are not yet free.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.unlinked.len() + self.waiting.len()
+    }
+
+    pub(crate) fn has_unlinked(&self) -> bool {
+        !self.unlinked.is_empty()
+    }
+
+    /// Starts the wait of all that has been retired. No thread may still find its way in.
+    pub(crate) fn start_period(&mut self) {
+        let tick = if self.is_shared { self.clock.tick() } else { 0 };
+        self.waiting.extend(self.unlinked.drain(..).map(|garbage| (tick, garbage)));
+    }
+
+    /// Gives what every thread has left, oldest first.
+    pub(crate) fn take_free(&mut self) -> Vec<Garbage> {
+        let horizon = if self.others_may_run() { self.clock.horizon() } else { u64::MAX };
+        let free = self.waiting.partition_point(|&(tick, _)| tick <= horizon);
+        self.waiting.drain(..free).map(|(_, garbage)| garbage).collect()
+    }
+}

@@ -1,0 +1,274 @@
+//! All the sites of a cache, and every change to what they know.
+
+use std::ops::Index;
+
+use super::lists::{List, Lists};
+use super::policy::Progress;
+use super::{Change, Embedding, Policy, Site};
+use crate::dependents::{Dependency, Dependents};
+use crate::model::{Case, Kind, Layout, ListedCase, Name, Number, Position, Reason, Record};
+use crate::model::{Reference, SiteId, Slab, State, Validity};
+
+pub(crate) struct SiteStore {
+    policy: Policy,
+    sites: Slab<SiteId, Site>,
+    lists: Lists,
+    dependents: Dependents<SiteId>,
+}
+
+impl Index<SiteId> for SiteStore {
+    type Output = Site;
+
+    #[inline]
+    fn index(&self, id: SiteId) -> &Site {
+        &self.sites[id]
+    }
+}
+
+impl SiteStore {
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self { policy, sites: Slab::new(), lists: Lists::default(), dependents: Dependents::new() }
+    }
+
+    pub(crate) fn has_room_for(&self, count: usize) -> bool {
+        self.sites.has_room_for(count)
+    }
+
+    #[inline]
+    pub(crate) fn add(
+        &mut self,
+        kind: Kind,
+        name: Name,
+        position: Position,
+        embedding: Embedding,
+    ) -> SiteId {
+        self.sites.insert(Site {
+            kind,
+            name,
+            position,
+            embedding,
+            is_disabled: false,
+            holds_name: !kind.is_keyed(),
+            generation: self.sites.next().generation(),
+            progress: Progress::NEW,
+            list: None,
+        })
+    }
+
+    /// Removes a site that has no cases.
+    pub(crate) fn remove(&mut self, id: SiteId) {
+        self.drop_list(id);
+        self.sites.remove(id);
+    }
+
+    /// The site that is at `position` now.
+    #[inline]
+    pub(crate) fn at(&self, position: usize) -> Option<SiteId> {
+        Some(SiteId::new(position, self.sites.get(SiteId::at(position))?.generation))
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, id: SiteId) -> bool {
+        self.at(id.position()) == Some(id)
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = SiteId> {
+        self.sites.iter().map(|(position, site)| SiteId::new(position, site.generation))
+    }
+
+    #[inline]
+    fn list(&self, id: SiteId) -> Option<&List> {
+        self.sites[id].list.map(|list| &self.lists[list])
+    }
+
+    /// `None` if they are in the megamorphic table.
+    #[inline]
+    pub(crate) fn cases(&self, id: SiteId) -> Option<&[ListedCase]> {
+        self.list(id).map_or(Some(&[]), |list| (!list.is_in_table).then_some(&list.cases))
+    }
+
+    pub(crate) fn validity(&self, case: &ListedCase) -> Vec<Validity> {
+        self.dependents.cells(case.chain)
+    }
+
+    /// Counts a miss. If the site is not to try to learn, says why.
+    #[inline(always)]
+    pub(crate) fn count_miss(&mut self, id: SiteId) -> Result<(), Reason> {
+        let site = &mut self.sites[id];
+        if site.is_disabled {
+            return Err(Reason::Gone);
+        }
+        let skipped;
+        (site.progress, skipped) = self.policy.missed(site.progress);
+        skipped.map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn strike(&mut self, id: SiteId) {
+        self.sites[id].progress = self.policy.strike(self.sites[id].progress);
+    }
+
+    /// Uses up the site's leave to publish whatever the policy, if it has one.
+    pub(crate) fn may_republish(&mut self, id: SiteId) -> bool {
+        self.sites[id].list.is_some_and(|list| std::mem::take(&mut self.lists[list].may_republish))
+    }
+
+    /// Puts a case on the site's list. Says whether it took another's place.
+    #[inline(always)]
+    pub(crate) fn add_case(&mut self, id: SiteId, &record: &Record, case: &Case) -> bool {
+        let chain = self.dependents.add(id, &record, &case.validity);
+        let list = *self.sites[id].list.get_or_insert_with(|| self.lists.add(id));
+        let cases = &mut self.lists[list].cases;
+        // Another thread may have learnt the very same case while we looked it up.
+        if let Some(same) = cases.iter_mut().find(|listed| listed.record == record) {
+            self.dependents.remove(std::mem::replace(&mut same.chain, chain));
+            return false;
+        }
+        let is_superseded = |ListedCase { record: old, .. }: &ListedCase| {
+            old.matches(record.map, record.key())
+                || case.replaces.is_some_and(|map| map != record.map && map == old.map)
+        };
+        let recomputed = cases.iter().any(is_superseded);
+        if recomputed {
+            self.drop_cases(id, |_, listed| is_superseded(listed));
+        }
+        self.lists[list].cases.push(ListedCase { record, chain });
+        let site = &mut self.sites[id];
+        site.progress = self.policy.holding(site.progress, self.lists[list].cases.len());
+        recomputed
+    }
+
+    /// Gives up the site's cases, oldest first, for the table to keep.
+    pub(crate) fn move_to_table(&mut self, id: SiteId) -> Vec<(Record, Vec<Validity>)> {
+        let cases = self.cases(id).unwrap_or_default();
+        let moved = cases.iter().map(|case| (case.record, self.validity(case))).collect();
+        self.drop_cases(id, |_, _| true);
+        self.sites[id].list.inspect(|&list| self.lists[list].is_in_table = true);
+        moved
+    }
+
+    fn drop_cases(
+        &mut self,
+        id: SiteId,
+        is_doomed: impl Fn(&Dependents<SiteId>, &ListedCase) -> bool,
+    ) -> Change {
+        let site = &mut self.sites[id];
+        let mut change = Change { site: id, before: site.state(), dropped: 0 };
+        let Some(list) = site.list.map(|list| &mut self.lists[list]) else { return change };
+        list.may_republish = true;
+        list.cases.retain(|case| {
+            let is_doomed = is_doomed(&self.dependents, case);
+            if is_doomed {
+                self.dependents.remove(case.chain);
+                change.dropped += 1;
+            }
+            !is_doomed
+        });
+        if change.dropped > 0 {
+            site.progress = self.policy.holding(site.progress, list.cases.len());
+        }
+        change
+    }
+
+    fn drop_list(&mut self, id: SiteId) {
+        if let Some(list) = self.sites[id].list {
+            self.sites[self.lists.remove(list)].list = Some(list);
+            self.sites[id].list = None;
+        }
+    }
+
+    /// Drops the cases that rest on `dependency`, which is a strike against each site.
+    pub(crate) fn invalidate(&mut self, dependency: Dependency) -> Vec<Change> {
+        let mut sites = self.dependents.owners(dependency);
+        sites.sort_unstable_by_key(|site| site.position());
+        sites.dedup();
+        let invalidate = |id| {
+            let change = self.drop_cases(id, |all, case| all.rests_on(case.chain, dependency));
+            self.strike(id);
+            change
+        };
+        sites.into_iter().map(invalidate).collect()
+    }
+
+    /// Makes a site forget all that it has seen and, if `disable`, never learn again.
+    pub(crate) fn clear(&mut self, id: SiteId, disable: bool) -> Change {
+        let change = self.drop_cases(id, |_, _| true);
+        let site = &mut self.sites[id];
+        site.list.inspect(|&list| self.lists[list].is_in_table = false);
+        site.is_disabled |= disable;
+        site.progress = if site.is_disabled { Progress::DISABLED } else { Progress::NEW };
+        change
+    }
+
+    /// Clears each site that has learnt something since the last time.
+    pub(crate) fn clear_all(&mut self) -> Vec<Change> {
+        let sites: Vec<SiteId> = self.lists.in_use().iter().map(|list| list.site).collect();
+        let clear = |&id: &SiteId| (!self.sites[id].is_disabled).then(|| self.clear(id, false));
+        let changes = sites.iter().filter_map(clear).collect();
+        sites.iter().rev().for_each(|&id| self.drop_list(id));
+        changes
+    }
+
+    /// Each word of the VM's that a site holds, perhaps more than once.
+    pub(crate) fn references(&self, layout: &Layout, mut show: impl FnMut(Reference)) {
+        for (_, site) in self.sites.iter() {
+            site.holds_name.then(|| show(Reference::Name(site.name)));
+            let cases = site.list.iter().flat_map(|&list| &self.lists[list].cases);
+            cases.flat_map(|case| case.record.references(layout)).for_each(&mut show);
+        }
+    }
+
+    /// Follows a collection. `now` gives each reference's new word, unless it is dead.
+    pub(crate) fn follow(
+        &mut self,
+        layout: &Layout,
+        now: &impl Fn(Reference) -> Option<u64>,
+    ) -> Vec<Change> {
+        let sites: Vec<SiteId> = self.ids().collect();
+        let follow = |id: SiteId| {
+            let (site, mut is_touched) = (&mut self.sites[id], false);
+            if site.holds_name {
+                let Some(word) = now(Reference::Name(site.name)) else {
+                    site.holds_name = false;
+                    return Some(self.clear(id, true));
+                };
+                is_touched = std::mem::replace(&mut site.name.0, word) != word;
+            }
+            // Only a dead case is left with the map that no object has.
+            for case in &mut self.lists[site.list?].cases {
+                let record = case.record.moved(layout, now).unwrap_or(Record::blank(layout));
+                if std::mem::replace(&mut case.record, record) != record {
+                    let cells = self.dependents.cells(case.chain);
+                    self.dependents.remove(case.chain);
+                    (case.chain, is_touched) = (self.dependents.add(id, &record, &cells), true);
+                }
+            }
+            is_touched.then(|| self.drop_cases(id, |_, case| case.record.map == layout.map.none))
+        };
+        sites.into_iter().filter_map(follow).collect()
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.sites.heap_bytes(|_| 0) + self.lists.heap_bytes() + self.dependents.heap_bytes()
+    }
+
+    /// Checks that sites, lists, states and dependents agree.
+    pub(crate) fn verify(&self) {
+        for id in self.ids() {
+            assert!(self.list(id).is_none_or(|list| list.site == id), "{id} has another's list");
+            let count = self.cases(id).map(<[ListedCase]>::len);
+            let agrees = match self.sites[id].state() {
+                State::Uninitialized | State::Premonomorphic => count == Some(0),
+                State::Monomorphic => count == Some(1),
+                State::Polymorphic => count > Some(1),
+                State::Megamorphic => count.is_none(),
+                State::Generic => !self.sites[id].is_disabled || count == Some(0),
+            };
+            assert!(agrees, "{id} is {:?}, with {count:?} cases", self.sites[id].state());
+        }
+        self.dependents.verify(
+            self.lists.in_use().iter().flat_map(|list| {
+                list.cases.iter().map(|case| (list.site, &case.record, case.chain))
+            }),
+        );
+    }
+}

@@ -1,0 +1,56 @@
+//! Registers and memory operands.
+
+use iced_x86::{Code, Instruction, MemoryOperand, Register};
+
+use crate::asm::{Assembler, Label};
+
+/// `[base + displacement]`, in the shortest encoding.
+pub(super) fn at(base: Register, displacement: i64) -> MemoryOperand {
+    MemoryOperand::with_base_displ_size(base, displacement, u32::from(displacement != 0))
+}
+
+/// `[base + index * scale + displacement]`, in the shortest encoding.
+pub(super) fn indexed(
+    base: Register,
+    index: Register,
+    scale: u32,
+    displacement: i64,
+) -> MemoryOperand {
+    let size = u32::from(displacement != 0);
+    MemoryOperand::with_base_index_scale_displ_size(base, index, scale, displacement, size)
+}
+
+pub(super) fn low32(register: Register) -> Register {
+    Register::EAX + (register as u32 - Register::RAX as u32)
+}
+
+pub(super) fn low8(register: Register) -> Register {
+    let number: u32 = register as u32 - Register::RAX as u32;
+    if number < 4 { Register::AL + number } else { Register::SPL + (number - 4) }
+}
+
+/// The start of an object: a register, and what to add to it.
+#[derive(Clone, Copy)]
+pub(super) struct Base {
+    pub(super) register: Register,
+    pub(super) bias: i64,
+}
+
+impl Base {
+    pub(super) fn plain(register: Register) -> Self {
+        Self { register, bias: 0 }
+    }
+
+    pub(super) fn at(self, offset: impl Into<i64>) -> MemoryOperand {
+        at(self.register, self.bias + offset.into())
+    }
+}
+
+/// `notrack` spares the target an `endbr64`. The word that it reads is not writable where it runs.
+pub(super) fn jump_through(asm: &mut Assembler, word: Label) {
+    let jump = Instruction::with1(Code::Jmp_rm64, at(Register::RIP, 0)).map(|mut jump| {
+        jump.set_segment_prefix(Register::DS);
+        jump
+    });
+    asm.emit_to(jump, word);
+}

@@ -1,0 +1,9 @@
+//! The megamorphic table, which all sites of a kind share, and which is read without a lock.
+
+mod front;
+mod levels;
+mod tables;
+
+pub(crate) use front::bucket;
+pub(crate) use levels::find;
+pub(crate) use tables::Tables;

@@ -1,0 +1,50 @@
+//! Events that wait for a lock to be released, since a sink may use the cache.
+
+use std::time::Instant;
+
+use crate::model::{Event, EventKind, SiteInfo, Source};
+use crate::os;
+
+pub(crate) struct Log {
+    /// `None` if nobody listens.
+    start: Option<Instant>,
+    pending: Vec<Event>,
+}
+
+impl Log {
+    pub(crate) fn new(is_on: bool) -> Self {
+        Self { start: is_on.then(Instant::now), pending: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.start.is_some()
+    }
+
+    /// Logs an event of no site, which is built only if someone listens.
+    #[inline]
+    pub(crate) fn note(&mut self, kind: impl FnOnce() -> EventKind) {
+        if self.is_on() {
+            self.push(None, kind());
+        }
+    }
+
+    /// Logs that a function or a cell has been given `size` bytes at `address`.
+    pub(crate) fn note_code(&mut self, source: &Source, address: usize, size: usize) {
+        self.note(|| {
+            let Source { function, file, position } = source.clone();
+            EventKind::Code { function, file: file.unwrap_or_default(), position, address, size }
+        });
+    }
+
+    #[cold]
+    pub(crate) fn push(&mut self, site: Option<SiteInfo>, kind: EventKind) {
+        let time_ns = self.start.map_or(0, |start| start.elapsed().as_nanos() as u64);
+        self.pending.push(Event { time_ns, thread: os::thread_id(), site, kind });
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<Vec<Event>> {
+        (!self.pending.is_empty()).then(|| std::mem::take(&mut self.pending))
+    }
+}
