@@ -5,8 +5,8 @@ use icpatch::Reason::OutOfRange;
 use icpatch::Register::{self, *};
 use icpatch::asm::{Assembler, Disp32, Imm32, Imm64, Rel32};
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
+use test_support::{GENERAL, OwnMemory};
 
-use crate::support::{GENERAL, OwnMemory};
 use crate::{build, call, spaces};
 
 const MIN: i64 = i32::MIN as i64;

@@ -3,16 +3,15 @@
 mod errors;
 mod fields;
 mod patches;
-#[path = "../support/mod.rs"]
-mod support;
 
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{CodeSpace, Function, Options};
+use test_support::STRATEGIES;
 
 /// A code space of each strategy.
 fn spaces() -> [CodeSpace; 2] {
-    support::STRATEGIES.map(|strategy| {
+    STRATEGIES.map(|strategy| {
         let space = CodeSpace::new(Options::new().strategy(strategy).code_limit(1 << 20)).unwrap();
         assert_eq!(space.strategy(), strategy);
         space

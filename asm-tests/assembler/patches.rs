@@ -5,8 +5,8 @@ use icpatch::asm::{Field, Imm32};
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::trace::Ring;
 use icpatch::{Batch, CodeSpace, Error, EventKind, Function, Options, Reason};
+use test_support::{STRATEGIES, overwrite};
 
-use crate::support::{STRATEGIES, overwrite};
 use crate::{build, call, spaces};
 
 /// `mov eax, value; ret`

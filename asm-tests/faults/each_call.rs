@@ -6,11 +6,12 @@ use std::collections::BTreeSet;
 use icpatch::Strategy::{self, Auto, Data, Dual, Protect};
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Exclusive, Kind, Mode, Options, Shared, Thread, Validity};
+use test_support::atomic_vm::{FIELD, ROVING, Site, Style, Vm, eager, logged, refusals};
+use test_support::child::{alone, fork};
+use test_support::restrict::mdwe;
 
 use crate::cause;
-use crate::child::{alone, fork};
 use crate::interpose::{self, Plan, arm, disarm, recover};
-use crate::vm::{FIELD, ROVING, Site, Style, Vm, logged, refusals};
 
 /// What differs between the modes.
 trait Life: Mode + Sized {
@@ -104,7 +105,7 @@ fn descriptors() -> usize {
 
 fn options(strategy: Strategy) -> (Options, Ring) {
     let (options, log) = logged();
-    let policy = crate::vm::eager().max_cases(2);
+    let policy = eager().max_cases(2);
     (options.strategy(strategy).policy(policy).code_limit(1 << 20), log)
 }
 
@@ -196,7 +197,7 @@ fn data_makes_no_call_that_can_fail() {
 #[ignore = "needs Linux 6.3"]
 fn protect_under_mdwe() {
     alone(|| {
-        crate::restrict::mdwe();
+        mdwe();
         let calls =
             ["ftruncate", "getrlimit", "memfd_create", "mmap", "mprotect", "prctl", "pwrite"];
         let is_a_question = |call: &str, _| matches!(call, "prctl" | "mprotect");

@@ -6,9 +6,9 @@ use std::ops::Range;
 use icpatch::asm::Assembler;
 use icpatch::{Cache, CodeSpace, Error, Form, Kind, Name, Options, Position, SiteId, Sites};
 use icpatch::{Strategy, Validity, Writer};
+use test_support::atomic_vm::{FIELD, Site, Style, Vm, logged};
 
 use crate::interpose::{fail, recover};
-use crate::vm::{FIELD, Site, Style, Vm, logged};
 
 #[test]
 fn a_withdrawal_that_is_owed_to_a_freed_site_spares_its_successor() {

@@ -1,9 +1,9 @@
 //! Emulators translate code once, and do not see a write through another mapping.
 
 use icpatch::{Kind, Strategy};
+use test_support::atomic_vm::{FIELD, Site};
+use test_support::child::alone_under;
 
-use crate::child::alone_under;
-use crate::vm::{FIELD, Site};
 use crate::{exclusive, exercise, shared};
 
 fn patched_sites_stop_missing() {

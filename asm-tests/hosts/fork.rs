@@ -10,10 +10,10 @@ use icpatch::Strategy::{Dual, Protect};
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Kind, Mode, Shared, Validity};
 use libc::{EMFILE, SYS_memfd_create};
+use test_support::atomic_vm::{FIELD, ROVING, SHAPES, Site, Vm, refusals};
+use test_support::child::{alone, fork, mappings};
+use test_support::restrict::{deny, deny_execution, limit_addresses, mdwe};
 
-use crate::child::{alone, fork, mappings};
-use crate::restrict::{deny, deny_execution, limit_addresses};
-use crate::vm::{FIELD, ROVING, SHAPES, Site, Vm, refusals};
 use crate::{change, exclusive, exercise, shared};
 
 /// The inodes of the files that hold this process's code.
@@ -67,7 +67,7 @@ fn neither_side_sees_the_others_patches_for_three_generations() {
 #[ignore = "needs Linux 6.3"]
 fn fork_under_mdwe_keeps_the_sides_apart() {
     alone(|| {
-        crate::restrict::mdwe();
+        mdwe();
         for strategy in [Dual, Protect] {
             let (cache, log) = exclusive(strategy).unwrap();
             let site = Site::code(&cache, Kind::Load, FIELD).unwrap();

@@ -3,10 +3,10 @@
 use icpatch::Strategy::{self, Auto, Data, Dual, Protect};
 use icpatch::{CodeSpace, Error, Kind, Mode, Options, Platform, Validity};
 use libc::{EACCES, EINVAL, ENOSYS, EPERM, SYS_membarrier, SYS_memfd_create};
+use test_support::atomic_vm::{FIELD, ROVING, Site, refusals};
+use test_support::child::{alone, fork};
+use test_support::restrict::{deny, deny_execution, deny_flag, limit, limit_addresses, mdwe};
 
-use crate::child::{alone, fork};
-use crate::restrict::{deny, deny_execution, deny_flag, limit, limit_addresses, mdwe};
-use crate::vm::{FIELD, ROVING, Site, refusals};
 use crate::{Opened, change, exclusive, exercise, shared};
 
 /// Checks what `Auto` picks, that it works, and that each strategy it passed over is logged with a

@@ -1,28 +1,24 @@
 //! Forks, locked-down hosts and emulators, against the real kernel. Only children are restricted.
 
-mod child;
 mod emulators;
 mod fork;
 mod locked_down;
-mod restrict;
-#[path = "../threads/vm.rs"]
-mod vm;
 
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Exclusive, Kind, Mode, Shared, Strategy, Validity};
-
-use vm::{FIELD, METHOD, ROVING, Site, Style, Vm};
+use test_support::atomic_vm::{FIELD, METHOD, ROVING, Site, Style, Vm, logged};
+use test_support::child::mappings;
 
 /// A cache and its log.
 type Opened<M> = Result<(Cache<Vm, M>, Ring), Error>;
 
 fn exclusive(strategy: Strategy) -> Opened<Exclusive> {
-    let (vm, (options, log)) = (Vm::new(Style::Narrow), vm::logged());
+    let (vm, (options, log)) = (Vm::new(Style::Narrow), logged());
     Ok((Cache::new(vm.layout(), vm, options.strategy(strategy))?, log))
 }
 
 fn shared(strategy: Strategy) -> Opened<Shared> {
-    let (vm, (options, log)) = (Vm::new(Style::Narrow), vm::logged());
+    let (vm, (options, log)) = (Vm::new(Style::Narrow), logged());
     Ok((Cache::shared(vm.layout(), vm, options.strategy(strategy))?, log))
 }
 
@@ -40,7 +36,7 @@ fn exercise<M: Mode>(cache: &Cache<Vm, M>, log: &Ring) {
         }
     }
     let is_both = |line: &String| line.contains("icpatch") && line.contains(" rwx");
-    assert_eq!(child::mappings().into_iter().find(is_both), None);
+    assert_eq!(mappings().into_iter().find(is_both), None);
 }
 
 fn change<M: Mode>(cache: &Cache<Vm, M>, shape: usize) {

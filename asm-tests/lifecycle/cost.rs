@@ -5,8 +5,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 use icpatch::{Form, Function, Kind, Options, Position, Sites, Strategy, Validity};
-
-use crate::support::*;
+use test_support::dialect_vm::*;
 
 thread_local! {
     static INSTRUCTIONS: Cell<u64> = const { Cell::new(0) };

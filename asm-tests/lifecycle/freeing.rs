@@ -1,8 +1,8 @@
 //! Freed code, cells and records are used again, and their old names reach nothing.
 
 use icpatch::{Error, Form, Kind, Name, Position, Sites};
-
-use crate::support::*;
+use test_support::dialect_vm::*;
+use test_support::{Distance, allocations, mappings};
 
 #[test]
 fn a_freed_sites_id_and_cases_do_not_pass_to_the_site_that_takes_its_place() {

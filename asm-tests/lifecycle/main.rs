@@ -5,11 +5,9 @@ mod cost;
 mod freeing;
 mod policy;
 mod stale;
-#[path = "../support/mod.rs"]
-mod support;
 
 use icpatch::Kind;
-use support::{Embedding, ObjectId, Rig, STATES, Site, Sort, V8, X};
+use test_support::dialect_vm::{Embedding, ObjectId, PLAIN, Rig, STATES, Site, Sort, V8, X};
 
 /// Calls `check` with a site that has learnt the object from `setup`, for each way to embed and in
 /// each state: so the case is inline or in a stub, in a cell, or in the megamorphic table.
@@ -19,7 +17,7 @@ fn wherever_cached<T>(
     check: impl Fn(&Rig, &Site, ObjectId, T),
 ) {
     // Megamorphic sites probe differently for each width of map.
-    for dialect in [V8, support::PLAIN] {
+    for dialect in [V8, PLAIN] {
         for embedding in Embedding::THREE_WAYS {
             for (state, count) in STATES {
                 let rig = Rig::new(dialect);

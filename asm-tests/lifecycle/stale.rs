@@ -1,9 +1,9 @@
 //! Ways in which a cache goes stale, and the right value after each.
 
 use icpatch::{Case, EventKind, Kind, Outcome, Reason, State, Validity};
+use test_support::dialect_vm::Property::{Accessor, Data, Method, ReadOnly};
+use test_support::dialect_vm::*;
 
-use crate::support::Property::{Accessor, Data, Method, ReadOnly};
-use crate::support::*;
 use crate::wherever_cached;
 
 /// A receiver and its three prototypes, nearest first. The last has `property` as its `x`.

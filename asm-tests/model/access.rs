@@ -3,10 +3,11 @@
 use std::cell::Cell;
 
 use icpatch::{Action, EventKind, Kind, Reason, Slot, State, Width};
+use test_support::Distance;
+use test_support::dialect_vm::*;
 
 use crate::oracle::{self, Stored};
 use crate::program::{OBJECTS, Program};
-use crate::support::*;
 
 const DEEPEST_REENTRY: usize = 3;
 

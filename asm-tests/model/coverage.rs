@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use icpatch::{Action, Cause, EventKind, Reference, Slot, State, Verdict};
-
-use crate::support::DIALECTS;
+use test_support::dialect_vm::DIALECTS;
 
 /// Counts under names of up to three words.
 #[derive(Default)]

@@ -11,8 +11,6 @@ mod access;
 mod coverage;
 mod oracle;
 mod program;
-#[path = "../support/mod.rs"]
-mod support;
 
 use coverage::Coverage;
 use icpatch::{Exclusive, Shared};

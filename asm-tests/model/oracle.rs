@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::iter::successors;
 
-use crate::support::{FunctionId, MOST_ELEMENTS, NameId, ObjectId, Property};
-use crate::support::{UNDEFINED, Value, Wanted, getter_result};
+use test_support::dialect_vm::{FunctionId, MOST_ELEMENTS, NameId, ObjectId, Property};
+use test_support::dialect_vm::{UNDEFINED, Value, Wanted, getter_result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Object {

@@ -5,10 +5,11 @@ use std::cell::{Cell, RefCell};
 
 use fastrand::Rng;
 use icpatch::{Error, Options, Policy, Reason, Sites, Strategy};
+use test_support::dialect_vm::*;
+use test_support::{Distance, Registers};
 
 use crate::coverage::Coverage;
 use crate::oracle::{self, Oracle};
-use crate::support::*;
 
 pub const OBJECTS: usize = 14;
 const SITES: usize = 16;

@@ -2,8 +2,8 @@
 
 use icpatch::{Error, EventKind, Form, Kind, Options, Outcome, Position, Reason, Shared, Sites};
 use icpatch::{Function, Validity};
-
-use crate::support::*;
+use test_support::dialect_vm::*;
+use test_support::{Distance, OwnMemory};
 
 const REFUSAL: Reason = Reason::Refused { call: "Writer::open", errno: libc::EACCES };
 

@@ -4,8 +4,7 @@ use icpatch::Register::{EAX, RAX, RCX, RDI, RSI};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
 use icpatch::{CodeSpace, DataCell, Error, Form, Kind, Options, Register, Strategy, Width};
-
-use crate::support::*;
+use test_support::dialect_vm::*;
 
 /// What the test code returns where a VM's would call the cache.
 const SLOW: u64 = 0x510;

@@ -2,8 +2,7 @@
 
 use icpatch::Width::{Bits32, Bits64};
 use icpatch::{Kind, Outcome, Reason, Slot, State};
-
-use crate::support::*;
+use test_support::dialect_vm::*;
 
 /// Calls `check` with a site that has learnt `subject`: alone, after another, and among many.
 fn in_every_state(rig: &Rig, kind: Kind, subject: Subject, check: impl Fn(&Site)) {

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use expect_test::{expect, expect_file};
 use icpatch::trace::Text;
 use icpatch::{Case, EventKind, Kind, Options, Policy, Position, Slot, State, Strategy};
-
-use crate::support::*;
+use test_support::dialect_vm::*;
+use test_support::{Registers, allocations};
 
 #[derive(Clone, Default)]
 struct Buffer(Arc<Mutex<Vec<u8>>>);

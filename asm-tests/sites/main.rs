@@ -9,6 +9,4 @@ mod log;
 mod refusals;
 mod registers;
 mod slow_path;
-#[path = "../support/mod.rs"]
-mod support;
 mod warm;

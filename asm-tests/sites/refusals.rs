@@ -3,8 +3,7 @@
 use icpatch::Register::{RAX, RDI, RSI};
 use icpatch::{Block, Cache, Error, Form, IndexKey, Kind, Layout, MapWord, Name, Options, Policy};
 use icpatch::{Position, Shared, SiteId, Sites, Storage, Tag, Width};
-
-use crate::support::*;
+use test_support::dialect_vm::*;
 
 #[test]
 fn an_impossible_layout_is_refused() {

@@ -8,8 +8,8 @@ use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Access, Action, Cache, Call, Case, Error, Form, Host, Kind, Layout, Lookup};
 use icpatch::{MapWord, Name, Options, Position, SavedRegisters, Sites, Tag};
-
-use crate::support::*;
+use test_support::dialect_vm::*;
+use test_support::{GENERAL, Registers};
 
 /// Takes a site with each choice through every state, with the subjects in a new order each time.
 fn walk(dialect: Dialect, kind: Kind, cases: usize, choices: impl Iterator<Item = Registers>) {

@@ -1,8 +1,8 @@
 //! Sites that miss into the VM's own code, which calls `miss` or `offer`.
 
 use icpatch::{Case, Error, Kind, Outcome, Policy, Reason, Slot, State, Validity};
-
-use crate::support::*;
+use test_support::Distance;
+use test_support::dialect_vm::*;
 
 const MISS: Embedding = Embedding::SlowPath { offers: false, own_memory: None };
 const OFFER: Embedding = Embedding::SlowPath { offers: true, own_memory: None };

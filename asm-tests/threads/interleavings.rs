@@ -17,9 +17,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use icpatch::{Form, Kind, Name, Options, Position, Sites, State, Validity, Writer};
+use test_support::atomic_vm::{ELEMENT, FIELD, Heap, METHOD, ROVING, SPILT, Style, Vm, eager};
 
 use crate::trap::{Registers, Suspended};
-use crate::vm::{ELEMENT, FIELD, Heap, METHOD, ROVING, SPILT, Style, Vm, eager};
 use crate::{Protocol, open};
 
 const PAGE: usize = 4096;

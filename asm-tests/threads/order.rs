@@ -4,9 +4,9 @@
 use std::ops::Range;
 
 use icpatch::{Cache, Kind, Options, Shared, Thread};
+use test_support::atomic_vm::{FIELD, Site, Style, Vm, eager};
 
 use crate::trap::{Registers, single_step};
-use crate::vm::{FIELD, Site, Style, Vm, eager};
 use crate::{Protocol, open};
 
 const CODE_LIMIT: usize = 4096;

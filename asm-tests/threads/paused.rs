@@ -4,15 +4,16 @@
 use std::sync::Arc;
 
 use icpatch::{Kind, Options, State, Validity};
+use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, METHOD, ROVING, Site, Style, Vm, eager};
+use test_support::never_reuse_memory;
 
 use crate::trap::{Registers, single_step};
-use crate::vm::{AFTER_LOOKUP, FIELD, METHOD, ROVING, Site, Style, Vm, eager};
 use crate::{Protocol, goes_wrong, open};
 
 const LOCK_PREFIX: u8 = 0xF0;
 
 fn hit_while_replaced(style: Style, protocol: Protocol, kind: Kind, key: u64, state: State) {
-    crate::NEVER_REUSE.set(true);
+    never_reuse_memory();
     let vm = Vm::with_owners(style, 2, || ());
     let cache = open(vm.clone(), Options::new().policy(eager().max_cases(2)));
     let (thread, _protocol) = (cache.register_thread(), protocol.impose(&cache));

@@ -12,9 +12,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use icpatch::{Cache, Event, EventKind, Form, Kind, Options, Outcome, Policy, Shared, State};
 use icpatch::{Thread, Validity};
+use test_support::atomic_vm::{
+    ACCESSOR, ELEMENT, FIELD, INHERITED, METHOD, ROVING, SPILT, UNCACHEABLE,
+};
+use test_support::atomic_vm::{SHAPES, STYLES, Site, Style, Vm};
 
-use crate::vm::{ACCESSOR, ELEMENT, FIELD, INHERITED, METHOD, ROVING, SPILT, UNCACHEABLE};
-use crate::vm::{SHAPES, STYLES, Site, Style, Vm};
 use crate::{Protocol, goes_wrong, open, trap};
 
 /// Each of these is a site, as code and as a cell.

@@ -1,12 +1,12 @@
 //! One site, embedded in any of the ways that there are, behind one way to run it.
 
-use icpatch::Register::{R8, R10, RAX, RCX, RDI, RDX, RSI};
+use icpatch::Register::{R8, R10, RAX, RCX, RDX, RSI};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
 use icpatch::{Cache, DataCell, Error, Form, Function, Kind, Name, Position, SiteId, Sites, State};
 
-use super::enter_and_leave;
-use super::{Distance, NameId, ObjectId, OwnMemory, Registers, Rig, TestMode, Vm, Wanted};
+use super::{NameId, ObjectId, Rig, TestMode, Vm, Wanted};
+use crate::{Distance, OwnMemory, Registers, enter_and_leave};
 
 pub const KINDS: [Kind; 6] =
     [Kind::Load, Kind::Store, Kind::KeyedLoad, Kind::KeyedStore, Kind::Address, Kind::KeyedAddress];

@@ -1,7 +1,5 @@
 //! Child processes, so that a test can restrict, fork or crash one without touching the others.
 
-#![allow(dead_code, reason = "each test binary uses a part")]
-
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitStatus, Output};

@@ -1,0 +1,11 @@
+//! A VM whose every value says which slot of which object it came from, so that an access through
+//! the wrong case cannot pass for a right one.
+//!
+//! Unlike [`dialect_vm`](crate::dialect_vm), it has a fixed set of objects and takes no lock. So
+//! threads really race in it, and a thread can be paused, or the process forked, at any instruction.
+
+mod site;
+mod vm;
+
+pub use site::Site;
+pub use vm::*;

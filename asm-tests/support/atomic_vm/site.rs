@@ -1,0 +1,114 @@
+//! A site that checks each of its accesses against the heap.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use icpatch::trace::Ring;
+use icpatch::{Cache, DataCell, Error, Form, Function, Kind, Mode, Name, Position, SiteId};
+
+use super::{Heap, Object, Vm};
+
+/// A callable stub or a data cell.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub id: SiteId,
+    pub kind: Kind,
+    /// `None` for a cell.
+    pub function: Option<Function>,
+    pub address: usize,
+}
+
+impl Site {
+    pub fn code<M: Mode>(cache: &Cache<Vm, M>, kind: Kind, name: u64) -> Result<Self, Error> {
+        Self::with_form(cache, Form::callable(kind), kind, name)
+    }
+
+    pub fn with_form<M: Mode>(
+        cache: &Cache<Vm, M>,
+        form: Form,
+        kind: Kind,
+        name: u64,
+    ) -> Result<Self, Error> {
+        let function =
+            cache.callable(&cache.template(form)?, Name(name), "code", Position::default())?;
+        let (id, address) = (function.sites()[0], function.address());
+        Ok(Self { id, kind, function: Some(function), address })
+    }
+
+    pub fn cell<M: Mode>(cache: &Cache<Vm, M>, kind: Kind, name: u64) -> Self {
+        let cell: &DataCell = cache.cell(kind, Name(name), "cell", Position::default()).unwrap();
+        Self { id: cell.site(), kind, function: None, address: std::ptr::from_ref(cell) as usize }
+    }
+
+    /// # Safety
+    /// As `Cache::free`.
+    pub unsafe fn free<M: Mode>(&self, cache: &Cache<Vm, M>) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.function.as_ref().map_or_else(|| cache.free_cell(self.id), |f| cache.free(f))
+        }
+    }
+
+    /// Does one access. Every test keeps the site alive and, in shared mode, its thread registered.
+    #[inline]
+    pub fn run<M: Mode>(&self, cache: &Cache<Vm, M>, receiver: u64, key: u64, value: u64) -> u64 {
+        // SAFETY: as above. A callable stub ignores the arguments that its kind lacks.
+        unsafe {
+            if let Some(function) = &self.function {
+                let run: extern "C" fn(u64, u64, u64) -> u64 = function.as_fn();
+                return run(receiver, if self.kind.is_keyed() { key } else { value }, value);
+            }
+            let cell: &DataCell = &*(self.address as *const DataCell);
+            match self.kind {
+                Kind::Load => return cache.load(cell, receiver),
+                Kind::KeyedLoad => return cache.keyed_load(cell, receiver, key),
+                Kind::Store => cache.store(cell, receiver, value),
+                _ => cache.keyed_store(cell, receiver, key, value),
+            }
+            value
+        }
+    }
+
+    /// Has `around` do one access to an object that is this thread's own, and checks it.
+    #[inline]
+    pub fn check_within<M: Mode>(
+        &self,
+        cache: &Cache<Vm, M>,
+        object: &Object,
+        key: u64,
+        around: impl FnOnce(&dyn Fn() -> u64) -> u64,
+    ) {
+        let (vm, shape): (&Vm, usize) = (cache.host(), object.shape());
+        let (floor, receiver): (u64, u64) = (vm.floor(shape), vm.receiver(object));
+        if self.kind.is_store() {
+            let slot: &AtomicU64 = &object.slots[Heap::slot(shape, key, 0)];
+            let value: u64 = slot.load(SeqCst).wrapping_add(1 << 32);
+            around(&|| self.run(cache, receiver, key, value));
+            assert!(slot.load(SeqCst) == value, "wrong slot for {key:#x} of {shape}: {self:?}");
+        } else {
+            let loaded: u64 = around(&|| self.run(cache, receiver, key, 0));
+            let right: bool = vm.allows(object, key, floor, loaded);
+            assert!(right, "wrong value {loaded:#x} for {key:#x} of {shape}: {self:?}");
+        }
+    }
+
+    /// Does and checks an access to the first owner's object of `shape`.
+    pub fn check<M: Mode>(&self, cache: &Cache<Vm, M>, shape: usize, key: u64) {
+        self.check_within(cache, cache.host().object(0, shape), key, |access| access());
+    }
+
+    /// Checks that the site learns `shapes`, and then stops missing.
+    #[track_caller]
+    pub fn settles<M: Mode>(&self, cache: &Cache<Vm, M>, log: &Ring, shapes: &[usize], key: u64) {
+        let round = || shapes.iter().for_each(|&shape| self.check(cache, shape, key));
+        (0..3).for_each(|_| round());
+        self.hits(cache, log, shapes, key);
+    }
+
+    /// Checks that the site already has `shapes`.
+    #[track_caller]
+    pub fn hits<M: Mode>(&self, cache: &Cache<Vm, M>, log: &Ring, shapes: &[usize], key: u64) {
+        let before: usize = log.events().len();
+        shapes.iter().for_each(|&shape| self.check(cache, shape, key));
+        assert_eq!(log.events()[before..], [], "the site misses");
+    }
+}

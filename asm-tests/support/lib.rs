@@ -1,0 +1,19 @@
+//! What icpatch's test binaries share. What only one of them needs is in that binary's folder.
+//!
+//! There are two VMs: [`dialect_vm`] for what a cache does on one thread, and [`atomic_vm`] for
+//! threads, signals and forks.
+
+pub mod atomic_vm;
+pub mod child;
+pub mod dialect_vm;
+pub mod restrict;
+
+mod allocator;
+mod harness;
+mod own_memory;
+mod process;
+
+pub use allocator::{Allocations, allocations, never_reuse_memory};
+pub use harness::{GENERAL, Registers, enter_and_leave};
+pub use own_memory::{Distance, OwnMemory};
+pub use process::{STRATEGIES, mappings, overwrite};
