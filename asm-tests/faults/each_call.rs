@@ -5,50 +5,14 @@ use std::collections::BTreeSet;
 
 use icpatch::Strategy::{self, Auto, Data, Dual, Protect};
 use icpatch::trace::Ring;
-use icpatch::{Cache, Error, Exclusive, Kind, Mode, Options, Shared, Thread, Validity};
-use test_support::atomic_vm::{FIELD, ROVING, Site, Style, Vm, eager, logged, refusals};
+use icpatch::{Cache, Error, Exclusive, Kind, Options, Shared, Thread, Validity};
+use test_support::atomic_vm::{FIELD, ROVING, Site, Style, Vm};
 use test_support::child::{alone, fork};
 use test_support::restrict::mdwe;
+use test_support::{TestMode, eager, logged, refusals};
 
 use crate::cause;
 use crate::interpose::{self, Plan, arm, disarm, recover};
-
-/// What differs between the modes.
-trait Life: Mode + Sized {
-    fn open(vm: Vm, options: Options) -> Result<Cache<Vm, Self>, Error>;
-    fn register(cache: &Cache<Vm, Self>) -> Option<Thread>;
-    fn collect(cache: &Cache<Vm, Self>) -> Result<(), Error>;
-}
-
-impl Life for Exclusive {
-    fn open(vm: Vm, options: Options) -> Result<Cache<Vm>, Error> {
-        Cache::new(vm.layout(), vm, options)
-    }
-
-    fn register(_: &Cache<Vm>) -> Option<Thread> {
-        None
-    }
-
-    fn collect(cache: &Cache<Vm>) -> Result<(), Error> {
-        // SAFETY: the heap says where each thing has moved.
-        unsafe { cache.visit(cache.host().collect()) }
-    }
-}
-
-impl Life for Shared {
-    fn open(vm: Vm, options: Options) -> Result<Cache<Vm, Shared>, Error> {
-        Cache::shared(vm.layout(), vm, options)
-    }
-
-    fn register(cache: &Cache<Vm, Shared>) -> Option<Thread> {
-        Some(cache.register_thread())
-    }
-
-    fn collect(cache: &Cache<Vm, Shared>) -> Result<(), Error> {
-        // SAFETY: as above, and there is no other thread.
-        unsafe { cache.world_is_stopped().visit(cache.host().collect()) }
-    }
-}
 
 /// The errors that the cache has returned.
 #[derive(Default)]
@@ -70,7 +34,7 @@ impl Errors {
 }
 
 /// Installs, learns, invalidates, collects and frees.
-fn live<M: Life>(cache: &Cache<Vm, M>, log: &Ring, errors: &Errors) {
+fn live<M: TestMode>(cache: &Cache<Vm, M>, log: &Ring, errors: &Errors) {
     let (vm, thread): (&Vm, Option<Thread>) = (cache.host(), M::register(cache));
     // Any invalidation finishes what an earlier one could not.
     let finish = || cache.invalidate(Validity(u64::MAX));
@@ -89,7 +53,8 @@ fn live<M: Life>(cache: &Cache<Vm, M>, log: &Ring, errors: &Errors) {
             run();
             vm.change(0, || errors.or_else(cache.invalidate(Validity(0)), finish));
             run();
-            errors.or_else(M::collect(cache), finish);
+            // SAFETY: the heap says where each thing has moved, and there is no other thread.
+            errors.or_else(unsafe { M::visit(cache, vm.collect()) }, finish);
             run();
         }
         errors.or_else(cache.invalidate_all(), finish);
@@ -137,12 +102,12 @@ fn fail_each_call(
     assert_eq!(Vec::from_iter(failed), expected);
 }
 
-fn whole_life<M: Life>(strategy: Strategy) -> Vec<String> {
+fn whole_life<M: TestMode>(strategy: Strategy) -> Vec<String> {
     let (errors, log) = (Errors::default(), RefCell::new(Ring::new(0)));
     let cache: Cache<Vm, M> = errors.retrying(|| {
         let (options, new_log) = options(strategy);
         log.replace(new_log);
-        M::open(Vm::new(Style::Narrow), options)
+        Vm::new(Style::Narrow).open(options)
     });
     live(&cache, &log.borrow(), &errors);
     [errors.0.take(), refusals(&log.borrow().events())].concat()
@@ -209,10 +174,10 @@ fn protect_under_mdwe() {
 fn installing_the_fork_handlers() {
     alone(|| {
         interpose::fail("pthread_atfork");
-        let open = |strategy| Exclusive::open(Vm::new(Style::Narrow), options(strategy).0);
+        let open = |strategy| Vm::new(Style::Narrow).open::<Exclusive>(options(strategy).0);
         assert!(open(Dual).unwrap_err().to_string().contains(&cause("pthread_atfork")));
         assert_eq!(open(Auto).unwrap().strategy(), Data);
-        let error: Error = Shared::open(Vm::new(Style::Narrow), options(Auto).0).unwrap_err();
+        let error: Error = Vm::new(Style::Narrow).open::<Shared>(options(Auto).0).unwrap_err();
         assert!(error.to_string().contains(&cause("pthread_atfork")));
         recover();
         assert_eq!(open(Auto).unwrap().strategy(), Dual);
@@ -225,7 +190,7 @@ fn each_call_of_a_forked_childs_copy() {
         ["getrlimit", "memfd_create", "ftruncate", "pwrite", "mmap", "madvise", "mmap"];
     alone(|| {
         let (options, log) = options(Dual);
-        let cache = Exclusive::open(Vm::new(Style::Narrow), options).unwrap();
+        let cache = Vm::new(Style::Narrow).open::<Exclusive>(options).unwrap();
         let site = Site::code(&cache, Kind::Load, FIELD).unwrap();
         site.settles(&cache, &log, &[0], FIELD);
         let before = (descriptors(), interpose::mapped_bytes());

@@ -4,16 +4,17 @@ use std::io;
 use std::ops::Range;
 
 use icpatch::asm::Assembler;
-use icpatch::{Cache, CodeSpace, Error, Form, Kind, Name, Options, Position, SiteId, Sites};
-use icpatch::{Strategy, Validity, Writer};
-use test_support::atomic_vm::{FIELD, Site, Style, Vm, logged};
+use icpatch::{CodeSpace, Error, Form, Kind, Name, Options, Position, SiteId, Sites};
+use icpatch::{Shared, Strategy, Validity, Writer};
+use test_support::atomic_vm::{FIELD, Site, Style, Vm};
+use test_support::logged;
 
 use crate::interpose::{fail, recover};
 
 #[test]
 fn a_withdrawal_that_is_owed_to_a_freed_site_spares_its_successor() {
     let (vm, (options, log)) = (Vm::new(Style::Narrow), logged());
-    let cache = Cache::shared(vm.layout(), vm.clone(), options.strategy(Strategy::Dual)).unwrap();
+    let cache = vm.clone().open::<Shared>(options.strategy(Strategy::Dual)).unwrap();
     let template = cache.template(Form::callable(Kind::Load)).unwrap();
     let (mut asm, mut sites) = (Assembler::new(), Sites::new("two sites"));
     for _ in 0..2 {
@@ -50,7 +51,7 @@ unsafe impl Writer for Refusing {
 #[test]
 fn a_failed_attach_does_not_read_the_code_again() {
     let vm = Vm::new(Style::Narrow);
-    let cache = Cache::shared(vm.layout(), vm, Options::new().strategy(Strategy::Dual)).unwrap();
+    let cache = vm.open::<Shared>(Options::new().strategy(Strategy::Dual)).unwrap();
     // It keeps the function's remains waiting.
     let _thread = cache.register_thread();
     let template = cache.template(Form::callable(Kind::Load)).unwrap();

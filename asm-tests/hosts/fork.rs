@@ -10,8 +10,9 @@ use icpatch::Strategy::{Dual, Protect};
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Kind, Mode, Shared, Validity};
 use libc::{EMFILE, SYS_memfd_create};
-use test_support::atomic_vm::{FIELD, ROVING, SHAPES, Site, Vm, refusals};
+use test_support::atomic_vm::{FIELD, ROVING, SHAPES, Site, Vm};
 use test_support::child::{alone, fork, mappings};
+use test_support::refusals;
 use test_support::restrict::{deny, deny_execution, limit_addresses, mdwe};
 
 use crate::{change, exclusive, exercise, shared};

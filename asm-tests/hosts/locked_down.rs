@@ -3,8 +3,9 @@
 use icpatch::Strategy::{self, Auto, Data, Dual, Protect};
 use icpatch::{CodeSpace, Error, Kind, Mode, Options, Platform, Validity};
 use libc::{EACCES, EINVAL, ENOSYS, EPERM, SYS_membarrier, SYS_memfd_create};
-use test_support::atomic_vm::{FIELD, ROVING, Site, refusals};
+use test_support::atomic_vm::{FIELD, ROVING, Site};
 use test_support::child::{alone, fork};
+use test_support::refusals;
 use test_support::restrict::{deny, deny_execution, deny_flag, limit, limit_addresses, mdwe};
 
 use crate::{Opened, change, exclusive, exercise, shared};

@@ -6,20 +6,24 @@ mod locked_down;
 
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Exclusive, Kind, Mode, Shared, Strategy, Validity};
-use test_support::atomic_vm::{FIELD, METHOD, ROVING, Site, Style, Vm, logged};
+use test_support::atomic_vm::{FIELD, METHOD, ROVING, Site, Style, Vm};
 use test_support::child::mappings;
+use test_support::{TestMode, logged};
 
 /// A cache and its log.
 type Opened<M> = Result<(Cache<Vm, M>, Ring), Error>;
 
+fn open<M: TestMode>(strategy: Strategy) -> Opened<M> {
+    let (options, log) = logged();
+    Ok((Vm::new(Style::Narrow).open(options.strategy(strategy))?, log))
+}
+
 fn exclusive(strategy: Strategy) -> Opened<Exclusive> {
-    let (vm, (options, log)) = (Vm::new(Style::Narrow), logged());
-    Ok((Cache::new(vm.layout(), vm, options.strategy(strategy))?, log))
+    open(strategy)
 }
 
 fn shared(strategy: Strategy) -> Opened<Shared> {
-    let (vm, (options, log)) = (Vm::new(Style::Narrow), logged());
-    Ok((Cache::shared(vm.layout(), vm, options.strategy(strategy))?, log))
+    open(strategy)
 }
 
 /// Takes new sites through every state and an invalidation, and checks that each stops missing.

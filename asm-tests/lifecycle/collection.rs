@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use icpatch::{Action, EventKind, Kind, Map, Policy, Reference, State, Verdict};
 use test_support::dialect_vm::*;
+use test_support::eager;
 
 /// Every reference that the cache shows, with `verdict` on each.
 fn visit(rig: &Rig, verdict: impl Fn(Reference) -> Verdict) -> HashSet<Reference> {

@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_void};
 
 use icpatch::{Form, Function, Kind, Options, Position, Sites, Strategy, Validity};
 use test_support::dialect_vm::*;
+use test_support::eager;
 
 thread_local! {
     static INSTRUCTIONS: Cell<u64> = const { Cell::new(0) };

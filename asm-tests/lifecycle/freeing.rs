@@ -2,7 +2,7 @@
 
 use icpatch::{Error, Form, Kind, Name, Position, Sites};
 use test_support::dialect_vm::*;
-use test_support::{Distance, allocations, mappings};
+use test_support::{Distance, allocations, eager, mappings};
 
 #[test]
 fn a_freed_sites_id_and_cases_do_not_pass_to_the_site_that_takes_its_place() {

@@ -3,6 +3,7 @@
 use icpatch::State::{Generic, Megamorphic, Monomorphic, Polymorphic, Premonomorphic};
 use icpatch::{Action, EventKind, Key, Kind, Outcome, Policy, Reason, State, Validity};
 use test_support::dialect_vm::*;
+use test_support::eager;
 
 /// What each access did: its state's mark if it made an attempt, `h` if it hit, and otherwise `w`
 /// for warming up, `-` for backing off, or `g` for having given up.

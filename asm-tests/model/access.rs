@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use icpatch::{Action, EventKind, Kind, Reason, Slot, State, Width};
-use test_support::Distance;
 use test_support::dialect_vm::*;
+use test_support::{Distance, TestMode};
 
 use crate::oracle::{self, Stored};
 use crate::program::{OBJECTS, Program};

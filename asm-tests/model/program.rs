@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use fastrand::Rng;
 use icpatch::{Error, Options, Policy, Reason, Sites, Strategy};
 use test_support::dialect_vm::*;
-use test_support::{Distance, Registers};
+use test_support::{Distance, Registers, TestMode, eager};
 
 use crate::coverage::Coverage;
 use crate::oracle::{self, Oracle};

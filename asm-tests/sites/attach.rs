@@ -3,7 +3,7 @@
 use icpatch::{Error, EventKind, Form, Kind, Options, Outcome, Position, Reason, Shared, Sites};
 use icpatch::{Function, Validity};
 use test_support::dialect_vm::*;
-use test_support::{Distance, OwnMemory};
+use test_support::{Distance, OwnMemory, TestMode, eager};
 
 const REFUSAL: Reason = Reason::Refused { call: "Writer::open", errno: libc::EACCES };
 

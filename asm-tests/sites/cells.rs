@@ -5,6 +5,7 @@ use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
 use icpatch::{CodeSpace, DataCell, Error, Form, Kind, Options, Register, Strategy, Width};
 use test_support::dialect_vm::*;
+use test_support::eager;
 
 /// What the test code returns where a VM's would call the cache.
 const SLOW: u64 = 0x510;

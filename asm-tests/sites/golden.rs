@@ -11,8 +11,8 @@ use icpatch::Register::{RAX, RDI};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Exclusive, Form, Kind, Options, Position, Shared, Sites};
-use test_support::Registers;
 use test_support::dialect_vm::*;
+use test_support::{Registers, TestMode, eager};
 
 fn describe<M: TestMode>(out: &mut String, dialect: Dialect, kind: Kind, cases: usize) {
     let rig = Rig::<M>::listening(dialect, Options::new().policy(eager()).code_limit(1 << 20));

@@ -9,7 +9,7 @@ use icpatch::asm::{Assembler, Listing};
 use icpatch::iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use icpatch::{Error, Form, Kind, Options, Outcome, Position, Reason, Sites, Strategy};
 use test_support::dialect_vm::*;
-use test_support::{Distance, STRATEGIES, mappings, overwrite};
+use test_support::{Distance, STRATEGIES, eager, mappings, overwrite};
 
 fn rig(strategy: Strategy, code_limit: usize) -> Rig {
     Rig::listening(V8, Options::new().strategy(strategy).policy(eager()).code_limit(code_limit))

@@ -4,6 +4,7 @@ use icpatch::Register::{RAX, RDI, RSI};
 use icpatch::{Block, Cache, Error, Form, IndexKey, Kind, Layout, MapWord, Name, Options, Policy};
 use icpatch::{Position, Shared, SiteId, Sites, Storage, Tag, Width};
 use test_support::dialect_vm::*;
+use test_support::eager;
 
 #[test]
 fn an_impossible_layout_is_refused() {

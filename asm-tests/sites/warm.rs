@@ -1,8 +1,8 @@
 //! In each state, and for each sort of case, a warm site stops calling the handler.
 
 use icpatch::{Exclusive, Kind, Options, Outcome, Reason, Shared, State, Strategy};
-use test_support::Registers;
 use test_support::dialect_vm::*;
+use test_support::{Registers, TestMode, eager};
 
 fn every_case_hits<M: TestMode>(dialect: Dialect, strategy: Strategy, embedding: Embedding) {
     // The table has its default size: these maps come in pairs with the same low half, which need

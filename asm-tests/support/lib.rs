@@ -9,11 +9,17 @@ pub mod dialect_vm;
 pub mod restrict;
 
 mod allocator;
+mod events;
 mod harness;
+mod mode;
+mod options;
 mod own_memory;
 mod process;
 
 pub use allocator::{Allocations, allocations, never_reuse_memory};
+pub use events::refusals;
 pub use harness::{GENERAL, Registers, enter_and_leave};
+pub use mode::TestMode;
+pub use options::{STRATEGIES, eager, logged};
 pub use own_memory::{Distance, OwnMemory};
-pub use process::{STRATEGIES, mappings, overwrite};
+pub use process::{mappings, overwrite};

@@ -2,11 +2,7 @@
 
 use std::ops::Range;
 
-use icpatch::Strategy;
 use region::Protection;
-
-/// The strategies that have executable memory.
-pub const STRATEGIES: [Strategy; 2] = [Strategy::Dual, Strategy::Protect];
 
 /// Each mapping's addresses and permissions, such as `r-xp`.
 pub fn mappings() -> Vec<(Range<usize>, String)> {

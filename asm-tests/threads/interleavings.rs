@@ -17,7 +17,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use icpatch::{Form, Kind, Name, Options, Position, Sites, State, Validity, Writer};
-use test_support::atomic_vm::{ELEMENT, FIELD, Heap, METHOD, ROVING, SPILT, Style, Vm, eager};
+use test_support::atomic_vm::{ELEMENT, FIELD, Heap, METHOD, ROVING, SPILT, Style, Vm};
+use test_support::eager;
 
 use crate::trap::{Registers, Suspended};
 use crate::{Protocol, open};

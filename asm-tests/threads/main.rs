@@ -37,7 +37,7 @@ impl Protocol {
 }
 
 fn open(vm: Vm, options: Options) -> Cache<Vm, Shared> {
-    Cache::shared(vm.layout(), vm, options.strategy(Strategy::Dual)).unwrap()
+    vm.open(options.strategy(Strategy::Dual)).unwrap()
 }
 
 /// Checks that `body`, run in a process of its own, finds a wrong value or crashes.

@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use icpatch::{Cache, Kind, Options, Shared, Thread};
-use test_support::atomic_vm::{FIELD, Site, Style, Vm, eager};
+use test_support::atomic_vm::{FIELD, Site, Style, Vm};
+use test_support::eager;
 
 use crate::trap::{Registers, single_step};
 use crate::{Protocol, open};

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use icpatch::{Kind, Options, State, Validity};
-use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, METHOD, ROVING, Site, Style, Vm, eager};
-use test_support::never_reuse_memory;
+use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, METHOD, ROVING, Site, Style, Vm};
+use test_support::{eager, never_reuse_memory};
 
 use crate::trap::{Registers, single_step};
 use crate::{Protocol, goes_wrong, open};

@@ -4,10 +4,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use icpatch::trace::Ring;
-use icpatch::{Access, Action, Block, Cache, Call, Case, Event, EventKind, Host, IndexKey, Key};
-use icpatch::{Layout, Lookup, Map, MapWord, Mode, Name, Options, Policy, Reason, Reference, Slot};
-use icpatch::{Storage, Tag, Validity, Verdict, Width};
+use icpatch::{
+    Access, Action, Block, Cache, Call, Case, Error, Host, IndexKey, Key, Layout, Lookup,
+};
+use icpatch::{
+    Map, MapWord, Mode, Name, Options, Reference, Slot, Storage, Tag, Validity, Verdict, Width,
+};
+
+use crate::TestMode;
 
 pub const SHAPES: usize = 8;
 
@@ -106,6 +110,10 @@ impl Vm {
             }
         }
         Self(heap)
+    }
+
+    pub fn open<M: TestMode>(self, options: Options) -> Result<Cache<Self, M>, Error> {
+        M::open(self.layout(), self, options)
     }
 }
 
@@ -236,31 +244,4 @@ unsafe impl<M: Mode> Host<M> for Vm {
         call.value().inspect(|&value| slot.store(value, SeqCst));
         slot.load(SeqCst)
     }
-}
-
-/// Sites learn at their first miss, and never back off.
-pub fn eager() -> Policy {
-    Policy::new().warm_up(0).back_off_after(u8::MAX).give_up_after(None).table_bits(8)
-}
-
-/// Options with the [`eager`] policy, and their log.
-pub fn logged() -> (Options, Ring) {
-    let log = Ring::new(usize::MAX);
-    (Options::new().policy(eager()).sink(log.clone()), log)
-}
-
-/// The text of each refusal and fallback among `events`.
-pub fn refusals(events: &[Event]) -> Vec<String> {
-    let refusal = |event: &Event| {
-        let reason: Reason = match &event.kind {
-            EventKind::Fallback { reason, .. } => return Some(reason.to_string()),
-            EventKind::Patch(attempt) => attempt.outcome.reason()?,
-            EventKind::Invalidation { failure, .. } | EventKind::Rewrite { failure, .. } => {
-                (*failure)?
-            }
-            _ => return None,
-        };
-        matches!(reason, Reason::Refused { .. }).then(|| reason.to_string())
-    };
-    events.iter().filter_map(refusal).collect()
 }

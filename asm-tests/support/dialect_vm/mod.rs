@@ -17,7 +17,7 @@ mod words;
 pub use collector::Collection;
 pub use dialect::*;
 pub use heap::*;
-pub use rig::{Rig, TestMode, eager};
+pub use rig::Rig;
 pub use site::{Embedding, KINDS, Site};
 pub use subject::{STATES, Sort, Subject};
 pub use vm::{Vm, meddling};

@@ -5,63 +5,11 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use icpatch::{Attempt, Cache, Error, Event, EventKind, Exclusive, Mode, Options, Policy};
-use icpatch::{Reference, Shared, Thread, Verdict};
+use icpatch::{Attempt, Cache, Event, EventKind, Exclusive, Options, Policy};
+use icpatch::{Reference, Thread, Verdict};
 
 use super::{Collection, Contents, Dialect, Heap, NameId, ObjectId, Property, Vm};
-
-/// A policy that learns at the first miss, and never backs off.
-pub fn eager() -> Policy {
-    Policy::new().warm_up(0).back_off_after(u8::MAX).give_up_after(None).table_bits(10)
-}
-
-/// What differs between the modes, when one thread does everything.
-pub trait TestMode: Mode + Sized {
-    const IS_SHARED: bool;
-
-    fn open(dialect: Dialect, options: Options) -> (Cache<Vm, Self>, Option<Thread>);
-
-    /// # Safety
-    /// As `Cache::visit`.
-    unsafe fn visit(
-        cache: &Cache<Vm, Self>,
-        visitor: impl FnMut(Reference) -> Verdict,
-    ) -> Result<(), Error>;
-}
-
-impl TestMode for Exclusive {
-    const IS_SHARED: bool = false;
-
-    fn open(dialect: Dialect, options: Options) -> (Cache<Vm>, Option<Thread>) {
-        (Cache::new(dialect.layout(), Vm::new(dialect), options).unwrap(), None)
-    }
-
-    unsafe fn visit(
-        cache: &Cache<Vm>,
-        visitor: impl FnMut(Reference) -> Verdict,
-    ) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
-        unsafe { cache.visit(visitor) }
-    }
-}
-
-impl TestMode for Shared {
-    const IS_SHARED: bool = true;
-
-    fn open(dialect: Dialect, options: Options) -> (Cache<Vm, Self>, Option<Thread>) {
-        let cache = Cache::shared(dialect.layout(), Vm::new(dialect), options).unwrap();
-        let thread = cache.register_thread();
-        (cache, Some(thread))
-    }
-
-    unsafe fn visit(
-        cache: &Cache<Vm, Self>,
-        visitor: impl FnMut(Reference) -> Verdict,
-    ) -> Result<(), Error> {
-        // SAFETY: the caller's promise, and there is no other thread.
-        unsafe { cache.world_is_stopped().visit(visitor) }
-    }
-}
+use crate::{TestMode, eager};
 
 pub struct Rig<M: TestMode = Exclusive> {
     pub dialect: Dialect,
@@ -93,7 +41,8 @@ impl<M: TestMode> Rig<M> {
 
     /// With no sink but those in `options`.
     pub fn silent(dialect: Dialect, options: Options) -> Self {
-        let (cache, thread) = M::open(dialect, options);
+        let cache = M::open(dialect.layout(), Vm::new(dialect), options).unwrap();
+        let thread = M::register(&cache);
         let (events, rng) = (Arc::default(), RefCell::new(Rng::with_seed(1)));
         Self { dialect, thread, cache: Box::new(cache), events, rng }
     }
@@ -169,7 +118,7 @@ impl<M: TestMode> Rig<M> {
             given.push((reference, verdict));
             verdict
         };
-        // SAFETY: the verdicts say what the collector did.
+        // SAFETY: the verdicts say what the collector did, and there is no other thread.
         unsafe { M::visit(self, visitor) }.unwrap();
         given
     }

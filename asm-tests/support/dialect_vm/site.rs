@@ -5,8 +5,8 @@ use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
 use icpatch::{Cache, DataCell, Error, Form, Function, Kind, Name, Position, SiteId, Sites, State};
 
-use super::{NameId, ObjectId, Rig, TestMode, Vm, Wanted};
-use crate::{Distance, OwnMemory, Registers, enter_and_leave};
+use super::{NameId, ObjectId, Rig, Vm, Wanted};
+use crate::{Distance, OwnMemory, Registers, TestMode, enter_and_leave};
 
 pub const KINDS: [Kind; 6] =
     [Kind::Load, Kind::Store, Kind::KeyedLoad, Kind::KeyedStore, Kind::Address, Kind::KeyedAddress];

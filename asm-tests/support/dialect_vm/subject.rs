@@ -2,8 +2,9 @@
 
 use icpatch::{Kind, State};
 
-use super::{Dialect, ObjectId, Property, Rig, Site, TestMode, UNDEFINED, Value, Wanted, X};
+use super::{Dialect, ObjectId, Property, Rig, Site, UNDEFINED, Value, Wanted, X};
 use super::{Y, getter_result};
+use crate::TestMode;
 
 /// Each state that hits, and a number of maps that brings it about under the default limit.
 pub const STATES: [(State, usize); 3] =
