@@ -5,7 +5,9 @@ use std::io::Read;
 use std::os::fd::FromRawFd;
 use std::ptr::{null, null_mut};
 
-use crate::support::{icpatch, run};
+use test_support::run;
+
+use crate::support::icpatch;
 
 fn demo() -> String {
     run(&mut icpatch(&["demo"]), "").output()

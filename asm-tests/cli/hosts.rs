@@ -5,8 +5,9 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use test_support::{Run, run};
 
-use crate::support::{Run, counting, icpatch, mixed_records, run};
+use crate::support::{counting, icpatch, mixed_records};
 
 /// A system call's number, and which bit each of some arguments must have set.
 type Call = (i64, &'static [(u32, i32)]);

@@ -1,6 +1,8 @@
 //! Real JSON from cargo, and seeded JSON of many shapes, with jq as the judge.
 
-use crate::support::{ENGINES, load, piped, run};
+use test_support::{piped, run};
+
+use crate::support::{ENGINES, load};
 
 fn cargo_metadata() -> String {
     // Without `--no-deps`, cargo would want the sources of other platforms' dependencies too.

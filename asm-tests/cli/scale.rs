@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::support::{PROGRAM, Scratch, assert_loads, counting, load, numbered_object, piped, run};
+use test_support::{piped, run};
+
+use crate::support::{PROGRAM, Scratch, assert_loads, counting, load, numbered_object};
 
 /// A path and an input of a given size, each of a kind that invites quadratic work.
 type Workload = fn(usize) -> (String, String);

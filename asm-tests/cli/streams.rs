@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, PipeWriter, Write};
 use std::os::unix::fs::symlink;
 
-use crate::support::{PROGRAM, Scratch, counting, icpatch, load, mixed_records, piped, run};
+use test_support::{piped, run};
+
+use crate::support::{PROGRAM, Scratch, counting, icpatch, load, mixed_records};
 
 const LOGS: [&str; 2] = ["--events", "--v8-log"];
 const STDERR_REPORTS: [&str; 3] = ["--trace-ic", "--runtime-stats", "--type-profile"];

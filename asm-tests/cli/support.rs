@@ -1,10 +1,10 @@
-//! Runs the program.
+//! The program, and inputs for it.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
-use std::{fs, thread};
+use std::fs;
+use std::process::Command;
 
 use tempfile::TempDir;
+use test_support::{Run, piped, run};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_icpatch");
 
@@ -17,58 +17,9 @@ pub const ENGINES: [&[&str]; 5] = [
     &["--threads", "3", "--memory", "data"],
 ];
 
-/// A finished process.
-#[derive(Debug)]
-pub struct Run {
-    /// `None` if a signal ended it.
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Run {
-    /// The standard output of a run that succeeded in silence.
-    #[track_caller]
-    pub fn output(self) -> String {
-        assert_eq!((self.code, self.stderr.as_str()), (Some(0), ""));
-        self.stdout
-    }
-
-    /// The message of a run that failed in good order.
-    #[track_caller]
-    pub fn error(self) -> String {
-        assert_eq!((self.code, self.stdout.as_str()), (Some(1), ""), "{}", self.stderr);
-        assert_eq!(self.stderr.lines().count(), 1, "{}", self.stderr);
-        self.stderr
-    }
-}
-
 /// The program with `arguments`, and a pipe on each of its standard streams.
 pub fn icpatch(arguments: &[&str]) -> Command {
     piped(PROGRAM, arguments)
-}
-
-pub fn piped(program: &str, arguments: &[&str]) -> Command {
-    let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command
-}
-
-/// Runs `command` to its end, with `input` on its standard input if that is a pipe.
-pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Run {
-    let input: &[u8] = input.as_ref();
-    let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let stdin = child.stdin.take();
-    let output = thread::scope(|scope| {
-        // A program that refuses its input early closes the pipe.
-        scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
-        child.wait_with_output().unwrap()
-    });
-    Run {
-        code: output.status.code(),
-        stdout: String::from_utf8(output.stdout).unwrap(),
-        stderr: String::from_utf8(output.stderr).unwrap(),
-    }
 }
 
 /// Runs `icpatch load PATH FLAGS`.

@@ -1,9 +1,10 @@
 //! The sessions in docs/tracing.md are what the program prints.
 
 use std::fs;
-use std::process::Command;
 
-use crate::program::{ICPATCH, run};
+use test_support::{piped, run};
+
+use crate::program::ICPATCH;
 
 pub const MANUAL: &str = include_str!("../../docs/tracing.md");
 
@@ -26,8 +27,7 @@ fn the_walk_from_a_slow_site_to_its_cause_is_true() {
             continue;
         }
         let script = command.replacen("icpatch", "\"$0\"", 1);
-        let run =
-            run(Command::new("sh").args(["-c", &script, ICPATCH]).current_dir(&directory), "").ok();
+        let run = run(piped("sh", &["-c", &script, ICPATCH]).current_dir(&directory), "").ok();
         assert_eq!(comparable(&(run.stdout + &run.stderr)), comparable(shown), "{command}");
     }
 }

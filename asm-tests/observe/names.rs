@@ -5,10 +5,11 @@ use std::fs;
 use icpatch::symbols::Symbols;
 use icpatch::trace::TypeProfile;
 use icpatch::{Cache, Case, Form, Kind, Name, Position, Source, Strategy};
+use test_support::child::alone;
 
 use crate::observers::{Observers, v8_misses};
 use crate::perf::{read_jitdump, take_perf_map};
-use crate::program::{in_own_process, report};
+use crate::program::report;
 use crate::vm::{self, LAYOUT, Object, Vm};
 
 const NAMES: [&str; 7] = [
@@ -65,7 +66,7 @@ fn outputs(name: &'static str) -> [(&'static str, String); 8] {
 
 #[test]
 fn awkward_names_keep_the_shape_of_every_output() {
-    in_own_process(|| {
+    alone(|| {
         let plain = outputs("x");
         for name in NAMES {
             for ((output, text), (_, plain)) in outputs(name).iter().zip(&plain) {

@@ -1,10 +1,6 @@
 //! Another JIT in the process defines gdb's interface symbols. It is a program of its own, since
 //! the other tests use the definitions that icpatch brings.
 
-#[expect(dead_code, reason = "shared with the other tests")]
-mod program;
-
-use std::process::Command;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{slice, thread};
@@ -12,7 +8,8 @@ use std::{slice, thread};
 use icpatch::asm::Assembler;
 use icpatch::symbols::Symbols;
 use icpatch::{CodeSpace, Function, Options};
-use program::{in_own_process, is_subject, run, subject};
+use test_support::child::{alone, is_child, this_test};
+use test_support::run;
 
 #[repr(C)]
 struct Entry {
@@ -120,7 +117,7 @@ fn free(space: &CodeSpace, function: &Function) {
 
 #[test]
 fn both_keep_their_entries_in_the_other_jits_list() {
-    in_own_process(|| {
+    alone(|| {
         let earlier = Theirs::new(b"name_A");
         let (first, second) = (space(), space());
         let function = install(&first, "name_b");
@@ -140,7 +137,7 @@ fn both_keep_their_entries_in_the_other_jits_list() {
 
 #[test]
 fn both_register_at_once_without_a_common_lock() {
-    in_own_process(|| {
+    alone(|| {
         let space = space();
         thread::scope(|scope| {
             let other = scope.spawn(|| {
@@ -161,7 +158,7 @@ fn both_register_at_once_without_a_common_lock() {
 #[test]
 #[ignore = "needs gdb"]
 fn gdb_names_the_code_of_both() {
-    if is_subject() {
+    if is_child() {
         let space = space();
         let [model, _] = ["name_a", "name_b"].map(|name| install(&space, name));
         // The other JIT's image is one of ours, renamed.
@@ -178,9 +175,8 @@ fn gdb_names_the_code_of_both() {
         }
         return;
     }
-    let mut gdb = Command::new("gdb");
-    gdb.args(["-nx", "-batch", "-ex", "run", "-ex", "info functions ^name_.$", "--args"]);
-    let output = run(subject(&mut gdb), "").ok().stdout;
+    let gdb = ["gdb", "-nx", "-batch", "-ex", "run", "-ex", "info functions ^name_.$", "--args"];
+    let output = run(&mut this_test(&gdb), "").ok().stdout;
     let names = output.lines().filter_map(|line| line.strip_prefix("0x")?.split(' ').next_back());
     let mut names: Vec<&str> = names.filter(|name| name.starts_with("name_")).collect();
     names.sort_unstable();

@@ -8,10 +8,10 @@ use std::thread;
 use icpatch::symbols::{self, Symbols};
 use icpatch::{Action, Cache, Case, Error, Options, Strategy};
 use linux_perf_data::jitdump::{JitDumpReader, JitDumpRecord};
+use test_support::child::{alone, fork, is_child, this_test};
+use test_support::restrict::limit;
+use test_support::{piped, run};
 
-use crate::program::{
-    in_forked_child, in_own_process, is_subject, run, set_file_size_limit, subject,
-};
 use crate::vm::{self, LAYOUT, Object, Vm};
 
 #[derive(Debug)]
@@ -57,7 +57,7 @@ fn dump_in(directory: &Path, pid: u32) -> Vec<Dumped> {
 
 #[test]
 fn both_files_name_the_thunk_the_function_its_site_and_its_stubs() {
-    in_own_process(|| {
+    alone(|| {
         let directory = tempfile::tempdir().unwrap();
         let cache = profiled(directory.path());
         let function = vm::load_stub(&cache, "f");
@@ -80,7 +80,7 @@ fn both_files_name_the_thunk_the_function_its_site_and_its_stubs() {
 
 #[test]
 fn caches_on_several_threads_lose_nothing_of_each_others() {
-    in_own_process(|| {
+    alone(|| {
         let directory = tempfile::tempdir().unwrap();
         thread::scope(|scope| {
             for _ in 0..3 {
@@ -101,13 +101,15 @@ fn caches_on_several_threads_lose_nothing_of_each_others() {
 
 #[test]
 fn a_forked_child_has_files_of_its_own() {
-    in_own_process(|| {
+    alone(|| {
         let directory = tempfile::tempdir().unwrap();
         let cache = profiled(directory.path());
         vm::load_stub(&cache, "before");
-        let child = in_forked_child(|| drop(vm::load_stub(&cache, "child")));
+        let child = fork(|| drop(vm::load_stub(&cache, "child")));
+        let child_id = child.id();
+        child.succeeds();
         vm::load_stub(&cache, "after");
-        for (pid, expected) in [(process::id(), &["before", "after"][..]), (child, &["child"])] {
+        for (pid, expected) in [(process::id(), &["before", "after"][..]), (child_id, &["child"])] {
             let dump = dump_in(directory.path(), pid);
             let names = dump.iter().map(|symbol| &*symbol.name).filter(|name| !name.contains(' '));
             assert_eq!(names.step_by(2).collect::<Vec<&str>>(), expected);
@@ -131,10 +133,10 @@ fn what_cannot_work_is_refused_with_the_cause() {
 
 #[test]
 fn a_file_that_cannot_grow_stays_readable_and_does_not_stop_the_vm() {
-    in_own_process(|| {
+    alone(|| {
         let directory = tempfile::tempdir().unwrap();
         let cache = profiled(directory.path());
-        set_file_size_limit(2000);
+        limit(libc::RLIMIT_FSIZE, 2000);
         for _ in 0..100 {
             let function = vm::load_stub(&cache, "f");
             assert_eq!([1, 1].map(|map| vm::load(&cache, &function, &Object::plain(map)))[1], 1001);
@@ -148,7 +150,7 @@ fn a_file_that_cannot_grow_stays_readable_and_does_not_stop_the_vm() {
 
 /// Spends its time in a site and its stub, under the real perf, and returns `perf report`.
 fn profile(strategy: Strategy, symbols: Symbols, inject: bool) -> Option<String> {
-    if is_subject() {
+    if is_child() {
         fs::write("pid", process::id().to_string()).unwrap();
         let cache = vm::cache(Options::new().strategy(strategy).symbols(symbols));
         let function = vm::load_stub(&cache, "hot");
@@ -159,18 +161,18 @@ fn profile(strategy: Strategy, symbols: Symbols, inject: bool) -> Option<String>
         return None;
     }
     let directory = tempfile::tempdir().unwrap();
-    let perf = |arguments: &str| {
-        let mut perf = Command::new("perf");
+    let run_there = |mut command: Command| {
         // perf keeps copies of what it has seen under `HOME`.
-        perf.args(arguments.split(' ')).current_dir(&directory).env("HOME", directory.path());
-        perf
+        run(command.current_dir(&directory).env("HOME", directory.path()), "").ok()
     };
-    run(subject(&mut perf("record -k mono -e cpu-clock:u -F 5000 -o raw.data --")), "").ok();
+    let perf = |arguments: &str| run_there(piped("perf", &Vec::from_iter(arguments.split(' '))));
+    let record = "perf record -k mono -e cpu-clock:u -F 5000 -o raw.data --";
+    run_there(this_test(&Vec::from_iter(record.split(' '))));
     if inject {
-        run(&mut perf("inject --jit -i raw.data -o jit.data"), "").ok();
+        perf("inject --jit -i raw.data -o jit.data");
     }
     let data = if inject { "jit.data" } else { "raw.data" };
-    let report = run(&mut perf(&format!("report --stdio --sort symbol -i {data}")), "").ok();
+    let report = perf(&format!("report --stdio --sort symbol -i {data}"));
     if !inject {
         take_perf_map(fs::read_to_string(directory.path().join("pid")).unwrap().parse().unwrap());
     }
@@ -201,6 +203,6 @@ fn perf_shows_the_names_of_a_jitdump_with_dual() {
 #[ignore = "needs perf"]
 fn perf_shows_the_names_of_a_second_caches_jitdump_with_protect() {
     let symbols = Symbols::new().jitdump(".");
-    let _first = is_subject().then(|| vm::cache(Options::new().symbols(symbols.clone())));
+    let _first = is_child().then(|| vm::cache(Options::new().symbols(symbols.clone())));
     assert_names_shown(profile(Strategy::Protect, symbols, true));
 }

@@ -1,10 +1,9 @@
 //! `icpatch report`, on logs that are whole, damaged or from another version.
 
-use std::process::Command;
-
 use expect_test::{expect, expect_file};
+use test_support::{Run, piped, run};
 
-use crate::program::{ICPATCH, Run, report, run};
+use crate::program::{ICPATCH, report};
 
 /// A log as version 1 was first written. It is never regenerated: users keep their old logs.
 const VERSION_1: &str = include_str!("fixtures/version-1.jsonl");
@@ -75,7 +74,7 @@ fn damaged_lines_and_unknown_events_are_skipped_with_a_warning() {
 fn what_is_no_version_1_log_is_refused_by_name() {
     let logs = [HEADER.replace('1', "2"), String::new(), miss(1, 1), HEADER.repeat(2)];
     let mut messages: String = logs.map(|log| refusal(report(log, &[]))).concat();
-    messages += &refusal(run(Command::new(ICPATCH).args(["report", "no\nsuch"]), ""));
+    messages += &refusal(run(&mut piped(ICPATCH, &["report", "no\nsuch"]), ""));
     expect![[r#"
         icpatch: cannot read "-": it is icpatch-events version 2, and this icpatch reads only version 1
         icpatch: cannot read "-": it is empty, and an event log has at least a header
@@ -97,7 +96,7 @@ fn memory_follows_the_sites_and_not_the_events() {
     log.extend((0..EVENTS).map(|event| miss(event % 3, event)));
     // A heap of a quarter of the log's size, and 14 bytes for each of its maps.
     let script = r#"ulimit -d 2048 && exec "$0" report -"#;
-    let table = run(Command::new("sh").args(["-c", script, ICPATCH]), log).ok().stdout;
+    let table = run(&mut piped("sh", &["-c", script, ICPATCH]), log).ok().stdout;
     assert_eq!(table.matches("generic   50000  100+").count(), 3, "{table}");
 }
 

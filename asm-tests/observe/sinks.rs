@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::process::Command;
 use std::sync::{Arc, OnceLock, Weak};
 
 use expect_test::expect_file;
 use icpatch::trace::{JsonLines, Ring};
 use icpatch::{Cache, Error, Event, EventKind, Kind, Name, Options, Outcome, Position, Strategy};
 use serde_json::{Value, json};
+use test_support::child::{alone, fork};
+use test_support::restrict::limit;
+use test_support::{piped, run};
 
 use crate::manual::MANUAL;
 use crate::observers::{Observers, records, v8_misses};
-use crate::program::{in_forked_child, in_own_process, run, set_file_size_limit};
 use crate::tour::ACTS;
 use crate::vm::{self, LAYOUT, MAP_BASE, Object, Vm};
 
@@ -198,7 +199,7 @@ fn the_v8_log_agrees_with_nodes_on_the_same_accesses() {
     );
     fs::write(directory.path().join("same.js"), script).unwrap();
     let flags = "--log-ic --log-maps --log-code --no-logfile-per-isolate --logfile=v8.log";
-    let mut node = Command::new("node");
+    let mut node = piped("node", &[]);
     node.args(flags.split(' ')).args(["--no-lazy-feedback-allocation", "same.js"]);
     run(node.current_dir(&directory), "").ok();
     let log = fs::read(directory.path().join("v8.log")).unwrap();
@@ -218,9 +219,9 @@ fn the_v8_log_agrees_with_nodes_on_the_same_accesses() {
 
 #[test]
 fn a_fallback_is_seen() {
-    in_own_process(|| {
+    alone(|| {
         // `dual` needs a file, if only in memory.
-        set_file_size_limit(0);
+        limit(libc::RLIMIT_FSIZE, 0);
         let seen =
             Observers::all(|options| assert_eq!(vm::cache(options).strategy(), Strategy::Protect));
         let text = seen.text.text();
@@ -282,16 +283,17 @@ fn a_sink_may_use_its_cache() {
 
 #[test]
 fn a_forked_child_writes_its_own_events_and_not_its_parents() {
-    in_own_process(|| {
+    alone(|| {
         let log = tempfile::NamedTempFile::new().unwrap();
         let cache = vm::cache(Options::new().sink(JsonLines::new(log.reopen().unwrap())));
         let function = vm::load_stub(&cache, "f");
         vm::load(&cache, &function, &Object::plain(1));
-        in_forked_child(|| cache.flush().unwrap());
-        in_forked_child(|| {
+        fork(|| cache.flush().unwrap()).succeeds();
+        fork(|| {
             vm::load(&cache, &function, &Object::plain(2));
             cache.flush().unwrap();
-        });
+        })
+        .succeeds();
         cache.flush().unwrap();
         let records = records(&fs::read_to_string(&log).unwrap());
         let maps: Vec<&str> = records.iter().filter_map(|record| record["map"].as_str()).collect();

@@ -3,15 +3,15 @@
 use std::backtrace::Backtrace;
 use std::hint::black_box;
 use std::panic::{self, AssertUnwindSafe};
-use std::process::Command;
 
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::symbols::Symbols;
 use icpatch::{Action, Cache, Case, Form, Frame, Function, Kind, Name, Options, Position};
 use icpatch::{Register::*, Sites};
+use test_support::child::{is_child, rerun, this_test};
+use test_support::run;
 
-use crate::program::{is_subject, own_process, run, subject};
 use crate::vm::{self, LAYOUT, Object, Vm};
 
 fn cache(symbols: Symbols, hook: fn()) -> Cache<Vm> {
@@ -67,13 +67,13 @@ fn a_panic_passes_through_generated_code_and_leaves_the_cache_usable() {
 
 #[test]
 fn without_unwind_information_a_panic_aborts_after_its_message() {
-    if is_subject() {
+    let child = rerun(&[], || {
         // An earlier cache's information must be gone, or the panic might use it.
         vm::load_stub(&cache(Symbols::new().unwind(), || ()), "leaf");
         let cache = cache(Symbols::new(), || panic!("the handler's message"));
         caller_of_generated_code(&cache, &vm::load_stub(&cache, "leaf"));
-    }
-    let run = own_process();
+    });
+    let Some(run) = child else { return };
     assert_eq!(run.code, Option::None, "{run:?}");
     assert!(run.stderr.contains("the handler's message"), "{run:?}");
 }
@@ -96,7 +96,7 @@ fn a_hundred_thousand_stubs_are_registered_and_dropped() {
 #[test]
 #[ignore = "needs gdb"]
 fn gdb_names_generated_code_and_walks_through_it() {
-    if is_subject() {
+    if is_child() {
         // SAFETY: the signal only stops the process in the debugger.
         let cache = cache(Symbols::new().gdb(), || _ = unsafe { libc::raise(libc::SIGTRAP) });
         let leaf = vm::load_stub(&cache, "leaf");
@@ -106,13 +106,12 @@ fn gdb_names_generated_code_and_walks_through_it() {
         caller_of_generated_code(&cache, &framed_load(&cache));
         return;
     }
-    let mut gdb = Command::new("gdb");
-    gdb.args(["-nx", "-batch", "-ex", "run"]);
+    let mut gdb = vec!["gdb", "-nx", "-batch", "-ex", "run"];
     for command in ["continue", "bt", "info functions ^LoadIC", "echo @@", "continue", "bt"] {
-        gdb.args(["-ex", command]);
+        gdb.extend(["-ex", command]);
     }
-    gdb.args(["-ex", "info functions ^LoadIC", "--args"]);
-    let output = run(subject(&mut gdb), "").ok().stdout;
+    gdb.extend(["-ex", "info functions ^LoadIC", "--args"]);
+    let output = run(&mut this_test(&gdb), "").ok().stdout;
     let (first, second) = output.split_once("@@").unwrap();
     for (stop, function) in [(first, "leaf"), (second, "framed")] {
         let frames: Vec<&str> = stop.lines().filter(|line| line.starts_with('#')).collect();

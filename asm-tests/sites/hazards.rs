@@ -1,13 +1,12 @@
 //! Awkward places for a site, and awkward things that happen around one.
 
-use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use icpatch::asm::{Assembler, Listing};
 use icpatch::iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use icpatch::{Error, Form, Kind, Options, Outcome, Position, Reason, Sites, Strategy};
+use test_support::child::rerun;
 use test_support::dialect_vm::*;
 use test_support::{Distance, STRATEGIES, eager, mappings, overwrite};
 
@@ -134,22 +133,16 @@ fn a_breakpoint_in_a_site_is_a_logged_refusal_and_survives_it() {
 
 #[test]
 fn a_panic_in_the_handler_aborts_after_its_message_without_unwind_information() {
-    const CHILD: &str = "ICPATCH_TEST_PANIC";
-    if std::env::var_os(CHILD).is_some() {
-        // SAFETY: this only keeps the abort from leaving a core file.
-        unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) };
+    let child = rerun(&[], || {
         let rig = Rig::new(V8);
         let (site, getter) =
             (rig.site(Embedding::Stub, Kind::Load, X), rig.subject(Sort::Accessor, 0));
         let run = || meddling(&|| panic!("the getter is broken"), || rig.exercise(&site, &getter));
         _ = catch_unwind(AssertUnwindSafe(run));
-        return;
-    }
-    let name = std::thread::current().name().unwrap().to_owned();
-    let mut child = Command::new(std::env::current_exe().unwrap());
-    let output = child.args([&name, "--exact", "--nocapture"]).env(CHILD, "1").output().unwrap();
-    assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{output:?}");
-    assert!(String::from_utf8_lossy(&output.stderr).contains("the getter is broken"));
+    });
+    let Some(run) = child else { return };
+    assert_eq!(run.signal, Some(libc::SIGABRT), "{run:?}");
+    assert!(run.stderr.contains("the getter is broken"));
 }
 
 #[test]

@@ -2,28 +2,42 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::{Command, ExitStatus, Output};
+use std::process::{Command, ExitStatus};
+
+use crate::{Run, piped};
 
 const IN_CHILD: &str = "ICPATCH_TEST_CHILD";
 
 /// A child that deadlocks ends with SIGALRM after this many seconds.
 const PATIENCE: u32 = 300;
 
-/// Runs the calling test again, alone in a new process that `launcher` starts, if there is one.
-/// That process runs `body` and gets `None`; the caller gets its output.
-pub fn rerun(launcher: &[&str], body: impl FnOnce()) -> Option<Output> {
-    if std::env::var_os(IN_CHILD).is_some() {
+/// Whether this process was started by [`this_test`].
+pub fn is_child() -> bool {
+    std::env::var_os(IN_CHILD).is_some()
+}
+
+/// A command that runs the calling test again, alone in a new process. `launcher`, if it is not
+/// empty, is a program such as a debugger that starts the test, and its arguments.
+pub fn this_test(launcher: &[&str]) -> Command {
+    let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
+    let test = thread.name().expect("a test's thread has its name");
+    let own = [program.to_str().unwrap(), test, "--exact", "--include-ignored", "--nocapture"];
+    let words = [launcher, &own].concat();
+    let mut command = piped(words[0], &words[1..]);
+    command.env(IN_CHILD, "1");
+    command
+}
+
+/// Runs [`this_test`]. That process runs `body` and gets `None`; the caller gets how it ended.
+pub fn rerun(launcher: &[&str], body: impl FnOnce()) -> Option<Run> {
+    if is_child() {
         be_a_child();
         body();
         return None;
     }
-    let program = std::env::current_exe().unwrap();
-    let mut words = launcher.iter().map(AsRef::as_ref).chain([program.as_os_str()]);
-    let test: String = std::thread::current().name().expect("a test's thread has its name").into();
-    let mut command = Command::new(words.next().unwrap());
-    command.args(words).args([&test, "--exact", "--include-ignored", "--nocapture"]);
-    let output = command.env(IN_CHILD, "1").output();
-    Some(output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")))
+    // Unlike `run`, this takes any bytes, since a child may be meant to corrupt its memory.
+    let mut command = this_test(launcher);
+    Some(command.output().unwrap_or_else(|error| panic!("{command:?}: {error}")).into())
 }
 
 /// Runs `body` in a process that has no other test, where it is safe to [`fork`].
@@ -32,10 +46,10 @@ pub fn alone(body: impl FnOnce()) {
 }
 
 pub fn alone_under(launcher: &[&str], body: impl FnOnce()) {
-    if let Some(Output { status, stdout, stderr }) = rerun(launcher, body) {
-        let stdout = String::from_utf8_lossy(&stdout);
-        eprint!("{}", String::from_utf8_lossy(&stderr));
-        assert!(status.success() && stdout.contains(" 1 passed"), "{status}\n{stdout}");
+    if let Some(Run { code, signal, stdout, stderr }) = rerun(launcher, body) {
+        eprint!("{stderr}");
+        let passed = code == Some(0) && stdout.contains(" 1 passed");
+        assert!(passed, "code {code:?}, signal {signal:?}\n{stdout}");
     }
 }
 
@@ -52,6 +66,7 @@ pub struct Child(libc::pid_t);
 
 /// Runs `body` in a forked child, which then exits.
 pub fn fork(body: impl FnOnce()) -> Child {
+    assert!(is_child(), "other tests' threads may hold locks");
     // SAFETY: the child runs only `body`, and glibc keeps its allocator usable there.
     let pid: libc::pid_t = unsafe { libc::fork() };
     assert!(pid >= 0, "fork: {}", std::io::Error::last_os_error());
@@ -65,6 +80,10 @@ pub fn fork(body: impl FnOnce()) -> Child {
 }
 
 impl Child {
+    pub fn id(&self) -> u32 {
+        self.0 as u32
+    }
+
     pub fn wait(self) -> ExitStatus {
         let mut status: libc::c_int = 0;
         // SAFETY: `status` is a valid place for the result.

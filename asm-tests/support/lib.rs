@@ -15,6 +15,7 @@ mod mode;
 mod options;
 mod own_memory;
 mod process;
+mod program;
 
 pub use allocator::{Allocations, allocations, never_reuse_memory};
 pub use events::refusals;
@@ -23,3 +24,4 @@ pub use mode::TestMode;
 pub use options::{STRATEGIES, eager, logged};
 pub use own_memory::{Distance, OwnMemory};
 pub use process::{mappings, overwrite};
+pub use program::{Run, piped, run};

@@ -5,6 +5,8 @@ use std::io;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use libc::{c_int, c_long, sock_filter};
 
+use crate::child::is_child;
+
 /// Makes this thread's system call `number` fail with `errno`.
 pub fn deny(number: c_long, errno: c_int) {
     filter(number, 0, BPF_JGE, 0, errno);
@@ -50,6 +52,7 @@ pub fn mdwe() {
 }
 
 pub fn limit(resource: libc::__rlimit_resource_t, value: u64) {
+    assert!(is_child(), "the limit is for the whole process");
     // SAFETY: the kernel only reads the limit.
     let result =
         unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, rlim_max: value }) };

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicUsize, Ordering};
+use test_support::Run;
 use test_support::child::rerun;
 
 /// Builds `grace.rs` with `$fence` as its fence, and a model of it.
@@ -99,8 +100,7 @@ fn model(run: impl Fn(Arc<Site>) + Send + Sync + 'static) {
 
 /// A failed model aborts as its threads are torn down, so it runs in a child.
 fn fails(check: impl FnOnce()) {
-    if let Some(output) = rerun(&[], check) {
-        let report = String::from_utf8_lossy(&output.stderr);
+    if let Some(Run { stderr: report, .. }) = rerun(&[], check) {
         assert!(
             report.contains("Causality violation") || report.contains("a freed record"),
             "{report}"

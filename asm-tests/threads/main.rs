@@ -18,6 +18,7 @@ mod race;
 mod trap;
 
 use icpatch::{Cache, Options, Shared, Stopped, Strategy};
+use test_support::Run;
 use test_support::atomic_vm::Vm;
 use test_support::child::rerun;
 
@@ -42,13 +43,9 @@ fn open(vm: Vm, options: Options) -> Cache<Vm, Shared> {
 
 /// Checks that `body`, run in a process of its own, finds a wrong value or crashes.
 fn goes_wrong(body: impl FnOnce()) {
-    use std::os::unix::process::ExitStatusExt;
-
-    if let Some(output) = rerun(&[], body) {
-        let report = String::from_utf8_lossy(&output.stderr);
-        eprintln!("{}\n{report}", output.status);
-        let crashes = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL];
-        let crashed: bool = output.status.signal().is_some_and(|signal| crashes.contains(&signal));
+    if let Some(Run { code, signal, stderr: report, .. }) = rerun(&[], body) {
+        eprintln!("code {code:?}, signal {signal:?}\n{report}");
+        let crashed = matches!(signal, Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL));
         let noticed = ["wrong value", "wrong slot", "runs away", trap::RAN_FREED_CODE];
         assert!(crashed || noticed.iter().any(|words| report.contains(words)), "nothing noticed");
     }
