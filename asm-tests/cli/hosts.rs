@@ -4,13 +4,10 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use test_support::seccomp::{Call, Filter};
 use test_support::{Run, run};
 
 use crate::support::{counting, icpatch, mixed_records};
-
-/// A system call's number, and which bit each of some arguments must have set.
-type Call = (i64, &'static [(u32, i32)]);
 
 const MEMFD: Call = (libc::SYS_memfd_create, &[]);
 const MEMBARRIER: Call = (libc::SYS_membarrier, &[]);
@@ -27,39 +24,15 @@ const KILL: u32 = libc::SECCOMP_RET_KILL_PROCESS;
 
 /// Runs the program over mixed records, on a host that answers `calls` with `verdict`.
 fn restricted(calls: &[Call], verdict: u32, arguments: &[&str]) -> Run {
-    let step = |code: u32, k: u32, skip: usize| sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: skip as u8,
-        k,
-    };
-    let read = |offset: u32| step(BPF_LD | BPF_W | BPF_ABS, offset, 0);
-    let mut filter: Vec<sock_filter> = Vec::new();
-    for &(number, bits) in calls {
-        filter
-            .extend([read(0), step(BPF_JMP | BPF_JEQ | BPF_K, number as u32, 2 * bits.len() + 1)]);
-        for (done, &(argument, bit)) in bits.iter().enumerate() {
-            let skip: usize = 2 * (bits.len() - done) - 1;
-            filter.extend([
-                read(16 + 8 * argument),
-                step(BPF_JMP | BPF_JSET | BPF_K, bit as u32, skip),
-            ]);
-        }
-        filter.push(step(BPF_RET | BPF_K, verdict, 0));
-    }
-    filter.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0));
-
+    let filter = Filter::new(calls, verdict);
     let mut command: Command = icpatch(arguments);
     // SAFETY: between fork and exec, the closure only makes system calls on memory that it owns.
     unsafe {
         command.pre_exec(move || {
-            let program =
-                libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-            let no_core_file = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-            let failed = libc::setrlimit(libc::RLIMIT_CORE, &no_core_file) != 0
-                || libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0
-                || libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) != 0;
-            if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+            if libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            filter.install()
         });
     }
     run(&mut command, mixed_records(6, 30))

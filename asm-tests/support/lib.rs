@@ -7,6 +7,7 @@ pub mod atomic_vm;
 pub mod child;
 pub mod dialect_vm;
 pub mod restrict;
+pub mod seccomp;
 
 mod allocator;
 mod events;

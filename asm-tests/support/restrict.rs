@@ -2,19 +2,19 @@
 
 use std::io;
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
-use libc::{c_int, c_long, sock_filter};
+use libc::{c_int, c_long};
 
 use crate::child::is_child;
+use crate::seccomp::{Call, Filter};
 
 /// Makes this thread's system call `number` fail with `errno`.
 pub fn deny(number: c_long, errno: c_int) {
-    filter(number, 0, BPF_JGE, 0, errno);
+    refuse((number, &[]), errno);
 }
 
 /// The same, but only when one of `bits` is set in the call's `argument`, counted from 0.
 pub fn deny_flag(number: c_long, argument: u32, bits: u32, errno: c_int) {
-    filter(number, argument, BPF_JSET, bits, errno);
+    refuse((number, &[(argument, bits as i32)]), errno);
 }
 
 /// No new executable mapping, of any kind.
@@ -24,23 +24,9 @@ pub fn deny_execution() {
     }
 }
 
-fn filter(number: c_long, argument: u32, test: u32, operand: u32, errno: c_int) {
-    let op = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut program = [
-        op(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        op(BPF_JMP | BPF_JEQ | BPF_K, number as u32, 3),
-        op(BPF_LD | BPF_W | BPF_ABS, 16 + 8 * argument, 0),
-        op(BPF_JMP | test | BPF_K, operand, 1),
-        op(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
-        op(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
-    // SAFETY: the kernel only reads the program.
-    let done: bool = unsafe {
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) == 0
-            && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program) == 0
-    };
-    assert!(done, "NOT TESTED: this test needs seccomp filters: {}", io::Error::last_os_error());
+fn refuse(call: Call, errno: c_int) {
+    let filter = Filter::new(&[call], libc::SECCOMP_RET_ERRNO | errno as u32);
+    filter.install().expect("NOT TESTED: this test needs seccomp filters");
 }
 
 /// No page that is not executable may become so.
