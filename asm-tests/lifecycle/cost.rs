@@ -1,15 +1,14 @@
 //! How costs grow, counted in instructions and system calls.
 
-use std::arch::asm;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 use icpatch::{Form, Function, Kind, Options, Position, Sites, Strategy, Validity};
 use test_support::dialect_vm::*;
 use test_support::eager;
+use test_support::trap::single_step;
 
 thread_local! {
-    static INSTRUCTIONS: Cell<u64> = const { Cell::new(0) };
     static PROTECTION_CHANGES: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -23,18 +22,19 @@ unsafe extern "C" fn mprotect(address: *mut c_void, length: usize, protection: c
 
 /// Single-steps `body`, and gives the number of instructions that it ran.
 fn instructions(body: impl FnOnce()) -> u64 {
-    extern "C" fn count(_: c_int) {
-        INSTRUCTIONS.set(INSTRUCTIONS.get() + 1);
+    fn steps(body: impl FnOnce()) -> u64 {
+        let mut count = 0;
+        single_step(
+            |_| {
+                count += 1;
+                true
+            },
+            body,
+        );
+        count
     }
-    INSTRUCTIONS.set(0);
-    // SAFETY: the trap flag raises SIGTRAP after each instruction, and the handler only counts.
-    unsafe {
-        libc::signal(libc::SIGTRAP, count as *const () as usize);
-        asm!("pushfq", "bts qword ptr [rsp], 8", "popfq");
-        body();
-        asm!("pushfq", "btr qword ptr [rsp], 8", "popfq");
-    }
-    INSTRUCTIONS.get()
+    // The stepping's own instructions would flatter a ratio of two costs.
+    steps(body) - steps(|| ())
 }
 
 /// A function that loads `x` at each of `count` sites.

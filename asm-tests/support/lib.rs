@@ -8,6 +8,7 @@ pub mod child;
 pub mod dialect_vm;
 pub mod restrict;
 pub mod seccomp;
+pub mod trap;
 
 mod allocator;
 mod events;

@@ -19,8 +19,8 @@ use std::sync::{Arc, Mutex};
 use icpatch::{Form, Kind, Name, Options, Position, Sites, State, Validity, Writer};
 use test_support::atomic_vm::{ELEMENT, FIELD, Heap, METHOD, ROVING, SPILT, Style, Vm};
 use test_support::eager;
+use test_support::trap::{Registers, Suspended};
 
-use crate::trap::{Registers, Suspended};
 use crate::{Protocol, open};
 
 const PAGE: usize = 4096;

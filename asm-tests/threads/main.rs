@@ -15,12 +15,11 @@ mod interleavings;
 mod order;
 mod paused;
 mod race;
-mod trap;
 
 use icpatch::{Cache, Options, Shared, Stopped, Strategy};
-use test_support::Run;
 use test_support::atomic_vm::Vm;
 use test_support::child::rerun;
+use test_support::{Run, trap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Protocol {

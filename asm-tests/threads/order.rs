@@ -6,8 +6,8 @@ use std::ops::Range;
 use icpatch::{Cache, Kind, Options, Shared, Thread};
 use test_support::atomic_vm::{FIELD, Site, Style, Vm};
 use test_support::eager;
+use test_support::trap::{Registers, single_step};
 
-use crate::trap::{Registers, single_step};
 use crate::{Protocol, open};
 
 const CODE_LIMIT: usize = 4096;

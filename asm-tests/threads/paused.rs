@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use icpatch::{Kind, Options, State, Validity};
 use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, METHOD, ROVING, Site, Style, Vm};
+use test_support::trap::{Registers, single_step};
 use test_support::{eager, never_reuse_memory};
 
-use crate::trap::{Registers, single_step};
 use crate::{Protocol, goes_wrong, open};
 
 const LOCK_PREFIX: u8 = 0xF0;

@@ -16,8 +16,9 @@ use test_support::atomic_vm::{
     ACCESSOR, ELEMENT, FIELD, INHERITED, METHOD, ROVING, SPILT, UNCACHEABLE,
 };
 use test_support::atomic_vm::{SHAPES, STYLES, Site, Style, Vm};
+use test_support::trap;
 
-use crate::{Protocol, goes_wrong, open, trap};
+use crate::{Protocol, goes_wrong, open};
 
 /// Each of these is a site, as code and as a cell.
 const SITES: [(Kind, &[u64]); 15] = [
