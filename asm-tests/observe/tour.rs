@@ -1,17 +1,14 @@
 //! Real accesses that bring about every case, outcome and reason. Each site's function is named
 //! after what it is there for.
 
-use std::io;
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use icpatch::asm::{Assembler, Imm32};
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Action, Cache, Case, Form, Function, Kind, Map, Mode, Name, Options, Policy};
-use icpatch::{Position, Register, SiteId, Sites, Slot, Validity, Verdict, Writer};
-use memmap2::{MmapMut, MmapRaw};
-use region::Protection;
+use icpatch::{Position, Register, SiteId, Sites, Slot, Validity, Verdict};
+use test_support::OwnMemory;
 
 use crate::vm::{self, FIELDS, INDEX_0, LAYOUT, MAP_BASE, Object, Vm};
 
@@ -151,19 +148,19 @@ impl Stage<icpatch::Exclusive> {
 
     fn code_that_cannot_be_written(&mut self) {
         let (function, page) = self.attach("refused");
-        page.refuses.store(true, Relaxed);
+        page.refuse_writes(true);
         self.loads(&function, &[Object::plain(17)]);
-        page.refuses.store(false, Relaxed);
+        page.refuse_writes(false);
         self.loads(&function, &[Object::plain(17)]);
-        page.refuses.store(true, Relaxed);
+        page.refuse_writes(true);
         self.cache.invalidate_map(Map(MAP_BASE + 17)).unwrap_err();
-        page.refuses.store(false, Relaxed);
+        page.refuse_writes(false);
         // SAFETY: nothing runs it again.
         unsafe { self.cache.free(&function) }.unwrap();
 
         let (function, page) = self.attach("unexpected_bytes");
         let (site, object) = (function.sites()[0], Object::plain(18));
-        page.write(&[0xcc]);
+        page.write(page.address(), &[0xcc]);
         for _ in 0..2 {
             // SAFETY: the receiver is an object. A debugger would step over its breakpoint to here.
             let result = unsafe { self.cache.miss(site, object.word(), 0, 0) };
@@ -174,16 +171,13 @@ impl Stage<icpatch::Exclusive> {
     }
 
     /// A load in memory that the VM owns.
-    fn attach(&mut self, name: &str) -> (Function, Page) {
+    fn attach(&mut self, name: &str) -> (Function, OwnMemory) {
         let template = self.cache.template(Form::callable(Kind::Load)).unwrap();
-        let page = Page {
-            memory: Arc::new(MmapMut::map_anon(PAGE).unwrap().into()),
-            refuses: Arc::default(),
-        };
-        page.write(&[template.bytes(), &[0xc3]].concat());
+        let page = OwnMemory::anywhere(256);
+        let start = page.address();
+        page.write(start, &[template.bytes(), &[0xc3]].concat());
         let mut sites = Sites::new(name);
         sites.add(0, &template, Name(2), Position::new(2, 5));
-        let start = page.memory.as_ptr() as usize;
         // SAFETY: the writer keeps the page mapped.
         (unsafe { self.cache.attach(start..start + 256, sites, page.clone()) }.unwrap(), page)
     }
@@ -228,42 +222,4 @@ fn with_a_slow_thread(options: Options) -> Transcript {
     stage.loads(&function, &[Object::new(2, Case::field(FIELDS[1]))]);
     stage.cache.invalidate_all().unwrap();
     stage.finish()
-}
-
-const PAGE: usize = 4096;
-
-/// A page of the VM's code, whose writer can be told to refuse.
-#[derive(Clone)]
-struct Page {
-    memory: Arc<MmapRaw>,
-    refuses: Arc<AtomicBool>,
-}
-
-impl Page {
-    fn protect(&self, protection: Protection) {
-        // SAFETY: the page is ours, and nothing runs in it while it is written.
-        unsafe { region::protect(self.memory.as_ptr(), PAGE, protection) }.unwrap();
-    }
-
-    fn write(&self, bytes: &[u8]) {
-        self.protect(Protection::READ_WRITE);
-        // SAFETY: the page is writable, and larger than any of the tests' code.
-        unsafe { self.memory.as_mut_ptr().copy_from(bytes.as_ptr(), bytes.len()) };
-        self.protect(Protection::READ_EXECUTE);
-    }
-}
-
-// SAFETY: the page is writable between `open` and `close`, and executable otherwise.
-unsafe impl Writer for Page {
-    fn open(&mut self, range: Range<usize>) -> io::Result<*mut u8> {
-        if self.refuses.load(Relaxed) {
-            return Err(io::Error::from_raw_os_error(libc::EACCES));
-        }
-        self.protect(Protection::READ_WRITE);
-        Ok(range.start as *mut u8)
-    }
-
-    fn close(&mut self, _: Range<usize>) {
-        self.protect(Protection::READ_EXECUTE);
-    }
 }

@@ -43,8 +43,17 @@ impl OwnMemory {
             .expect("a free place")
     }
 
+    /// `size` bytes of traps, wherever the kernel puts them.
+    pub fn anywhere(size: usize) -> Self {
+        Self::map(size, [0], 0).expect("a free place")
+    }
+
     /// `size` bytes of traps, from the start of the page of the first of `places` that is free.
     pub fn at_one_of(size: usize, places: impl IntoIterator<Item = usize>) -> Option<Self> {
+        Self::map(size, places, MAP_FIXED_NOREPLACE)
+    }
+
+    fn map(size: usize, places: impl IntoIterator<Item = usize>, placement: i32) -> Option<Self> {
         let size = size.next_multiple_of(PAGE);
         // SAFETY: neither mapping replaces anything, and the file is as large as they are.
         let (rx, rw) = unsafe {
@@ -55,7 +64,7 @@ impl OwnMemory {
                 let got = libc::mmap(page as _, size, protection, MAP_SHARED | flags, file, 0);
                 (got != MAP_FAILED).then_some(got as usize)
             };
-            let runnable = |at: usize| map(at, PROT_READ | PROT_EXEC, MAP_FIXED_NOREPLACE);
+            let runnable = |at: usize| map(at, PROT_READ | PROT_EXEC, placement);
             let rx = places.into_iter().find_map(runnable);
             let views = rx.map(|rx| (rx, map(0, PROT_NONE, 0).expect("a second view")));
             libc::close(file);

@@ -9,17 +9,15 @@
 //! A reader that misses ends there. The site's slow path is the VM's own, so it takes no lock.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use icpatch::{Form, Kind, Name, Options, Position, Sites, State, Validity, Writer};
 use test_support::atomic_vm::{ELEMENT, FIELD, Heap, METHOD, ROVING, SPILT, Style, Vm};
-use test_support::eager;
 use test_support::trap::{Registers, Suspended};
+use test_support::{OwnMemory, eager};
 
 use crate::{Protocol, open};
 
@@ -107,41 +105,22 @@ impl Explorer {
     }
 }
 
-/// A page of the VM's own, mapped twice.
-struct Page {
-    rx: usize,
-    rw: usize,
+/// The VM's own code, which is explored before and after each write.
+struct Explored {
+    memory: OwnMemory,
     /// `None` until the site is attached.
     explorer: Arc<Mutex<Option<Explorer>>>,
 }
 
-impl Page {
-    /// A page in the low 2 GiB is out of a rel32's reach of the cache's stubs.
-    fn new(is_far: bool, explorer: Arc<Mutex<Option<Explorer>>>) -> Self {
-        // SAFETY: the descriptor and the mappings are new.
-        unsafe {
-            let file = File::from_raw_fd(libc::memfd_create(c"test".as_ptr(), libc::MFD_CLOEXEC));
-            file.set_len(PAGE as u64).unwrap();
-            let flags = libc::MAP_SHARED | if is_far { libc::MAP_32BIT } else { 0 };
-            let [rx, rw] = [libc::PROT_EXEC, libc::PROT_WRITE].map(|access| {
-                let (anywhere, protection) = (std::ptr::null_mut(), libc::PROT_READ | access);
-                let view = libc::mmap(anywhere, PAGE, protection, flags, file.as_raw_fd(), 0);
-                assert_ne!(view, libc::MAP_FAILED);
-                view as usize
-            });
-            Self { rx, rw, explorer }
-        }
-    }
-}
-
-// SAFETY: `rw` is a second view of the page, which is never unmapped.
-unsafe impl Writer for Page {
+// SAFETY: `memory` is a writer, and does the work.
+unsafe impl Writer for Explored {
     fn open(&mut self, range: Range<usize>) -> io::Result<*mut u8> {
         self.explorer.lock().unwrap().as_mut().map(Explorer::explore);
-        Ok((range.start - self.rx + self.rw) as *mut u8)
+        self.memory.open(range)
     }
 
-    fn close(&mut self, _: Range<usize>) {
+    fn close(&mut self, range: Range<usize>) {
+        self.memory.close(range);
         self.explorer.lock().unwrap().as_mut().map(Explorer::explore);
     }
 }
@@ -173,13 +152,17 @@ fn explore(subject: &Subject, protocol: Protocol, script: &str) -> BTreeSet<&'st
     sites.add(0, &template, Name(key), Position::default());
     sites.set_slow_path(0, bytes.len() + 1);
     let explorer: Arc<Mutex<Option<Explorer>>> = Arc::default();
-    let page = Page::new(is_far, Arc::clone(&explorer));
-    let site: Range<usize> = page.rx..page.rx + bytes.len();
-    // SAFETY: the page is ours, and is large enough.
-    let function = unsafe {
-        (page.rw as *mut u8).copy_from(bytes.as_ptr(), bytes.len());
-        cache.attach(page.rx..page.rx + PAGE, sites, page).unwrap()
+    let memory = match is_far {
+        // The low 2 GiB are out of a rel32's reach of the cache's stubs.
+        true => OwnMemory::at_one_of(PAGE, (1 << 30..1 << 31).step_by(PAGE)).unwrap(),
+        false => OwnMemory::anywhere(PAGE),
     };
+    let start = memory.address();
+    let site = start..start + bytes.len();
+    memory.write(start, bytes);
+    let writer = Explored { memory, explorer: Arc::clone(&explorer) };
+    // SAFETY: the writer keeps the memory mapped.
+    let function = unsafe { cache.attach(start..start + PAGE, sites, writer) }.unwrap();
     let (id, (paused, hits, faults)) = (function.sites()[0], Default::default());
     let new =
         Explorer { vm: vm.clone(), kind, key, site, paused, stack: vec![0; 1 << 14], hits, faults };
