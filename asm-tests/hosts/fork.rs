@@ -11,16 +11,16 @@ use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Kind, Mode, Shared, Validity};
 use libc::{EMFILE, SYS_memfd_create};
 use test_support::atomic_vm::{FIELD, ROVING, SHAPES, Site, Vm};
-use test_support::child::{alone, fork, mappings};
-use test_support::refusals;
+use test_support::child::{alone, fork};
 use test_support::restrict::{deny, deny_execution, limit_addresses, mdwe};
+use test_support::{mappings, refusals};
 
 use crate::{change, exclusive, exercise, shared};
 
 /// The inodes of the files that hold this process's code.
-fn code_files() -> Vec<String> {
-    let views = mappings().into_iter().filter(|line| line.contains("memfd:icpatch"));
-    views.map(|line| line.split_whitespace().nth(4).unwrap().into()).collect()
+fn code_files() -> Vec<u64> {
+    let views = mappings().into_iter().filter(|it| it.name.contains("memfd:icpatch"));
+    views.map(|view| view.inode).collect()
 }
 
 /// Forks while `site` holds `shape` alone. The parent patches before the child looks, and the child

@@ -7,8 +7,7 @@ mod locked_down;
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Exclusive, Kind, Mode, Shared, Strategy, Validity};
 use test_support::atomic_vm::{FIELD, METHOD, ROVING, Site, Style, Vm};
-use test_support::child::mappings;
-use test_support::{TestMode, logged};
+use test_support::{Mapping, TestMode, logged, mappings};
 
 /// A cache and its log.
 type Opened<M> = Result<(Cache<Vm, M>, Ring), Error>;
@@ -39,7 +38,7 @@ fn exercise<M: Mode>(cache: &Cache<Vm, M>, log: &Ring) {
             site.settles(cache, log, shapes, key);
         }
     }
-    let is_both = |line: &String| line.contains("icpatch") && line.contains(" rwx");
+    let is_both = |it: &Mapping| it.name.contains("icpatch") && it.mode.starts_with("rwx");
     assert_eq!(mappings().into_iter().find(is_both), None);
 }
 

@@ -87,7 +87,7 @@ fn a_million_sites_made_and_dropped_over_and_over_leave_memory_flat_and_mappings
         let start = functions.iter().map(|it| it.address()).min().unwrap();
         let end = functions.iter().map(|it| it.address() + it.size()).max().unwrap();
         let overlaps = |range: &std::ops::Range<usize>| range.start < end && start < range.end;
-        assert!(mappings().iter().filter(|(range, _)| overlaps(range)).count() <= 2);
+        assert!(mappings().iter().filter(|it| overlaps(&it.range)).count() <= 2);
         for function in functions.iter().step_by(200) {
             // SAFETY: the code is loads in the callable form, and then `ret`.
             assert_eq!(unsafe { function.as_fn::<extern "C" fn(u64) -> u64>() }(receiver), 42);

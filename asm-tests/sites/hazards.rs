@@ -206,8 +206,8 @@ fn no_mapping_is_ever_writable_and_executable() {
             let watcher = scope.spawn(|| {
                 while looks.fetch_add(1, Relaxed) < 200 {
                     let mappings = mappings();
-                    assert!(mappings.iter().any(|(range, _)| range.contains(&anchor)));
-                    assert_eq!(mappings.iter().find(|(_, mode)| mode.contains("wx")), None);
+                    assert!(mappings.iter().any(|it| it.range.contains(&anchor)));
+                    assert_eq!(mappings.iter().find(|it| it.mode.contains("wx")), None);
                 }
             });
             while !watcher.is_finished() {
@@ -216,7 +216,7 @@ fn no_mapping_is_ever_writable_and_executable() {
                 rig.free_site(site);
             }
         });
-        let (_, mode) = mappings().into_iter().find(|(range, _)| range.contains(&anchor)).unwrap();
-        assert!(mode.starts_with("r-x"));
+        let code = mappings().into_iter().find(|it| it.range.contains(&anchor)).unwrap();
+        assert!(code.mode.starts_with("r-x"));
     }
 }

@@ -97,8 +97,3 @@ impl Child {
         assert!(status.success(), "the forked child ended with {status}");
     }
 }
-
-/// The lines of this process's memory map.
-pub fn mappings() -> Vec<String> {
-    std::fs::read_to_string("/proc/self/maps").unwrap().lines().map(String::from).collect()
-}
