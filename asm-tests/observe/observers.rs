@@ -1,64 +1,22 @@
 //! One of each sink, writing to memory.
 
 use std::fmt::Debug;
-use std::io::{self, Write};
-use std::sync::{Arc, Mutex};
 
 use icpatch::trace::{JsonLines, Ring, Text, Tracing, V8Log};
 use icpatch::{Event, Options};
 use serde_json::{Map, Value};
+use test_support::Buffer;
 use tracing::field::{Field, Visit};
 use tracing::{Metadata, Subscriber, span};
 
-/// A list that a sink fills, and a test reads.
-pub struct Shared<T>(Arc<Mutex<Vec<T>>>);
-
-impl<T: Clone> Shared<T> {
-    pub fn get(&self) -> Vec<T> {
-        self.0.lock().unwrap().clone()
-    }
-
-    fn push(&self, item: T) {
-        self.0.lock().unwrap().push(item);
-    }
-}
-
-impl<T> Default for Shared<T> {
-    fn default() -> Self {
-        Self(Arc::default())
-    }
-}
-
-impl<T> Clone for Shared<T> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-}
-
-impl Shared<u8> {
-    pub fn text(&self) -> String {
-        String::from_utf8(self.get()).unwrap()
-    }
-}
-
-impl Write for Shared<u8> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 pub struct Observers {
-    pub text: Shared<u8>,
-    pub json: Shared<u8>,
-    pub v8: Shared<u8>,
+    pub text: Buffer<u8>,
+    pub json: Buffer<u8>,
+    pub v8: Buffer<u8>,
     pub ring: Ring,
-    pub closure: Shared<Event>,
+    pub closure: Buffer<Event>,
     /// The fields of each `tracing` event, and its `level`.
-    pub traced: Shared<Value>,
+    pub traced: Buffer<Value>,
 }
 
 impl Observers {
@@ -80,7 +38,8 @@ impl Observers {
                 _ => options.sink(Tracing::new()),
             };
         }
-        let result = tracing::subscriber::with_default(this.traced.clone(), || act(options));
+        let result =
+            tracing::subscriber::with_default(Recorder(this.traced.clone()), || act(options));
         (this, result)
     }
 
@@ -106,7 +65,9 @@ pub fn v8_misses(log: &str) -> Vec<Vec<&str>> {
     rows.filter(|row| row[0].ends_with("LoadIC") || row[0].ends_with("StoreIC")).collect()
 }
 
-impl Subscriber for Shared<Value> {
+struct Recorder(Buffer<Value>);
+
+impl Subscriber for Recorder {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.target() == "icpatch"
     }
@@ -115,7 +76,7 @@ impl Subscriber for Shared<Value> {
         let mut fields = Fields(Map::new());
         fields.0.insert("level".into(), event.metadata().level().as_str().into());
         event.record(&mut fields);
-        self.push(fields.0.into());
+        self.0.push(fields.0.into());
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

@@ -1,33 +1,18 @@
 //! What a cache logs, and that it does no such work when nobody listens.
 
-use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
 use expect_test::{expect, expect_file};
 use icpatch::trace::Text;
 use icpatch::{Case, EventKind, Kind, Options, Policy, Position, Slot, State, Strategy};
 use test_support::dialect_vm::*;
-use test_support::{Registers, allocations};
-
-#[derive(Clone, Default)]
-struct Buffer(Arc<Mutex<Vec<u8>>>);
-
-impl Write for Buffer {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
+use test_support::{Buffer, Registers, allocations};
 
 /// The text trace of `body`, under the default policy.
 fn trace(body: impl FnOnce(&Rig)) -> String {
     let buffer = Buffer::default();
     body(&Rig::listening(V8, Options::new().code_limit(1 << 20).sink(Text::new(buffer.clone()))));
-    String::from_utf8(buffer.0.lock().unwrap().clone()).unwrap()
+    buffer.text()
 }
 
 /// The line of a load site's first attempt, which `receiver` brings about.

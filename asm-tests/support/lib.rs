@@ -11,6 +11,7 @@ pub mod seccomp;
 pub mod trap;
 
 mod allocator;
+mod buffer;
 mod events;
 mod harness;
 mod mappings;
@@ -20,6 +21,7 @@ mod own_memory;
 mod program;
 
 pub use allocator::{Allocations, allocations, never_reuse_memory};
+pub use buffer::Buffer;
 pub use events::refusals;
 pub use harness::{GENERAL, Registers, enter_and_leave};
 pub use mappings::{Mapping, mappings, overwrite};

@@ -2,21 +2,21 @@
 
 use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::MutexGuard;
 
 use fastrand::Rng;
 use icpatch::{Attempt, Cache, Event, EventKind, Exclusive, Options, Policy};
 use icpatch::{Reference, Thread, Verdict};
 
 use super::{Collection, Contents, Dialect, Heap, NameId, ObjectId, Property, Vm};
-use crate::{TestMode, eager};
+use crate::{Buffer, TestMode, eager};
 
 pub struct Rig<M: TestMode = Exclusive> {
     pub dialect: Dialect,
     thread: Option<Thread>,
     /// Boxed, because slow paths hold its address.
     cache: Box<Cache<Vm, M>>,
-    events: Arc<Mutex<Vec<Event>>>,
+    events: Buffer<Event>,
     rng: RefCell<Rng>,
 }
 
@@ -33,9 +33,9 @@ impl Rig {
 
 impl<M: TestMode> Rig<M> {
     pub fn listening(dialect: Dialect, options: Options) -> Self {
-        let events: Arc<Mutex<Vec<Event>>> = Arc::default();
-        let log = Arc::clone(&events);
-        let sink = move |event: &Event| log.lock().unwrap().push(event.clone());
+        let events = Buffer::default();
+        let log = events.clone();
+        let sink = move |event: &Event| log.push(event.clone());
         Self { events, ..Self::silent(dialect, options.sink(sink)) }
     }
 
@@ -43,7 +43,7 @@ impl<M: TestMode> Rig<M> {
     pub fn silent(dialect: Dialect, options: Options) -> Self {
         let cache = M::open(dialect.layout(), Vm::new(dialect), options).unwrap();
         let thread = M::register(&cache);
-        let (events, rng) = (Arc::default(), RefCell::new(Rng::with_seed(1)));
+        let (events, rng) = (Buffer::default(), RefCell::new(Rng::with_seed(1)));
         Self { dialect, thread, cache: Box::new(cache), events, rng }
     }
 
@@ -56,7 +56,7 @@ impl<M: TestMode> Rig<M> {
     }
 
     pub fn events(&self) -> MutexGuard<'_, Vec<Event>> {
-        self.events.lock().unwrap()
+        self.events.lock()
     }
 
     pub fn take_events(&self) -> Vec<EventKind> {
