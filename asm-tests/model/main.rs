@@ -15,14 +15,10 @@ mod program;
 use coverage::Coverage;
 use icpatch::{Exclusive, Shared};
 use program::Setup;
+use test_support::setting;
 
 const QUICK_SHARE: u64 = 150_000;
 const OPERATIONS_PER_PROGRAM: u64 = 1_500;
-
-fn setting(name: &str, default: u64) -> u64 {
-    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} is not a number"));
-    std::env::var(name).map_or(default, parse)
-}
 
 #[test]
 fn every_result_matches_an_uncached_model() {

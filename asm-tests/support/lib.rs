@@ -12,6 +12,7 @@ pub mod trap;
 
 mod allocator;
 mod buffer;
+mod environment;
 mod events;
 mod harness;
 mod mappings;
@@ -22,6 +23,7 @@ mod program;
 
 pub use allocator::{Allocations, allocations, never_reuse_memory};
 pub use buffer::Buffer;
+pub use environment::setting;
 pub use events::refusals;
 pub use harness::{GENERAL, Registers, enter_and_leave};
 pub use mappings::{Mapping, mappings, overwrite};

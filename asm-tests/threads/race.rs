@@ -16,7 +16,7 @@ use test_support::atomic_vm::{
     ACCESSOR, ELEMENT, FIELD, INHERITED, METHOD, ROVING, SPILT, UNCACHEABLE,
 };
 use test_support::atomic_vm::{SHAPES, STYLES, Site, Style, Vm};
-use test_support::trap;
+use test_support::{setting, trap};
 
 use crate::{Protocol, goes_wrong, open};
 
@@ -322,8 +322,7 @@ fn race(style: Style, protocol: Protocol, loads: u64, patches: u64) {
 #[test]
 fn no_access_goes_wrong_while_sites_are_patched_invalidated_and_freed() {
     let share = |variable: &str, default: u64| {
-        let total: u64 = std::env::var(variable).map_or(default, |text| text.parse().unwrap());
-        total.div_ceil(STYLES.len() as u64).max(1)
+        setting(variable, default).div_ceil(STYLES.len() as u64).max(1)
     };
     let loads: u64 = share("ICPATCH_RACE_LOADS", 300_000);
     let patches: u64 = share("ICPATCH_RACE_PATCHES", 3_000);
