@@ -5,8 +5,8 @@ use std::fs;
 use serde_json::Value;
 use test_support::{piped, run};
 
-use crate::support::numbered_object;
-use crate::support::{ENGINES, PROGRAM, Scratch, counting, icpatch, load, mixed_records};
+use crate::support::{ENGINES, PROGRAM, Scratch, counting, icpatch, load};
+use crate::support::{mixed_records, numbered_object};
 
 /// The standard error of a run that succeeds.
 fn stderr(path: &str, flags: &[&str], input: &str) -> String {

@@ -1,4 +1,7 @@
 //! The smallest VM that can bring about any case: each object carries its own.
+//!
+//! The VMs of `test_support` work a case out from their heaps, and choose their own map words. Here
+//! a test picks both, so it can give a case that no heap would, and the fixtures can pin the words.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

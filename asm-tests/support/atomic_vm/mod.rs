@@ -2,7 +2,7 @@
 //! the wrong case cannot pass for a right one.
 //!
 //! Unlike [`dialect_vm`](crate::dialect_vm), it has a fixed set of objects and takes no lock. So
-//! threads really race in it, and a thread can be paused, or the process forked, at any instruction.
+//! threads really race in it, and a thread can be paused, or the process forked, anywhere.
 
 mod site;
 mod vm;
