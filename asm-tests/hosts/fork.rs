@@ -10,16 +10,17 @@ use icpatch::Strategy::{Dual, Protect};
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Kind, Mode, Shared, Validity};
 use libc::{EMFILE, SYS_memfd_create};
+use test_support::atomic_vm::{FIELD, ROVING, SHAPES, Site, Vm};
+use test_support::child::{alone, fork};
+use test_support::restrict::{deny, deny_execution, limit_addresses, mdwe};
+use test_support::{mappings, refusals};
 
-use crate::child::{alone, fork, mappings};
-use crate::restrict::{deny, deny_execution, limit_addresses};
-use crate::vm::{FIELD, ROVING, SHAPES, Site, Vm, refusals};
 use crate::{change, exclusive, exercise, shared};
 
 /// The inodes of the files that hold this process's code.
-fn code_files() -> Vec<String> {
-    let views = mappings().into_iter().filter(|line| line.contains("memfd:icpatch"));
-    views.map(|line| line.split_whitespace().nth(4).unwrap().into()).collect()
+fn code_files() -> Vec<u64> {
+    let views = mappings().into_iter().filter(|it| it.name.contains("memfd:icpatch"));
+    views.map(|view| view.inode).collect()
 }
 
 /// Forks while `site` holds `shape` alone. The parent patches before the child looks, and the child
@@ -67,7 +68,7 @@ fn neither_side_sees_the_others_patches_for_three_generations() {
 #[ignore = "needs Linux 6.3"]
 fn fork_under_mdwe_keeps_the_sides_apart() {
     alone(|| {
-        crate::restrict::mdwe();
+        mdwe();
         for strategy in [Dual, Protect] {
             let (cache, log) = exclusive(strategy).unwrap();
             let site = Site::code(&cache, Kind::Load, FIELD).unwrap();

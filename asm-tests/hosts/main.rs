@@ -1,29 +1,28 @@
 //! Forks, locked-down hosts and emulators, against the real kernel. Only children are restricted.
 
-mod child;
 mod emulators;
 mod fork;
 mod locked_down;
-mod restrict;
-#[path = "../threads/vm.rs"]
-mod vm;
 
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Exclusive, Kind, Mode, Shared, Strategy, Validity};
-
-use vm::{FIELD, METHOD, ROVING, Site, Style, Vm};
+use test_support::atomic_vm::{FIELD, METHOD, ROVING, Site, Style, Vm};
+use test_support::{Mapping, TestMode, logged, mappings};
 
 /// A cache and its log.
 type Opened<M> = Result<(Cache<Vm, M>, Ring), Error>;
 
+fn open<M: TestMode>(strategy: Strategy) -> Opened<M> {
+    let (options, log) = logged();
+    Ok((Vm::new(Style::Narrow).open(options.strategy(strategy))?, log))
+}
+
 fn exclusive(strategy: Strategy) -> Opened<Exclusive> {
-    let (vm, (options, log)) = (Vm::new(Style::Narrow), vm::logged());
-    Ok((Cache::new(vm.layout(), vm, options.strategy(strategy))?, log))
+    open(strategy)
 }
 
 fn shared(strategy: Strategy) -> Opened<Shared> {
-    let (vm, (options, log)) = (Vm::new(Style::Narrow), vm::logged());
-    Ok((Cache::shared(vm.layout(), vm, options.strategy(strategy))?, log))
+    open(strategy)
 }
 
 /// Takes new sites through every state and an invalidation, and checks that each stops missing.
@@ -39,8 +38,8 @@ fn exercise<M: Mode>(cache: &Cache<Vm, M>, log: &Ring) {
             site.settles(cache, log, shapes, key);
         }
     }
-    let is_both = |line: &String| line.contains("icpatch") && line.contains(" rwx");
-    assert_eq!(child::mappings().into_iter().find(is_both), None);
+    let is_both = |it: &Mapping| it.name.contains("icpatch") && it.mode.starts_with("rwx");
+    assert_eq!(mappings().into_iter().find(is_both), None);
 }
 
 fn change<M: Mode>(cache: &Cache<Vm, M>, shape: usize) {
