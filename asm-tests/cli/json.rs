@@ -150,3 +150,36 @@ fn nesting_is_read_up_to_the_stated_limit() {
     assert_refused(nested(501), "line 1, column 3001: nesting is deeper than the limit of 1000");
     assert!(load("--help", &[], "").output().contains("1000 levels"));
 }
+
+#[test]
+fn a_replacement_character_is_text_like_any_other() {
+    let text = "\"\u{fffd}\u{feff}\"\n";
+    assert_eq!(echo(text), text);
+    assert_eq!(echo(utf16(text, u16::to_le_bytes)), text);
+    assert_eq!(echo(utf16(text, u16::to_be_bytes)), text);
+}
+
+#[test]
+fn characters_that_straddle_two_reads_stay_whole() {
+    let text = format!("\"{}\"\n", "aé한😀b".repeat(20_000));
+    assert!(echo(&text) == text);
+    assert!(echo(utf16(&text, u16::to_le_bytes)) == text);
+    assert!(echo(utf16(&text, u16::to_be_bytes)) == text);
+}
+
+#[test]
+fn bad_bytes_are_named_wherever_a_read_ends() {
+    // The first read takes four bytes, so these break before, across and after its end.
+    for length in (0..6).chain(8188..8198) {
+        let input = [b"\"", &b"a".repeat(length)[..], b"\xf0\x9f\x98\""].concat();
+        assert_refused(input, &format!("column {}: invalid UTF-8 at byte 0xf0", length + 2));
+    }
+    assert_refused(b"\"ab\xf0\x9f", "column 4: invalid UTF-8: a character is cut short");
+    assert_refused(b"\0\"\xdc\0\0\"", "column 2: invalid UTF-16: half of a surrogate pair");
+    assert_refused(b"\"\0\x3d\xd8", "column 2: invalid UTF-16: a character is cut short");
+}
+
+#[test]
+fn broken_json_is_reported_before_bad_bytes_that_follow_it() {
+    assert_refused(b"[1, 2, ?, \"\xff\"]", "line 1, column 8: expected a value");
+}

@@ -4,6 +4,7 @@
 //! would give it). Parser crates round the one or refuse the other, and PATH needs the same strings
 //! and the same positions in its errors, so the reader is our own. Nothing here recurses.
 
+mod decode;
 mod read;
 mod scan;
 mod write;

@@ -6,7 +6,9 @@ use anyhow::Result;
 use icpatch::Position;
 use icpatch::heap::{Heap, Value};
 
-use super::scan::{BYTE_ORDER_MARK, Scanner, error_at};
+use super::scan::{Scanner, error_at};
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// How many arrays and objects may be open at once.
 const NESTING_LIMIT: usize = 1000;

@@ -1,48 +1,26 @@
 //! Characters and JSON's tokens from a stream of bytes, each with its line and column.
 
 use std::fmt::Display;
-use std::io::{BufReader, Bytes, Chain, Cursor, Read};
-use std::str;
+use std::io::Read;
 
 use anyhow::{Error, Result, anyhow};
 use icpatch::Position;
 
-pub const BYTE_ORDER_MARK: char = '\u{feff}';
-
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    Utf16(fn([u8; 2]) -> u16),
-}
+use super::decode::{Characters, Next};
 
 /// Reads one character ahead, so an error is met without reading the rest of the input.
 pub struct Scanner<R> {
-    bytes: Bytes<BufReader<Chain<Cursor<Vec<u8>>, R>>>,
-    encoding: Encoding,
+    characters: Characters<R>,
     next: Option<char>,
     /// Where `next` is. Columns count characters.
     position: Position,
 }
 
 impl<R: Read> Scanner<R> {
-    /// Tells UTF-16 from UTF-8 by its byte-order mark, or by the zero in its first character.
-    pub fn new(mut input: R) -> Result<Self> {
-        let mut start: Vec<u8> = Vec::new();
-        input.by_ref().take(4).read_to_end(&mut start)?;
-        let encoding = match start[..] {
-            [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => {
-                return Err(anyhow!("this is UTF-32; convert it to UTF-8 or UTF-16"));
-            }
-            [0xff, 0xfe, ..] | [1..0x80, 0, ..] => Encoding::Utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..0x80, ..] => Encoding::Utf16(u16::from_be_bytes),
-            _ => Encoding::Utf8,
-        };
-        let bytes = BufReader::new(Cursor::new(start).chain(input)).bytes();
-        let mut scanner = Self { bytes, encoding, next: None, position: Position::new(1, 1) };
-        scanner.next = scanner.decode()?;
-        if scanner.next == Some(BYTE_ORDER_MARK) {
-            scanner.next = scanner.decode()?;
-        }
+    pub fn new(input: R) -> Result<Self> {
+        let characters = Characters::new(input)?;
+        let mut scanner = Self { characters, next: None, position: Position::new(1, 1) };
+        scanner.next = scanner.read()?;
         Ok(scanner)
     }
 
@@ -62,9 +40,9 @@ impl<R: Read> Scanner<R> {
             Some('\n' | '\r') => Position::new(line.saturating_add(1), 1),
             _ => Position::new(line, column.saturating_add(1)),
         };
-        self.next = self.decode()?;
+        self.next = self.read()?;
         if (passed, self.next) == (Some('\r'), Some('\n')) {
-            self.next = self.decode()?;
+            self.next = self.read()?;
         }
         Ok(())
     }
@@ -191,42 +169,12 @@ impl<R: Read> Scanner<R> {
         })
     }
 
-    fn decode(&mut self) -> Result<Option<char>> {
-        let Some(first) = self.bytes.next().transpose()? else {
-            return Ok(None);
-        };
-        match self.encoding {
-            Encoding::Utf8 if first.is_ascii() => Ok(Some(first.into())),
-            Encoding::Utf8 => self.decode_utf8(first).map(Some),
-            Encoding::Utf16(unit) => self.decode_utf16(first, unit).map(Some),
+    fn read(&mut self) -> Result<Option<char>> {
+        match self.characters.next()? {
+            Next::Character(character) => Ok(Some(character)),
+            Next::Malformed(complaint) => Err(self.error(complaint)),
+            Next::End => Ok(None),
         }
-    }
-
-    fn decode_utf8(&mut self, first: u8) -> Result<char> {
-        let mut buffer: [u8; 4] = [first; 4];
-        let sequence: &mut [u8] = &mut buffer[..first.leading_ones().min(4) as usize];
-        for byte in &mut sequence[1..] {
-            *byte = self.rest_of_character()?;
-        }
-        let decoded: Option<char> = str::from_utf8(sequence).ok().and_then(|one| one.parse().ok());
-        decoded.ok_or_else(|| {
-            self.error(format!("invalid UTF-8 at byte {first:#04x}; convert the text to UTF-8"))
-        })
-    }
-
-    fn decode_utf16(&mut self, first: u8, unit: fn([u8; 2]) -> u16) -> Result<char> {
-        let mut units: [u16; 2] = [unit([first, self.rest_of_character()?]), 0];
-        if (0xd800..0xdc00).contains(&units[0]) {
-            units[1] = unit([self.rest_of_character()?, self.rest_of_character()?]);
-        }
-        let decoded: Option<char> = char::decode_utf16(units).next().and_then(Result::ok);
-        decoded.ok_or_else(|| self.error("invalid UTF-16: half of a surrogate pair"))
-    }
-
-    fn rest_of_character(&mut self) -> Result<u8> {
-        let bits: u8 = if matches!(self.encoding, Encoding::Utf8) { 8 } else { 16 };
-        let byte: Option<u8> = self.bytes.next().transpose()?;
-        byte.ok_or_else(|| self.error(format!("invalid UTF-{bits}: a character is cut short")))
     }
 }
 
