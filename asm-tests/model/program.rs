@@ -102,6 +102,7 @@ pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> C
     (0..SITES).for_each(|site| program.replace_site(site));
     while program.operations.get() < operations {
         program.step(setup.unrest);
+        program.rig.verify();
         let mut coverage = program.coverage.borrow_mut();
         program.rig.take_events().iter().for_each(|event| coverage.event(event));
     }

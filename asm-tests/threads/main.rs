@@ -45,7 +45,9 @@ fn goes_wrong(body: impl FnOnce()) {
     if let Some(Run { code, signal, stderr: report, .. }) = rerun(&[], body) {
         eprintln!("code {code:?}, signal {signal:?}\n{report}");
         let crashed = matches!(signal, Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL));
-        let noticed = ["wrong value", "wrong slot", "runs away", trap::RAN_FREED_CODE];
+        // The last is a pointer that was read from a freed record.
+        let noticed =
+            ["wrong value", "wrong slot", "runs away", trap::RAN_FREED_CODE, "0x5a5a5a5a"];
         assert!(crashed || noticed.iter().any(|words| report.contains(words)), "nothing noticed");
     }
 }
