@@ -42,6 +42,7 @@ impl Code {
 
     pub(crate) fn describe(&self, _: Location) -> (&Source, usize) { unreachable!() }
     pub(crate) fn holds(&self, _: Location, _: Cases) -> bool { unreachable!() }
+    pub(crate) fn has_lost_stub(&mut self, _: Location) -> bool { unreachable!() }
     pub(crate) fn is_inline(&self, _: Location, _: &Record) -> bool { unreachable!() }
     pub(crate) fn publish(&mut self, _: Location, _: Cases, _: &mut Grace, _: impl FnMut(&Record, Place)) -> Result<(), Reason> { unreachable!() }
     pub(crate) fn reopen_slot(&mut self, _: Location, _: usize, _: Cases, _: &Grace) -> Result<bool, Reason> { unreachable!() }

@@ -8,6 +8,7 @@ pub(super) struct Contents {
     pub(super) none: Map,
     pub(super) slots: Box<[InlineSlot]>,
     pub(super) stub: Option<Box<Stub>>,
+    pub(super) has_lost_stub: bool,
 }
 
 /// The fields of one inline case.

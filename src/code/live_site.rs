@@ -47,7 +47,12 @@ impl<'a> LiveSite<'a> {
         };
         let contents = site.contents.get_or_insert_with(|| {
             let slots = vec![InlineSlot::default(); path.cases.len()].into();
-            Box::new(Contents { none: path.layout.map.none, slots, stub: None })
+            Box::new(Contents {
+                none: path.layout.map.none,
+                slots,
+                stub: None,
+                has_lost_stub: false,
+            })
         });
         let (label, entry) = ((&*labels, position), (at, at + entry.hop));
         Self { heap, memory, contents, path, label, start, entry, exits }

@@ -33,6 +33,11 @@ impl Code {
         self.contents(at).is_some_and(|contents| contents.is_inline(record))
     }
 
+    /// Whether the site's stub has been withdrawn since this was last asked.
+    pub(crate) fn has_lost_stub(&mut self, at: Location) -> bool {
+        std::mem::take(&mut self.site(at).contents.has_lost_stub)
+    }
+
     /// Puts what is missing of `cases` into the site's code: inline if it can, and the rest in a
     /// new stub. `placed` hears where each case goes.
     #[inline(always)]
@@ -133,6 +138,7 @@ impl Code {
         let (id, contents) = (self.id(at), self.site(at).contents);
         let Edit::Slot(slot, record) = edit else {
             let stub = contents.stub.take();
+            contents.has_lost_stub = true;
             return self.retire_stub(stub, grace);
         };
         contents.slots[slot].written = Some(record);

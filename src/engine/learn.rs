@@ -98,8 +98,13 @@ impl Engine {
         if self.is_published(site) {
             let is_accessor = record.op.steps() == Steps::Accessor;
             let reason = if is_accessor { Reason::Accessor } else { Reason::CheckFailed };
-            self.note_miss(site, before, Some(map), reason);
-        } else if self.sites.may_republish(site) || self.count_miss(site, Some(map)).is_ok() {
+            return self.note_miss(site, before, Some(map), reason);
+        }
+        // Losing its stub is not the site's fault, so it may build one whatever the policy.
+        let embedding = self.sites[site].embedding;
+        if matches!(embedding, Embedding::Code(at) if self.code.has_lost_stub(at))
+            || self.count_miss(site, Some(map)).is_ok()
+        {
             match self.publish(site, record, false) {
                 // A stub that is only built again is no news about the site.
                 Ok(Place::Stub(_) | Place::Table) => {

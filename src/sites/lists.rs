@@ -10,9 +10,6 @@ pub(super) struct List {
     pub(super) cases: Vec<ListedCase>,
     /// The site's cases are in the megamorphic table, and not here.
     pub(super) is_in_table: bool,
-    /// A change may have cost the site its stub. That is not its fault, so it may build one
-    /// whatever the policy.
-    pub(super) may_republish: bool,
 }
 
 /// Lists beyond `len` are empty, and are kept so that learning again allocates nothing.
@@ -25,7 +22,7 @@ pub(super) struct Lists {
 impl Lists {
     #[inline]
     pub(super) fn add(&mut self, site: SiteId) -> ListIndex {
-        let list = |cases| List { site, cases, is_in_table: false, may_republish: false };
+        let list = |cases| List { site, cases, is_in_table: false };
         match self.lists.get_mut(self.len) {
             Some(spare) => *spare = list(std::mem::take(&mut spare.cases)),
             None => self.lists.push(list(Vec::with_capacity(1))),

@@ -107,11 +107,6 @@ impl SiteStore {
         self.sites[id].progress = self.policy.strike(self.sites[id].progress);
     }
 
-    /// Uses up the site's leave to publish whatever the policy, if it has one.
-    pub(crate) fn may_republish(&mut self, id: SiteId) -> bool {
-        self.sites[id].list.is_some_and(|list| std::mem::take(&mut self.lists[list].may_republish))
-    }
-
     /// Puts a case on the site's list. Says whether it took another's place.
     #[inline(always)]
     pub(crate) fn add_case(&mut self, id: SiteId, &record: &Record, case: &Case) -> bool {
@@ -154,7 +149,6 @@ impl SiteStore {
         let site = &mut self.sites[id];
         let mut change = Change { site: id, before: site.state(), dropped: 0 };
         let Some(list) = site.list.map(|list| &mut self.lists[list]) else { return change };
-        list.may_republish = true;
         list.cases.retain(|case| {
             let is_doomed = is_doomed(&self.dependents, case);
             if is_doomed {
