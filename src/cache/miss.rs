@@ -126,7 +126,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         map: Map,
         case: &Case,
     ) -> Option<(Attempt, Option<Record>)> {
-        let (attempt, record) = self.step(|engine| engine.learn(miss, ticket, map, case))?;
+        // Inlined, so that a miss does not build the attempt that only an offer returns.
+        let (attempt, record) = self.step(
+            #[inline(always)]
+            |engine| engine.learn(miss, ticket, map, case),
+        )?;
         if let Some(record) = &record {
             record.references(&self.inner.layout).for_each(|it| self.host().holds(miss.site, it));
         }

@@ -1,12 +1,14 @@
 //! What one site's code holds at this moment, and how that differs from the site's list.
 
+use std::ops::{Deref, DerefMut};
+
 use crate::model::{Cases, Map, Probe, Record};
 use crate::patch::Block;
 
 pub(super) struct Contents {
     /// The map that an empty slot holds.
     pub(super) none: Map,
-    pub(super) slots: Box<[InlineSlot]>,
+    pub(super) slots: Slots,
     pub(super) stub: Option<Box<Stub>>,
     pub(super) has_lost_stub: bool,
 }
@@ -18,6 +20,32 @@ pub(super) struct InlineSlot {
     pub(super) written: Option<Record>,
     /// How many grace periods must still end before anything but the map may change (rule 3).
     pub(super) waits: u32,
+}
+
+/// Most sites have one slot, which then takes no allocation and no pointer to reach.
+pub(super) enum Slots {
+    One([InlineSlot; 1]),
+    Other(Box<[InlineSlot]>),
+}
+
+impl Deref for Slots {
+    type Target = [InlineSlot];
+
+    fn deref(&self) -> &[InlineSlot] {
+        match self {
+            Self::One(slots) => slots,
+            Self::Other(slots) => slots,
+        }
+    }
+}
+
+impl DerefMut for Slots {
+    fn deref_mut(&mut self) -> &mut [InlineSlot] {
+        match self {
+            Self::One(slots) => slots,
+            Self::Other(slots) => slots,
+        }
+    }
 }
 
 pub(super) struct Stub {

@@ -1,6 +1,6 @@
 //! Writing to one site, in the order that the rules ask for.
 
-use super::contents::{Contents, Edit, InlineSlot, Stub};
+use super::contents::{Contents, Edit, InlineSlot, Slots, Stub};
 use super::heap::CodeHeap;
 use super::installed::{Installed, Labels, Memory};
 use super::stencil::Stencils;
@@ -46,7 +46,10 @@ impl<'a> LiveSite<'a> {
             far: *reach == Reach::Far,
         };
         let contents = site.contents.get_or_insert_with(|| {
-            let slots = vec![InlineSlot::default(); path.cases.len()].into();
+            let slots = match path.cases.len() {
+                1 => Slots::One(Default::default()),
+                count => Slots::Other(vec![InlineSlot::default(); count].into()),
+            };
             Box::new(Contents {
                 none: path.layout.map.none,
                 slots,
@@ -62,27 +65,31 @@ impl<'a> LiveSite<'a> {
     #[inline(always)]
     pub(super) fn check_bytes(&self) -> Result<(), Reason> {
         let live = &self.memory.bytes()[self.start - self.memory.range.start..];
-        let is_intact = |(fields, slot): (&Vec<CaseField>, &InlineSlot)| {
-            fields.iter().all(|field| field.span.read(live) == field.bits(slot.written.as_ref()))
-        };
+        let mut changed = 0;
+        for (fields, slot) in self.path.cases.iter().zip(&*self.contents.slots) {
+            for field in fields {
+                changed |= field.span.read(live) ^ field.bits(slot.written.as_ref());
+            }
+        }
         let dispatch = match &self.contents.stub {
             Some(stub) if !self.exits.far => stub.block.range().start,
             _ => self.entry.1,
         };
         let distance = |target: usize| target.wrapping_sub(self.start) as isize;
-        let intact = self.path.is_linked(live, distance(dispatch), distance(self.exits.miss))
-            && self.path.cases.iter().zip(&self.contents.slots).all(is_intact);
-        if intact { Ok(()) } else { Err(Reason::UnexpectedBytes) }
+        let is_linked = self.path.is_linked(live, distance(dispatch), distance(self.exits.miss));
+        if is_linked && changed == 0 { Ok(()) } else { Err(Reason::UnexpectedBytes) }
     }
 
-    /// The stores that make `slot` hold `record`, with the map last.
+    /// Gives `write` the stores that make `slot` hold `record`, with the map last.
     #[inline(always)]
-    fn slot_writes(&self, slot: usize, record: Record) -> impl Iterator<Item = Write<'static>> {
+    fn slot_writes(&self, slot: usize, record: &Record, mut write: impl FnMut(Write<'static>)) {
         let old = self.contents.slots[slot].written.as_ref();
-        self.path.cases[slot].iter().filter_map(move |field @ CaseField { span, .. }| {
-            let (address, bits) = (self.start + span.offset, field.bits(Some(&record)));
-            (bits != field.bits(old)).then(|| Write::Field { address, bits, width: span.width() })
-        })
+        for field @ CaseField { span, .. } in &self.path.cases[slot] {
+            let (address, bits) = (self.start + span.offset, field.bits(Some(record)));
+            if bits != field.bits(old) {
+                write(Write::Field { address, bits, width: span.width() });
+            }
+        }
     }
 
     /// The one store that sends the site to `target` (rule 4).
@@ -98,7 +105,7 @@ impl<'a> LiveSite<'a> {
     /// Adds the stores of `edit` to a batch.
     pub(super) fn add_writes(&self, edit: Edit, writes: &mut Vec<Write<'static>>) {
         match edit {
-            Edit::Slot(slot, record) => writes.extend(self.slot_writes(slot, record)),
+            Edit::Slot(slot, record) => self.slot_writes(slot, &record, |it| writes.push(it)),
             Edit::DropStub => writes.push(self.dispatch_write(self.exits.miss)),
         }
     }
@@ -130,7 +137,7 @@ impl<'a> LiveSite<'a> {
         let mut why = if slots.is_empty() { Reason::NoInlineForm } else { Reason::InlineTaken };
         for slot in (0..slots.len()).filter(|&slot| self.contents.case(slot).is_none()) {
             // A thread that is paused after the old check may run the same body (rule 3).
-            if slots[slot].waits == 0 || self.slot_writes(slot, body).next().is_none() {
+            if slots[slot].waits == 0 || slots[slot].written == Some(body) {
                 return Ok(slot);
             }
             why = Reason::InlineInUse;
@@ -141,9 +148,7 @@ impl<'a> LiveSite<'a> {
     #[inline(always)]
     fn write_slot(&mut self, slot: usize, record: Record) -> Result<(), Reason> {
         let (mut writes, mut count) = ([Write::Traps { address: 0, size: 0 }; MOST_FIELDS], 0);
-        for write in self.slot_writes(slot, record) {
-            (writes[count], count) = (write, count + 1);
-        }
+        self.slot_writes(slot, &record, |write| (writes[count], count) = (write, count + 1));
         self.memory.write(self.heap, &writes[..count])?;
         self.contents.slots[slot].written = Some(record);
         self.heap.synchronise()

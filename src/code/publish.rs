@@ -48,11 +48,14 @@ impl Code {
         grace: &mut Grace,
         mut placed: impl FnMut(&Record, Place),
     ) -> Result<(), Reason> {
-        let mut site = self.site(at);
+        let (mut site, mut needs_stub) = (self.site(at), cases.probe().is_some());
         for record in cases.records() {
-            placed(record, site.place(record, grace.others_may_run())?);
+            let place = site.place(record, grace.others_may_run())?;
+            needs_stub |= place != Place::Inline;
+            placed(record, place);
         }
-        if site.contents.holds(cases) { Ok(()) } else { self.replace_stub(at, cases, grace) }
+        let is_done = !needs_stub || site.contents.holds(cases);
+        if is_done { Ok(()) } else { self.replace_stub(at, cases, grace) }
     }
 
     #[inline(never)]
@@ -106,7 +109,7 @@ impl Code {
         grace: &mut Grace,
     ) -> Vec<(SiteId, Reason)> {
         // Each edit, after the function whose writer it needs.
-        let mut edits = Vec::new();
+        let mut edits = Vec::with_capacity(sites.len());
         for &(at, cases) in sites {
             let Some(contents) = self.contents(at) else { continue };
             let is_attached =
@@ -135,7 +138,7 @@ impl Code {
 
     /// Notes that `edit` has been written.
     fn record(&mut self, at: Location, edit: Edit, grace: &mut Grace) {
-        let (id, contents) = (self.id(at), self.site(at).contents);
+        let contents = self.site(at).contents;
         let Edit::Slot(slot, record) = edit else {
             let stub = contents.stub.take();
             contents.has_lost_stub = true;
@@ -144,7 +147,7 @@ impl Code {
         contents.slots[slot].written = Some(record);
         if grace.others_may_run() {
             contents.slots[slot].waits += 1;
-            grace.retire(Garbage::InlineSlot(id, slot));
+            grace.retire(Garbage::InlineSlot(self.id(at), slot));
         }
     }
 

@@ -29,8 +29,6 @@ pub(super) enum Operand {
         scale: i64,
     },
     Word,
-    /// Where to go when no inline case applies.
-    Dispatch,
 }
 
 pub(super) struct Emitter<'a> {
@@ -43,8 +41,8 @@ pub(super) struct Emitter<'a> {
     pub(super) miss: Label,
     /// Where each branch to `miss` ends. A template leaves them for its sites to fill in.
     pub(super) miss_branches: Vec<usize>,
-    /// What each of the assembler's fields is, in order.
-    pub(super) fields: Vec<Operand>,
+    /// The index among the assembler's fields of each that holds an operand.
+    pub(super) fields: Vec<(usize, Operand)>,
     /// The words that far jumps read, which go after the code.
     literals: Vec<(Label, usize)>,
 }
@@ -57,8 +55,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub(super) fn patchable<T: FieldType>(&mut self, code: impl IntoInstruction, holds: Operand) {
-        self.asm.patchable::<T>(code);
-        self.fields.push(holds);
+        self.fields.push((self.asm.patchable::<T>(code).index, holds));
     }
 
     pub(super) fn miss_if(&mut self, branch: Code) {

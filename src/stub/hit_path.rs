@@ -26,19 +26,20 @@ pub(crate) struct CaseField {
     operand: Operand,
     /// What it holds in the template.
     initial: u64,
+    mask: u64,
 }
 
 impl CaseField {
     /// What it holds once `record` has been written, or before any has.
     #[inline]
     pub(crate) fn bits(&self, record: Option<&Record>) -> u64 {
-        match (self.operand, record) {
-            (Operand::Map, Some(record)) => record.map.0,
-            (Operand::Word, Some(record)) => record.word,
-            (Operand::Slot { bias, scale }, Some(record)) => {
-                (bias + scale * i64::from(record.slot)) as u64 & !0 >> (64 - 8 * self.span.width())
+        let Some(record) = record else { return self.initial };
+        match self.operand {
+            Operand::Map => record.map.0,
+            Operand::Word => record.word,
+            Operand::Slot { bias, scale } => {
+                (bias + scale * i64::from(record.slot)) as u64 & self.mask
             }
-            (Operand::Dispatch, _) | (_, None) => self.initial,
         }
     }
 }
@@ -68,30 +69,28 @@ impl HitPath {
     pub(crate) fn new(layout: Layout, form: Form, is_shared: bool) -> Result<Self, asm::Error> {
         let asm = if is_shared { Assembler::with_atomic_fields() } else { Assembler::new() };
         let mut emitter = Emitter::new(asm, &layout, &form);
-        let dispatch = |emitter: &mut Emitter<'_>, branch| {
-            emitter.asm.patchable_branch(branch, emitter.miss);
-            emitter.fields.push(Operand::Dispatch);
-        };
         if form.tests_tag {
             emitter.test_tag();
         } else {
             emitter.untag();
         }
-        match (layout.inline_op(form.kind), form.inline_cases) {
-            (None, _) | (_, 0) => dispatch(&mut emitter, Code::Jmp_rel32_64),
+        let dispatch = match (layout.inline_op(form.kind), form.inline_cases) {
+            (None, _) | (_, 0) => emitter.asm.patchable_branch(Code::Jmp_rel32_64, emitter.miss),
             (Some(op), 1) => {
                 let again = emitter.asm.label();
                 emitter.guard(None, emitter.s1);
                 emitter.asm.bind(again);
-                dispatch(&mut emitter, Code::Jne_rel32_64);
+                let dispatch = emitter.asm.patchable_branch(Code::Jne_rel32_64, emitter.miss);
                 emitter.steps(op, Operands::Patched, again);
+                dispatch
             }
             (Some(_), count) => {
                 emitter.select((0..count).map(|_| None));
-                dispatch(&mut emitter, Code::Js_rel32_64);
+                let dispatch = emitter.asm.patchable_branch(Code::Js_rel32_64, emitter.miss);
                 emitter.access_selected();
+                dispatch
             }
-        }
+        };
         let Emitter { mut asm, miss, miss_branches, fields, .. } = emitter;
         let stored = asm.offset();
         asm.bytes(&form.barrier);
@@ -99,17 +98,18 @@ impl HitPath {
         asm.bind(miss);
         let code = asm.finish()?;
 
-        let (mut cases, mut dispatch) = (Vec::<Vec<CaseField>>::new(), None);
-        for (span, operand) in code.fields.into_iter().zip(fields) {
-            let field = CaseField { initial: span.read(&code.bytes), span, operand };
-            match (operand, cases.last_mut()) {
-                (Operand::Dispatch, _) => dispatch = Some(field.span),
-                (Operand::Map, _) | (_, None) => cases.push(vec![field]),
-                (Operand::Slot { .. } | Operand::Word, Some(case)) => case.insert(0, field),
+        let mut cases: Vec<Vec<CaseField>> = Vec::new();
+        for (index, operand) in fields {
+            let span = code.fields[index].clone();
+            let (initial, mask) = (span.read(&code.bytes), u64::MAX >> (64 - 8 * span.width()));
+            let field = CaseField { span, operand, initial, mask };
+            match cases.last_mut().filter(|_| operand != Operand::Map) {
+                Some(case) => case.insert(0, field),
+                None => cases.push(vec![field]),
             }
         }
         let mut path = Self {
-            dispatch: dispatch.expect("every site has one"),
+            dispatch: code.span(dispatch),
             entries: Entries::new(form.scratch[0])?,
             alignment: code.alignment,
             bytes: code.bytes,
