@@ -93,7 +93,7 @@ impl Cells {
         let (kind, blank) = (self.cells[cell].cell.kind(), self.blank[0]);
         let mut records = vec![blank];
         for record in cases.records() {
-            let room = (records[0] == blank).then_some(()).ok_or(Reason::InlineTaken);
+            let room = (records[0] == blank).then_some(()).ok_or(&Reason::InlineTaken);
             let room = record.fits_inline(&self.layout, kind).and(room);
             match room {
                 Ok(()) => records[0] = *record,

@@ -19,8 +19,10 @@ pub(crate) struct Settings {
 
 pub(crate) struct Code;
 
+#[derive(Default)]
+pub(crate) struct Withdrawal;
+
 type Opened = Result<(Code, Vec<(Strategy, String)>), Error>;
-type Failures = Vec<(SiteId, Reason)>;
 
 #[rustfmt::skip]
 impl Code {
@@ -38,13 +40,14 @@ impl Code {
     pub(crate) fn flush(&mut self) -> Result<(), Error> { Ok(()) }
     pub(crate) fn bytes(&self) -> (usize, usize) { (0, 0) }
     pub(crate) fn free(&mut self, _: Vec<DeadCode>, _: &mut Log) -> Vec<Arc<[SiteId]>> { vec![] }
-    pub(crate) fn withdraw(&mut self, _: &[(Location, Cases)], _: impl Fn(&Record) -> Option<Record>, _: &mut Grace) -> Failures { vec![] }
+    pub(crate) fn commit(&mut self, _: Withdrawal, _: &mut Grace) -> Vec<(SiteId, Reason)> { vec![] }
 
     pub(crate) fn describe(&self, _: Location) -> (&Source, usize) { unreachable!() }
     pub(crate) fn holds(&self, _: Location, _: Cases) -> bool { unreachable!() }
     pub(crate) fn has_lost_stub(&mut self, _: Location) -> bool { unreachable!() }
     pub(crate) fn is_inline(&self, _: Location, _: &Record) -> bool { unreachable!() }
     pub(crate) fn publish(&mut self, _: Location, _: Cases, _: &mut Grace, _: impl FnMut(&Record, Place)) -> Result<(), Reason> { unreachable!() }
+    pub(crate) fn withdraw(&mut self, _: Location, _: Cases, _: impl Fn(&Record) -> Option<Record>, _: &mut Withdrawal, _: &mut Grace) { unreachable!() }
     pub(crate) fn reopen_slot(&mut self, _: Location, _: usize, _: Cases, _: &Grace) -> Result<bool, Reason> { unreachable!() }
     pub(crate) fn verify(&mut self, _: Location, _: Cases) { unreachable!() }
 }

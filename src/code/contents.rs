@@ -11,6 +11,8 @@ pub(super) struct Contents {
     pub(super) slots: Slots,
     pub(super) stub: Option<Box<Stub>>,
     pub(super) has_lost_stub: bool,
+    /// A withdrawal was refused, so the code may hold more than is recorded here.
+    pub(super) is_in_doubt: bool,
 }
 
 /// The fields of one inline case.
@@ -54,15 +56,15 @@ pub(super) struct Stub {
     pub(super) probe: Option<Probe>,
 }
 
-/// One step of a withdrawal.
-#[derive(Clone, Copy)]
-pub(super) enum Edit {
-    /// An inline slot gets no map, or the words that a collector has moved its case to.
-    Slot(usize, Record),
-    DropStub,
-}
-
 impl Contents {
+    pub(super) fn new(none: Map, slots: usize) -> Box<Self> {
+        let slots = match slots {
+            1 => Slots::One(Default::default()),
+            count => Slots::Other(vec![InlineSlot::default(); count].into()),
+        };
+        Box::new(Self { none, slots, stub: None, has_lost_stub: false, is_in_doubt: false })
+    }
+
     /// The case that hits in `slot`, if one does.
     #[inline]
     pub(super) fn case(&self, slot: usize) -> Option<&Record> {
@@ -84,38 +86,11 @@ impl Contents {
         }
     }
 
-    /// Gives `edit` what it takes for the code to hold nothing but `cases`. `moved` says what each
-    /// record is now.
-    ///
-    /// Without its stub, a case that could take an emptied slot misses once and does so. If
-    /// `others_may_run`, it moves when the grace period ends instead.
-    pub(super) fn plan_withdrawal(
-        &self,
-        cases: Cases<'_>,
-        moved: impl Fn(&Record) -> Option<Record>,
-        others_may_run: bool,
-        mut edit: impl FnMut(Edit),
-    ) {
-        let now = |old: &Record| moved(old).filter(|new| cases.records().any(|it| it == new));
-        let mut emptied = None;
-        for slot in 0..self.slots.len() {
-            let Some(old) = self.case(slot) else { continue };
-            let new =
-                now(old).unwrap_or_else(|| *emptied.insert(Record { map: self.none, ..*old }));
-            if new != *old {
-                edit(Edit::Slot(slot, new));
-            }
-        }
-        let Some(stub) = &self.stub else { return };
-        let is_stale = |record: &Record| now(record) != Some(*record);
-        let can_move = |record: &Record| {
-            !others_may_run
-                && emptied.is_some_and(|it| it.op == record.op)
-                && !self.is_inline(record)
-        };
-        if stub.probe != cases.probe() || stub.records.iter().any(|it| is_stale(it) || can_move(it))
-        {
-            edit(Edit::DropStub);
-        }
+    /// Whether nothing but `cases` hits.
+    pub(super) fn is_within(&self, cases: Cases<'_>) -> bool {
+        let inline = (0..self.slots.len()).filter_map(|slot| self.case(slot));
+        let mut held = inline.chain(self.stub.iter().flat_map(|stub| &stub.records));
+        held.all(|held| cases.records().any(|it| it == held))
+            && self.stub.as_ref().is_none_or(|stub| stub.probe == cases.probe())
     }
 }

@@ -1,6 +1,6 @@
 //! Writing to one site, in the order that the rules ask for.
 
-use super::contents::{Contents, Edit, InlineSlot, Slots, Stub};
+use super::contents::{Contents, Stub};
 use super::heap::CodeHeap;
 use super::installed::{Installed, Labels, Memory};
 use super::stencil::Stencils;
@@ -45,18 +45,8 @@ impl<'a> LiveSite<'a> {
             call: entry.call.map(|call| at + call),
             far: *reach == Reach::Far,
         };
-        let contents = site.contents.get_or_insert_with(|| {
-            let slots = match path.cases.len() {
-                1 => Slots::One(Default::default()),
-                count => Slots::Other(vec![InlineSlot::default(); count].into()),
-            };
-            Box::new(Contents {
-                none: path.layout.map.none,
-                slots,
-                stub: None,
-                has_lost_stub: false,
-            })
-        });
+        let blank = || Contents::new(path.layout.map.none, path.cases.len());
+        let contents = site.contents.get_or_insert_with(blank);
         let (label, entry) = ((&*labels, position), (at, at + entry.hop));
         Self { heap, memory, contents, path, label, start, entry, exits }
     }
@@ -86,7 +76,7 @@ impl<'a> LiveSite<'a> {
         let old = self.contents.slots[slot].written.as_ref();
         for field @ CaseField { span, .. } in &self.path.cases[slot] {
             let (address, bits) = (self.start + span.offset, field.bits(Some(record)));
-            if bits != field.bits(old) {
+            if bits != field.bits(old) || self.contents.is_in_doubt {
                 write(Write::Field { address, bits, width: span.width() });
             }
         }
@@ -102,12 +92,45 @@ impl<'a> LiveSite<'a> {
         Write::Field { address: self.start + jump.offset, bits, width: jump.width() }
     }
 
-    /// Adds the stores of `edit` to a batch.
-    pub(super) fn add_writes(&self, edit: Edit, writes: &mut Vec<Write<'static>>) {
-        match edit {
-            Edit::Slot(slot, record) => self.slot_writes(slot, &record, |it| writes.push(it)),
-            Edit::DropStub => writes.push(self.dispatch_write(self.exits.miss)),
+    /// Adds to `writes` what it takes for the code to hold nothing but `cases`. `moved` says what
+    /// each record is now, and `changed` hears of each slot that changes. Says whether the site
+    /// leaves its stub.
+    ///
+    /// Without its stub, a case that could take an emptied slot misses once and does so. If
+    /// `others_may_run`, it moves when the grace period ends instead.
+    #[inline(always)]
+    pub(super) fn withdraw(
+        &mut self,
+        cases: Cases<'_>,
+        moved: impl Fn(&Record) -> Option<Record>,
+        others_may_run: bool,
+        writes: &mut Vec<Write<'static>>,
+        mut changed: impl FnMut(usize),
+    ) -> bool {
+        let is_in_doubt = self.contents.is_in_doubt;
+        let now = |old: &Record| moved(old).filter(|new| cases.records().any(|it| it == new));
+        let mut emptied = None;
+        for slot in 0..self.contents.slots.len() {
+            let Some(old) = self.contents.slots[slot].written else { continue };
+            let new = now(&old).unwrap_or(Record { map: self.contents.none, ..old });
+            if new != old || is_in_doubt {
+                emptied = emptied.or((new.map == self.contents.none).then_some(new.op));
+                self.slot_writes(slot, &new, |write| writes.push(write));
+                self.contents.slots[slot].written = Some(new);
+                self.contents.slots[slot].waits += u32::from(others_may_run);
+                changed(slot);
+            }
         }
+        let is_stale = |it: &Record| {
+            now(it) != Some(*it)
+                || !others_may_run && emptied == Some(it.op) && !self.contents.is_inline(it)
+        };
+        let leaves_stub = self.contents.stub.as_ref().is_some_and(|stub| {
+            is_in_doubt || stub.probe != cases.probe() || stub.records.iter().any(is_stale)
+        });
+        writes.extend(leaves_stub.then(|| self.dispatch_write(self.exits.miss)));
+        self.contents.is_in_doubt = false;
+        leaves_stub
     }
 
     /// Moves `record` inline, if it is not there and a slot can take it. Says where it belongs.
@@ -131,16 +154,16 @@ impl<'a> LiveSite<'a> {
 
     /// An inline slot that can take `record` now, or why there is none.
     #[inline(always)]
-    fn free_slot(&self, record: &Record) -> Result<usize, Reason> {
+    fn free_slot(&self, record: &Record) -> Result<usize, &'static Reason> {
         record.fits_inline(&self.path.layout, self.path.form.kind)?;
         let (slots, body) = (&self.contents.slots, Record { map: self.contents.none, ..*record });
-        let mut why = if slots.is_empty() { Reason::NoInlineForm } else { Reason::InlineTaken };
+        let mut why = if slots.is_empty() { &Reason::NoInlineForm } else { &Reason::InlineTaken };
         for slot in (0..slots.len()).filter(|&slot| self.contents.case(slot).is_none()) {
             // A thread that is paused after the old check may run the same body (rule 3).
             if slots[slot].waits == 0 || slots[slot].written == Some(body) {
                 return Ok(slot);
             }
-            why = Reason::InlineInUse;
+            why = &Reason::InlineInUse;
         }
         Err(why)
     }

@@ -22,6 +22,7 @@ mod raw;
 mod registers;
 mod stencil;
 mod store;
+mod withdraw;
 
 pub use function::Function;
 pub(crate) use heap::Settings;
@@ -32,3 +33,4 @@ pub(crate) use registers::Convention;
 pub use registers::SavedRegisters;
 pub(crate) use stencil::{Handler, Stencil};
 pub(crate) use store::{Code, Origin};
+pub(crate) use withdraw::Withdrawal;

@@ -13,7 +13,7 @@ pub(super) fn outcome(
     let reason = match placed {
         Ok(Place::Inline) => return Outcome::Patched,
         Ok(Place::Table) => Reason::Megamorphic,
-        Ok(Place::Stub(reason)) | Err(reason) => reason,
+        Ok(Place::Stub(&reason)) | Err(reason) => reason,
     };
     let holds_in_object = layout.inline_op(kind) == Some(Op::InObject);
     match (action, reason) {

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Engine;
 use super::state::cases;
+use crate::code::Withdrawal;
 use crate::dependents::Dependency;
 use crate::error::Error;
 use crate::model::{Cause, EventKind, Map, Reason, Record, Reference, SiteId, Validity};
@@ -118,18 +119,19 @@ impl Engine {
         sites: impl Iterator<Item = SiteId>,
         moved: impl Fn(&Record) -> Option<Record>,
     ) -> BTreeMap<SiteId, Reason> {
-        let mut in_code = Vec::new();
+        let mut planned = Withdrawal::default();
         for site in sites {
             let cases = cases(&self.sites, &mut self.tables, site);
             match self.sites[site].embedding {
-                Embedding::Code(at) => in_code.push((at, cases)),
+                Embedding::Code(at) => {
+                    self.code.withdraw(at, cases, &moved, &mut planned, &mut self.grace)
+                }
                 Embedding::Cell(cell) => self.cells.withdraw(cell, cases, &mut self.grace),
             }
         }
-        let failed = self.code.withdraw(&in_code, moved, &mut self.grace);
+        let failed = self.code.commit(planned, &mut self.grace);
         self.overdue.extend(failed.iter().map(|&(site, _)| site));
-        // Reversed, so that each site keeps its first failure.
-        failed.into_iter().rev().collect()
+        failed.into_iter().collect()
     }
 
     pub(super) fn withdraw_one(&mut self, site: SiteId) -> Result<(), Reason> {

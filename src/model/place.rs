@@ -35,6 +35,6 @@ impl<'a> Cases<'a> {
 pub(crate) enum Place {
     Inline,
     /// In a stub, or further down a cell's list; and why it is not inline.
-    Stub(Reason),
+    Stub(&'static Reason),
     Table,
 }

@@ -129,17 +129,17 @@ impl Record {
 
     /// Whether it is the kind of case that a site of `kind` holds inline, or why not.
     #[inline]
-    pub(crate) fn fits_inline(&self, layout: &Layout, kind: Kind) -> Result<(), Reason> {
+    pub(crate) fn fits_inline(&self, layout: &Layout, kind: Kind) -> Result<(), &'static Reason> {
         Err(match self.op.steps() {
             _ if layout.inline_op(kind) == Some(self.op) => return Ok(()),
-            Steps::Constant if self.slot == 0 => Reason::Constant,
-            Steps::Constant => Reason::Absent,
-            Steps::Accessor => Reason::Accessor,
-            Steps::Slot(Holder::Word, ..) => Reason::Inherited,
-            Steps::Slot(_, _, Effect::Add) => Reason::Transition,
-            Steps::Slot(..) if kind.is_keyed() => Reason::KeyedByName,
-            Steps::Slot(_, Area::OutOfLine, _) => Reason::NotInObject,
-            Steps::Slot(_, Area::InObject | Area::Elements, _) => Reason::NoInlineForm,
+            Steps::Constant if self.slot == 0 => &Reason::Constant,
+            Steps::Constant => &Reason::Absent,
+            Steps::Accessor => &Reason::Accessor,
+            Steps::Slot(Holder::Word, ..) => &Reason::Inherited,
+            Steps::Slot(_, _, Effect::Add) => &Reason::Transition,
+            Steps::Slot(..) if kind.is_keyed() => &Reason::KeyedByName,
+            Steps::Slot(_, Area::OutOfLine, _) => &Reason::NotInObject,
+            Steps::Slot(_, Area::InObject | Area::Elements, _) => &Reason::NoInlineForm,
         })
     }
 

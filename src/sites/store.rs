@@ -109,12 +109,12 @@ impl SiteStore {
 
     /// Puts a case on the site's list. Says whether it took another's place.
     #[inline(always)]
-    pub(crate) fn add_case(&mut self, id: SiteId, &record: &Record, case: &Case) -> bool {
-        let chain = self.dependents.add(id, &record, &case.validity);
+    pub(crate) fn add_case(&mut self, id: SiteId, record: &Record, case: &Case) -> bool {
+        let chain = self.dependents.add(id, record, &case.validity);
         let list = *self.sites[id].list.get_or_insert_with(|| self.lists.add(id));
         let cases = &mut self.lists[list].cases;
         // Another thread may have learnt the very same case while we looked it up.
-        if let Some(same) = cases.iter_mut().find(|listed| listed.record == record) {
+        if let Some(same) = cases.iter_mut().find(|listed| listed.record == *record) {
             self.dependents.remove(std::mem::replace(&mut same.chain, chain));
             return false;
         }
@@ -126,7 +126,7 @@ impl SiteStore {
         if recomputed {
             self.drop_cases(id, |_, listed| is_superseded(listed));
         }
-        self.lists[list].cases.push(ListedCase { record, chain });
+        self.lists[list].cases.push(ListedCase { record: *record, chain });
         let site = &mut self.sites[id];
         site.progress = self.policy.holding(site.progress, self.lists[list].cases.len());
         recomputed
