@@ -26,6 +26,8 @@ const XSAVE_HEADER: std::ops::Range<i64> = 512..576;
 ///     sub    rsp, <size>       ; these three only if vectors are kept
 ///     and    rsp, -64
 ///     xsavec [rsp]
+///     vzeroupper               ; if there is AVX
+///     cld
 ///     call   handler
 ///     xrstor [rsp]
 ///     lea    rsp, [rbp - 112]
@@ -58,6 +60,12 @@ pub(crate) fn thunk(
     if let Some(state) = vectors {
         save_vectors(&mut asm, state);
     }
+    // The handler is SSE code, which is slow while the upper halves of vectors are in use.
+    if is_x86_feature_detected!("avx") {
+        asm.emit(Instruction::with(Code::VEX_Vzeroupper));
+    }
+    // With the direction flag set, its string instructions would run backwards.
+    asm.emit(Instruction::with(Code::Cld));
 
     asm.emit(Instruction::with2(Code::Mov_r64_imm64, RDI, cache as u64));
     asm.emit(Instruction::with2(Code::Mov_r64_imm64, RSI, form as u64));
