@@ -1,11 +1,13 @@
 //! Every system call, on Linux. Each failure names its call.
 
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, Write};
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::{mem, ptr};
 
 pub(crate) use libc::ENOMEM as OUT_OF_MEMORY;
 use libc::{c_int, c_void};
@@ -171,11 +173,70 @@ pub(crate) fn monotonic_ns() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// Fails if `file` cannot grow by `more` bytes without a signal.
-pub(crate) fn check_room(file: &File, more: usize) -> io::Result<()> {
-    let limit: u64 = file_size_limit().unwrap_or(u64::MAX);
-    let is_full: bool = limit != u64::MAX && file.metadata()?.len() + more as u64 > limit;
-    if is_full { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+/// While one of these lives, a write of this thread's to a closed pipe, or past the limit on file
+/// size, only fails. The signal that comes with it would end the process.
+pub(crate) struct QuietWrites {
+    mask: libc::sigset_t,
+    /// The signals to discard: not one that the VM had blocked, and has yet to take.
+    ours: libc::sigset_t,
+    this_thread: PhantomData<*const ()>,
+}
+
+impl QuietWrites {
+    const SIGNALS: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+
+    pub(crate) fn begin() -> Self {
+        // SAFETY: zeros are an empty set, and the calls touch only these sets and this thread's
+        // mask.
+        unsafe {
+            let [mut mask, mut ours, mut pending]: [libc::sigset_t; 3] = mem::zeroed();
+            for signal in Self::SIGNALS {
+                libc::sigaddset(&mut ours, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &ours, &mut mask);
+            for signal in Self::SIGNALS {
+                if libc::sigismember(&mask, signal) == 1
+                    && libc::sigpending(&mut pending) == 0
+                    && libc::sigismember(&pending, signal) == 1
+                {
+                    libc::sigdelset(&mut ours, signal);
+                }
+            }
+            Self { mask, ours, this_thread: PhantomData }
+        }
+    }
+}
+
+impl Drop for QuietWrites {
+    /// It always looks, since a buffering writer may have swallowed the error.
+    fn drop(&mut self) {
+        let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: zeros are a valid `siginfo_t`, and both of these signals come with a sender.
+        unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            while let signal @ 1.. = libc::sigtimedwait(&self.ours, &mut info, &now) {
+                // The kernel sends them in the writer's name. Another process's is for the VM.
+                if info.si_pid() != libc::getpid() {
+                    libc::sigdelset(&mut self.ours, signal);
+                    libc::kill(libc::getpid(), signal);
+                }
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut());
+        }
+    }
+}
+
+/// Appends `bytes`, or none of them if they would take `file` past the limit on file size.
+pub(crate) fn append(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    let limit = file_size_limit().ok();
+    // Another writer may fill the file after the check.
+    let _quiet = (limit != Some(libc::RLIM_INFINITY)).then(QuietWrites::begin);
+    if let Some(limit @ ..libc::RLIM_INFINITY) = limit
+        && file.metadata()?.len() + bytes.len() as u64 > limit
+    {
+        return Err(io::Error::from_raw_os_error(libc::EFBIG));
+    }
+    file.write_all(bytes)
 }
 
 /// A new file to append to, which only this user can read.

@@ -1,7 +1,7 @@
 //! A file that is named after its process, and only grows.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process;
 
@@ -34,9 +34,7 @@ impl ProcessFile {
 
     /// Appends whole records. Nothing is buffered, so a crash loses none and a fork doubles none.
     pub(super) fn append(&mut self, records: &[u8]) -> Result<(), Error> {
-        os::check_room(&self.file, records.len())
-            .and_then(|()| self.file.write_all(records))
-            .map_err(|cause| self.error(cause))
+        os::append(&self.file, records).map_err(|cause| self.error(cause))
     }
 
     pub(super) fn error(&self, cause: io::Error) -> Error {

@@ -8,12 +8,14 @@ use std::io::{self, ErrorKind, Write};
 use std::process;
 
 use super::Dropped;
+use crate::os::QuietWrites;
 
 /// How many bytes a buffered sink gathers before it writes.
 pub(super) const BUFFERED: usize = 32 * 1024;
 
 pub(super) struct Output<W: Write> {
-    writer: W,
+    /// `None` only while this is dropped.
+    writer: Option<W>,
     threshold: usize,
     pending: String,
     /// The length of the start of `pending` that is no event: the header, or the newline that ends
@@ -29,7 +31,7 @@ impl<W: Write> Output<W> {
     /// Writes `header`, which is ASCII, at once: a log of a run that crashes early is still a log.
     pub(super) fn new(writer: W, header: &str, threshold: usize) -> Self {
         let mut output = Self {
-            writer,
+            writer: Some(writer),
             threshold,
             pending: header.to_owned(),
             preamble: header.len(),
@@ -37,7 +39,9 @@ impl<W: Write> Output<W> {
             pid: process::id(),
         };
         // A header that cannot be written now is kept, and the next write reports the failure.
-        _ = output.drain();
+        if !header.is_empty() {
+            _ = output.drain(&QuietWrites::begin());
+        }
         output
     }
 
@@ -54,13 +58,18 @@ impl<W: Write> Output<W> {
             return Ok(());
         }
         self.ends.push(self.pending.len());
-        if self.pending.len() >= self.threshold { self.drain() } else { Ok(()) }
+        if self.pending.len() >= self.threshold {
+            self.drain(&QuietWrites::begin())
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
         self.forget_parent();
-        self.drain()?;
-        self.writer.flush()
+        let quiet = QuietWrites::begin();
+        self.drain(&quiet)?;
+        self.writer.as_mut().map_or(Ok(()), W::flush)
     }
 
     /// A forked child inherits lines that its parent is going to write.
@@ -78,10 +87,12 @@ impl<W: Write> Output<W> {
         self.preamble = 0;
     }
 
-    fn drain(&mut self) -> io::Result<()> {
+    fn drain(&mut self, _: &QuietWrites) -> io::Result<()> {
         let mut written = 0;
-        while let Some(rest @ [_, ..]) = self.pending.as_bytes().get(written..) {
-            match self.writer.write(rest) {
+        while let Some(writer) = &mut self.writer
+            && let Some(rest @ [_, ..]) = self.pending.as_bytes().get(written..)
+        {
+            match writer.write(rest) {
                 Ok(0) => return Err(self.give_up(written, ErrorKind::WriteZero.into())),
                 Ok(count) => written += count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -114,6 +125,9 @@ impl<W: Write> Drop for Output<W> {
         if !std::thread::panicking() {
             _ = self.flush();
         }
+        // A writer with a buffer of its own tries once more as it goes.
+        let _quiet = QuietWrites::begin();
+        self.writer = None;
     }
 }
 
