@@ -77,16 +77,19 @@ impl Views {
 }
 
 impl SharedPages for Views {
-    fn snapshot(&self) -> Option<Vec<u8>> {
+    fn snapshot(&self) -> Option<Mapping> {
         let size: usize = self.committed.load(Relaxed);
-        let mut copy: Vec<u8> = Vec::new();
-        copy.try_reserve_exact(size).ok()?;
+        let copy = os::map_private(size).ok()?;
         // SAFETY: committed bytes are mapped, and the closed gate keeps writers out.
-        copy.extend_from_slice(unsafe { std::slice::from_raw_parts(self.rx.as_ptr(), size) });
+        unsafe { copy.as_mut_ptr().copy_from_nonoverlapping(self.rx.as_ptr(), size) };
         Some(copy)
     }
 
-    unsafe fn leave_parent(&self, snapshot: Option<&[u8]>) -> bool {
+    unsafe fn leave_parent(&self, snapshot: Option<Mapping>) -> bool {
+        // SAFETY: nothing else refers to the copy, which outlives the slice.
+        let snapshot = snapshot
+            .as_ref()
+            .map(|copy| unsafe { std::slice::from_raw_parts(copy.as_ptr(), copy.len()) });
         let mut rw = self.rw();
         // The child never had this view, and something else may be at its address by now.
         std::mem::forget(rw.take());

@@ -2,19 +2,24 @@
 //!
 //! A `dual` region is a shared mapping, so after `fork` both processes would run the same pages.
 //! Copying them in the child is too late: by then the parent may have patched again. So the
-//! *prepare* handler copies the code into ordinary memory, which the child inherits as it was, and
+//! *prepare* handler copies the code into private pages, which the child inherits as it was, and
 //! the *child* handler maps that copy over the shared pages.
 //!
 //! The copy must not catch a patch half done, and the child must not inherit a lock whose owner has
-//! vanished. Every write to code, and every lock of a shared cache, is therefore held inside the
-//! **gate**. Any number of threads can be inside; `fork` shuts it and waits for them to leave.
+//! vanished. Every write to `dual` code, and every lock of a shared cache, is therefore held inside
+//! the **gate**. Any number of threads can be inside; `fork` shuts it and waits for them to leave.
+//!
+//! A VM's own handler may wait for a thread that is about to patch, or use a cache itself, so the
+//! gate must shut after it and open before it. `fork` prepares in the reverse order of
+//! registration, so our handlers are registered as the library is loaded. They neither allocate nor
+//! free, since an allocator may be locked by then.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::linux;
+use super::linux::{self, Mapping};
 use crate::model::Reason;
 
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
@@ -33,18 +38,18 @@ thread_local! {
 /// Pages that a child would share with its parent.
 pub(crate) trait SharedPages: Send + Sync {
     /// A copy of them for a child, unless memory is short.
-    fn snapshot(&self) -> Option<Vec<u8>>;
+    fn snapshot(&self) -> Option<Mapping>;
 
     /// Gives a child its own pages, and says whether its children would share those in turn.
     ///
     /// # Safety
     /// This is a new child, with one thread, and `snapshot` was taken just before the fork.
-    unsafe fn leave_parent(&self, snapshot: Option<&[u8]>) -> bool;
+    unsafe fn leave_parent(&self, snapshot: Option<Mapping>) -> bool;
 }
 
 struct Shared {
     views: Arc<dyn SharedPages>,
-    snapshot: Option<Vec<u8>>,
+    snapshot: Option<Mapping>,
 }
 
 fn regions() -> MutexGuard<'static, Vec<Shared>> {
@@ -83,8 +88,22 @@ impl Drop for Gate {
     }
 }
 
+/// Runs before `main`, and before the constructors of C and C++, whose priorities start at 101.
+#[used]
+// SAFETY: the section holds pointers to functions that the loader calls, with arguments to ignore.
+#[unsafe(link_section = ".init_array.00100")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        // The first cache tries again, and can report a failure.
+        _ = install_handlers();
+    }
+    at_load
+};
+
 /// Installs the fork handlers, once in a process.
 pub(crate) fn install_handlers() -> Result<(), Reason> {
+    // A linker takes from a static library only the objects that something refers to.
+    std::hint::black_box(&AT_LOAD);
     // A lock here could itself be inherited locked. Threads that race may each install the
     // handlers, which is why they count their depth.
     static INSTALLED: AtomicBool = AtomicBool::new(false);
@@ -154,7 +173,7 @@ extern "C" fn child() {
     }
     regions().retain_mut(|region| {
         // SAFETY: this is the child, and `prepare` took the snapshot.
-        unsafe { region.views.leave_parent(region.snapshot.take().as_deref()) }
+        unsafe { region.views.leave_parent(region.snapshot.take()) }
     });
     FORKS.fetch_add(1, Ordering::Relaxed);
     SURVIVOR.store(this_thread(), Ordering::Relaxed);

@@ -1,6 +1,7 @@
 //! Every system call, on Linux. Each failure names its call.
 
 use std::fs::{File, OpenOptions};
+use std::hint::black_box;
 use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -72,6 +73,11 @@ pub(crate) fn map_rw(file: &File, size: usize) -> Result<Mapping, Reason> {
     let view: Mapping = MmapOptions::new().len(size).map_raw(file).map_err(failed("mmap"))?;
     view.advise(Advice::DontFork).map_err(failed("madvise"))?;
     Ok(view)
+}
+
+/// Private zeroed pages that are readable and writable.
+pub(crate) fn map_private(size: usize) -> Result<Mapping, Reason> {
+    MmapOptions::new().len(size).map_anon().map(Mapping::from).map_err(failed("mmap"))
 }
 
 /// Private zeroed pages that are readable only, and so cost nothing until they are written.
@@ -158,6 +164,11 @@ pub(crate) fn thread_id() -> u32 {
 
 /// Has `fork` call these before it, and afterwards in the parent and in the child.
 pub(super) fn at_fork([prepare, parent, child]: [extern "C" fn(); 3]) -> Result<(), Reason> {
+    // An allocator may register handlers at its first use. They must take its locks after our
+    // `prepare`, which waits for threads that allocate. Rust's allocator need not be C's.
+    drop(black_box(Box::new(0u8)));
+    // SAFETY: the block is freed once, and never used.
+    unsafe { libc::free(black_box(libc::malloc(1))) };
     // SAFETY: the handlers are functions that live as long as this library.
     match unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) } {
         0 => Ok(()),

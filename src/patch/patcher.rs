@@ -192,7 +192,8 @@ impl Patcher {
         let Some(extent) = extent(writes) else {
             return Ok(());
         };
-        let _gate = os::fork::enter();
+        // No gate: we copy none of this code at a fork, and the writer may wait for a lock that the
+        // VM's fork handler holds. A shared cache is inside the gate already.
         let at: *mut u8 =
             writer.open(extent.clone()).map_err(|error| Reason::refused("Writer::open", &error))?;
         // SAFETY: the writer's contract makes `extent` writable at `at`.
