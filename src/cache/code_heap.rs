@@ -1,6 +1,5 @@
 //! A cache's executable memory, and the outside tools that are told what is in it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -10,7 +9,7 @@ use super::core::Core;
 use super::site::{Home, Unit};
 use crate::asm::Assembled;
 use crate::memory;
-use crate::model::{Frame, Reason, Strategy};
+use crate::model::{Reason, Strategy};
 use crate::patch::{Block, Patcher, Pool, Write};
 use crate::symbols::{Registry, Symbol, Symbols};
 use crate::trace::Phase;
@@ -80,10 +79,8 @@ impl CodeHeap {
         size: usize,
         alignment: usize,
     ) -> Result<Block, Reason> {
-        self.patcher.allocate(pool, size, alignment, |chunk: Range<usize>| match pool {
-            Pool::Functions(Frame::Unknown) | Pool::Stubs => {}
-            Pool::Functions(frame) => self.symbols.cover(chunk, frame),
-        })
+        self.patcher
+            .allocate(pool, size, alignment, |chunk| self.symbols.cover(chunk, pool.frame()))
     }
 
     /// Writes `code` to a new block, under one name. The caller synchronises.

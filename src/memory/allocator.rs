@@ -21,12 +21,22 @@ impl Allocator {
 
     pub(crate) fn allocate(&mut self, size: usize, alignment: usize) -> Option<Range<usize>> {
         let &(room, free) = self.by_size.range((Self::room_for(size, alignment), 0)..).next()?;
-        self.remove(free..free + room);
-        let start: usize = free.next_multiple_of(alignment);
-        let end: usize = start + Self::room_for(size, 1);
-        self.insert(free..start);
-        self.insert(end..free + room);
-        Some(start..end)
+        let start = free.next_multiple_of(alignment);
+        let block = start..start + Self::room_for(size, 1);
+        self.take(free..free + room, &block);
+        Some(block)
+    }
+
+    /// The free ranges of `size` bytes or more.
+    pub(crate) fn at_least(&self, size: usize) -> impl Iterator<Item = Range<usize>> {
+        self.by_size.range((size, 0)..).map(|&(size, start)| start..start + size)
+    }
+
+    /// Allocates `block`, which is part of the free range `free`.
+    pub(crate) fn take(&mut self, free: Range<usize>, block: &Range<usize>) {
+        self.remove(free.clone());
+        self.insert(free.start..block.start);
+        self.insert(block.end..free.end);
     }
 
     pub(crate) fn free(&mut self, mut block: Range<usize>) {

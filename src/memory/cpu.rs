@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 /// # Safety
 /// `at` is writable for `width` bytes.
 #[inline]
-pub(crate) unsafe fn store(at: *mut u8, bits: u64, width: usize) {
+pub(super) unsafe fn store(at: *mut u8, bits: u64, width: usize) {
     // SAFETY: the caller's promise. Rust has no other unaligned store that is surely not split.
     unsafe {
         if width == 8 {

@@ -2,12 +2,17 @@
 
 mod allocator;
 mod cpu;
+mod extents;
+mod in_place;
 mod probe;
 mod region;
 mod views;
+mod write;
 
 pub(crate) use allocator::Allocator;
-pub(crate) use cpu::{Serialiser, VectorState, store};
+pub(crate) use cpu::{Serialiser, VectorState};
+pub(crate) use extents::MOST_PARTS;
 pub use probe::Platform;
 pub(crate) use probe::open;
 pub(crate) use region::Region;
+pub(crate) use write::{NEAR, Runs, Undo, Write, extent};

@@ -2,6 +2,8 @@
 
 use super::cpu::Serialiser;
 use super::region::Region;
+use super::write::Write;
+use crate::asm::TRAP;
 use crate::model::{Reason, Strategy};
 use crate::os::{self, fork};
 
@@ -56,14 +58,11 @@ pub(crate) fn open(strategy: Strategy, size: usize, shared: bool) -> Result<Regi
 ///     ret
 /// ```
 fn patches_take_effect(region: &mut Region) -> Result<bool, Reason> {
-    const TRAP: u8 = 0xCC;
     let code = |answer: u8| [0xF3, 0x0F, 0x1E, 0xFA, 0xB8, answer, 0, 0, 0, 0xC3];
     let start: usize = region.range().start;
-    let range = start..start + code(0).len();
-    region.commit(range.clone(), TRAP)?;
+    region.commit(&(start..start + code(0).len()))?;
     let mut write = |bytes: [u8; 10]| {
-        // SAFETY: `write` makes these ten bytes writable.
-        let done = region.write(range.clone(), |at| unsafe { at.cast::<[u8; 10]>().write(bytes) });
+        let done = region.write(&[Write::Code { address: start, bytes: &bytes }]);
         Serialiser::detect().run();
         done
     };

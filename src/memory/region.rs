@@ -4,14 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, compiler_fence};
 
+use super::extents::State;
+use super::in_place;
 use super::views::Views;
+use super::write::{Write, extent};
 use crate::model::{Reason, Strategy};
-use crate::os::{self, Backing, Protection, fork};
+use crate::os::{self, Backing, PageAdvice, fork};
 
 #[derive(Debug)]
 pub(crate) struct Region {
     views: Arc<Views>,
     strategy: Strategy,
+    committed: usize,
 }
 
 impl Region {
@@ -19,12 +23,12 @@ impl Region {
         let gate = fork::enter();
         let views = Arc::new(Views::dual(os::pages(&(0..size)).end)?);
         fork::watch(views.clone(), &gate);
-        Ok(Self { views, strategy: Strategy::Dual })
+        Ok(Self { views, strategy: Strategy::Dual, committed: 0 })
     }
 
     pub(super) fn protect(size: usize) -> Result<Self, Reason> {
         let views = Arc::new(Views::private(os::pages(&(0..size)).end)?);
-        Ok(Self { views, strategy: Strategy::Protect })
+        Ok(Self { views, strategy: Strategy::Protect, committed: 0 })
     }
 
     pub(crate) fn strategy(&self) -> Strategy {
@@ -50,40 +54,100 @@ impl Region {
         Some((self.views.rw_address().map_or(Strategy::Data, |_| Strategy::Protect), reason))
     }
 
-    /// Takes `range`, which follows all that is in use, into use, and fills it with `byte`.
-    pub(crate) fn commit(&mut self, range: Range<usize>, byte: u8) -> Result<(), Reason> {
-        let _gate = fork::enter();
-        let pages: Range<usize> = os::pages(&range);
-        let start: usize = self.range().start;
-        if let Some(rw) = &*self.views.rw() {
-            os::populate(rw, &(pages.start - start..pages.end - start))?;
+    /// How many bytes have memory behind them.
+    #[inline]
+    pub(crate) fn committed_bytes(&self) -> usize {
+        self.committed
+    }
+
+    /// Makes sure that `range` has memory behind it. What is new is filled with traps.
+    pub(crate) fn commit(&mut self, range: &Range<usize>) -> Result<(), Reason> {
+        let extents = &self.views.extents;
+        for state in [State::Untouched, State::Released] {
+            for pages in extents.stretches(range, state) {
+                let traps = [Write::Traps { address: pages.start, size: pages.len() }];
+                let _gate = self.has_writable_view().then(fork::enter);
+                // SAFETY: the pages are ours, and hold no code.
+                unsafe {
+                    if let Some(view) = self.writable_view(&pages)? {
+                        os::advise(&view, PageAdvice::Populate)?;
+                        traps[0].apply(pages.start, view.start as *mut u8);
+                        if state == State::Released {
+                            os::advise(&pages, PageAdvice::Unguard)?;
+                        }
+                    } else {
+                        // A failure may have left zeros executable.
+                        in_place::write(extents, &traps)
+                            .inspect_err(|_| _ = os::map_over(&pages, Backing::Zeros))?;
+                    }
+                }
+                extents.set(&pages, State::Committed);
+                self.committed += pages.len();
+            }
         }
-        // The rest of the last page becomes executable too.
-        let range: Range<usize> = range.start..pages.end;
-        // SAFETY: `write` makes exactly this range writable.
-        self.write(range.clone(), |at| unsafe { at.write_bytes(byte, range.len()) })?;
-        self.views.committed.fetch_max(range.end - start, Ordering::Relaxed);
         Ok(())
     }
 
-    /// Calls `edit` with a pointer through which `range` can be written. After an error the code
-    /// is as it was, unless the OS took execution away for good.
+    /// Gives the system the extents that lie wholly in `range`, and makes them fault if they are
+    /// run. Any that it will not take stay committed.
+    ///
+    /// # Safety
+    /// Nothing runs, reads or writes `range` until it is committed again.
+    pub(crate) unsafe fn release(&mut self, range: &Range<usize>) -> Result<(), Reason> {
+        let extents = &self.views.extents;
+        let range = extents.within(range);
+        if range.is_empty() {
+            return Ok(());
+        }
+        for pages in extents.stretches(&range, State::Committed) {
+            let _gate = self.has_writable_view().then(fork::enter);
+            // SAFETY: the pages are ours, and the caller says that they are not in use.
+            unsafe {
+                if let Some(view) = self.writable_view(&pages)? {
+                    // A guard that runs out of memory is partly in place.
+                    let is_guarded = os::advise(&pages, PageAdvice::Guard)
+                        .inspect_err(|_| _ = os::advise(&pages, PageAdvice::Unguard))?;
+                    let removed = os::advise(&view, PageAdvice::Remove);
+                    if is_guarded || removed == Ok(true) {
+                        extents.set(&pages, State::Released);
+                        self.committed -= pages.len();
+                    }
+                    removed?;
+                } else {
+                    os::map_over(&pages, Backing::Zeros)?;
+                    extents.set(&pages, State::Released);
+                    self.committed -= pages.len();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Does `writes`, which lie in committed memory, in order. After an error the code is as it
+    /// was, unless the OS took execution away for good.
     #[inline(always)]
-    pub(crate) fn write(
-        &mut self,
-        range: Range<usize>,
-        edit: impl FnOnce(*mut u8),
-    ) -> Result<(), Reason> {
-        let rx: Range<usize> = self.range();
-        assert!(rx.start <= range.start && range.end <= rx.end, "a write outside the region");
-        let _gate = fork::enter();
+    pub(crate) fn write(&mut self, writes: &[Write<'_>]) -> Result<(), Reason> {
+        let (Some(extent), rx) = (extent(writes), self.range()) else { return Ok(()) };
+        assert!(rx.start <= extent.start && extent.end <= rx.end, "a write outside the region");
         match self.views.rw_address()? {
-            Some(rw) => edit((rw + (range.start - rx.start)) as *mut u8),
-            None => write_in_place(&range, edit)?,
+            Some(rw) => {
+                let _gate = fork::enter();
+                // SAFETY: the view is of the whole region.
+                writes.iter().for_each(|write| unsafe { write.apply(rx.start, rw as *mut u8) });
+            }
+            // SAFETY: a region without a second view is private and readable, and is written only
+            // while no other thread runs it.
+            None => unsafe { in_place::write(&self.views.extents, writes) }?,
         }
         // The compiler cannot know that the two views are the same memory.
         compiler_fence(Ordering::SeqCst);
         Ok(())
+    }
+
+    /// Where `pages` are in the second view, if there is one.
+    fn writable_view(&self, pages: &Range<usize>) -> Result<Option<Range<usize>>, Reason> {
+        let start = self.views.rw_address()?.map(|rw| rw + (pages.start - self.range().start));
+        Ok(start.map(|start| start..start + pages.len()))
     }
 }
 
@@ -94,68 +158,4 @@ impl Drop for Region {
         // Unmapped inside the gate, lest a child inherit a view that it no longer replaces.
         self.views.rw().take();
     }
-}
-
-/// Writes to private pages, which the caller owns and no other thread is running.
-#[inline(never)]
-fn write_in_place(range: &Range<usize>, edit: impl FnOnce(*mut u8)) -> Result<(), Reason> {
-    if range.is_empty() {
-        return Ok(());
-    }
-    let pages: Range<usize> = os::pages(range);
-    // SAFETY: the pages are the caller's, and hold only code.
-    let make_executable = || unsafe { os::protect(&pages, Protection::READ_EXECUTE) };
-    // Under PR_SET_MDWE, or a seccomp filter that came late, the pages would become writable and
-    // never executable again. Asking for what they already have finds the filter out.
-    let writable: Result<(), Option<Reason>> = if os::refuses_exec_gain() {
-        Err(None)
-    } else {
-        // SAFETY: the pages are the caller's, and this thread is not running them right now.
-        make_executable()
-            .and_then(|()| unsafe { os::protect(&pages, Protection::READ_WRITE) })
-            .map_err(Some)
-    };
-    match writable {
-        Ok(()) => {
-            let at = range.start as *mut u8;
-            // SAFETY: every page of a region is readable.
-            let before: Vec<u8> = unsafe { std::slice::from_raw_parts(at, range.len()) }.to_vec();
-            edit(at);
-            make_executable()
-                .or_else(|refusal| replace(&pages, |_| ()).map_err(|_| refusal))
-                .or_else(|_| make_executable())
-                // A later write may make these pages executable, so this one must leave no trace.
-                // SAFETY: as above, and the bytes are written only if they are writable.
-                .inspect_err(|_| unsafe {
-                    if os::protect(&pages, Protection::READ_WRITE).is_ok() {
-                        at.copy_from_nonoverlapping(before.as_ptr(), before.len());
-                    }
-                })
-        }
-        Err(refusal) => {
-            let offset: usize = range.start - pages.start;
-            replace(&pages, |copy| edit(copy[offset..].as_mut_ptr())).map_err(|failure| {
-                // A call that spans several mappings can fail after changing the first.
-                let _ = make_executable();
-                refusal.unwrap_or(match failure {
-                    // Nobody expects `protect` to need a memfd, so say why it does.
-                    Reason::Refused { call: "memfd_create", errno } => {
-                        Reason::Refused { call: "under PR_SET_MDWE, memfd_create", errno }
-                    }
-                    failure => failure,
-                })
-            })
-        }
-    }
-}
-
-/// Maps an edited copy over `pages`. A new executable mapping is allowed where `mprotect` is not.
-fn replace(pages: &Range<usize>, edit: impl FnOnce(&mut [u8])) -> Result<(), Reason> {
-    // SAFETY: every page of a region is readable, and only the caller writes to it.
-    let code: &[u8] = unsafe { std::slice::from_raw_parts(pages.start as *const u8, pages.len()) };
-    let mut copy: Vec<u8> = code.to_vec();
-    edit(&mut copy);
-    let file = os::memfd(copy.len(), &copy)?;
-    // SAFETY: the pages are the caller's, and the file holds what they should.
-    unsafe { os::map_over(pages, Backing::Private(&file)) }
 }

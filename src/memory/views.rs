@@ -7,9 +7,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use super::extents::{Extents, State};
 use crate::model::Reason;
 use crate::os::fork::SharedPages;
-use crate::os::{self, Backing, Mapping, Protection};
+use crate::os::{self, Backing, Mapping, PageAdvice, Protection};
 
 /// The fork gate orders every access that changes something here, so the atomics are relaxed.
 #[derive(Debug)]
@@ -18,8 +19,7 @@ pub(super) struct Views {
     rw: Mutex<Option<Mapping>>,
     /// Where `rw` is, or 0, so that a patch takes no lock.
     rw_address: AtomicUsize,
-    /// How many bytes from the start are in use.
-    pub(super) committed: AtomicUsize,
+    pub(super) extents: Extents,
     /// Why a forked child could not map its code twice, if it could not.
     pub(super) fallback: OnceLock<Reason>,
     /// Set in a child that could not get private pages either.
@@ -31,7 +31,7 @@ const NO_SNAPSHOT: Reason =
 
 impl Views {
     pub(super) fn dual(size: usize) -> Result<Self, Reason> {
-        let file = os::memfd(size, &[])?;
+        let file = os::memfd(size)?;
         let rx =
             os::map_executable(&file, size).map_err(|error| Reason::refused("mmap", &error))?;
         Ok(Self::new(rx, Some(os::map_rw(&file, size)?)))
@@ -42,11 +42,12 @@ impl Views {
     }
 
     fn new(rx: Mapping, rw: Option<Mapping>) -> Self {
+        let start = rx.as_ptr() as usize;
         Self {
+            extents: Extents::new(start..start + rx.len()),
             rx,
             rw_address: AtomicUsize::new(rw.as_ref().map_or(0, |rw| rw.as_ptr() as usize)),
             rw: Mutex::new(rw),
-            committed: AtomicUsize::new(0),
             fallback: OnceLock::new(),
             lost: AtomicBool::new(false),
         }
@@ -74,22 +75,32 @@ impl Views {
     pub(super) fn rw(&self) -> MutexGuard<'_, Option<Mapping>> {
         self.rw.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    /// Each stretch of committed memory, and its offset in a snapshot.
+    fn packed(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
+        self.extents.stretches(&self.rx(), State::Committed).scan(0, |end, pages| {
+            let offset = std::mem::replace(end, *end + pages.len());
+            Some((pages, offset))
+        })
+    }
 }
 
 impl SharedPages for Views {
     fn snapshot(&self) -> Option<Mapping> {
-        let size: usize = self.committed.load(Relaxed);
-        let copy = os::map_private(size).ok()?;
-        // SAFETY: committed bytes are mapped, and the closed gate keeps writers out.
-        unsafe { copy.as_mut_ptr().copy_from_nonoverlapping(self.rx.as_ptr(), size) };
+        let copy = os::map_private(self.packed().map(|(pages, _)| pages.len()).sum()).ok()?;
+        for (pages, offset) in self.packed() {
+            let code = pages.start as *const u8;
+            // SAFETY: committed bytes are readable, and the closed gate keeps writers out.
+            unsafe { code.copy_to_nonoverlapping(copy.as_mut_ptr().add(offset), pages.len()) };
+        }
         Some(copy)
     }
 
     unsafe fn leave_parent(&self, snapshot: Option<Mapping>) -> bool {
-        // SAFETY: nothing else refers to the copy, which outlives the slice.
-        let snapshot = snapshot
-            .as_ref()
-            .map(|copy| unsafe { std::slice::from_raw_parts(copy.as_ptr(), copy.len()) });
+        let snapshot = snapshot.as_ref().map(|copy| {
+            // SAFETY: nothing else refers to the copy, which outlives the slice.
+            unsafe { std::slice::from_raw_parts(copy.as_ptr(), copy.len()) }
+        });
         let mut rw = self.rw();
         // The child never had this view, and something else may be at its address by now.
         std::mem::forget(rw.take());
@@ -97,19 +108,29 @@ impl SharedPages for Views {
         let rx: Range<usize> = self.rx();
 
         let dual = |code: &[u8]| -> Result<Mapping, Reason> {
-            let file = os::memfd(rx.len(), code)?;
+            let file = os::memfd(rx.len())?;
+            for (pages, offset) in self.packed() {
+                os::write_at(&file, &code[offset..][..pages.len()], pages.start - rx.start)?;
+            }
             let view: Mapping = os::map_rw(&file, rx.len())?;
-            // SAFETY: these pages are ours, and the new ones hold the same code.
-            unsafe { os::map_over(&rx, Backing::Shared(&file)) }.map(|()| view)
+            // SAFETY: these pages are ours, the new ones hold the same code, and released ones none.
+            unsafe {
+                os::map_over(&rx, Backing::Shared(&file))?;
+                for pages in self.extents.stretches(&rx, State::Released) {
+                    os::advise(&pages, PageAdvice::Guard)?;
+                }
+            }
+            Ok(view)
         };
         let private = |code: &[u8]| -> Result<(), Reason> {
-            let used: Range<usize> = os::pages(&(rx.start..rx.start + code.len().max(1)));
             // SAFETY: these pages are ours, and no other thread exists to run them meanwhile.
             unsafe {
                 os::map_over(&rx, Backing::Zeros)?;
-                os::protect(&used, Protection::READ_WRITE)?;
-                std::ptr::copy_nonoverlapping(code.as_ptr(), rx.start as *mut u8, code.len());
-                os::protect(&used, Protection::READ_EXECUTE)
+                self.packed().try_for_each(|(pages, offset)| {
+                    os::protect(&pages, Protection::READ_WRITE)?;
+                    code[offset..].as_ptr().copy_to_nonoverlapping(pages.start as _, pages.len());
+                    os::protect(&pages, Protection::READ_EXECUTE)
+                })
             }
         };
 

@@ -40,8 +40,8 @@ fn file_size_limit() -> io::Result<u64> {
     if failed { Err(io::Error::last_os_error()) } else { Ok(limit.rlim_cur) }
 }
 
-/// A file in memory, `size` bytes long, that starts with `contents`.
-pub(crate) fn memfd(size: usize, contents: &[u8]) -> Result<File, Reason> {
+/// A file in memory, `size` bytes long.
+pub(crate) fn memfd(size: usize) -> Result<File, Reason> {
     if file_size_limit().map_err(failed("getrlimit"))? < size as u64 {
         return Err(Reason::Refused { call: "ftruncate", errno: libc::EFBIG });
     }
@@ -59,8 +59,11 @@ pub(crate) fn memfd(size: usize, contents: &[u8]) -> Result<File, Reason> {
     // SAFETY: the descriptor is new, and nothing else owns it.
     let file: File = unsafe { File::from_raw_fd(fd) };
     file.set_len(size as u64).map_err(failed("ftruncate"))?;
-    file.write_all_at(contents, 0).map_err(failed("pwrite"))?;
     Ok(file)
+}
+
+pub(crate) fn write_at(file: &File, bytes: &[u8], offset: usize) -> Result<(), Reason> {
+    file.write_all_at(bytes, offset as u64).map_err(failed("pwrite"))
 }
 
 pub(crate) fn map_executable(file: &File, size: usize) -> io::Result<Mapping> {
@@ -87,12 +90,31 @@ pub(crate) fn reserve(size: usize) -> Result<Mapping, Reason> {
     pages.make_read_only().map(Mapping::from).map_err(failed("mprotect"))
 }
 
-/// Backs `range` of `view` with memory now, so that a shortage is an error and not a SIGBUS.
-pub(crate) fn populate(view: &Mapping, range: &Range<usize>) -> Result<(), Reason> {
-    match view.advise_range(Advice::PopulateWrite, range.start, range.len()) {
-        // Kernels before 5.14 cannot, and fault the pages in on first use.
-        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
-        result => result.map_err(failed("madvise")),
+/// What [`advise`] does to pages.
+#[derive(Clone, Copy)]
+pub(crate) enum PageAdvice {
+    /// Backs them with memory now, so that a shortage is an error and not a SIGBUS. Linux 5.14.
+    Populate = libc::MADV_POPULATE_WRITE as isize,
+    /// Frees the memory of the file that they are a writable view of.
+    Remove = libc::MADV_REMOVE as isize,
+    /// Makes every access fault. Unlike `mprotect` it splits no mapping, and can be undone under
+    /// `PR_SET_MDWE`. Linux 6.15.
+    Guard = 102,
+    Unguard = 103,
+}
+
+/// Gives whether the kernel can do that to these pages.
+///
+/// # Safety
+/// The caller owns `pages`. For `Remove` and `Guard`, nothing uses them.
+pub(crate) unsafe fn advise(pages: &Range<usize>, advice: PageAdvice) -> Result<bool, Reason> {
+    // SAFETY: the caller's promise.
+    if unsafe { libc::madvise(pages.start as *mut c_void, pages.len(), advice as c_int) } == 0 {
+        return Ok(true);
+    }
+    match last_error("madvise") {
+        Reason::Refused { errno: libc::EINVAL, .. } => Ok(false),
+        refusal => Err(refusal),
     }
 }
 
@@ -114,6 +136,8 @@ pub(crate) enum Backing<'a> {
     Shared(&'a File),
     /// Executable, and copied on write.
     Private(&'a File),
+    /// Writable, and seen through other views.
+    Writable(&'a File),
     /// Readable zeros.
     Zeros,
 }
@@ -127,6 +151,9 @@ pub(crate) unsafe fn map_over(pages: &Range<usize>, backing: Backing<'_>) -> Res
     let (protection, flags, fd): (c_int, c_int, c_int) = match backing {
         Backing::Shared(file) => (rx, libc::MAP_SHARED, file.as_raw_fd()),
         Backing::Private(file) => (rx, libc::MAP_PRIVATE, file.as_raw_fd()),
+        Backing::Writable(file) => {
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd())
+        }
         Backing::Zeros => {
             (libc::PROT_READ, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1)
         }
@@ -239,14 +266,15 @@ impl Drop for QuietWrites {
 
 /// Appends `bytes`, or none of them if they would take `file` past the limit on file size.
 pub(crate) fn append(mut file: &File, bytes: &[u8]) -> io::Result<()> {
-    let limit = file_size_limit().ok();
-    // Another writer may fill the file after the check.
-    let _quiet = (limit != Some(libc::RLIM_INFINITY)).then(QuietWrites::begin);
-    if let Some(limit @ ..libc::RLIM_INFINITY) = limit
-        && file.metadata()?.len() + bytes.len() as u64 > limit
-    {
+    let limit = file_size_limit().unwrap_or(libc::RLIM_INFINITY);
+    if limit == libc::RLIM_INFINITY {
+        return file.write_all(bytes);
+    }
+    if file.metadata()?.len() + bytes.len() as u64 > limit {
         return Err(io::Error::from_raw_os_error(libc::EFBIG));
     }
+    // Another writer may fill the file after that check.
+    let _quiet = QuietWrites::begin();
     file.write_all(bytes)
 }
 

@@ -26,8 +26,12 @@
 
 mod fields;
 mod patcher;
+mod pools;
 mod writer;
 
 pub(crate) use fields::{FieldPatch, LiveFields};
-pub(crate) use patcher::{Block, Patcher, Pool, Write};
+pub(crate) use patcher::Patcher;
+pub(crate) use pools::{Block, Pool};
 pub use writer::Writer;
+
+pub(crate) use crate::memory::Write;

@@ -2,76 +2,22 @@
 
 use std::ops::Range;
 
-use super::Writer;
-use crate::asm::TRAP;
-use crate::memory::{self, Allocator, Region, Serialiser};
-use crate::model::{Frame, Reason, Strategy};
+use super::pools::{Block, Pool, Pools};
+use super::writer::{self, Writer};
+use crate::memory::{Allocator, Region, Serialiser, Write};
+use crate::model::{Reason, Strategy};
 use crate::os;
 
-/// Code of one pool is kept together. Stubs come and go without disturbing the pages of functions,
-/// and one unwind record covers all the functions of a frame shape.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pool {
-    Functions(Frame),
-    Stubs,
-}
-
-impl Pool {
-    const COUNT: usize = 4;
-
-    fn index(self) -> usize {
-        match self {
-            Self::Functions(Frame::Unknown) => 0,
-            Self::Functions(Frame::Leaf) => 1,
-            Self::Functions(Frame::Pointer) => 2,
-            Self::Stubs => 3,
-        }
-    }
-}
-
-/// Allocated code space. It is not `Clone`, so it is freed at most once.
-#[derive(Debug)]
-pub(crate) struct Block {
-    range: Range<usize>,
-    pool: Pool,
-}
-
-impl Block {
-    #[inline]
-    pub(crate) fn range(&self) -> Range<usize> {
-        self.range.clone()
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Write<'a> {
-    /// One store of 1, 4 or 8 bytes, which a running thread sees whole or not at all.
-    Field { address: usize, bits: u64, width: usize },
-    /// Code that nothing is running yet.
-    Code { address: usize, bytes: &'a [u8] },
-    /// Code that nothing runs any more.
-    Traps { address: usize, size: usize },
-}
-
-impl Write<'_> {
-    #[inline]
-    fn range(&self) -> Range<usize> {
-        match *self {
-            Self::Field { address, width: size, .. } | Self::Traps { address, size } => {
-                address..address + size
-            }
-            Self::Code { address, bytes } => address..address + bytes.len(),
-        }
-    }
-}
+/// How much freed memory is kept, so that code which comes and goes costs no system call.
+const SLACK: usize = 4 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Patcher {
     region: Region,
-    pools: [Allocator; Pool::COUNT],
-    /// The part of the limit that no pool has taken yet.
-    unclaimed: Range<usize>,
-    allocated: usize,
+    pools: Pools,
+    /// The least that has been committed and not allocated since memory was last given back. Gaps
+    /// between live code account for that much, and another try would not free them.
+    least_unused: usize,
     shared: bool,
     /// Whether other threads may be running the code at this moment.
     pub(crate) live: bool,
@@ -81,12 +27,10 @@ pub(crate) struct Patcher {
 
 impl Patcher {
     pub(crate) fn new(region: Region, limit: usize, shared: bool) -> Self {
-        let start: usize = region.range().start;
         Self {
+            pools: Pools::new(region.range().start, limit),
             region,
-            pools: Default::default(),
-            unclaimed: start..start + limit / Allocator::GRANULE * Allocator::GRANULE,
-            allocated: 0,
+            least_unused: 0,
             shared,
             live: shared,
             serialiser: Serialiser::detect(),
@@ -107,42 +51,59 @@ impl Patcher {
     }
 
     pub(crate) fn allocated_bytes(&self) -> usize {
-        self.allocated
+        self.pools.allocated_bytes()
     }
 
-    /// Finds room for `size` bytes. `grown` hears of each new chunk that the pool takes.
+    /// Finds room for `size` bytes. `grown` hears of each chunk that the pool takes, which may have
+    /// been another pool's before.
     pub(crate) fn allocate(
         &mut self,
         pool: Pool,
         size: usize,
         alignment: usize,
-        grown: impl FnOnce(Range<usize>),
+        grown: impl FnMut(Range<usize>),
     ) -> Result<Block, Reason> {
-        let mut found: Option<Range<usize>> = self.pools[pool.index()].allocate(size, alignment);
-        if found.is_none() {
-            let chunk: Range<usize> = self.claim(Allocator::room_for(size, alignment))?;
-            grown(chunk.clone());
-            self.pools[pool.index()].free(chunk);
-            found = self.pools[pool.index()].allocate(size, alignment);
-        }
-        let range: Range<usize> = found.ok_or(Reason::CodeSpaceFull)?;
-        self.allocated += range.len();
-        Ok(Block { range, pool })
+        let block = match self.pools.allocate(pool, size, alignment) {
+            Some(block) => block,
+            None => match self.grow(pool, Allocator::room_for(size, alignment), grown) {
+                Ok(()) => {
+                    self.pools.allocate(pool, size, alignment).ok_or(Reason::CodeSpaceFull)?
+                }
+                Err(reason @ Reason::CodeSpaceFull) if pool == Pool::Stubs => {
+                    self.pools.allocate_anywhere(size, alignment).ok_or(reason)?
+                }
+                Err(reason) => return Err(reason),
+            },
+        };
+        self.least_unused = self.least_unused.min(self.unused_bytes());
+        Ok(block)
     }
 
-    /// Chunks grow with the code, so that there are few, but leave room for the other pools.
-    fn claim(&mut self, needed: usize) -> Result<Range<usize>, Reason> {
-        if needed > self.unclaimed.len() {
-            return Err(Reason::CodeSpaceFull);
-        }
-        let claimed: usize = self.unclaimed.start - self.region.range().start;
-        let wanted: usize = (claimed / 16).max(64 << 10).min(self.unclaimed.len() / 8);
-        let size: usize = needed.max(wanted / Allocator::GRANULE * Allocator::GRANULE);
-        let chunk: Range<usize> = self.unclaimed.start..self.unclaimed.start + size;
-        self.check_writable()?;
-        self.region.commit(chunk.clone(), TRAP)?;
-        self.unclaimed.start = chunk.end;
-        Ok(chunk)
+    fn grow(
+        &mut self,
+        pool: Pool,
+        size: usize,
+        grown: impl FnMut(Range<usize>),
+    ) -> Result<(), Reason> {
+        let chunks = self.pools.claim(size).ok_or(Reason::CodeSpaceFull)?;
+        let committed = self.check_writable().and_then(|()| self.region.commit(&chunks));
+        self.pools.give(chunks.clone(), committed.is_ok().then_some(pool));
+        committed.map(|()| self.pools.each_chunk(chunks).for_each(grown))
+    }
+
+    fn unused_bytes(&self) -> usize {
+        self.region.committed_bytes() - self.pools.allocated_bytes()
+    }
+
+    /// Gives the system the memory of every empty chunk. What it refuses stays for later use.
+    #[cold]
+    fn shrink(&mut self) -> Result<(), Reason> {
+        self.pools.take_back_empty_chunks();
+        // SAFETY: a chunk of no pool holds no block, and is committed before a pool gets it.
+        let outcome =
+            self.pools.unowned().try_for_each(|free| unsafe { self.region.release(&free) });
+        self.least_unused = self.unused_bytes();
+        outcome
     }
 
     /// Fills `blocks` with traps, and lets them be allocated again even if that fails. No thread
@@ -150,37 +111,38 @@ impl Patcher {
     pub(crate) fn free(&mut self, blocks: Vec<Block>) -> Result<(), Reason> {
         let traps: Vec<Write<'_>> = blocks
             .iter()
-            .map(|block| Write::Traps { address: block.range.start, size: block.range.len() })
+            .map(|block| Write::Traps { address: block.range().start, size: block.range().len() })
             .collect();
         // Whatever is written here next is synchronised before it runs.
         let unsynchronised: bool = self.unsynchronised;
         let outcome: Result<(), Reason> = self.write(&traps);
         self.unsynchronised = unsynchronised;
         blocks.into_iter().for_each(|block| self.release(block));
+        if self.unused_bytes() > self.least_unused + SLACK {
+            return outcome.and(self.shrink());
+        }
         outcome
     }
 
     /// Takes back a block that was never written.
     pub(crate) fn release(&mut self, block: Block) {
-        self.allocated -= block.range.len();
-        self.pools[block.pool.index()].free(block.range);
+        self.pools.free(block);
     }
 
-    /// Does `writes` to our own code in order, with one change of protection for them all.
+    /// Does `writes` to our own code in order: all of them, or after an error none.
     #[inline(always)]
     pub(crate) fn write(&mut self, writes: &[Write<'_>]) -> Result<(), Reason> {
-        let Some(extent) = extent(writes) else {
+        if writes.is_empty() {
             return Ok(());
-        };
+        }
         self.check_writable()?;
-        // SAFETY: the region checks that `extent` is its own, and makes it writable.
-        self.region.write(extent.clone(), |at| unsafe { apply(writes, extent.start, at) })?;
+        self.region.write(writes)?;
         // `mprotect` has already interrupted this thread, and the addresses written are those run.
         self.unsynchronised |= self.region.has_writable_view();
         Ok(())
     }
 
-    /// Does `writes` to the VM's code in order.
+    /// Does `writes` to the VM's code, as [`writer::write`] does.
     ///
     /// # Safety
     /// Every write lies in code that the VM has attached with this `writer`, and not yet freed.
@@ -189,18 +151,8 @@ impl Patcher {
         writer: &mut dyn Writer,
         writes: &[Write<'_>],
     ) -> Result<(), Reason> {
-        let Some(extent) = extent(writes) else {
-            return Ok(());
-        };
-        // No gate: we copy none of this code at a fork, and the writer may wait for a lock that the
-        // VM's fork handler holds. A shared cache is inside the gate already.
-        let at: *mut u8 =
-            writer.open(extent.clone()).map_err(|error| Reason::refused("Writer::open", &error))?;
-        // SAFETY: the writer's contract makes `extent` writable at `at`.
-        unsafe { apply(writes, extent.start, at) };
-        self.unsynchronised = true;
-        writer.close(extent);
-        Ok(())
+        // SAFETY: the caller's promise.
+        unsafe { writer::write(writer, writes, &mut self.unsynchronised) }
     }
 
     /// Returns once every thread that may run the code is sure to see what was written.
@@ -227,30 +179,6 @@ impl Patcher {
         match self.live.then(|| self.region.fallback()) {
             Some(Some((_, reason))) => Err(reason),
             _ => Ok(()),
-        }
-    }
-}
-
-#[inline]
-fn extent(writes: &[Write<'_>]) -> Option<Range<usize>> {
-    writes.iter().map(Write::range).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
-}
-
-/// # Safety
-/// `writable` stands for the address `start`, and every write's range can be written through it.
-#[inline]
-unsafe fn apply(writes: &[Write<'_>], start: usize, writable: *mut u8) {
-    for write in writes {
-        // SAFETY: the caller's promise. `bytes` is ordinary memory, and so not part of the code.
-        unsafe {
-            let at: *mut u8 = writable.add(write.range().start - start);
-            match *write {
-                Write::Field { bits, width, .. } => memory::store(at, bits, width),
-                Write::Code { bytes, .. } => {
-                    at.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-                }
-                Write::Traps { size, .. } => at.write_bytes(TRAP, size),
-            }
         }
     }
 }

@@ -3,8 +3,14 @@
 use std::io;
 use std::ops::Range;
 
+use crate::memory::{NEAR, Runs, Undo, Write, extent};
+use crate::model::Reason;
+
 /// Makes a VM's own code writable for a moment. icpatch does the stores, in the right order, and
 /// synchronises afterwards.
+///
+/// One range is open at a time. Places that lie far apart get a range each, and if one of them is
+/// refused, those before it are opened again to put their bytes back.
 ///
 /// # Safety
 ///
@@ -13,7 +19,8 @@ use std::ops::Range;
 /// - After `close`, or a failed `open`, the code is executable. In shared mode it is executable
 ///   throughout, so the pointer is into a second view.
 /// - The methods, and the writer's `drop`, run while the cache is locked. They do not call the
-///   cache, fork or unwind.
+///   cache, fork or unwind. In shared mode `fork` waits for them, so they do not wait for a lock
+///   that a fork handler takes.
 pub unsafe trait Writer: Send {
     /// Returns a pointer through which the code at the addresses `range` can be written.
     fn open(&mut self, range: Range<usize>) -> io::Result<*mut u8>;
@@ -22,4 +29,50 @@ pub unsafe trait Writer: Send {
     fn close(&mut self, range: Range<usize>) {
         let _ = range;
     }
+}
+
+/// Does `writes`, with neighbours in order, and sets `stored` if any byte was touched. After an
+/// error the code is as it was, unless `writer` also refuses a range that it has just allowed.
+///
+/// This stays outside the fork gate. No fork copies the VM's code for it, and the writer of an
+/// exclusive cache may wait for a lock that the VM's fork handler holds.
+///
+/// # Safety
+/// Every write lies in readable code that `writer` writes to.
+pub(super) unsafe fn write(
+    writer: &mut dyn Writer,
+    writes: &[Write<'_>],
+    stored: &mut bool,
+) -> Result<(), Reason> {
+    let mut write_run = |writes: &[Write<'_>]| {
+        let Some(range) = extent(writes) else { return Ok(()) };
+        let at =
+            writer.open(range.clone()).map_err(|error| Reason::refused("Writer::open", &error))?;
+        // SAFETY: the writer's contract makes `range` writable at `at`.
+        writes.iter().for_each(|write| unsafe { write.apply(range.start, at) });
+        *stored = true;
+        writer.close(range);
+        Ok(())
+    };
+    if extent(writes).is_none_or(|range| range.len() < NEAR) {
+        return write_run(writes);
+    }
+
+    let runs = Runs::new(writes.iter().map(Write::range), |gap| gap.len() < NEAR);
+    let together = |a: &Write<'_>, b: &Write<'_>| runs.find(a) == runs.find(b);
+    let mut writes = writes.to_vec();
+    writes.sort_by_key(|write| runs.find(write));
+    // SAFETY: the caller's promise.
+    let undo = unsafe { Undo::new(&writes) };
+    let mut done = 0;
+    for run in writes.chunk_by(together) {
+        if let Err(reason) = write_run(run) {
+            let mut earlier: Vec<_> = undo.writes().take(done).collect();
+            earlier.reverse();
+            earlier.chunk_by(together).for_each(|run| _ = write_run(run));
+            return Err(reason);
+        }
+        done += run.len();
+    }
+    Ok(())
 }

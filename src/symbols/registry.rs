@@ -60,8 +60,8 @@ impl Registry {
         }
     }
 
-    /// Says that all code in `range`, now and later, has frames of one shape. It comes before the
-    /// first [`add`](Self::add) there, and holds until the registry is dropped.
+    /// Says that all code in `range` has frames of one shape, until this is called for it again. No
+    /// code is in it now, and it is the same as each earlier range or apart from it.
     pub(crate) fn cover(&mut self, range: Range<usize>, frame: Frame) {
         if let Some(gdb) = &mut self.gdb {
             gdb.cover(&range, frame);

@@ -1,9 +1,10 @@
 //! Call-frame information, and its registration with the process's unwinder.
 //!
-//! One rule describes every address of a range, so a chunk of code is registered once, before it
-//! is filled. That matters: up to GCC 12, the unwinder keeps registrations in a list that it
-//! searches on every frame and on every removal.
+//! One rule describes every address of a range, so a chunk of code is registered before it is
+//! filled, and again only if it passes to frames of another shape. That matters: up to GCC 12, the
+//! unwinder keeps registrations in a list that it searches on every frame and on every removal.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gimli::write::{
@@ -44,24 +45,32 @@ pub(super) fn eh_frame(range: &Range<usize>, frame: Frame) -> Result<Option<Vec<
     Ok(Some(bytes))
 }
 
-/// The ranges that one cache has registered.
-pub(super) struct Unwinder(Vec<Registration>);
+/// The ranges that one cache has registered, by their start.
+pub(super) struct Unwinder(BTreeMap<usize, (Frame, Registration)>);
 
 impl Unwinder {
     pub(super) fn open() -> Result<Self, Error> {
-        Ok(Self(Vec::new()))
+        Ok(Self(BTreeMap::new()))
     }
 
     pub(super) fn cover(&mut self, range: &Range<usize>, frame: Frame) -> Result<(), Error> {
-        self.0.extend(eh_frame(range, frame)?.as_deref().map(Registration::new));
+        if self.0.get(&range.start).is_some_and(|&(old, _)| old == frame) {
+            return Ok(());
+        }
+        // The old rule goes first: registrations must not overlap, and none is better than a wrong
+        // one.
+        self.0.remove(&range.start);
+        if let Some(section) = eh_frame(range, frame)? {
+            self.0.insert(range.start, (frame, Registration::new(&section)));
+        }
         Ok(())
     }
 }
 
 impl Drop for Unwinder {
-    /// Newest first, which is the order of the unwinder's list.
+    /// Highest first, which is the order of the unwinder's list.
     fn drop(&mut self) {
-        while self.0.pop().is_some() {}
+        while self.0.pop_last().is_some() {}
     }
 }
 
