@@ -7,7 +7,7 @@ use icpatch::Strategy::{self, Auto, Data, Dual, Protect};
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Exclusive, Kind, Options, Shared, Thread, Validity};
 use test_support::atomic_vm::{FIELD, ROVING, Site, Style, Vm};
-use test_support::child::{alone, fork};
+use test_support::child::{alone, alone_under, fork};
 use test_support::restrict::mdwe;
 use test_support::{TestMode, eager, logged, refusals};
 
@@ -171,8 +171,13 @@ fn protect_under_mdwe() {
 }
 
 #[test]
+fn an_allocator_gets_to_install_its_fork_handlers_first() {
+    assert!(interpose::ALLOCATIONS_AT_LOAD.get().is_some_and(|&count| count > 0));
+}
+
+#[test]
 fn installing_the_fork_handlers() {
-    alone(|| {
+    alone_under(&["env", &format!("{}=1", interpose::FAIL_AT_LOAD)], || {
         interpose::fail("pthread_atfork");
         let open = |strategy| Vm::new(Style::Narrow).open::<Exclusive>(options(strategy).0);
         assert!(open(Dual).unwrap_err().to_string().contains(&cause("pthread_atfork")));
@@ -194,8 +199,16 @@ fn each_call_of_a_forked_childs_copy() {
         let site = Site::code(&cache, Kind::Load, FIELD).unwrap();
         site.settles(&cache, &log, &[0], FIELD);
         let before = (descriptors(), interpose::mapped_bytes());
+        // The first call is the parent's, for the copy. Without that, the child has no code.
+        arm(Plan { skip: 0, lasts: false });
+        fork(|| {
+            let error: Error = Site::code(&cache, Kind::Load, FIELD).unwrap_err();
+            assert!(error.to_string().contains("copying the code at fork"), "{error}");
+        })
+        .succeeds();
+        assert_eq!(disarm(), Some("mmap"));
         for skip in 0..=CALLS.len() {
-            arm(Plan { skip, lasts: false });
+            arm(Plan { skip: skip + 1, lasts: false });
             let child = fork(|| {
                 let call: Option<&str> = disarm();
                 assert_eq!(call, CALLS.get(skip).copied());

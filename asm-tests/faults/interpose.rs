@@ -3,6 +3,7 @@
 
 use std::arch::asm;
 use std::cell::Cell;
+use std::sync::OnceLock;
 
 use libc::{c_int, c_long};
 
@@ -17,7 +18,22 @@ pub struct Plan {
     pub lasts: bool,
 }
 
+/// What a thread has asked of the system.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    pub calls: usize,
+    /// Mapped, protected or written.
+    pub bytes: usize,
+}
+
+/// With this variable set, the call of `pthread_atfork` that comes before `main` fails.
+pub const FAIL_AT_LOAD: &str = "ICPATCH_TEST_FAIL_AT_LOAD";
+
+/// How many allocations came before the first call of `pthread_atfork`.
+pub static ALLOCATIONS_AT_LOAD: OnceLock<u64> = OnceLock::new();
+
 thread_local! {
+    static COST: Cell<Cost> = const { Cell::new(Cost { calls: 0, bytes: 0 }) };
     static PLAN: Cell<Option<Plan>> = const { Cell::new(None) };
     static FAILED: Cell<Option<&'static str>> = const { Cell::new(None) };
     static OUTAGE: Cell<Option<&'static str>> = const { Cell::new(None) };
@@ -48,6 +64,11 @@ pub fn disarm() -> Option<&'static str> {
 /// How many more bytes this thread has mapped than it has unmapped.
 pub fn mapped_bytes() -> isize {
     MAPPED.get()
+}
+
+/// This thread's cost since the last call.
+pub fn take_cost() -> Cost {
+    COST.take()
 }
 
 fn is_to_fail(call: &'static str) -> bool {
@@ -82,6 +103,13 @@ unsafe fn forward(call: Option<&'static str>, number: c_long, words: [usize; 6])
             return -1;
         }
     }
+    let size = match number {
+        libc::SYS_mmap | libc::SYS_mprotect => words[1],
+        libc::SYS_pwrite64 => words[2],
+        _ => 0,
+    };
+    let Cost { calls, bytes } = COST.get();
+    COST.set(Cost { calls: calls + usize::from(call.is_some()), bytes: bytes + size });
     match number {
         libc::SYS_mmap if words[3] as c_int & libc::MAP_FIXED == 0 => {
             MAPPED.set(MAPPED.get() + words[1] as isize);
@@ -136,7 +164,8 @@ unsafe extern "C" fn pthread_atfork(prepare: usize, parent: usize, child: usize)
     unsafe extern "C" {
         fn __register_atfork(prepare: usize, parent: usize, child: usize, library: usize) -> c_int;
     }
-    if is_to_fail("pthread_atfork") {
+    let is_at_load = ALLOCATIONS_AT_LOAD.set(test_support::allocations().count).is_ok();
+    if is_to_fail("pthread_atfork") || is_at_load && std::env::var_os(FAIL_AT_LOAD).is_some() {
         return ERRNO;
     }
     // SAFETY: this is what glibc's own does.

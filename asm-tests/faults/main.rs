@@ -1,5 +1,6 @@
 //! System calls that fail: no panic, signal, leak or wrong value follows, and the cause is told.
 
+mod batches;
 mod each_call;
 mod halfway;
 mod interpose;

@@ -2,6 +2,8 @@
 
 mod emulators;
 mod fork;
+mod fork_handlers;
+mod freed_code;
 mod locked_down;
 
 use icpatch::trace::Ring;

@@ -6,6 +6,7 @@ mod observers;
 mod perf;
 mod program;
 mod report;
+mod signals;
 mod sinks;
 mod stacks;
 mod tour;

@@ -66,6 +66,41 @@ fn a_panic_passes_through_generated_code_and_leaves_the_cache_usable() {
 }
 
 #[test]
+fn space_that_passes_to_another_frame_is_described_anew() {
+    thread_local!(static PASSED: std::cell::Cell<bool> = Default::default());
+    let hook =
+        || PASSED.set(Backtrace::force_capture().to_string().contains("caller_of_generated"));
+    let options = Options::new().symbols(Symbols::new().unwind()).code_limit(64 << 10);
+    let cache = Cache::new(LAYOUT, Vm { hook: Some(hook), ..Vm::default() }, options).unwrap();
+    let template = cache.template(Form::callable(Kind::Load)).unwrap();
+    let undescribed = || {
+        let (mut asm, mut sites) = (Assembler::new(), Sites::new("undescribed"));
+        sites.emit(&mut asm, &template, Name(2), Position::default());
+        asm.emit(Instruction::with(Code::Retnq));
+        cache.install(asm.finish().unwrap(), sites).unwrap()
+    };
+    let fill_and_free = |frame: Frame| {
+        let filler = || cache.install(vec![0xC3; 256], Sites::new("filler").frame(frame)).ok();
+        let fillers: Vec<Function> = std::iter::from_fn(filler).collect();
+        // SAFETY: they never run.
+        fillers.iter().for_each(|function| unsafe { cache.free(function) }.unwrap());
+    };
+    let passes = |function: Function| {
+        caller_of_generated_code(&cache, &function);
+        // SAFETY: it has returned.
+        unsafe { cache.free(&function) }.unwrap();
+        PASSED.take()
+    };
+    fill_and_free(Frame::Pointer);
+    assert!(passes(vm::load_stub(&cache, "leaf")));
+    fill_and_free(Frame::Leaf);
+    assert!(!passes(undescribed()));
+    // The thunk's chunk has room for a few of these.
+    let framed: Vec<Function> = (0..20).map(|_| framed_load(&cache)).collect();
+    assert!(framed.into_iter().all(passes));
+}
+
+#[test]
 fn without_unwind_information_a_panic_aborts_after_its_message() {
     let child = rerun(&[], || {
         // An earlier cache's information must be gone, or the panic might use it.

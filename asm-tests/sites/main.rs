@@ -9,4 +9,5 @@ mod log;
 mod refusals;
 mod registers;
 mod slow_path;
+mod thunk;
 mod warm;

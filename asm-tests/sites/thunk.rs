@@ -1,0 +1,67 @@
+//! The host runs with the processor as compiled code expects it, however the site found it.
+
+use std::arch::asm;
+
+use icpatch::Register::{RAX, RDI, YMM15};
+use icpatch::asm::Assembler;
+use icpatch::iced_x86::{Code, Instruction};
+use icpatch::{Access, Cache, Case, Form, Host, Layout, Lookup, MapWord, Name, Options};
+use icpatch::{Position, Sites, Tag};
+
+/// Its slow access gives what the function finds.
+struct Probe(fn() -> u64);
+
+// SAFETY: it caches nothing.
+unsafe impl Host for Probe {
+    fn lookup(&self, _: &Lookup) -> Case {
+        Case::uncacheable("probe")
+    }
+
+    fn perform(&self, _: &Cache<Self>, _: &Access<'_>) -> u64 {
+        self.0()
+    }
+}
+
+/// What `probe` finds in a miss that follows `before`, with vectors kept and without.
+fn seen_after(before: Instruction, probe: fn() -> u64) -> [u64; 2] {
+    let layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
+    let cache = Cache::new(layout, Probe(probe), Options::new()).unwrap();
+    [Form::load(RDI, RAX), Form::load(RDI, RAX).clobbers_vectors()].map(|form| {
+        let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
+        asm.emit(before);
+        sites.emit(&mut asm, &cache.template(form).unwrap(), Name(1), Position::default());
+        asm.emit(Instruction::with(Code::Cld));
+        asm.emit(Instruction::with(Code::Retnq));
+        let function = cache.install(asm.finish().unwrap(), sites).unwrap();
+        // SAFETY: the code has this type.
+        (unsafe { function.as_fn::<extern "C" fn(&u64) -> u64>() })(&7)
+    })
+}
+
+#[test]
+fn the_direction_flag_is_clear() {
+    let direction = || {
+        let flags: u64;
+        // SAFETY: this only reads the flags.
+        unsafe { asm!("pushfq", "pop {}", out(reg) flags) };
+        flags >> 10 & 1
+    };
+    assert_eq!(seen_after(Instruction::with(Code::Std), direction), [0; 2]);
+}
+
+#[test]
+fn the_upper_halves_of_vectors_are_clear() {
+    if !is_x86_feature_detected!("avx2") {
+        return eprintln!("NOT TESTED: this test needs AVX2");
+    }
+    let upper_half = || {
+        let bits: u64;
+        // SAFETY: there is AVX2.
+        unsafe {
+            asm!("vextracti128 xmm0, ymm15, 1", "vmovq {}, xmm0", out(reg) bits, out("xmm0") _)
+        };
+        bits
+    };
+    let ones = Instruction::with3(Code::VEX_Vpcmpeqb_ymm_ymm_ymmm256, YMM15, YMM15, YMM15).unwrap();
+    assert_eq!(seen_after(ones, upper_half), [0; 2]);
+}
