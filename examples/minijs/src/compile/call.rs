@@ -11,7 +11,7 @@ use super::{Compiler, Operand, RAX, RCX, TYPE};
 use crate::runtime::builtins::Entries;
 use crate::runtime::helpers;
 use crate::runtime::value::{CONSTRUCT, ENTRY, Type, Value, bytes};
-use crate::runtime::vm::{ARGUMENTS, CALLEE, Enter, THIS, Vm};
+use crate::runtime::vm::{ARGUMENTS, CALLEE, THIS, Vm};
 use crate::syntax::ast::{Expression, Node};
 
 impl Compiler<'_> {
@@ -89,7 +89,7 @@ impl Compiler<'_> {
     }
 }
 
-/// Installs the stubs, and gives the machine the one that enters generated code.
+/// Installs the stubs through which generated code calls Rust.
 pub fn stubs(vm: &Vm) -> Result<Entries> {
     let scope = Scope::default();
     let stub = |name: &str, body: fn(&mut Compiler)| {
@@ -99,21 +99,6 @@ pub fn stubs(vm: &Vm) -> Result<Entries> {
         emit!(c; pop rbp; ret);
         c.finish()
     };
-    let enter = stub("(enter)", |c| {
-        emit!(c
-            ; push rbx; push r13; push r14; push r15
-            ; mov r13, rdi
-            ; mov rbx, rsi
-            ; mov esi, edx
-            ; mov r14, QWORD Value::UNDEFINED.0 as i64
-            ; mov r15, QWORD Value::INT_TAG as i64
-            ; mov rax, [rbx + bytes(CALLEE)]
-            ; call QWORD [rax + bytes(ENTRY)]
-            ; pop r15; pop r14; pop r13; pop rbx
-        );
-    })?;
-    // SAFETY: the stub above keeps the System V convention, and takes what `Enter` passes.
-    vm.enter.get_or_init(|| unsafe { std::mem::transmute::<u64, Enter>(enter) });
     Ok(Entries {
         native: stub("(built-in)", |c| {
             emit!(c; mov edx, esi; mov rsi, rbx);

@@ -27,6 +27,7 @@ pub struct Sites {
 impl Sites {
     pub fn new(vm: &Vm, function: &str, at: Offset) -> Self {
         let source = Source::new(function).at(vm.source.name.as_str(), position(vm, at));
+        // Calls move `rbx`, but nothing catches a panic before `enter`, whose rules restore it.
         let sites = icpatch::Sites::new(&source).frame(Frame::Pointer);
         Self { source, sites }
     }

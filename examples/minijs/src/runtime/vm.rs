@@ -1,5 +1,6 @@
 //! The machine's state, calls from Rust into JavaScript, and the end of a run.
 
+use std::arch::naked_asm;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, Write};
 use std::ops::Range;
@@ -11,7 +12,7 @@ use super::heap::Heap;
 use super::ic::Caches;
 use super::maps::Maps;
 use super::value::{
-    CONSTRUCT, ENTRY, FIRST_SLOT, INFO, PROTOTYPE, SCOPE, TEMPLATE_PROTOTYPE, Type, Value,
+    CONSTRUCT, ENTRY, FIRST_SLOT, INFO, PROTOTYPE, SCOPE, TEMPLATE_PROTOTYPE, Type, Value, bytes,
     copy_cells,
 };
 use crate::syntax::{Offset, Source};
@@ -78,7 +79,40 @@ impl<'a> Arguments<'a> {
 }
 
 /// Sets up the registers of generated code, and calls the function in a frame.
-pub type Enter = unsafe extern "sysv64" fn(&Vm, *const Cell<Value>, usize) -> Value;
+///
+/// It changes callee-saved registers, which no [`icpatch::Frame`] can describe. So it is not
+/// generated, and has unwind rules of its own. They give Rust back `rbx` too, which generated code
+/// moves at each call.
+///
+/// # Safety
+/// `frame` holds a function, its `this` and `count` arguments.
+#[unsafe(naked)]
+unsafe extern "sysv64" fn enter(vm: &Vm, frame: *const Cell<Value>, count: usize) -> Value {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
+        "mov rbp, rsp; .cfi_def_cfa_register rbp",
+        "push rbx; .cfi_offset rbx, -24",
+        "push r13; .cfi_offset r13, -32",
+        "push r14; .cfi_offset r14, -40",
+        "push r15; .cfi_offset r15, -48",
+        "mov r13, rdi",
+        "mov rbx, rsi",
+        "mov esi, edx",
+        "mov r14, {undefined}",
+        "mov r15, {int_tag}",
+        "mov rax, [rbx + {callee}]",
+        "call qword ptr [rax + {entry}]",
+        "pop r15; pop r14; pop r13; pop rbx",
+        "pop rbp; .cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        undefined = const Value::UNDEFINED.0 as i64,
+        int_tag = const Value::INT_TAG as i64,
+        callee = const bytes(CALLEE),
+        entry = const bytes(ENTRY),
+    )
+}
 
 /// Generated code uses the first four fields, and `words`.
 #[repr(C)]
@@ -103,7 +137,6 @@ pub struct Vm {
     pub globals: RefCell<FxHashMap<String, usize>>,
     pub statics: Cell<usize>,
     pub caches: OnceCell<Caches>,
-    pub enter: OnceCell<Enter>,
     reentries: Cell<u32>,
     /// The statics (globals and templates), and then the stack.
     pub words: [Cell<Value>; WORDS],
@@ -127,7 +160,6 @@ impl Vm {
             globals: RefCell::default(),
             statics: Cell::new(Static::Count as usize),
             caches: OnceCell::new(),
-            enter: OnceCell::new(),
             reentries: Cell::new(0),
             words: [const { Cell::new(Value::NONE) }; WORDS],
         })))
@@ -239,7 +271,6 @@ impl Vm {
         frame[THIS].set(this);
         copy_cells(&frame[ARGUMENTS..], arguments);
 
-        let enter = self.enter.get().expect("stubs are compiled before anything runs");
         let (outer, position) = (self.frame.get(), self.position.get());
         self.reentries.update(|depth| depth + 1);
         // SAFETY: the frame holds a function, its `this` and that many arguments. For the values
