@@ -33,6 +33,7 @@ impl Allocator {
     }
 
     /// Allocates `block`, which is part of the free range `free`.
+    #[inline(always)]
     pub(crate) fn take(&mut self, free: Range<usize>, block: &Range<usize>) {
         self.remove(free.clone());
         self.insert(free.start..block.start);

@@ -79,6 +79,7 @@ impl Patcher {
         Ok(block)
     }
 
+    #[cold]
     fn grow(
         &mut self,
         pool: Pool,
@@ -91,6 +92,7 @@ impl Patcher {
         committed.map(|()| self.pools.each_chunk(chunks).for_each(grown))
     }
 
+    #[inline]
     fn unused_bytes(&self) -> usize {
         self.region.committed_bytes() - self.pools.allocated_bytes()
     }

@@ -80,11 +80,13 @@ impl Pools {
         Self { start, chunk_size, pools: Default::default(), unowned, allocated: 0 }
     }
 
+    #[inline]
     pub(super) fn allocated_bytes(&self) -> usize {
         self.allocated
     }
 
     /// Finds room in the chunks that `pool` has.
+    #[inline]
     pub(super) fn allocate(&mut self, pool: Pool, size: usize, alignment: usize) -> Option<Block> {
         let range = self.pools[pool.index()].allocate(size, alignment)?;
         self.allocated += range.len();
