@@ -113,7 +113,7 @@ impl SharedPages for Views {
                 os::write_at(&file, &code[offset..][..pages.len()], pages.start - rx.start)?;
             }
             let view: Mapping = os::map_rw(&file, rx.len())?;
-            // SAFETY: these pages are ours, the new ones hold the same code, and released ones none.
+            // SAFETY: these pages are ours, and the new ones hold the same code, or none.
             unsafe {
                 os::map_over(&rx, Backing::Shared(&file))?;
                 for pages in self.extents.stretches(&rx, State::Released) {

@@ -1,4 +1,4 @@
-//! A change to code, and what it takes to do a batch of them at a cost that follows what it touches.
+//! A change to code, and the means to do a batch of them at the cost of what it touches.
 
 use std::ops::Range;
 
