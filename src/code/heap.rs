@@ -1,11 +1,9 @@
 //! A cache's executable memory, and the outside tools that are told what is in it.
 
-use std::ops::Range;
-
 use crate::asm::Assembled;
 use crate::error::Error;
 use crate::memory;
-use crate::model::{Frame, Reason, Strategy};
+use crate::model::{Reason, Strategy};
 use crate::patch::{Block, Patcher, Pool, Write};
 use crate::symbols::{Registry, Symbol, Symbols};
 use crate::trace::{Phase, Stats};
@@ -61,10 +59,8 @@ impl CodeHeap {
         size: usize,
         alignment: usize,
     ) -> Result<Block, Reason> {
-        self.patcher.allocate(pool, size, alignment, |chunk: Range<usize>| match pool {
-            Pool::Functions(Frame::Unknown) | Pool::Stubs => {}
-            Pool::Functions(frame) => self.symbols.cover(chunk, frame),
-        })
+        let cover = |chunk| self.symbols.cover(chunk, pool.frame());
+        self.patcher.allocate(pool, size, alignment, cover)
     }
 
     /// Writes `code` to a new block, under one name. The caller synchronises.

@@ -1,11 +1,14 @@
 //! Every system call, on Linux. Each failure names its call.
 
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::hint::black_box;
+use std::io::{self, Write};
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::{mem, ptr};
 
 pub(crate) use libc::ENOMEM as OUT_OF_MEMORY;
 use libc::{c_int, c_void};
@@ -37,8 +40,8 @@ fn file_size_limit() -> io::Result<u64> {
     if failed { Err(io::Error::last_os_error()) } else { Ok(limit.rlim_cur) }
 }
 
-/// A file in memory, `size` bytes long, that starts with `contents`.
-pub(crate) fn memfd(size: usize, contents: &[u8]) -> Result<File, Reason> {
+/// A file in memory, `size` bytes long.
+pub(crate) fn memfd(size: usize) -> Result<File, Reason> {
     if file_size_limit().map_err(failed("getrlimit"))? < size as u64 {
         return Err(Reason::Refused { call: "ftruncate", errno: libc::EFBIG });
     }
@@ -56,8 +59,11 @@ pub(crate) fn memfd(size: usize, contents: &[u8]) -> Result<File, Reason> {
     // SAFETY: the descriptor is new, and nothing else owns it.
     let file: File = unsafe { File::from_raw_fd(fd) };
     file.set_len(size as u64).map_err(failed("ftruncate"))?;
-    file.write_all_at(contents, 0).map_err(failed("pwrite"))?;
     Ok(file)
+}
+
+pub(crate) fn write_at(file: &File, bytes: &[u8], offset: usize) -> Result<(), Reason> {
+    file.write_all_at(bytes, offset as u64).map_err(failed("pwrite"))
 }
 
 pub(crate) fn map_executable(file: &File, size: usize) -> io::Result<Mapping> {
@@ -72,6 +78,11 @@ pub(crate) fn map_rw(file: &File, size: usize) -> Result<Mapping, Reason> {
     Ok(view)
 }
 
+/// Private zeroed pages that are readable and writable.
+pub(crate) fn map_private(size: usize) -> Result<Mapping, Reason> {
+    MmapOptions::new().len(size).map_anon().map(Mapping::from).map_err(failed("mmap"))
+}
+
 /// Private zeroed pages that are readable only, and so cost nothing until they are written.
 pub(crate) fn reserve(size: usize) -> Result<Mapping, Reason> {
     let pages =
@@ -79,12 +90,31 @@ pub(crate) fn reserve(size: usize) -> Result<Mapping, Reason> {
     pages.make_read_only().map(Mapping::from).map_err(failed("mprotect"))
 }
 
-/// Backs `range` of `view` with memory now, so that a shortage is an error and not a SIGBUS.
-pub(crate) fn populate(view: &Mapping, range: &Range<usize>) -> Result<(), Reason> {
-    match view.advise_range(Advice::PopulateWrite, range.start, range.len()) {
-        // Kernels before 5.14 cannot, and fault the pages in on first use.
-        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
-        result => result.map_err(failed("madvise")),
+/// What [`advise`] does to pages.
+#[derive(Clone, Copy)]
+pub(crate) enum PageAdvice {
+    /// Backs them with memory now, so that a shortage is an error and not a SIGBUS. Linux 5.14.
+    Populate = libc::MADV_POPULATE_WRITE as isize,
+    /// Frees the memory of the file that they are a writable view of.
+    Remove = libc::MADV_REMOVE as isize,
+    /// Makes every access fault. Unlike `mprotect` it splits no mapping, and can be undone under
+    /// `PR_SET_MDWE`. Linux 6.15.
+    Guard = 102,
+    Unguard = 103,
+}
+
+/// Gives whether the kernel can do that to these pages.
+///
+/// # Safety
+/// The caller owns `pages`. For `Remove` and `Guard`, nothing uses them.
+pub(crate) unsafe fn advise(pages: &Range<usize>, advice: PageAdvice) -> Result<bool, Reason> {
+    // SAFETY: the caller's promise.
+    if unsafe { libc::madvise(pages.start as *mut c_void, pages.len(), advice as c_int) } == 0 {
+        return Ok(true);
+    }
+    match last_error("madvise") {
+        Reason::Refused { errno: libc::EINVAL, .. } => Ok(false),
+        refusal => Err(refusal),
     }
 }
 
@@ -106,6 +136,8 @@ pub(crate) enum Backing<'a> {
     Shared(&'a File),
     /// Executable, and copied on write.
     Private(&'a File),
+    /// Writable, and seen through other views.
+    Writable(&'a File),
     /// Readable zeros.
     Zeros,
 }
@@ -119,6 +151,9 @@ pub(crate) unsafe fn map_over(pages: &Range<usize>, backing: Backing<'_>) -> Res
     let (protection, flags, fd): (c_int, c_int, c_int) = match backing {
         Backing::Shared(file) => (rx, libc::MAP_SHARED, file.as_raw_fd()),
         Backing::Private(file) => (rx, libc::MAP_PRIVATE, file.as_raw_fd()),
+        Backing::Writable(file) => {
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd())
+        }
         Backing::Zeros => {
             (libc::PROT_READ, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1)
         }
@@ -156,6 +191,11 @@ pub(crate) fn thread_id() -> u32 {
 
 /// Has `fork` call these before it, and afterwards in the parent and in the child.
 pub(super) fn at_fork([prepare, parent, child]: [extern "C" fn(); 3]) -> Result<(), Reason> {
+    // An allocator may register handlers at its first use. They must take its locks after our
+    // `prepare`, which waits for threads that allocate. Rust's allocator need not be C's.
+    drop(black_box(Box::new(0u8)));
+    // SAFETY: the block is freed once, and never used.
+    unsafe { libc::free(black_box(libc::malloc(1))) };
     // SAFETY: the handlers are functions that live as long as this library.
     match unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) } {
         0 => Ok(()),
@@ -171,11 +211,71 @@ pub(crate) fn monotonic_ns() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// Fails if `file` cannot grow by `more` bytes without a signal.
-pub(crate) fn check_room(file: &File, more: usize) -> io::Result<()> {
-    let limit: u64 = file_size_limit().unwrap_or(u64::MAX);
-    let is_full: bool = limit != u64::MAX && file.metadata()?.len() + more as u64 > limit;
-    if is_full { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+/// While one of these lives, a write of this thread's to a closed pipe, or past the limit on file
+/// size, only fails. The signal that comes with it would end the process.
+pub(crate) struct QuietWrites {
+    mask: libc::sigset_t,
+    /// The signals to discard: not one that the VM had blocked, and has yet to take.
+    ours: libc::sigset_t,
+    this_thread: PhantomData<*const ()>,
+}
+
+impl QuietWrites {
+    const SIGNALS: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+
+    pub(crate) fn begin() -> Self {
+        // SAFETY: zeros are an empty set, and the calls touch only these sets and this thread's
+        // mask.
+        unsafe {
+            let [mut mask, mut ours, mut pending]: [libc::sigset_t; 3] = mem::zeroed();
+            for signal in Self::SIGNALS {
+                libc::sigaddset(&mut ours, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &ours, &mut mask);
+            for signal in Self::SIGNALS {
+                if libc::sigismember(&mask, signal) == 1
+                    && libc::sigpending(&mut pending) == 0
+                    && libc::sigismember(&pending, signal) == 1
+                {
+                    libc::sigdelset(&mut ours, signal);
+                }
+            }
+            Self { mask, ours, this_thread: PhantomData }
+        }
+    }
+}
+
+impl Drop for QuietWrites {
+    /// It always looks, since a buffering writer may have swallowed the error.
+    fn drop(&mut self) {
+        let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: zeros are a valid `siginfo_t`, and both of these signals come with a sender.
+        unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            while let signal @ 1.. = libc::sigtimedwait(&self.ours, &mut info, &now) {
+                // The kernel sends them in the writer's name. Another process's is for the VM.
+                if info.si_pid() != libc::getpid() {
+                    libc::sigdelset(&mut self.ours, signal);
+                    libc::kill(libc::getpid(), signal);
+                }
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut());
+        }
+    }
+}
+
+/// Appends `bytes`, or none of them if they would take `file` past the limit on file size.
+pub(crate) fn append(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    let limit = file_size_limit().unwrap_or(libc::RLIM_INFINITY);
+    if limit == libc::RLIM_INFINITY {
+        return file.write_all(bytes);
+    }
+    if file.metadata()?.len() + bytes.len() as u64 > limit {
+        return Err(io::Error::from_raw_os_error(libc::EFBIG));
+    }
+    // Another writer may fill the file after that check.
+    let _quiet = QuietWrites::begin();
+    file.write_all(bytes)
 }
 
 /// A new file to append to, which only this user can read.
