@@ -50,12 +50,12 @@ macro_rules! model {
                     for old in 0..retargets {
                         site.current.store(old + 1, super::Ordering::Release);
                         waiting.push((grace.tick(), old));
-                        let horizon: u64 = grace.horizon();
+                        let horizon: u64 = grace.horizon(|_| true);
                         let is_free = |(tick, _): &mut (u64, usize)| *tick - early <= horizon;
                         waiting.extract_if(.., is_free).for_each(|(_, old)| site.free(old));
                     }
                     threads.into_iter().for_each(|thread| thread.join().unwrap());
-                    assert!(waiting.iter().all(|&(tick, _)| tick <= grace.horizon()));
+                    assert!(waiting.iter().all(|&(tick, _)| tick <= grace.horizon(|_| true)));
                 });
             }
         }

@@ -172,7 +172,12 @@ fn explore(subject: &Subject, protocol: Protocol, script: &str) -> BTreeSet<&'st
     for step in script.bytes() {
         let shape = usize::from(step & 7).saturating_sub(usize::from(step > b'9'));
         let object = vm.object(0, shape % SHAPES);
-        match step {
+        let change = || match step {
+            b'0'..=b'2' if protocol == Protocol::Bystander => {
+                let (ticket, case) = (cache.ticket(), vm.case(shape, key));
+                // SAFETY: it is the true case.
+                unsafe { cache.offer(ticket, id, vm.map(shape), key, &case) }.unwrap();
+            }
             b'0'..=b'2' => {
                 let value: u64 = object.slots[Heap::slot(shape, key, 0)].load(SeqCst);
                 // SAFETY: the operands are the VM's, and this thread is registered.
@@ -182,15 +187,18 @@ fn explore(subject: &Subject, protocol: Protocol, script: &str) -> BTreeSet<&'st
             b'A'..=b'C' => vm.change(shape, || cache.invalidate_map(vm.map(shape)).unwrap()),
             b'!' => cache.clear(id).unwrap(),
             b'*' => cache.invalidate_all().unwrap(),
-            _ => {
-                // `thread` stands for every reader, and each has been run to its end.
-                explorer.lock().unwrap().as_mut().unwrap().paused.clear();
-                thread.safepoint();
-                assert_eq!(cache.reclaim(), 0);
-            }
+            _ => {}
+        };
+        protocol.change(change);
+        if step == b'.' {
+            // `thread` stands for every reader, and each has been run to its end.
+            explorer.lock().unwrap().as_mut().unwrap().paused.clear();
+            thread.safepoint();
+            protocol.change(|| assert_eq!(cache.reclaim(), 0));
         }
         explorer.lock().unwrap().as_mut().unwrap().explore();
-        states.insert(cache.feedback(id).unwrap().state);
+        // The reader is paused in a hit, so it makes no call of its own.
+        protocol.change(|| _ = states.insert(cache.feedback(id).unwrap().state));
     }
     let Explorer { hits, faults, .. } = explorer.lock().unwrap().take().unwrap();
     assert!(hits > 0 && (script != SCRIPT || states.contains(&State::Megamorphic)));
@@ -228,6 +236,13 @@ fn a_store_is_right_in_every_schedule() {
 fn a_keyed_access_is_right_in_every_schedule() {
     is_always_right(Subject { kind: Kind::KeyedLoad, ..LOAD });
     is_always_right(Subject { kind: Kind::KeyedStore, key: ELEMENT, ..LOAD });
+}
+
+#[test]
+fn a_thread_that_has_stopped_the_world_is_right_in_every_schedule_of_a_bystanders_changes() {
+    for subject in [LOAD, Subject { key: METHOD, ..LOAD }] {
+        assert_eq!(explore(&subject, Protocol::Bystander, SCRIPT), BTreeSet::new());
+    }
 }
 
 #[test]

@@ -24,15 +24,25 @@ use test_support::{Run, trap};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Protocol {
     Sound,
+    /// The reader has stopped the world, and an unregistered thread changes the cache.
+    Bystander,
     /// Retargets in place and frees at once, as exclusive mode does.
     Unsound,
 }
 
 impl Protocol {
-    /// The protocol holds while the result lives.
+    /// The protocol holds for this thread while the result lives.
     fn impose(self, cache: &Cache<Vm, Shared>) -> Option<Stopped<'_, Vm>> {
-        // SAFETY: none. The world is not stopped, and the caller is to see the harm.
-        (self == Self::Unsound).then(|| unsafe { cache.world_is_stopped() })
+        // SAFETY: a bystander is not registered. The unsound protocol's caller is to see the harm.
+        (self != Self::Sound).then(|| unsafe { cache.world_is_stopped() })
+    }
+
+    /// Runs `change` on the thread that changes the cache.
+    fn change(self, change: impl FnOnce() + Send) {
+        match self {
+            Self::Bystander => std::thread::scope(|scope| scope.spawn(change).join().unwrap()),
+            Self::Sound | Self::Unsound => change(),
+        }
     }
 }
 

@@ -33,15 +33,19 @@ fn hit_while_replaced(style: Style, protocol: Protocol, kind: Kind, key: u64, st
         if !took_a_lock {
             pauses += 1;
             assert!(pauses < 5000, "the hit runs away");
-            vm.change(0, || cache.invalidate(Validity(0)).unwrap());
-            cache.invalidate_map(vm.map(0)).unwrap();
-            site.check(&cache, 0, key);
+            protocol.change(|| {
+                vm.change(0, || cache.invalidate(Validity(0)).unwrap());
+                cache.invalidate_map(vm.map(0)).unwrap();
+                // SAFETY: it is the true case.
+                unsafe { cache.offer(cache.ticket(), site.id, vm.map(0), key, &vm.case(0, key)) }
+                    .unwrap();
+            });
         }
         !took_a_lock
     };
     site.check_within(&cache, vm.object(1, 0), key, |run| single_step(between, run));
     assert!(!took_a_lock, "a hit takes no lock, and does no atomic write");
-    assert!(pauses > 5 && cache.reclaim() >= pauses, "a record was freed under a reader");
+    protocol.change(|| assert!(pauses > 5 && cache.reclaim() >= pauses, "a record was freed"));
     thread.safepoint();
     assert_eq!(cache.reclaim(), 0);
 }
@@ -52,6 +56,7 @@ fn a_cell_is_right_wherever_its_hit_is_paused() {
         for (kind, key) in [(Kind::Load, ROVING), (Kind::KeyedLoad, METHOD), (Kind::Store, FIELD)] {
             hit_while_replaced(Style::Narrow, Protocol::Sound, kind, key, state);
             hit_while_replaced(Style::Wide, Protocol::Sound, kind, key, state);
+            hit_while_replaced(Style::Wide, Protocol::Bystander, kind, key, state);
         }
     }
 }
@@ -91,6 +96,27 @@ fn a_thread_that_has_stepped_out_holds_nothing_up() {
     assert_ne!(cache.reclaim(), 0);
     drop(thread);
     assert_eq!(cache.reclaim(), 0);
+}
+
+#[test]
+fn what_a_bystander_frees_waits_for_the_thread_that_has_stopped_the_world() {
+    let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()));
+    let (thread, _stopped) = (cache.register_thread(), Protocol::Bystander.impose(&cache));
+    let both =
+        || [Site::code(&cache, Kind::Load, FIELD).unwrap(), Site::cell(&cache, Kind::Load, FIELD)];
+    for site in both() {
+        // SAFETY: this thread leaves the site for good before its safepoint.
+        Protocol::Bystander.change(|| unsafe { site.free(&cache) }.unwrap());
+        (0..3).for_each(|shape| site.check(&cache, shape, FIELD));
+        assert_ne!(cache.reclaim(), 0);
+        thread.safepoint();
+        assert_eq!(cache.reclaim(), 0);
+    }
+    for site in both() {
+        // SAFETY: nothing runs it.
+        unsafe { site.free(&cache) }.unwrap();
+        assert_eq!(cache.reclaim(), 0, "what it frees itself goes at once");
+    }
 }
 
 #[test]

@@ -55,6 +55,7 @@ struct Counts {
     invalidations: AtomicU64,
     frees: AtomicU64,
     collections: AtomicU64,
+    runs_alone: AtomicU64,
     pauses: AtomicU64,
     /// Each state that a site reached, and whether the site was code.
     states: Mutex<HashSet<(State, bool)>>,
@@ -88,7 +89,7 @@ impl Counts {
 
     fn saw_everything(&self) -> bool {
         let counters = [&self.stores, &self.inline_patches, &self.frees, &self.collections];
-        counters.iter().all(|counter| counter.load(Relaxed) > 0)
+        counters.into_iter().chain([&self.runs_alone]).all(|counter| counter.load(Relaxed) > 0)
             && self.states.lock().unwrap().len() == 12
     }
 }
@@ -170,7 +171,7 @@ impl Race<'_> {
         Site::with_form(self.cache, form, kind, key).unwrap()
     }
 
-    fn run(&self, owner: usize) {
+    fn run(&self, owner: usize, protocol: Protocol) {
         /// Lets the other threads finish, after a wrong value too.
         struct Leave<'a>(&'a AtomicBool);
         impl Drop for Leave<'_> {
@@ -184,7 +185,7 @@ impl Race<'_> {
         let (thread, world) = (self.cache.register_thread(), self.world);
         MUTATOR.set(Some(Mutator { thread, world, running, is_pinned: false }));
 
-        let mut rng = Rng::with_seed(owner as u64);
+        let (_protocol, mut rng) = (protocol.impose(self.cache), Rng::with_seed(owner as u64));
         while !self.is_over.load(SeqCst) {
             let at: usize = match self.paused_at.load(Relaxed) {
                 at if at != NOWHERE && rng.u8(..4) != 0 => at,
@@ -200,7 +201,12 @@ impl Race<'_> {
             }
             assert!(loads < 1000.0, "the race does not get everywhere: {:?}", self.counts);
             if patches <= loads || loads >= 1.0 {
-                self.disturb(place, &mut rng);
+                match rng.u32(..100) {
+                    0 => self.collect(),
+                    1 => self.run_alone(owner, at, &mut rng),
+                    2..24 => mutator(|mutator| mutator.step_out(std::thread::yield_now)),
+                    _ => self.disturb(place, &mut rng),
+                }
             }
         }
     }
@@ -254,13 +260,11 @@ impl Race<'_> {
             vm.change(shape, || how().unwrap());
             bump(&self.counts.invalidations);
         };
-        match rng.u32(..100) {
+        match rng.u32(..77) {
             0..10 => invalidate(&|| cache.invalidate(Validity(shape as u64))),
             10..16 => invalidate(&|| cache.invalidate_map(vm.map(shape))),
             16 => invalidate(&|| cache.invalidate_all()),
-            17 => self.collect(),
-            18..40 => mutator(|mutator| mutator.step_out(std::thread::yield_now)),
-            40..60 if place.is_freed => {
+            17..37 if place.is_freed => {
                 let mut site = place.site.lock().unwrap();
                 let new = self.new_site(site.kind, place.keys[0], site.function.is_some(), rng);
                 // SAFETY: a thread takes the site from its place anew after each safepoint.
@@ -273,6 +277,40 @@ impl Race<'_> {
                 cache.clear(place.site.lock().unwrap().id).unwrap();
             }
         }
+    }
+
+    /// Stops the world and runs sites, while a thread that is not registered disturbs them.
+    fn run_alone(&self, owner: usize, at: usize, rng: &mut Rng) {
+        if self.world.is_stopping.swap(true, SeqCst) {
+            return;
+        }
+        let alone = mutator(|Mutator { thread, running, .. }| {
+            drop(running.take());
+            thread.blocking(|| self.world.running.write().unwrap())
+        });
+        self.world.is_stopping.store(false, SeqCst);
+        // SAFETY: every other registered thread has stepped out.
+        let stopped = unsafe { self.cache.world_is_stopped() };
+        let mut theirs = rng.fork();
+        let disturb = move || {
+            for _ in 0..4 {
+                std::thread::sleep(Duration::from_micros(200));
+                self.disturb(&self.places[at], &mut theirs);
+            }
+        };
+        std::thread::scope(|scope| {
+            let bystander = scope.spawn(disturb);
+            while !bystander.is_finished() {
+                self.burst(owner, at, rng);
+            }
+        });
+        drop(stopped);
+        let resume = || {
+            drop(alone);
+            self.world.running.read().unwrap()
+        };
+        mutator(|mutator| mutator.running = Some(mutator.thread.blocking(resume)));
+        bump(&self.counts.runs_alone);
     }
 
     fn collect(&self) {
@@ -299,7 +337,6 @@ fn race(style: Style, protocol: Protocol, loads: u64, patches: u64) {
     let policy = Policy::new().max_cases(3).give_up_after(Some(8)).table_bits(5);
     let options = Options::new().policy(policy).sink(move |event: &Event| listener.record(event));
     let cache: &Cache<Vm, Shared> = &open(Vm::with_owners(style, threads, user_code), options);
-    let _protocol = protocol.impose(cache);
 
     let (world, (places, is_over)) = (Box::leak(Box::default()), Default::default());
     let paused_at = AtomicUsize::new(NOWHERE);
@@ -313,7 +350,7 @@ fn race(style: Style, protocol: Protocol, loads: u64, patches: u64) {
     }
     let (race, start) = (&race, Instant::now());
     std::thread::scope(|scope| {
-        (0..threads).for_each(|owner| drop(scope.spawn(move || race.run(owner))));
+        (0..threads).for_each(|owner| drop(scope.spawn(move || race.run(owner, protocol))));
     });
     println!("{style:?}, {threads} threads, {:.1?}: {:?}", start.elapsed(), race.counts);
     assert_eq!(cache.reclaim(), 0, "garbage outlives every thread");

@@ -84,9 +84,10 @@ impl Clock {
         self.clock.0.fetch_add(1, Ordering::Release) + 1
     }
 
-    /// The latest tick that every thread has seen.
-    pub(super) fn horizon(&self) -> u64 {
+    /// The latest tick that has been seen by every thread that `counts`.
+    pub(super) fn horizon(&self, counts: impl Fn(usize) -> bool) -> u64 {
         fence(Ordering::SeqCst);
-        self.readers.iter().map(|(seen, _)| seen.0.load(Ordering::Acquire)).min().unwrap_or(GONE)
+        let readers = self.readers.iter().filter(|&&(_, thread)| counts(thread));
+        readers.map(|(seen, _)| seen.0.load(Ordering::Acquire)).min().unwrap_or(GONE)
     }
 }

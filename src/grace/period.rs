@@ -23,15 +23,22 @@ pub(crate) enum DeadCode {
     Function(FunctionIndex),
 }
 
+struct Retired {
+    garbage: Garbage,
+    /// The thread that freed it, if it is a function or a cell of a shared cache. Any other may be
+    /// in it even while it calls the cache.
+    freed_by: Option<usize>,
+}
+
 pub(crate) struct Grace {
     is_shared: bool,
     clock: Clock,
     /// The thread that made each `Stopped` guard.
     stops: Vec<usize>,
     /// What has been unlinked, though other threads may not see that yet.
-    unlinked: Vec<Garbage>,
+    unlinked: Vec<Retired>,
     /// What was unlinked earlier, with the tick that frees it.
-    waiting: VecDeque<(u64, Garbage)>,
+    waiting: VecDeque<(u64, Retired)>,
     forks: u64,
 }
 
@@ -46,10 +53,11 @@ impl Grace {
         self.is_shared
     }
 
-    /// Whether other threads may be running sites at this moment.
+    /// Whether other threads may be running sites at this moment. Whoever has stopped the world
+    /// may, so a stop spares only its own thread the rules.
     #[inline]
     pub(crate) fn others_may_run(&self) -> bool {
-        self.is_shared && self.stops.is_empty()
+        self.is_shared && (self.stops.is_empty() || !self.stops.contains(&fork::this_thread()))
     }
 
     pub(crate) fn register(&mut self) -> Reader {
@@ -76,7 +84,9 @@ impl Grace {
     }
 
     pub(crate) fn retire(&mut self, garbage: Garbage) {
-        self.unlinked.push(garbage);
+        let is_the_vms = matches!(garbage, Garbage::Cell(_) | Garbage::Code(DeadCode::Function(_)));
+        let freed_by = (self.is_shared && is_the_vms).then(fork::this_thread);
+        self.unlinked.push(Retired { garbage, freed_by });
     }
 
     /// How many things are not yet free.
@@ -92,13 +102,18 @@ impl Grace {
     /// Starts the wait of all that has been retired. No thread may still find its way in.
     pub(crate) fn start_period(&mut self) {
         let tick = if self.is_shared { self.clock.tick() } else { 0 };
-        self.waiting.extend(self.unlinked.drain(..).map(|garbage| (tick, garbage)));
+        self.waiting.extend(self.unlinked.drain(..).map(|retired| (tick, retired)));
     }
 
     /// Gives what every thread has left, oldest first.
     pub(crate) fn take_free(&mut self) -> Vec<Garbage> {
-        let horizon = if self.others_may_run() { self.clock.horizon() } else { u64::MAX };
-        let free = self.waiting.partition_point(|&(tick, _)| tick <= horizon);
-        self.waiting.drain(..free).map(|(_, garbage)| garbage).collect()
+        let (all_count, this) = (self.others_may_run(), fork::this_thread());
+        let counts = |thread| all_count || thread == this;
+        let horizon = if self.is_shared { self.clock.horizon(counts) } else { u64::MAX };
+        let is_free = |&&(tick, Retired { freed_by, .. }): &&_| {
+            tick <= horizon || !all_count && freed_by.is_none_or(|thread| thread == this)
+        };
+        let free = self.waiting.iter().take_while(is_free).count();
+        self.waiting.drain(..free).map(|(_, retired)| retired.garbage).collect()
     }
 }

@@ -199,6 +199,21 @@ impl Heap {
         }
     }
 
+    pub fn case(&self, shape: usize, key: u64) -> Case {
+        let version: u64 = self.versions[shape].load(SeqCst);
+        let slot = Slot::InObject(32 + 8 * Heap::slot(shape, key, version) as i64);
+        let case = Case::new(match key {
+            ELEMENT => Action::Element,
+            SPILT => Action::Field(Slot::OutOfLine(shape as u32)),
+            INHERITED => Action::Inherited { holder: self.receiver(self.prototype()), slot },
+            METHOD => Action::Constant(self.value(self.object(0, shape), key, version)),
+            ACCESSOR => Action::Accessor(shape as u64),
+            UNCACHEABLE => Action::Uncacheable("the test says so"),
+            _ => Action::Field(slot),
+        });
+        if matches!(key, ROVING | METHOD) { case.valid_while(Validity(shape as u64)) } else { case }
+    }
+
     /// Whether a load that started when the [floor](Self::floor) was `floor` may give `loaded`.
     pub fn allows(&self, object: &Object, key: u64, floor: u64, loaded: u64) -> bool {
         let latest: u64 = self.versions[object.shape()].load(SeqCst);
@@ -210,22 +225,10 @@ impl Heap {
 // shape changes. A shape's old slots stay in use, so rule 8 holds.
 unsafe impl<M: Mode> Host<M> for Vm {
     fn lookup(&self, lookup: &Lookup) -> Case {
-        let Key::Name(Name(key)) = lookup.key() else {
-            return Case::new(Action::Element);
-        };
-        let shape: usize = shape_of(lookup.map());
-        let version: u64 = self.versions[shape].load(SeqCst);
-        let slot = Slot::InObject(32 + 8 * Heap::slot(shape, key, version) as i64);
-        let case = Case::new(match key {
-            SPILT => Action::Field(Slot::OutOfLine(shape as u32)),
-            INHERITED => Action::Inherited { holder: self.receiver(self.prototype()), slot },
-            METHOD => Action::Constant(self.value(self.untag(lookup.receiver()), key, version)),
-            ACCESSOR => Action::Accessor(shape as u64),
-            UNCACHEABLE => Action::Uncacheable("the test says so"),
-            _ => Action::Field(slot),
-        });
+        let key = if let Key::Name(Name(key)) = lookup.key() { key } else { ELEMENT };
+        let case = self.case(shape_of(lookup.map()), key);
         AFTER_LOOKUP.take().into_iter().for_each(|hook| hook());
-        if matches!(key, ROVING | METHOD) { case.valid_while(Validity(shape as u64)) } else { case }
+        case
     }
 
     fn perform(&self, _: &Cache<Self, M>, access: &Access<'_>) -> u64 {
