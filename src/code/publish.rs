@@ -2,9 +2,10 @@
 
 use super::Code;
 use super::contents::{Contents, Stub};
+use super::installed::Backing;
 use super::live_site::LiveSite;
 use crate::grace::{DeadCode, Garbage, Grace};
-use crate::model::{Cases, Location, Place, Reason, Record, SiteId};
+use crate::model::{Cases, Location, Place, Reason, Record, SiteId, Strategy};
 
 impl Code {
     #[inline(always)]
@@ -32,9 +33,20 @@ impl Code {
         self.contents(at).is_some_and(|contents| contents.is_inline(record))
     }
 
-    /// Whether the site's stub has been withdrawn since this was last asked.
-    pub(crate) fn has_lost_stub(&mut self, at: Location) -> bool {
-        std::mem::take(&mut self.site(at).contents.has_lost_stub)
+    /// Whether the site's stub has been withdrawn, with no try at another since.
+    pub(crate) fn has_lost_stub(&self, at: Location) -> bool {
+        self.contents(at).is_some_and(|contents| contents.has_lost_stub)
+    }
+
+    /// About how many slow accesses cost as much as withdrawing a site's stub and publishing
+    /// another. docs/performance.md has the measurements.
+    pub(crate) fn price(&self, at: Location) -> u16 {
+        match (&self.functions[at.function].memory.backing, self.strategy()) {
+            (Backing::Heap(_), Strategy::Dual) if self.stencils.is_shared() => 160,
+            (Backing::Heap(_), Strategy::Dual) => 32,
+            // For all that we know, a VM's writer changes protections too.
+            _ => 640,
+        }
     }
 
     /// Puts what is missing of `cases` into the site's code: inline if it can, and the rest in a
@@ -48,6 +60,7 @@ impl Code {
         mut placed: impl FnMut(&Record, Place),
     ) -> Result<(), Reason> {
         let (mut site, mut needs_stub) = (self.site(at), cases.probe().is_some());
+        site.contents.has_lost_stub = false;
         for record in cases.records() {
             let place = site.place(record, grace.others_may_run())?;
             needs_stub |= place != Place::Inline;

@@ -44,6 +44,10 @@ impl Stencils {
         Self { cache: Serial::new(), is_shared, all: Vec::new(), by_form: FxHashMap::default() }
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
     pub(super) fn cache(&self) -> Serial {
         self.cache
     }

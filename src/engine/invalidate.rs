@@ -10,7 +10,7 @@ use crate::code::Withdrawal;
 use crate::dependents::Dependency;
 use crate::error::Error;
 use crate::model::{Cause, EventKind, Map, Reason, Record, Reference, SiteId, Validity};
-use crate::sites::{Change, Embedding};
+use crate::sites::{Change, Embedding, Setback};
 use crate::trace::Phase;
 
 pub(crate) enum Invalidation {
@@ -54,15 +54,23 @@ impl Engine {
                 self.carry_out(&[change], Some(Cause::Site), unmoved)
             }),
             Invalidation::Collection(words) if words.is_empty() => Ok(()),
-            Invalidation::Collection(words) => {
-                let now = |it: Reference| words.get(&it).copied().unwrap_or(Some(it.word()));
-                let (layout, dropped) = (self.layout, self.tables.follow(&now, &mut self.grace));
-                self.note_table(Cause::Collection, dropped);
-                let changes = self.sites.follow(&layout, &now);
-                self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, now))
-            }
+            Invalidation::Collection(words) => self.follow(&words),
         };
         done.and(overdue)
+    }
+
+    fn follow(&mut self, words: &FxHashMap<Reference, Option<u64>>) -> Result<(), Error> {
+        let now = |it: Reference| words.get(&it).copied().unwrap_or(Some(it.word()));
+        let (layout, dropped) = (self.layout, self.tables.follow(&now, &mut self.grace));
+        self.note_table(Cause::Collection, dropped);
+        let changes = self.sites.follow(&layout, &now);
+        let done = self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, now));
+        for Change { site, dropped, .. } in changes {
+            if dropped > 0 || !self.is_published(site) {
+                self.set_back(site, Setback::Churn { epoch: self.now.epoch });
+            }
+        }
+        done
     }
 
     /// Drops the cases that rest on `dependency`, or else every case.
@@ -73,6 +81,10 @@ impl Engine {
             Some(dependency) => self.sites.invalidate(dependency),
             None => self.sites.clear_all(),
         };
+        let strike = Setback::Invalidation { epoch: self.now.epoch };
+        if dependency.is_some() {
+            changes.iter().for_each(|change| self.set_back(change.site, strike));
+        }
         self.carry_out(&changes, Some(cause), unmoved)
     }
 

@@ -7,7 +7,7 @@ use super::state::cases;
 use super::{Engine, Ticket};
 use crate::model::{Action, Attempt, Case, EventKind, Key, Kind, Map, Place, Position, Reason};
 use crate::model::{Record, SiteId, State, Steps};
-use crate::sites::Embedding;
+use crate::sites::{Embedding, Setback};
 use crate::trace::Phase;
 
 /// How a miss names its site.
@@ -69,9 +69,14 @@ impl Engine {
     /// is newer than any that the site knows.
     #[inline(always)]
     pub(crate) fn begin_miss(&mut self, miss: &Miss, map: Option<Map>, is_offer: bool) -> Next {
-        if !is_offer && let Some(&record) = map.and_then(|map| self.known_case(miss, map)) {
-            self.miss_known_case(miss.site, &record);
-            return Next::Execute(record);
+        if let Some(&record) = map.and_then(|map| self.known_case(miss, map)) {
+            if !is_offer {
+                self.miss_known_case(miss.site, &record);
+                return Next::Execute(record);
+            } else if self.is_owed_stub(miss.site) {
+                self.miss_known_case(miss.site, &record);
+                return Next::Skip(Reason::GaveUp);
+            }
         }
         let before = self.sites[miss.site].state();
         match self.count_miss(miss.site, map) {
@@ -100,11 +105,7 @@ impl Engine {
             let reason = if is_accessor { Reason::Accessor } else { Reason::CheckFailed };
             return self.note_miss(site, before, Some(map), reason);
         }
-        // Losing its stub is not the site's fault, so it may build one whatever the policy.
-        let embedding = self.sites[site].embedding;
-        if matches!(embedding, Embedding::Code(at) if self.code.has_lost_stub(at))
-            || self.count_miss(site, Some(map)).is_ok()
-        {
+        if self.is_owed_stub(site) || self.count_miss(site, Some(map)).is_ok() {
             match self.publish(site, record, false) {
                 // A stub that is only built again is no news about the site.
                 Ok(Place::Stub(_) | Place::Table) => {
@@ -118,11 +119,19 @@ impl Engine {
         }
     }
 
+    /// A site that has given up learns nothing, but keeps what it knows.
+    fn is_owed_stub(&self, site: SiteId) -> bool {
+        self.sites[site].state() == State::Generic
+            && matches!(self.sites[site].embedding, Embedding::Code(at) if self.code.has_lost_stub(at))
+    }
+
     /// If no attempt is to follow, logs the miss and says why.
     #[inline(always)]
     fn count_miss(&mut self, site: SiteId, map: Option<Map>) -> Result<(), Reason> {
         let before = self.sites[site].state();
-        self.sites.count_miss(site).inspect_err(|&why| self.note_miss(site, before, map, why))
+        self.sites
+            .count_miss(site, map, self.now.epoch)
+            .inspect_err(|&why| self.note_miss(site, before, map, why))
     }
 
     #[inline]
@@ -144,7 +153,7 @@ impl Engine {
     ) -> Option<(Attempt, Option<Record>)> {
         let before = self.sites.contains(site).then(|| self.sites[site].state())?;
         let record = match Record::lower(&self.layout, kind, map, key, &case.action) {
-            _ if self.sites[site].is_disabled => Err(Reason::Gone),
+            _ if self.sites[site].is_disabled() => Err(Reason::Gone),
             _ if (ticket.cache, ticket.epoch) != (self.now.cache, self.now.epoch) => {
                 Err(Reason::Stale)
             }
@@ -191,7 +200,7 @@ impl Engine {
     }
 
     /// Whether the site's code, or its cell, holds all that the site knows.
-    fn is_published(&mut self, site: SiteId) -> bool {
+    pub(super) fn is_published(&mut self, site: SiteId) -> bool {
         match self.sites[site].embedding {
             Embedding::Code(at) => self.code.holds(at, cases(&self.sites, &mut self.tables, site)),
             Embedding::Cell(_) => true,
@@ -221,7 +230,7 @@ impl Engine {
         Ok(place)
     }
 
-    /// The one exit of every attempt: its strike, if it is one, and its event.
+    /// The one exit of every attempt: its setback, if it is one, and its event.
     #[inline(always)]
     fn conclude(
         &mut self,
@@ -231,15 +240,18 @@ impl Engine {
         placed: Result<Place, Reason>,
         recomputed: bool,
     ) -> Attempt {
-        let is_strike = match placed {
-            Ok(_) | Err(Reason::Stale | Reason::Gone | Reason::GaveUp) => false,
-            // A megamorphic site patches nothing more, so it has nothing to back off from.
-            Err(_) => self.sites[site].state() != State::Megamorphic || !self.is_published(site),
-        };
-        if is_strike {
-            self.sites.strike(site);
-        }
         let (map, action) = case.map(|(map, &action)| (map, action)).unzip();
+        match placed {
+            Ok(Place::Inline | Place::Stub(_)) if recomputed => {
+                self.set_back(site, Setback::Churn { epoch: self.now.epoch });
+            }
+            Ok(_) | Err(Reason::Stale | Reason::Gone | Reason::GaveUp) => {}
+            Err(Reason::Refused { .. } | Reason::CodeSpaceFull) => self.refuse(site, map, true),
+            // A megamorphic site patches nothing more, so it has nothing to back off from.
+            Err(_) if self.sites[site].state() == State::Megamorphic && self.is_published(site) => {
+            }
+            Err(_) => self.refuse(site, map, false),
+        }
         let (to, cached) = (self.sites[site].state(), placed.is_ok());
         let outcome = outcome(&self.layout, self.sites[site].kind, action, placed);
         let attempt = Attempt { from, to, map, action, outcome, cached, recomputed };

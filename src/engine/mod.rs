@@ -12,6 +12,7 @@ mod feedback;
 mod functions;
 mod invalidate;
 mod learn;
+mod setback;
 mod state;
 
 pub use feedback::{CachedCase, Feedback};

@@ -11,5 +11,6 @@ mod site;
 mod store;
 
 pub use policy::Policy;
+pub(crate) use policy::Setback;
 pub(crate) use site::{Change, Embedding, Site};
 pub(crate) use store::SiteStore;

@@ -15,16 +15,31 @@ pub(crate) struct Site {
     pub(crate) name: Name,
     pub(crate) position: Position,
     pub(crate) embedding: Embedding,
-    /// It caches nothing, but may still run.
-    pub(crate) is_disabled: bool,
-    /// Whether `name` is a reference. A keyed site has none, and a collector may have cleared it.
-    pub(super) holds_name: bool,
+    pub(super) life: Life,
     pub(super) generation: u32,
     pub(super) progress: Progress,
     pub(super) list: Option<ListIndex>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Life {
+    Enabled,
+    /// It caches nothing, but may still run.
+    Disabled,
+    /// A collector has cleared its name, too.
+    Nameless,
+}
+
 impl Site {
+    #[inline]
+    pub(crate) fn is_disabled(&self) -> bool {
+        self.life != Life::Enabled
+    }
+
+    pub(super) fn holds_name(&self) -> bool {
+        !self.kind.is_keyed() && self.life != Life::Nameless
+    }
+
     #[inline]
     pub(crate) fn state(&self) -> State {
         self.progress.state

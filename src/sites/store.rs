@@ -4,9 +4,10 @@ use std::ops::Index;
 
 use super::lists::{List, Lists};
 use super::policy::Progress;
-use super::{Change, Embedding, Policy, Site};
+use super::site::Life;
+use super::{Change, Embedding, Policy, Setback, Site};
 use crate::dependents::{Dependency, Dependents};
-use crate::model::{Case, Kind, Layout, ListedCase, Name, Number, Position, Reason, Record};
+use crate::model::{Case, Kind, Layout, ListedCase, Map, Name, Number, Position, Reason, Record};
 use crate::model::{Reference, SiteId, Slab, State, Validity};
 
 pub(crate) struct SiteStore {
@@ -47,8 +48,7 @@ impl SiteStore {
             name,
             position,
             embedding,
-            is_disabled: false,
-            holds_name: !kind.is_keyed(),
+            life: Life::Enabled,
             generation: self.sites.next().generation(),
             progress: Progress::NEW,
             list: None,
@@ -93,18 +93,23 @@ impl SiteStore {
 
     /// Counts a miss. If the site is not to try to learn, says why.
     #[inline(always)]
-    pub(crate) fn count_miss(&mut self, id: SiteId) -> Result<(), Reason> {
+    pub(crate) fn count_miss(
+        &mut self,
+        id: SiteId,
+        map: Option<Map>,
+        epoch: u64,
+    ) -> Result<(), Reason> {
         let site = &mut self.sites[id];
-        if site.is_disabled {
+        if site.is_disabled() {
             return Err(Reason::Gone);
         }
         let skipped;
-        (site.progress, skipped) = self.policy.missed(site.progress);
+        (site.progress, skipped) = self.policy.missed(site.progress, map, epoch);
         skipped.map_or(Ok(()), Err)
     }
 
-    pub(crate) fn strike(&mut self, id: SiteId) {
-        self.sites[id].progress = self.policy.strike(self.sites[id].progress);
+    pub(crate) fn set_back(&mut self, id: SiteId, setback: Setback, price: u16) {
+        self.sites[id].progress = self.policy.set_back(self.sites[id].progress, setback, price);
     }
 
     /// Puts a case on the site's list. Says whether it took another's place.
@@ -170,16 +175,12 @@ impl SiteStore {
         }
     }
 
-    /// Drops the cases that rest on `dependency`, which is a strike against each site.
+    /// Drops the cases that rest on `dependency`.
     pub(crate) fn invalidate(&mut self, dependency: Dependency) -> Vec<Change> {
         let mut sites = self.dependents.owners(dependency);
         sites.sort_unstable_by_key(|site| site.position());
         sites.dedup();
-        let invalidate = |id| {
-            let change = self.drop_cases(id, |all, case| all.rests_on(case.chain, dependency));
-            self.strike(id);
-            change
-        };
+        let invalidate = |id| self.drop_cases(id, |all, case| all.rests_on(case.chain, dependency));
         sites.into_iter().map(invalidate).collect()
     }
 
@@ -188,15 +189,15 @@ impl SiteStore {
         let change = self.drop_cases(id, |_, _| true);
         let site = &mut self.sites[id];
         site.list.inspect(|&list| self.lists[list].is_in_table = false);
-        site.is_disabled |= disable;
-        site.progress = if site.is_disabled { Progress::DISABLED } else { Progress::NEW };
+        site.life = site.life.max(if disable { Life::Disabled } else { Life::Enabled });
+        site.progress = if site.is_disabled() { Progress::DISABLED } else { Progress::NEW };
         change
     }
 
     /// Clears each site that has learnt something since the last time.
     pub(crate) fn clear_all(&mut self) -> Vec<Change> {
         let sites: Vec<SiteId> = self.lists.in_use().iter().map(|list| list.site).collect();
-        let clear = |&id: &SiteId| (!self.sites[id].is_disabled).then(|| self.clear(id, false));
+        let clear = |&id: &SiteId| (!self.sites[id].is_disabled()).then(|| self.clear(id, false));
         let changes = sites.iter().filter_map(clear).collect();
         sites.iter().rev().for_each(|&id| self.drop_list(id));
         changes
@@ -205,7 +206,7 @@ impl SiteStore {
     /// Each word of the VM's that a site holds, perhaps more than once.
     pub(crate) fn references(&self, layout: &Layout, mut show: impl FnMut(Reference)) {
         for (_, site) in self.sites.iter() {
-            site.holds_name.then(|| show(Reference::Name(site.name)));
+            site.holds_name().then(|| show(Reference::Name(site.name)));
             let cases = site.list.iter().flat_map(|&list| &self.lists[list].cases);
             cases.flat_map(|case| case.record.references(layout)).for_each(&mut show);
         }
@@ -220,9 +221,9 @@ impl SiteStore {
         let sites: Vec<SiteId> = self.ids().collect();
         let follow = |id: SiteId| {
             let (site, mut is_touched) = (&mut self.sites[id], false);
-            if site.holds_name {
+            if site.holds_name() {
                 let Some(word) = now(Reference::Name(site.name)) else {
-                    site.holds_name = false;
+                    site.life = Life::Nameless;
                     return Some(self.clear(id, true));
                 };
                 is_touched = std::mem::replace(&mut site.name.0, word) != word;
@@ -255,7 +256,7 @@ impl SiteStore {
                 State::Monomorphic => count == Some(1),
                 State::Polymorphic => count > Some(1),
                 State::Megamorphic => count.is_none(),
-                State::Generic => !self.sites[id].is_disabled || count == Some(0),
+                State::Generic => !self.sites[id].is_disabled() || count == Some(0),
             };
             assert!(agrees, "{id} is {:?}, with {count:?} cases", self.sites[id].state());
         }

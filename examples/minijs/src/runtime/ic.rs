@@ -10,7 +10,7 @@ use icpatch::symbols::Symbols;
 use icpatch::trace::{JsonLines, Probe, Text, TypeProfile, V8Log};
 use icpatch::{
     Access, Action, Block, Cache, Call, Case, Host, IndexKey, Key, Layout, Lookup, Map, MapWord,
-    Name, Options, Policy, Reference, Slot, Storage, Strategy, Tag, Validity, Verdict, Width,
+    Name, Options, Reference, Slot, Storage, Strategy, Tag, Validity, Verdict, Width,
 };
 
 use super::heap::Moves;
@@ -115,9 +115,7 @@ impl Flags {
             Memory::Dual => Strategy::Dual,
             Memory::Protect => Strategy::Protect,
         };
-        // Validity cells this coarse also strike sites that are not to blame, so none gives up.
-        let policy = Policy::new().give_up_after(None);
-        let mut options = Options::new().strategy(strategy).policy(policy).symbols(symbols);
+        let mut options = Options::new().strategy(strategy).symbols(symbols);
         if self.trace_ic {
             options = options.sink(Text::new(io::stderr()));
         }
