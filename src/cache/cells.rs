@@ -20,7 +20,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let source = source.into();
         let cell = self.step(|engine| engine.add_cell(kind, name, source, position))?;
         // SAFETY: the engine keeps the cell until the cache is dropped, or `free_cell` is called.
-        Ok(unsafe { &*cell })
+        let cell = unsafe { &*cell };
+        self.report_name(cell.site(), kind, name);
+        Ok(cell)
     }
 
     /// Frees the cell of `site`: at once, or in shared mode after every thread has passed a

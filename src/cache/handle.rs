@@ -8,7 +8,7 @@ use crate::code::Code;
 use crate::engine::{Engine, Feedback};
 use crate::error::Error;
 use crate::grace::Grace;
-use crate::model::{Case, Layout, Name, Reference, SiteId, Strategy};
+use crate::model::{Case, Kind, Layout, Name, Reference, SiteId, Strategy};
 use crate::os::fork;
 use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 
@@ -70,7 +70,9 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
         let _ = (receiver, value);
     }
 
-    /// Tells a generational or concurrent collector that the cache now holds `reference`.
+    /// Tells a generational or concurrent collector that the cache now holds `reference`: a site's
+    /// name as the site is made, and each word of a case as it is learnt. A [visit](Cache::visit)
+    /// shows nothing else.
     fn holds(&self, site: SiteId, reference: Reference) {
         let _ = (site, reference);
     }
@@ -84,7 +86,7 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
 /// | get a function that does one access | [`callable`](Self::callable) |
 /// | cache without executable memory | [`cell`](Self::cell), then [`load`](Self::load) or [`store`](Self::store) |
 /// | say that something changed | [`invalidate`](Self::invalidate), [`invalidate_map`](Self::invalidate_map) |
-/// | collect garbage | [`visit`](Self::visit), [`free`](Self::free) |
+/// | collect garbage | [`visit`](Self::visit), [`visit_young`](Self::visit_young), [`free`](Self::free) |
 ///
 /// Dropping the cache unmaps its code and frees its cells.
 pub struct Cache<H: Host<M>, M: Mode = Exclusive> {
@@ -163,6 +165,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             self.inner.tracer.emit(&events);
         }
         result
+    }
+
+    /// Tells the host that a new site holds its name.
+    #[inline]
+    pub(super) fn report_name(&self, site: SiteId, kind: Kind, name: Name) {
+        if !kind.is_keyed() {
+            self.host().holds(site, Reference::Name(name));
+        }
     }
 
     /// The VM's side of the cache.

@@ -4,6 +4,7 @@
 //! time, and calls the VM and the sinks only between steps.
 
 mod cells;
+mod collect;
 mod handle;
 mod invalidate;
 mod miss;
@@ -14,8 +15,8 @@ mod options;
 mod request;
 mod threads;
 
+pub use collect::{Age, Verdict};
 pub use handle::{Cache, Host};
-pub use invalidate::Verdict;
 pub use mode::{Exclusive, Mode, Shared};
 #[cfg(native)]
 pub use native::{CodeSpace, Sites, Template};

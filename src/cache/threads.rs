@@ -2,10 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::{Cache, Host, Shared, Verdict};
-use crate::error::Error;
+use super::{Cache, Host, Shared};
 use crate::grace::Reader;
-use crate::model::Reference;
 
 /// A thread's leave to run a shared cache's sites, until it is dropped. It stays on its thread:
 ///
@@ -78,16 +76,6 @@ impl<H: Host<Shared>> Cache<H, Shared> {
     pub unsafe fn world_is_stopped(&self) -> Stopped<'_, H> {
         self.step(|engine| engine.grace().stop());
         Stopped { cache: self, on_one_thread: PhantomData }
-    }
-}
-
-impl<H: Host<Shared>> Stopped<'_, H> {
-    /// As [`Cache::visit`].
-    ///
-    /// # Safety
-    /// As [`Cache::visit`].
-    pub unsafe fn visit(&self, visitor: impl FnMut(Reference) -> Verdict) -> Result<(), Error> {
-        self.cache.collect(visitor)
     }
 }
 

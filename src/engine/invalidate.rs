@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::Engine;
 use super::state::cases;
 use crate::code::Withdrawal;
 use crate::dependents::Dependency;
 use crate::error::Error;
-use crate::model::{Cause, EventKind, Map, Reason, Record, Reference, SiteId, Validity};
+use crate::model::{Cause, EventKind, Map, Moves, Reason, Record, Reference, Scope};
+use crate::model::{SiteId, Validity};
 use crate::sites::{Change, Embedding, Setback};
 use crate::trace::Phase;
 
@@ -17,12 +18,8 @@ pub(crate) enum Invalidation {
     Map(Map),
     Validity(Validity),
     All,
-    Site {
-        site: SiteId,
-        disable: bool,
-    },
-    /// The new word of each reference that has moved, and `None` for each that is dead.
-    Collection(FxHashMap<Reference, Option<u64>>),
+    Site { site: SiteId, disable: bool },
+    Collection(Scope, Moves),
 }
 
 fn unmoved(record: &Record) -> Option<Record> {
@@ -31,12 +28,18 @@ fn unmoved(record: &Record) -> Option<Record> {
 
 impl Engine {
     /// Each distinct word of the VM's that the cache holds.
-    pub(crate) fn references(&self) -> Vec<Reference> {
+    pub(crate) fn references(&self, scope: Scope) -> Vec<Reference> {
         let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
         let mut add = |it: Reference| found.extend(seen.insert(it).then_some(it));
-        self.sites.references(&self.layout, &mut add);
-        self.tables.records().flat_map(|record| record.references(&self.layout)).for_each(add);
+        self.sites.references(&self.layout, scope, &mut add);
+        self.tables.records(scope).flat_map(|record| record.references(&self.layout)).for_each(add);
         found
+    }
+
+    /// Leaves out of later young visits whatever holds nothing but `old`.
+    pub(crate) fn age(&mut self, old: &FxHashSet<Reference>) {
+        self.sites.age(&self.layout, |it| old.contains(&it));
+        self.tables.age(|it| old.contains(&it));
     }
 
     pub(crate) fn invalidate(&mut self, what: Invalidation) -> Result<(), Error> {
@@ -53,18 +56,17 @@ impl Engine {
                 let change = self.sites.clear(site, disable);
                 self.carry_out(&[change], Some(Cause::Site), unmoved)
             }),
-            Invalidation::Collection(words) if words.is_empty() => Ok(()),
-            Invalidation::Collection(words) => self.follow(&words),
+            Invalidation::Collection(_, moves) if moves.is_empty() => Ok(()),
+            Invalidation::Collection(scope, moves) => self.follow(scope, &moves),
         };
         done.and(overdue)
     }
 
-    fn follow(&mut self, words: &FxHashMap<Reference, Option<u64>>) -> Result<(), Error> {
-        let now = |it: Reference| words.get(&it).copied().unwrap_or(Some(it.word()));
-        let (layout, dropped) = (self.layout, self.tables.follow(&now, &mut self.grace));
+    fn follow(&mut self, scope: Scope, moves: &Moves) -> Result<(), Error> {
+        let (layout, dropped) = (self.layout, self.tables.follow(scope, moves, &mut self.grace));
         self.note_table(Cause::Collection, dropped);
-        let changes = self.sites.follow(&layout, &now);
-        let done = self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, now));
+        let changes = self.sites.follow(&layout, scope, moves);
+        let done = self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, moves));
         for Change { site, dropped, .. } in changes {
             if dropped > 0 || !self.is_published(site) {
                 self.set_back(site, Setback::Churn { epoch: self.now.epoch });

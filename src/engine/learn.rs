@@ -192,6 +192,11 @@ impl Engine {
         let mut recomputed = self.sites.add_case(site, record, case);
         let has_overflowed = self.sites[site].state() == State::Megamorphic;
         if has_overflowed {
+            // Code that could not be withdrawn may still read any row.
+            if self.overdue.is_empty() {
+                let (steps, users) = (self.sites.warm_count(), self.sites.megamorphic());
+                self.tables.sweep_rows(kind, steps, users, &mut self.grace);
+            }
             for (record, cells) in self.sites.move_to_table(site) {
                 recomputed = self.tables.insert(kind, record, &cells, &mut self.grace);
             }

@@ -11,7 +11,7 @@ use crate::code::Code;
 use crate::error::Error;
 use crate::grace::{Garbage, Grace};
 use crate::model::{Cases, Event, EventKind, Kind, Layout, ListedCase, Name, Position, Serial};
-use crate::model::{SiteId, SiteInfo, Source, State};
+use crate::model::{Scope, SiteId, SiteInfo, Source, State};
 use crate::sites::{Embedding, Policy, SiteStore};
 use crate::table::Tables;
 use crate::trace::{Log, RuntimeStats, Stats};
@@ -116,6 +116,7 @@ impl Engine {
                 Garbage::Records(records) => drop(records),
                 Garbage::Code(code) => dead.push(code),
                 Garbage::InlineSlot(site, slot) => self.reopen_slot(site, slot),
+                Garbage::Rows(kind, rows) => self.tables.free_rows(kind, rows),
                 Garbage::Cell(cell) => {
                     let site = self.cells.free(cell);
                     self.remove_sites(&[site]);
@@ -224,7 +225,7 @@ impl Engine {
     pub(crate) fn verify(&mut self) {
         self.sites.verify();
         self.tables.verify();
-        for site in self.sites.ids().filter(|site| !self.overdue.contains(site)) {
+        for site in self.sites.ids(Scope::All).filter(|site| !self.overdue.contains(site)) {
             let cases = cases(&self.sites, &mut self.tables, site);
             match self.sites[site].embedding {
                 Embedding::Code(at) => self.code.verify(at, cases),

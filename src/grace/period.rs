@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::clock::{Clock, Reader};
-use crate::model::{BlockIndex, CellIndex, FunctionIndex, Record, SiteId};
+use crate::model::{BlockIndex, CellIndex, FunctionIndex, Kind, Record, SiteId};
 use crate::os::fork;
 
 /// Records that readers may be looking at. A `Box` would claim that nobody is.
@@ -16,6 +16,8 @@ pub(crate) enum Garbage {
     Code(DeadCode),
     /// An inline slot whose map was cleared. Its offset may change afterwards (rule 3).
     InlineSlot(SiteId, usize),
+    /// Rows in the front of this kind's table.
+    Rows(Kind, Vec<usize>),
 }
 
 pub(crate) enum DeadCode {

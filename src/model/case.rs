@@ -140,6 +140,16 @@ impl Reference {
             Self::Holder(word) | Self::Constant(word) => word,
         }
     }
+
+    /// The same thing, moved.
+    pub(crate) const fn at(self, word: u64) -> Self {
+        match self {
+            Self::Map(_) => Self::Map(Map(word)),
+            Self::Name(_) => Self::Name(Name(word)),
+            Self::Holder(_) => Self::Holder(word),
+            Self::Constant(_) => Self::Constant(word),
+        }
+    }
 }
 
 impl Action {

@@ -95,6 +95,13 @@ impl MapWord {
         Self { offset, width: Width::Bits64, none: Map(none) }
     }
 
+    /// Whether the field at `offset` covers any of it.
+    #[inline]
+    pub(crate) fn overlaps(self, offset: u32) -> bool {
+        // Both are aligned to their size, and a map is no wider than a field.
+        i64::from(self.offset) & !7 == offset.into()
+    }
+
     /// Whether an object can have `map`.
     #[inline]
     pub(crate) fn admits(self, map: Map) -> bool {

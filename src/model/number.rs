@@ -39,6 +39,8 @@ numbers! {
     /// Executable memory that waits to be freed.
     BlockIndex,
     CellIndex,
+    /// An entry of the megamorphic table.
+    EntryIndex,
     FunctionIndex,
     /// One dependency of one case.
     LinkIndex,

@@ -8,6 +8,8 @@ pub(crate) struct ListedCase {
     pub(crate) record: Record,
     /// The first of its dependencies.
     pub(crate) chain: LinkIndex,
+    /// It holds something that a generational collector has not yet called old.
+    pub(crate) is_young: bool,
 }
 
 /// All that a site knows.

@@ -13,24 +13,37 @@ pub(crate) struct Probe {
     pub(crate) row: Option<usize>,
 }
 
-/// The hash of one level: the top bits of `(name * name_factor ^ map) * factor`, in 32-bit
-/// arithmetic. With `+` in place of `^`, maps and names that are numbered in order would collide in
-/// both levels at once.
+/// The hash of one level: the top bits of `(name_hash ^ map) * factor`. Every bit of a word reaches
+/// the top of its product. With `+` in place of `^`, maps and names that are numbered in order would
+/// collide in both levels at once.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Level {
-    pub(crate) name_factor: u32,
-    pub(crate) factor: u32,
+    pub(crate) name_factor: u64,
+    pub(crate) factor: u64,
 }
 
 impl Level {
     pub(crate) const BOTH: [Self; 2] = [
-        Self { name_factor: 0x2c1b_3c6d, factor: 0x9e37_79b1 },
-        Self { name_factor: 0x297a_2d39, factor: 0x85eb_ca6b },
+        Self { name_factor: 0xbf58_476d_1ce4_e5b9, factor: 0x9e37_79b9_7f4a_7c15 },
+        Self { name_factor: 0x94d0_49bb_1331_11eb, factor: 0xc2b2_ae3d_27d4_eb4f },
     ];
+
+    /// It is 32 bits, to be combined with a map of either width.
+    #[inline]
+    pub(crate) const fn name_hash(self, name: u64) -> u64 {
+        name.wrapping_mul(self.name_factor) >> 32
+    }
 
     #[inline]
     pub(crate) const fn slot(self, map: Map, name: u64, bits: u8) -> usize {
-        let mixed: u32 = (name as u32).wrapping_mul(self.name_factor) ^ map.0 as u32;
-        (mixed.wrapping_mul(self.factor) >> (32 - bits)) as usize
+        ((self.name_hash(name) ^ map.0).wrapping_mul(self.factor) >> (64 - bits)) as usize
     }
+}
+
+pub(crate) const FRONT_FACTOR: u32 = 0x9e37_79b1;
+
+/// How far a 32-bit map's bucket is from the start of a row.
+#[inline]
+pub(crate) const fn front_slot(map: Map, bits: u8) -> usize {
+    ((map.0 as u32).wrapping_mul(FRONT_FACTOR) >> (32 - bits)) as usize
 }

@@ -1,7 +1,7 @@
 //! A case, lowered so that machine code, Rust and the collector can all act on it.
 
 use super::{Action, Area, Effect, Holder, Key, Kind, Layout, Map, Name, Op, Reason, Reference};
-use super::{Slot, Steps};
+use super::{Moves, Slot, Steps};
 
 /// A checked case. Once published it never changes, so it cannot be read torn (rule 7).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,9 @@ impl Record {
         let record = Self { map, slot: 0, op, name: Self::name_of(key), word }.checked(layout)?;
         let is_absent = matches!(action, Action::Absent(_));
         let slot = action.slot().map_or(Ok(is_absent.into()), |slot| flatten(layout, slot))?;
+        if kind.is_store() && op.area() == Some(Area::InObject) && layout.map.overlaps(slot) {
+            return invalid("a store to the map word");
+        }
         Ok(Self { slot, ..record })
     }
 
@@ -95,17 +98,13 @@ impl Record {
         [Some(Reference::Map(self.map)), name, self.reference(layout)].into_iter().flatten()
     }
 
-    /// The same case after a collection, unless part of it is dead. `now` gives each new word.
-    pub(crate) fn moved(
-        mut self,
-        layout: &Layout,
-        now: impl Fn(Reference) -> Option<u64>,
-    ) -> Option<Self> {
-        self.map = Map(now(Reference::Map(self.map))?);
+    /// The same case after a collection, unless part of it is dead.
+    pub(crate) fn moved(mut self, layout: &Layout, moves: &Moves) -> Option<Self> {
+        self.map = Map(moves.now(Reference::Map(self.map))?);
         if let Key::Name(name) = self.key() {
-            self.name = now(Reference::Name(name))?;
+            self.name = moves.now(Reference::Name(name))?;
         }
-        self.word = self.reference(layout).map_or(Some(0), now)?;
+        self.word = self.reference(layout).map_or(Some(0), |it| moves.now(it))?;
         self.checked(layout).ok()
     }
 

@@ -81,8 +81,8 @@ impl Policy {
     /// Each of the megamorphic table's two levels has `1 << bits` entries: from 1 to 24 bits, and
     /// 14 by default. Loads and stores each get a table, when their first site needs it.
     ///
-    /// It hashes the low 32 bits of a map and a name, and starts to lose entries when it is about
-    /// half full. An entry that is lost only misses again.
+    /// It starts to lose entries when it is about half full. An entry that is lost only misses
+    /// again.
     #[must_use]
     pub const fn table_bits(mut self, bits: u8) -> Self {
         self.table_bits = bits;

@@ -7,12 +7,15 @@ use super::policy::Progress;
 use super::site::Life;
 use super::{Change, Embedding, Policy, Setback, Site};
 use crate::dependents::{Dependency, Dependents};
-use crate::model::{Case, Kind, Layout, ListedCase, Map, Name, Number, Position, Reason, Record};
-use crate::model::{Reference, SiteId, Slab, State, Validity};
+use crate::model::{
+    Case, Census, Kind, Layout, ListedCase, Map, Moves, Name, Number, Position, Reason, Record,
+};
+use crate::model::{Reference, Scope, SiteId, Slab, State, Validity};
 
 pub(crate) struct SiteStore {
     policy: Policy,
     sites: Slab<SiteId, Site>,
+    census: Census,
     lists: Lists,
     dependents: Dependents<SiteId>,
 }
@@ -28,7 +31,8 @@ impl Index<SiteId> for SiteStore {
 
 impl SiteStore {
     pub(crate) fn new(policy: Policy) -> Self {
-        Self { policy, sites: Slab::new(), lists: Lists::default(), dependents: Dependents::new() }
+        let (census, lists) = Default::default();
+        Self { policy, sites: Slab::new(), census, lists, dependents: Dependents::new() }
     }
 
     pub(crate) fn has_room_for(&self, count: usize) -> bool {
@@ -43,6 +47,7 @@ impl SiteStore {
         position: Position,
         embedding: Embedding,
     ) -> SiteId {
+        self.census.add(self.sites.next().position());
         self.sites.insert(Site {
             kind,
             name,
@@ -58,6 +63,7 @@ impl SiteStore {
     /// Removes a site that has no cases.
     pub(crate) fn remove(&mut self, id: SiteId) {
         self.drop_list(id);
+        self.census.remove(id.position());
         self.sites.remove(id);
     }
 
@@ -72,8 +78,19 @@ impl SiteStore {
         self.at(id.position()) == Some(id)
     }
 
-    pub(crate) fn ids(&self) -> impl Iterator<Item = SiteId> {
-        self.sites.iter().map(|(position, site)| SiteId::new(position, site.generation))
+    pub(crate) fn ids(&self, scope: Scope) -> impl Iterator<Item = SiteId> {
+        self.census.positions(scope).filter_map(|position| self.at(position))
+    }
+
+    /// The kind and name of each site whose cases are in the table.
+    pub(crate) fn megamorphic(&self) -> impl Iterator<Item = (Kind, Name)> {
+        let lists = self.lists.in_use().iter().filter(|list| list.is_in_table);
+        lists.map(|list| (self.sites[list.site].kind, self.sites[list.site].name))
+    }
+
+    /// How many sites have learnt something.
+    pub(crate) fn warm_count(&self) -> usize {
+        self.lists.in_use().len()
     }
 
     #[inline]
@@ -131,7 +148,8 @@ impl SiteStore {
         if recomputed {
             self.drop_cases(id, |_, listed| is_superseded(listed));
         }
-        self.lists[list].cases.push(ListedCase { record: *record, chain });
+        self.lists[list].cases.push(ListedCase { record: *record, chain, is_young: true });
+        self.census.make_young(id.position());
         let site = &mut self.sites[id];
         site.progress = self.policy.holding(site.progress, self.lists[list].cases.len());
         recomputed
@@ -204,25 +222,44 @@ impl SiteStore {
     }
 
     /// Each word of the VM's that a site holds, perhaps more than once.
-    pub(crate) fn references(&self, layout: &Layout, mut show: impl FnMut(Reference)) {
-        for (_, site) in self.sites.iter() {
+    pub(crate) fn references(
+        &self,
+        layout: &Layout,
+        scope: Scope,
+        mut show: impl FnMut(Reference),
+    ) {
+        for site in self.ids(scope).map(|id| &self.sites[id]) {
             site.holds_name().then(|| show(Reference::Name(site.name)));
-            let cases = site.list.iter().flat_map(|&list| &self.lists[list].cases);
-            cases.flat_map(|case| case.record.references(layout)).for_each(&mut show);
+            for case in site.list.iter().flat_map(|&list| &self.lists[list].cases) {
+                if scope == Scope::All || case.is_young {
+                    case.record.references(layout).for_each(&mut show);
+                }
+            }
         }
     }
 
-    /// Follows a collection. `now` gives each reference's new word, unless it is dead.
-    pub(crate) fn follow(
-        &mut self,
-        layout: &Layout,
-        now: &impl Fn(Reference) -> Option<u64>,
-    ) -> Vec<Change> {
-        let sites: Vec<SiteId> = self.ids().collect();
+    /// Leaves out of later young visits whatever holds only old references.
+    pub(crate) fn age(&mut self, layout: &Layout, is_old: impl Fn(Reference) -> bool) {
+        for id in self.ids(Scope::Young).collect::<Vec<_>>() {
+            let site = &self.sites[id];
+            let mut is_young = site.holds_name() && !is_old(Reference::Name(site.name));
+            for case in site.list.map_or(&mut [][..], |list| &mut self.lists[list].cases) {
+                case.is_young = case.is_young && !case.record.references(layout).all(&is_old);
+                is_young |= case.is_young;
+            }
+            if !is_young {
+                self.census.make_old(id.position());
+            }
+        }
+    }
+
+    /// Follows a collection.
+    pub(crate) fn follow(&mut self, layout: &Layout, scope: Scope, moves: &Moves) -> Vec<Change> {
+        let sites: Vec<SiteId> = self.ids(scope).collect();
         let follow = |id: SiteId| {
             let (site, mut is_touched) = (&mut self.sites[id], false);
             if site.holds_name() {
-                let Some(word) = now(Reference::Name(site.name)) else {
+                let Some(word) = moves.now(Reference::Name(site.name)) else {
                     site.life = Life::Nameless;
                     return Some(self.clear(id, true));
                 };
@@ -230,7 +267,7 @@ impl SiteStore {
             }
             // Only a dead case is left with the map that no object has.
             for case in &mut self.lists[site.list?].cases {
-                let record = case.record.moved(layout, now).unwrap_or(Record::blank(layout));
+                let record = case.record.moved(layout, moves).unwrap_or(Record::blank(layout));
                 if std::mem::replace(&mut case.record, record) != record {
                     let cells = self.dependents.cells(case.chain);
                     self.dependents.remove(case.chain);
@@ -243,12 +280,16 @@ impl SiteStore {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.sites.heap_bytes(|_| 0) + self.lists.heap_bytes() + self.dependents.heap_bytes()
+        self.sites.heap_bytes(|_| 0)
+            + self.census.heap_bytes()
+            + self.lists.heap_bytes()
+            + self.dependents.heap_bytes()
     }
 
     /// Checks that sites, lists, states and dependents agree.
     pub(crate) fn verify(&self) {
-        for id in self.ids() {
+        assert_eq!(self.ids(Scope::All).count(), self.sites.len(), "the census has lost a site");
+        for id in self.ids(Scope::All) {
             assert!(self.list(id).is_none_or(|list| list.site == id), "{id} has another's list");
             let count = self.cases(id).map(<[ListedCase]>::len);
             let agrees = match self.sites[id].state() {

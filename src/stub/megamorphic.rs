@@ -10,7 +10,7 @@ use super::operand::{at, indexed, low32};
 use super::steps::Operands;
 use super::{Exits, HitPath};
 use crate::asm::{Assembler, Label};
-use crate::model::{Level, Op, Probe, Record, Width};
+use crate::model::{FRONT_FACTOR, Level, Op, Probe, Record, Width};
 
 /// Own in-object fields come first, and all else is further down.
 ///
@@ -69,8 +69,7 @@ fn probe_front(emitter: &mut Emitter<'_>, row: usize, bits: u8, is_shared: bool,
         emitter.asm.emit(Instruction::with2(Code::Mov_rm32_r32, map, low32(s0)));
     }
     let word = MemoryOperand::with_index_scale_displ_size(s1, 8, 0, 8);
-    let factor = Level::BOTH[0].factor;
-    emitter.asm.emit(Instruction::with3(Code::Imul_r32_rm32_imm32, low32(s1), map, factor));
+    emitter.asm.emit(Instruction::with3(Code::Imul_r32_rm32_imm32, low32(s1), map, FRONT_FACTOR));
     emitter.asm.emit(Instruction::with2(Code::Shr_rm32_imm8, low32(s1), 32 - u32::from(bits)));
     emitter.constant(s0, row as u64 / 8);
     emitter.asm.emit(Instruction::with2(Code::Lea_r64_m, s1, indexed(s0, s1, 2, 0)));
@@ -123,8 +122,9 @@ fn field(emitter: &Emitter<'_>, offset: usize) -> MemoryOperand {
 /// ```text
 ///     mov  s1, <the name's part of the hash>
 ///     xor  s1, [obj + MAP]
-///     imul s1, s1, <factor>
-///     shr  s1, <32 - bits>
+///     mov  s0, <factor>
+///     imul s1, s0
+///     shr  s1, <64 - bits>
 ///     mov  s0, <level>
 ///     mov  s1, [s0 + s1 * 8]
 ///     mov  s0, [obj + MAP]
@@ -135,15 +135,19 @@ fn field(emitter: &Emitter<'_>, offset: usize) -> MemoryOperand {
 /// ```
 fn probe(emitter: &mut Emitter<'_>, name: Option<u64>, at: &Probe, level: usize, otherwise: Label) {
     let (s0, s1, key, map) = (emitter.s0, emitter.s1, emitter.form.key, emitter.map_word());
-    let (hash, Level { name_factor, factor }) = (low32(s1), Level::BOTH[level]);
-    let multiply = Code::Imul_r32_rm32_imm32;
-    match name {
-        Some(name) => emitter.constant(s1, (name as u32).wrapping_mul(name_factor).into()),
-        None => emitter.asm.emit(Instruction::with3(multiply, hash, low32(key), name_factor)),
+    let hash = Level::BOTH[level];
+    emitter.constant(s1, name.map_or(hash.name_factor, |name| hash.name_hash(name)));
+    if name.is_none() {
+        emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, key));
+        emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 32));
     }
-    emitter.asm.emit(Instruction::with2(Code::Xor_r32_rm32, hash, map));
-    emitter.asm.emit(Instruction::with3(multiply, hash, hash, factor));
-    emitter.asm.emit(Instruction::with2(Code::Shr_rm32_imm8, hash, 32 - u32::from(at.bits)));
+    emitter.asm.emit(match emitter.layout.map.width {
+        Width::Bits32 => Instruction::with2(Code::Xor_r32_rm32, low32(s1), map),
+        Width::Bits64 => Instruction::with2(Code::Xor_r64_rm64, s1, map),
+    });
+    emitter.constant(s0, hash.factor);
+    emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, s0));
+    emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 64 - u32::from(at.bits)));
     emitter.constant(s0, (at.levels + ((8 * level) << at.bits)) as u64);
     emitter.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, indexed(s0, s1, 8, 0)));
 

@@ -1,18 +1,21 @@
 //! A front for the megamorphic table, which answers the commonest case without a mispredicted
 //! branch or a second dependent load: an own in-object field, at a named site, with a 32-bit map.
 //!
-//! Each name is given a *row*, an offset that no other name ever gets, and a case lives in bucket
+//! Each name is given a *row*, an offset that no other name has meanwhile, and a case lives in bucket
 //! `row + hash(map)`. A map and a bucket therefore imply the name, and a case fits in one word,
 //! `map | offset << 32`, which is read whole (rule 7). A bucket is two words, in order of map, so a
 //! carry flag picks between them.
 //!
 //! The front only repeats entries of the table. Whatever it has no room for is still found there.
+//!
+//! When rows run short, a sweep takes back those that no site uses. A thread may be paused with such
+//! a row's address, so another name gets it only after a grace period (rule 5).
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Level, Map, Op, Record};
+use crate::model::{Map, Op, Record, front_slot};
 
 #[derive(Debug)]
 #[repr(align(16))]
@@ -25,36 +28,73 @@ struct Bucket([AtomicU64; 2]);
 #[inline]
 pub(crate) unsafe fn bucket<'a>(row: usize, map: Map, bits: u8) -> &'a [AtomicU64; 2] {
     // SAFETY: a row is followed by a bucket for every hash.
-    unsafe { &(*(row as *const Bucket).add(Level::BOTH[0].slot(map, 0, bits))).0 }
+    unsafe { &(*(row as *const Bucket).add(front_slot(map, bits))).0 }
 }
 
 #[derive(Debug)]
 pub(super) struct Front {
-    /// A `Vec`, which unlike a `Box` lets code keep pointers into it while it is moved.
+    /// Empty until the first row is given. A `Vec`, which unlike a `Box` lets code keep pointers
+    /// into it while it is moved.
     buckets: Vec<Bucket>,
-    rows: FxHashMap<u64, usize>,
+    /// A name that found no row goes without for as long as it is in use.
+    rows: FxHashMap<u64, Option<usize>>,
+    /// How many rows have ever been given.
     rows_given: usize,
+    /// Rows that a collection has left with no name.
+    spent: Vec<usize>,
+    free: Vec<usize>,
+    names_since_sweep: usize,
     none: Map,
     bits: u8,
 }
 
 impl Front {
     pub(super) fn new(none: Map, bits: u8) -> Self {
-        let empty = |_| Bucket([none.0, none.0].map(AtomicU64::new));
-        let buckets: Vec<Bucket> = (0..2 << bits).map(empty).collect();
-        Self { buckets, rows: FxHashMap::default(), rows_given: 0, none, bits }
+        let (buckets, rows, spent, free) = Default::default();
+        Self { buckets, rows, rows_given: 0, spent, free, names_since_sweep: 0, none, bits }
     }
 
-    /// The address of `name`'s row, unless the rows have run out.
+    pub(super) fn knows(&self, name: u64) -> bool {
+        self.rows.contains_key(&name)
+    }
+
+    /// The address of `name`'s row, unless the rows had run out.
     pub(super) fn row_address(&mut self, name: u64) -> Option<usize> {
-        let count: usize = 1 << self.bits;
-        if self.rows_given < count && !self.rows.contains_key(&name) {
-            // An odd step visits each row once, and this one keeps them far apart.
-            let step: usize = (count as f64 * 0.381_966) as usize | 1;
-            self.rows.insert(name, self.rows_given * step % count);
-            self.rows_given += 1;
+        if !self.knows(name) {
+            let row = self.new_row().or_else(|| self.free.pop());
+            self.rows.insert(name, row);
+            self.names_since_sweep += 1;
         }
-        self.rows.get(&name).map(|&row| self.buckets[row..].as_ptr() as usize)
+        self.rows[&name].map(|row| self.buckets[row..].as_ptr() as usize)
+    }
+
+    fn new_row(&mut self) -> Option<usize> {
+        let (count, none) = (1 << self.bits, self.none.0);
+        self.buckets.resize_with(2 * count, || Bucket([none; 2].map(AtomicU64::new)));
+        // An odd step visits each row once, and this one keeps them far apart.
+        let step = (count as f64 * 0.381_966) as usize | 1;
+        let row = (self.rows_given < count).then_some(self.rows_given * step % count)?;
+        self.rows_given += 1;
+        Some(row)
+    }
+
+    /// The last quarter of the rows is for the names that come during a sweep's grace period.
+    pub(super) fn is_due_a_sweep(&self, least_new_names: usize) -> bool {
+        let count: usize = 1 << self.bits;
+        count - self.rows_given + self.free.len() <= count / 4
+            && self.names_since_sweep > least_new_names.max(count / 16)
+    }
+
+    /// Forgets all names but `used`, which alone have cases here, and gives the rows that are left.
+    pub(super) fn sweep(&mut self, used: &FxHashSet<u64>) -> Vec<usize> {
+        let unused = self.rows.extract_if(|name, _| !used.contains(name));
+        self.spent.extend(unused.filter_map(|(_, row)| row));
+        self.names_since_sweep = 0;
+        std::mem::take(&mut self.spent)
+    }
+
+    pub(super) fn free_rows(&mut self, rows: Vec<usize>) {
+        self.free.extend(rows);
     }
 
     pub(super) fn insert(&self, record: &Record) {
@@ -66,8 +106,8 @@ impl Front {
     }
 
     fn bucket_of(&self, record: &Record) -> Option<&[AtomicU64; 2]> {
-        let row = self.rows.get(&record.name).filter(|_| record.op == Op::InObject)?;
-        Some(&self.buckets[row + Level::BOTH[0].slot(record.map, 0, self.bits)].0)
+        let row = self.rows.get(&record.name)?.filter(|_| record.op == Op::InObject)?;
+        Some(&self.buckets[row + front_slot(record.map, self.bits)].0)
     }
 
     /// Puts `word` in place of the word for `old` in `record`'s bucket, if there is one.
@@ -83,22 +123,29 @@ impl Front {
     }
 
     /// Follows a collection. The names that it moved or cleared have no cases here at this moment.
-    pub(super) fn rename(&mut self, moved: impl Fn(u64) -> Option<u64>) {
-        let mut renamed: Vec<(u64, usize)> = Vec::new();
-        self.rows.retain(|&name, &mut row| {
-            let now: Option<u64> = moved(name);
-            renamed.extend(now.filter(|&now| now != name).map(|now| (now, row)));
-            now == Some(name)
-        });
-        self.rows.extend(renamed);
+    pub(super) fn rename(&mut self, names: impl Iterator<Item = (u64, Option<u64>)>) {
+        let left: Vec<_> =
+            names.filter_map(|(old, new)| Some((self.rows.remove(&old)?, new))).collect();
+        for (row, new) in left {
+            // Two names may have become one, or the word may be that of a name no site uses.
+            match new.filter(|&new| !self.knows(new)) {
+                Some(new) => _ = self.rows.insert(new, row),
+                None => self.spent.extend(row),
+            }
+        }
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.buckets) + self.rows.capacity() * size_of::<(u64, usize)>()
+        size_of_val(&*self.buckets)
+            + self.rows.capacity() * size_of::<(u64, Option<usize>)>()
+            + (self.spent.capacity() + self.free.capacity()) * size_of::<usize>()
     }
 
-    /// Checks that each word repeats one of `records`.
+    /// Checks that no row has two uses, and that each word repeats one of `records`.
     pub(super) fn verify<'a>(&self, records: impl Iterator<Item = &'a Record>) {
+        let mut rows = self.rows.values().flatten().chain(&self.spent).chain(&self.free);
+        let mut seen = FxHashSet::default();
+        assert!(rows.all(|row| seen.insert(row)), "a row is used twice");
         let is_here = |record: &&Record| {
             let mut words = self.bucket_of(record).into_iter().flatten();
             words.any(|word| word.load(Ordering::Relaxed) == record.packed())
@@ -119,7 +166,7 @@ mod tests {
         let rows = [1, 2].map(|name| front.row_address(name).unwrap());
         assert_ne!(rows[0], rows[1]);
         for step in 1..10 {
-            front.rename(|name| Some(name + 1));
+            front.rename([step, step + 1].into_iter().map(|name| (name, Some(name + 1))));
             assert_eq!([1, 2].map(|name| front.row_address(name + step)), rows.map(Some));
         }
         assert_eq!(front.row_address(99), None);

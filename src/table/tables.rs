@@ -1,27 +1,19 @@
-//! The tables' entries, kept in step with their levels, their fronts and their dependents.
+//! The table of each kind of site, made when it is first needed.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
-use super::front::Front;
-use super::levels::Levels;
-use crate::dependents::{Dependency, Dependents};
-use crate::grace::{Garbage, Grace, Records};
-use crate::model::{Key, Kind, Layout, LinkIndex, Map, Name, Probe, Record, Reference};
-use crate::model::{Validity, Width};
+use super::entries::Table;
+use crate::dependents::Dependency;
+use crate::grace::{Garbage, Grace};
+use crate::model::{
+    Key, Kind, Layout, Map, Moves, Name, Probe, Record, Reference, Scope, Validity, Width,
+};
 
 /// One for loads, one for stores, and one for addresses, to which a constant means another thing.
 pub(crate) struct Tables {
     layout: Layout,
     bits: u8,
     tables: [Option<Table>; 3],
-}
-
-struct Table {
-    levels: Levels,
-    front: Option<Front>,
-    /// Each entry's one record, and its chain.
-    entries: FxHashMap<(Map, Key), (Records, LinkIndex)>,
-    dependents: Dependents<(Map, Key)>,
 }
 
 fn number(kind: Kind) -> usize {
@@ -33,29 +25,22 @@ impl Tables {
         Self { layout, bits, tables: Default::default() }
     }
 
-    /// The table of a site, and its name's row. Each is made when it is first needed.
+    /// The table of a site, and its name's row.
     fn open(&mut self, kind: Kind, name: u64) -> (&mut Table, Option<usize>) {
-        let table = self.tables[number(kind)].get_or_insert_with(|| Table {
-            levels: Levels::new(Record::blank(&self.layout), self.bits),
-            front: None,
-            entries: FxHashMap::default(),
-            dependents: Dependents::new(),
-        });
-        if kind.is_keyed() || self.layout.map.width != Width::Bits32 {
-            return (table, None);
-        }
-        let front = table.front.get_or_insert_with(|| Front::new(self.layout.map.none, self.bits));
-        let row = front.row_address(name);
+        let table =
+            self.tables[number(kind)].get_or_insert_with(|| Table::new(self.layout, self.bits));
+        let has_front = !kind.is_keyed() && self.layout.map.width == Width::Bits32;
+        let row = if has_front { table.row_address(name) } else { None };
         (table, row)
     }
 
     pub(crate) fn probe(&mut self, kind: Kind, name: Name) -> Probe {
         let (table, row) = self.open(kind, name.0);
-        Probe { levels: table.levels.address(), bits: self.bits, name, row }
+        Probe { levels: table.address(), bits: self.bits, name, row }
     }
 
     pub(crate) fn find(&self, kind: Kind, map: Map, key: Key) -> Option<&Record> {
-        Some(&self.tables[number(kind)].as_ref()?.entries.get(&(map, key))?.0[0])
+        self.tables[number(kind)].as_ref()?.find(map, key)
     }
 
     /// Says whether a different case for this map and key was there.
@@ -66,7 +51,7 @@ impl Tables {
         cells: &[Validity],
         grace: &mut Grace,
     ) -> bool {
-        self.open(kind, record.name).0.insert(record, cells, grace)
+        self.open(kind, record.name).0.insert(record, cells, true, grace)
     }
 
     /// Drops the entries that rest on `dependency`, or else all, and counts them.
@@ -75,94 +60,52 @@ impl Tables {
         dependency: Option<Dependency>,
         grace: &mut Grace,
     ) -> usize {
-        let drop_from = |table: &mut Table| {
-            let keys = match dependency {
-                Some(dependency) => table.dependents.owners(dependency),
-                None => table.entries.keys().copied().collect(),
-            };
-            keys.into_iter().filter_map(|key| table.remove(key, grace)).count()
-        };
-        self.tables.iter_mut().flatten().map(drop_from).sum()
+        self.tables.iter_mut().flatten().map(|table| table.invalidate(dependency, grace)).sum()
     }
 
-    pub(crate) fn records(&self) -> impl Iterator<Item = &Record> {
-        self.tables.iter().flatten().flat_map(Table::records)
+    pub(crate) fn records(&self, scope: Scope) -> impl Iterator<Item = &Record> {
+        self.tables.iter().flatten().flat_map(move |table| table.records(scope))
     }
 
-    /// Follows a collection, and counts the entries that died. Every entry that it touches leaves
-    /// before any returns, because one may move to another's old word.
-    pub(crate) fn follow(
+    pub(crate) fn age(&mut self, is_old: impl Fn(Reference) -> bool) {
+        self.tables.iter_mut().flatten().for_each(|table| table.age(&is_old));
+    }
+
+    /// Follows a collection, and counts the entries that died.
+    pub(crate) fn follow(&mut self, scope: Scope, moves: &Moves, grace: &mut Grace) -> usize {
+        self.tables.iter_mut().flatten().map(|table| table.follow(scope, moves, grace)).sum()
+    }
+
+    /// If a front is running out of rows, retires those that none of `users` has. Going through
+    /// them takes `steps`, so it is done seldom enough to cost each new name little.
+    pub(crate) fn sweep_rows(
         &mut self,
-        now: &impl Fn(Reference) -> Option<u64>,
+        kind: Kind,
+        steps: usize,
+        users: impl Iterator<Item = (Kind, Name)>,
         grace: &mut Grace,
-    ) -> usize {
-        let mut dropped = 0;
-        for table in self.tables.iter_mut().flatten() {
-            let touched = table.entries.iter().filter_map(|(&key, (old, chain))| {
-                let new = old[0].moved(&self.layout, now);
-                (new != Some(old[0])).then(|| (key, new, table.dependents.cells(*chain)))
-            });
-            let touched: Vec<_> = touched.collect();
-            touched.iter().for_each(|&(key, ..)| _ = table.remove(key, grace));
-            if let Some(front) = &mut table.front {
-                front.rename(|name| now(Reference::Name(Name(name))));
-            }
-            for (_, new, cells) in touched {
-                match new {
-                    Some(record) => _ = table.insert(record, &cells, grace),
-                    None => dropped += 1,
-                }
-            }
+    ) {
+        let table = self.tables[number(kind)].as_mut().filter(|it| it.is_due_a_sweep(steps / 1024));
+        if let Some(table) = table {
+            let users = users.filter(|&(of, _)| number(of) == number(kind) && !of.is_keyed());
+            let used: FxHashSet<u64> = users.map(|(_, name)| name.0).collect();
+            let rows = table.sweep_rows(&used, grace);
+            grace.retire(Garbage::Rows(kind, rows));
         }
-        dropped
+    }
+
+    /// Takes back rows that no thread can be reading.
+    pub(crate) fn free_rows(&mut self, kind: Kind, rows: Vec<usize>) {
+        if let Some(table) = &mut self.tables[number(kind)] {
+            table.free_rows(rows);
+        }
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        let bytes = |table: &Table| {
-            table.levels.heap_bytes()
-                + table.front.as_ref().map_or(0, Front::heap_bytes)
-                + table.entries.capacity() * size_of::<((Map, Key), (Records, LinkIndex))>()
-                + table.entries.len() * size_of::<Record>()
-                + table.dependents.heap_bytes()
-        };
-        self.tables.iter().flatten().map(bytes).sum()
+        self.tables.iter().flatten().map(Table::heap_bytes).sum()
     }
 
     pub(crate) fn verify(&self) {
-        for table in self.tables.iter().flatten() {
-            table.levels.verify(table.records());
-            table.front.iter().for_each(|front| front.verify(table.records()));
-            table.dependents.verify(table.entries.iter().map(|(&key, it)| (key, &it.0[0], it.1)));
-        }
-    }
-}
-
-impl Table {
-    fn records(&self) -> impl Iterator<Item = &Record> {
-        self.entries.values().map(|(record, _)| &record[0])
-    }
-
-    fn insert(&mut self, record: Record, cells: &[Validity], grace: &mut Grace) -> bool {
-        let key = (record.map, record.key());
-        let differs = self.remove(key, grace).is_some_and(|old| old != record);
-        let entry = (Records::from([record]), self.dependents.add(key, &record, cells));
-        self.front.iter().for_each(|front| front.insert(&record));
-        // SAFETY: `entries` keeps the record, and after it the grace period.
-        let evicted = unsafe { self.levels.insert(&entry.0[0]) };
-        self.entries.insert(key, entry);
-        if let Some(evicted) = evicted {
-            self.remove((evicted.map, evicted.key()), grace);
-        }
-        differs
-    }
-
-    fn remove(&mut self, key: (Map, Key), grace: &mut Grace) -> Option<Record> {
-        let (records, chain) = self.entries.remove(&key)?;
-        let record = records[0];
-        self.levels.remove(&records[0]);
-        self.front.iter().for_each(|front| front.remove(&record));
-        self.dependents.remove(chain);
-        grace.retire(Garbage::Records(records));
-        Some(record)
+        self.tables.iter().flatten().for_each(Table::verify);
     }
 }

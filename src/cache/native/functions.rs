@@ -98,7 +98,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             };
             plan.names = plan.sites.iter().map(name).collect();
         }
-        self.step(|engine| engine.install(origin, &plan))
+        let function = self.step(|engine| engine.install(origin, &plan))?;
+        for (&id, site) in function.sites().iter().zip(&plan.sites) {
+            self.report_name(id, site.kind, site.name);
+        }
+        Ok(function)
     }
 
     /// A function that is one site and nothing else. With a template of [`Form::callable`] it is a

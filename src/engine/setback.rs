@@ -1,0 +1,30 @@
+//! Telling the policy what a site has lost, and what learning again would cost it.
+
+use super::Engine;
+use crate::model::{Map, SiteId};
+use crate::sites::{Embedding, Setback};
+
+/// How many slow accesses pay for an attempt that writes no code, with a lookup that is dear.
+const PRICE_OF_DATA: u16 = 32;
+
+impl Engine {
+    /// Counts a setback that a patch would have to make good.
+    pub(super) fn set_back(&mut self, site: SiteId, setback: Setback) {
+        let price = match self.sites[site].embedding {
+            Embedding::Code(at) => self.code.price(at),
+            Embedding::Cell(_) => PRICE_OF_DATA,
+        };
+        self.sites.set_back(site, setback, price);
+    }
+
+    /// Counts an attempt that cached nothing, though it may have tried to patch.
+    pub(super) fn refuse(&mut self, site: SiteId, map: Option<Map>, tried_to_patch: bool) {
+        self.refusals = self.refusals.wrapping_add(1);
+        let refusal = Setback::Refusal { map, turn: self.refusals };
+        if tried_to_patch {
+            self.set_back(site, refusal);
+        } else {
+            self.sites.set_back(site, refusal, PRICE_OF_DATA);
+        }
+    }
+}

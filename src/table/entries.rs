@@ -1,0 +1,179 @@
+//! One table's entries, kept in step with its levels, its front and its dependents.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::front::Front;
+use super::levels::Levels;
+use crate::dependents::{Dependency, Dependents};
+use crate::grace::{Garbage, Grace, Records};
+use crate::model::{Census, EntryIndex, Key, Layout, LinkIndex, Map, Moves, Number, Record};
+use crate::model::{Reference, Scope, Slab, Validity};
+
+pub(super) struct Table {
+    layout: Layout,
+    levels: Levels,
+    front: Front,
+    entries: Slab<EntryIndex, Entry>,
+    census: Census,
+    by_key: FxHashMap<(Map, Key), EntryIndex>,
+    dependents: Dependents<EntryIndex>,
+}
+
+struct Entry {
+    /// Exactly one.
+    record: Records,
+    chain: LinkIndex,
+}
+
+impl Table {
+    pub(super) fn new(layout: Layout, bits: u8) -> Self {
+        Self {
+            layout,
+            levels: Levels::new(Record::blank(&layout), bits),
+            front: Front::new(layout.map.none, bits),
+            entries: Slab::new(),
+            census: Census::default(),
+            by_key: FxHashMap::default(),
+            dependents: Dependents::new(),
+        }
+    }
+
+    pub(super) fn address(&self) -> usize {
+        self.levels.address()
+    }
+
+    pub(super) fn row_address(&mut self, name: u64) -> Option<usize> {
+        self.front.row_address(name)
+    }
+
+    fn record(&self, entry: EntryIndex) -> &Record {
+        &self.entries[entry].record[0]
+    }
+
+    fn indices(&self, scope: Scope) -> impl Iterator<Item = EntryIndex> {
+        self.census.positions(scope).map(EntryIndex::at)
+    }
+
+    pub(super) fn records(&self, scope: Scope) -> impl Iterator<Item = &Record> {
+        self.indices(scope).map(|entry| self.record(entry))
+    }
+
+    pub(super) fn find(&self, map: Map, key: Key) -> Option<&Record> {
+        self.by_key.get(&(map, key)).map(|&entry| self.record(entry))
+    }
+
+    /// Says whether a different case for this map and key was there.
+    pub(super) fn insert(
+        &mut self,
+        record: Record,
+        cells: &[Validity],
+        is_young: bool,
+        grace: &mut Grace,
+    ) -> bool {
+        let differs = self.remove(&record, grace).is_some_and(|old| old != record);
+        let chain = self.dependents.add(self.entries.next(), &record, cells);
+        let entry = self.entries.insert(Entry { record: [record].into(), chain });
+        self.by_key.insert((record.map, record.key()), entry);
+        self.census.add(entry.position());
+        if !is_young {
+            self.census.make_old(entry.position());
+        }
+        self.front.insert(&record);
+        // SAFETY: `entries` keeps the record, and after it the grace period.
+        if let Some(evicted) = unsafe { self.levels.insert(self.record(entry)) } {
+            self.remove(&evicted, grace);
+        }
+        differs
+    }
+
+    /// Removes the entry for the map and key of `like`, and gives its record.
+    fn remove(&mut self, like: &Record, grace: &mut Grace) -> Option<Record> {
+        let entry = self.by_key.remove(&(like.map, like.key()))?;
+        let Entry { record: records, chain } = self.entries.remove(entry);
+        let record = records[0];
+        self.census.remove(entry.position());
+        self.levels.remove(&records[0]);
+        self.front.remove(&record);
+        self.dependents.remove(chain);
+        grace.retire(Garbage::Records(records));
+        Some(record)
+    }
+
+    fn remove_all(&mut self, doomed: Vec<Record>, grace: &mut Grace) -> usize {
+        doomed.iter().filter_map(|record| self.remove(record, grace)).count()
+    }
+
+    pub(super) fn invalidate(
+        &mut self,
+        dependency: Option<Dependency>,
+        grace: &mut Grace,
+    ) -> usize {
+        let doomed = match dependency {
+            Some(it) => self.dependents.owners(it).iter().map(|&at| *self.record(at)).collect(),
+            None => self.records(Scope::All).copied().collect(),
+        };
+        self.remove_all(doomed, grace)
+    }
+
+    pub(super) fn age(&mut self, is_old: impl Fn(Reference) -> bool) {
+        let is_old = |&entry: &_| self.record(entry).references(&self.layout).all(&is_old);
+        let old: Vec<_> = self.indices(Scope::Young).filter(is_old).collect();
+        old.iter().for_each(|entry| self.census.make_old(entry.position()));
+    }
+
+    /// Every entry that it touches leaves before any returns, because one may move to another's old
+    /// word.
+    pub(super) fn follow(&mut self, scope: Scope, moves: &Moves, grace: &mut Grace) -> usize {
+        let touched = self.indices(scope).filter_map(|entry| {
+            let (old, is_young) = (*self.record(entry), self.census.is_young(entry.position()));
+            let new = old.moved(&self.layout, moves);
+            let cells = || self.dependents.cells(self.entries[entry].chain);
+            (new != Some(old)).then(|| (old, new, cells(), is_young))
+        });
+        let touched: Vec<_> = touched.collect();
+        touched.iter().for_each(|(old, ..)| _ = self.remove(old, grace));
+        self.front.rename(moves.names());
+        let mut dropped = 0;
+        for (_, new, cells, is_young) in touched {
+            match new {
+                Some(record) => _ = self.insert(record, &cells, is_young, grace),
+                None => dropped += 1,
+            }
+        }
+        dropped
+    }
+
+    pub(super) fn is_due_a_sweep(&self, least_new_names: usize) -> bool {
+        self.front.is_due_a_sweep(least_new_names)
+    }
+
+    /// Gives up the rows of all names but `used`. Their entries go too, so that each is in the
+    /// front again if it is learnt again.
+    pub(super) fn sweep_rows(&mut self, used: &FxHashSet<u64>, grace: &mut Grace) -> Vec<usize> {
+        let is_unused = |it: &&Record| self.front.knows(it.name) && !used.contains(&it.name);
+        self.remove_all(self.records(Scope::All).filter(is_unused).copied().collect(), grace);
+        self.front.sweep(used)
+    }
+
+    pub(super) fn free_rows(&mut self, rows: Vec<usize>) {
+        self.front.free_rows(rows);
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.levels.heap_bytes()
+            + self.front.heap_bytes()
+            + self.entries.heap_bytes(|_| size_of::<Record>())
+            + self.census.heap_bytes()
+            + self.by_key.capacity() * size_of::<((Map, Key), EntryIndex)>()
+            + self.dependents.heap_bytes()
+    }
+
+    pub(super) fn verify(&self) {
+        let counts = [self.indices(Scope::All).count(), self.by_key.len()];
+        assert_eq!(counts, [self.entries.len(); 2], "the table has lost an entry");
+        self.levels.verify(self.records(Scope::All));
+        self.front.verify(self.records(Scope::All));
+        let link = |entry| (entry, self.record(entry), self.entries[entry].chain);
+        self.dependents.verify(self.indices(Scope::All).map(link));
+    }
+}
