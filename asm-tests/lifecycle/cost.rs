@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
-use icpatch::{Form, Function, Kind, Options, Position, Sites, Strategy, Validity};
+use icpatch::{Age, Form, Function, Kind, Options, Position, Reference, Sites, Strategy};
+use icpatch::{Validity, Verdict};
 use test_support::dialect_vm::*;
 use test_support::eager;
 use test_support::trap::single_step;
@@ -21,7 +22,7 @@ unsafe extern "C" fn mprotect(address: *mut c_void, length: usize, protection: c
 }
 
 /// Single-steps `body`, and gives the number of instructions that it ran.
-fn instructions(body: impl FnOnce()) -> u64 {
+pub fn instructions(body: impl FnOnce()) -> u64 {
     fn steps(body: impl FnOnce()) -> u64 {
         let mut count = 0;
         single_step(
@@ -116,4 +117,39 @@ fn moving_or_invalidating_the_map_of_100_000_sites_takes_a_few_system_calls() {
     assert_eq!(PROTECTION_CHANGES.get(), changes);
     assert_eq!(run(&rig, &functions[50], object), 42);
     assert_eq!(rig.host().slow_calls(), [101_000, 0]);
+}
+
+/// The cost of a collection that moves a map of one site and the table, in full and as a minor one.
+/// Other sites are `old`, or have been `freed`.
+fn visit_costs(old: usize, freed: usize, table_bits: u8) -> [u64; 2] {
+    let options = Options::new().strategy(Strategy::Dual).policy(eager().table_bits(table_bits));
+    let rig: Rig = Rig::silent(V8, options);
+    let (subjects, gone) = (rig.subjects(Sort::InObject, 7), loads(&rig, freed));
+    let site = rig.site(Embedding::Stub, Kind::Load, X);
+    run(&rig, &loads(&rig, old), subjects[0].object);
+    rig.warm(&site, &subjects[..6]);
+    // SAFETY: it never ran.
+    unsafe { rig.free(&gone) }.unwrap();
+    // SAFETY: nothing moves.
+    unsafe { rig.visit_young(|_| (Verdict::Keep, Age::Old)) }.unwrap();
+    let young = Reference::Map(rig.heap().map(subjects[6].object));
+    let verdict = |it| if it == young { Verdict::Clear } else { Verdict::Keep };
+    // SAFETY: a cleared map only misses again.
+    let visits: [&dyn Fn() -> _; 2] =
+        unsafe { [&|| rig.visit(verdict), &|| rig.visit_young(|it| (verdict(it), Age::Old))] };
+    let learner = loads(&rig, 1);
+    let cost = |at: usize, is_counted: bool| {
+        run(&rig, &learner, subjects[6].object);
+        rig.exercise(&site, &subjects[6]);
+        if is_counted { instructions(|| visits[at]().unwrap()) } else { 0 }
+    };
+    [cost(0, old == 1), cost(1, true)]
+}
+
+#[test]
+fn a_visit_costs_nothing_for_freed_sites_or_an_empty_table_and_a_minor_one_nothing_for_old_sites() {
+    let (few, sparse, crowded) =
+        (visit_costs(1, 1, 6), visit_costs(1, 50_000, 18), visit_costs(5_000, 1, 6));
+    assert!(sparse[0] < few[0] * 5 / 4 && sparse[1] < few[1] * 5 / 4, "{few:?} became {sparse:?}");
+    assert!(crowded[1] < few[1] * 5 / 4, "{few:?} became {crowded:?}");
 }

@@ -4,7 +4,11 @@ mod collection;
 mod cost;
 mod freeing;
 mod policy;
+mod recovery;
+mod soak;
 mod stale;
+mod table;
+mod young;
 
 use icpatch::Kind;
 use test_support::dialect_vm::{Embedding, ObjectId, PLAIN, Rig, STATES, Site, Sort, V8, X};

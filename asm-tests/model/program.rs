@@ -237,6 +237,7 @@ impl<M: TestMode> Program<'_, M> {
             names_moved: share(),
             objects_moved: share(),
             functions_moved: share(),
+            is_minor: self.one_in(2),
             ..Collection::default()
         };
         let mut oracle = self.oracle.borrow_mut();

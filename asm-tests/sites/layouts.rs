@@ -263,3 +263,21 @@ fn a_case_that_code_cannot_express_is_refused_and_the_host_does_the_access() {
         }
     }
 }
+
+#[test]
+fn a_store_to_the_map_word_is_refused_wherever_that_is() {
+    use icpatch::{Action, Case, Map};
+    for dialect in DIALECTS {
+        let rig = Rig::new(dialect);
+        let subject = rig.subject(Sort::all(Kind::Store, &dialect)[0], 0);
+        let slot = Slot::InObject(dialect.map_offset as i64 / 8 * 8);
+        for action in [Action::Field(slot), Action::Transition { slot, map: Map(8) }] {
+            for embedding in Embedding::THREE_WAYS {
+                *rig.host().forced_case.lock().unwrap() = Some(Case::new(action));
+                rig.warm(&rig.site(embedding, Kind::Store, X), &[subject]);
+                let reason = rig.last_attempt().outcome.reason();
+                assert_eq!(reason, Some(Reason::InvalidCase("a store to the map word")));
+            }
+        }
+    }
+}

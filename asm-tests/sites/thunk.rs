@@ -6,7 +6,9 @@ use icpatch::Register::{RAX, RDI, YMM15};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Access, Cache, Case, Form, Host, Layout, Lookup, MapWord, Name, Options};
-use icpatch::{Position, Sites, Tag};
+use icpatch::{Exclusive, Position, Shared, Sites, Strategy, Tag, trace};
+use test_support::TestMode;
+use test_support::number_vm::{NARROW, Site, Vm};
 
 /// Its slow access gives what the function finds.
 struct Probe(fn() -> u64);
@@ -64,4 +66,56 @@ fn the_upper_halves_of_vectors_are_clear() {
     };
     let ones = Instruction::with3(Code::VEX_Vpcmpeqb_ymm_ymm_ymmm256, YMM15, YMM15, YMM15).unwrap();
     assert_eq!(seen_after(ones, upper_half), [0; 2]);
+}
+
+/// How far below the stack pointer `body` writes.
+#[inline(never)]
+fn stack_used(body: &dyn Fn() -> u64) -> (u64, usize) {
+    const WORDS: usize = 16 << 10;
+    const PAINT: u64 = 0x7061_696e_7465_6421;
+    let (bottom, unused): (*const u64, usize);
+    // SAFETY: a test's thread has this much stack, and a block may use what is below the pointer.
+    unsafe {
+        asm!("lea rdi, [rsp - {}]", "mov rdx, rdi", "rep stosq", const 8 * WORDS,
+            out("rdx") bottom, in("rax") PAINT, inout("rcx") WORDS => _, out("rdi") _);
+    }
+    let result = body();
+    // SAFETY: it reads the same words.
+    unsafe {
+        asm!("repe scasq", in("rax") PAINT, inout("rcx") WORDS => _, inout("rdi") bottom => unused);
+    }
+    (result, 8 * WORDS - (unused - bottom as usize))
+}
+
+/// The most that any miss takes, on a site's way to being megamorphic.
+fn deepest_miss<M: TestMode>(strategy: Strategy, logs: bool) -> usize {
+    let mut options = Options::new().strategy(strategy);
+    if logs {
+        options = options.sink(trace::Text::new(std::io::sink()));
+        options = options.sink(trace::JsonLines::new(std::io::sink()));
+    }
+    let cache = Vm::open::<M>(NARROW, options);
+    let (_thread, site, mut deepest) = (M::register(&cache), Site::new(&cache, false, Some(1)), 0);
+    for map in 1..8 {
+        site.check_within(&cache, [map, 1], |load| {
+            let (result, used) = stack_used(load);
+            deepest = deepest.max(used);
+            result
+        });
+    }
+    deepest
+}
+
+#[test]
+fn a_miss_takes_no_more_stack_than_the_manual_says() {
+    let limit = if cfg!(debug_assertions) { 48 << 10 } else { 16 << 10 };
+    for logs in [false, true] {
+        let used = [
+            deepest_miss::<Exclusive>(Strategy::Dual, logs),
+            deepest_miss::<Exclusive>(Strategy::Protect, logs),
+            deepest_miss::<Shared>(Strategy::Dual, logs),
+        ];
+        println!("with logs {logs}: {used:?} bytes");
+        assert!(used.iter().all(|used| (1 << 10..limit).contains(used)), "{used:?}");
+    }
 }

@@ -53,12 +53,16 @@ pub fn alone_under(launcher: &[&str], body: impl FnOnce()) {
     }
 }
 
+/// Tells the watchdog that a child which runs for long is still getting on.
+pub fn renew_patience() {
+    // SAFETY: it touches no memory.
+    unsafe { libc::alarm(PATIENCE) };
+}
+
 fn be_a_child() {
-    // SAFETY: neither call touches memory, beyond reading the limit.
-    unsafe {
-        libc::alarm(PATIENCE);
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-    }
+    renew_patience();
+    // SAFETY: it only reads the limit.
+    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
 }
 
 #[must_use]

@@ -1,11 +1,12 @@
 //! What icpatch's test binaries share. What only one of them needs is in that binary's folder.
 //!
-//! There are two VMs: [`dialect_vm`] for what a cache does on one thread, and [`atomic_vm`] for
-//! threads, signals and forks.
+//! There are three VMs: [`dialect_vm`] for what a cache does on one thread, [`atomic_vm`] for
+//! threads, signals and forks, and [`number_vm`] for long lives and large numbers.
 
 pub mod atomic_vm;
 pub mod child;
 pub mod dialect_vm;
+pub mod number_vm;
 pub mod restrict;
 pub mod seccomp;
 pub mod trap;
@@ -26,7 +27,7 @@ pub use buffer::Buffer;
 pub use environment::setting;
 pub use events::refusals;
 pub use harness::{GENERAL, Registers, enter_and_leave};
-pub use mappings::{Mapping, mappings, overwrite};
+pub use mappings::{Mapping, mappings, overwrite, resident_bytes};
 pub use mode::TestMode;
 pub use options::{STRATEGIES, eager, logged};
 pub use own_memory::{Distance, OwnMemory};

@@ -26,6 +26,12 @@ pub fn mappings() -> Vec<Mapping> {
     std::fs::read_to_string("/proc/self/maps").unwrap().lines().map(parse).collect()
 }
 
+/// Pages that are mapped twice count twice.
+pub fn resident_bytes() -> usize {
+    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
+    sizes.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * region::page::size()
+}
+
 /// Changes a byte of code behind the cache's back, as a debugger does, and gives the old one.
 ///
 /// # Safety

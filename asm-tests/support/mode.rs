@@ -1,7 +1,7 @@
 //! Lets one test run in either mode.
 
 use icpatch::{
-    Cache, Error, Exclusive, Host, Layout, Mode, Options, Reference, Shared, Thread, Verdict,
+    Age, Cache, Error, Exclusive, Host, Layout, Mode, Options, Reference, Shared, Thread, Verdict,
 };
 
 /// What differs between the modes, when one thread does everything.
@@ -23,6 +23,13 @@ pub trait TestMode: Mode + Sized {
         cache: &Cache<H, Self>,
         visitor: impl FnMut(Reference) -> Verdict,
     ) -> Result<(), Error>;
+
+    /// # Safety
+    /// As `Cache::visit_young`, and no other thread uses the cache.
+    unsafe fn visit_young<H: Host<Self>>(
+        cache: &Cache<H, Self>,
+        visitor: impl FnMut(Reference) -> (Verdict, Age),
+    ) -> Result<(), Error>;
 }
 
 impl TestMode for Exclusive {
@@ -42,6 +49,14 @@ impl TestMode for Exclusive {
     ) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe { cache.visit(visitor) }
+    }
+
+    unsafe fn visit_young<H: Host<Self>>(
+        cache: &Cache<H, Self>,
+        visitor: impl FnMut(Reference) -> (Verdict, Age),
+    ) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { cache.visit_young(visitor) }
     }
 }
 
@@ -66,5 +81,13 @@ impl TestMode for Shared {
     ) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe { cache.world_is_stopped().visit(visitor) }
+    }
+
+    unsafe fn visit_young<H: Host<Self>>(
+        cache: &Cache<H, Self>,
+        visitor: impl FnMut(Reference) -> (Verdict, Age),
+    ) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { cache.world_is_stopped().visit_young(visitor) }
     }
 }

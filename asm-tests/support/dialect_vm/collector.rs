@@ -19,6 +19,8 @@ pub struct Collection {
     pub names_moved: u8,
     pub objects_moved: u8,
     pub functions_moved: u8,
+    /// The cache is visited as for a minor collection, in a heap where nothing grows old.
+    pub is_minor: bool,
 }
 
 impl Collection {

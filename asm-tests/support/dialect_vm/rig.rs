@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::MutexGuard;
 
 use fastrand::Rng;
-use icpatch::{Attempt, Cache, Event, EventKind, Exclusive, Options, Policy};
+use icpatch::{Age, Attempt, Cache, Event, EventKind, Exclusive, Options, Policy};
 use icpatch::{Reference, Thread, Verdict};
 
 use super::{Collection, Contents, Dialect, Heap, NameId, ObjectId, Property, Vm};
@@ -112,14 +112,20 @@ impl<M: TestMode> Rig<M> {
     pub fn collect(&self, plan: &Collection) -> Vec<(Reference, Verdict)> {
         let mut verdicts = self.heap().collect(plan, &mut self.rng.borrow_mut());
         let mut given = Vec::new();
-        let visitor = |reference: Reference| {
+        let mut visitor = |reference: Reference| {
             let verdict = verdicts.remove(&reference);
             let verdict = verdict.unwrap_or_else(|| panic!("{reference:x?} is dead, or repeated"));
             given.push((reference, verdict));
             verdict
         };
         // SAFETY: the verdicts say what the collector did, and there is no other thread.
-        unsafe { M::visit(self, visitor) }.unwrap();
+        let done = unsafe {
+            match plan.is_minor {
+                true => M::visit_young(self, |it| (visitor(it), Age::Young)),
+                false => M::visit(self, visitor),
+            }
+        };
+        done.unwrap();
         given
     }
 }
