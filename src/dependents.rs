@@ -6,7 +6,7 @@ use std::iter::successors;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{LinkIndex, Map, Record, Reference, Slab, Validity};
+use crate::model::{LinkIndex, Map, Number, Record, Reference, Slab, Validity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Dependency {
@@ -28,7 +28,7 @@ pub(crate) struct Dependents<Owner> {
     links: Slab<LinkIndex, Link<Owner>>,
 }
 
-impl<Owner: Copy + PartialEq> Dependents<Owner> {
+impl<Owner: Number + PartialEq> Dependents<Owner> {
     pub(crate) fn new() -> Self {
         Self { heads: FxHashMap::default(), links: Slab::new() }
     }
@@ -82,9 +82,12 @@ impl<Owner: Copy + PartialEq> Dependents<Owner> {
         successors(Some(chain), |&at| self.links[at].sibling).map(|at| &self.links[at])
     }
 
-    /// An owner comes once for each of its links.
+    /// Each once, in the order of their positions.
     pub(crate) fn owners(&self, dependency: Dependency) -> Vec<Owner> {
-        self.list(dependency).map(|link| link.owner).collect()
+        let mut owners: Vec<_> = self.list(dependency).map(|link| link.owner).collect();
+        owners.sort_unstable_by_key(|owner| owner.position());
+        owners.dedup();
+        owners
     }
 
     pub(crate) fn rests_on(&self, chain: LinkIndex, dependency: Dependency) -> bool {

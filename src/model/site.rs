@@ -121,7 +121,8 @@ pub enum State {
     Polymorphic,
     /// It saw too many maps, and probes the shared table.
     Megamorphic,
-    /// It failed too often and learns nothing more. Cases that it already holds still serve.
+    /// It learns nothing more: it is disabled, or was [told to give up](crate::Policy::give_up_after).
+    /// Cases that it already holds still serve.
     Generic,
 }
 
@@ -251,6 +252,7 @@ pub enum Frame {
     Unknown,
     /// The return address is on top of the stack, and no callee-saved register has changed.
     Leaf,
-    /// `push rbp; mov rbp, rsp` has run, and no other callee-saved register has changed.
+    /// `push rbp; mov rbp, rsp` has run, and no other callee-saved register has changed. Another may
+    /// change only if an outer frame's unwind rules restore it before anything catches a panic.
     Pointer,
 }

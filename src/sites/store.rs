@@ -195,9 +195,7 @@ impl SiteStore {
 
     /// Drops the cases that rest on `dependency`.
     pub(crate) fn invalidate(&mut self, dependency: Dependency) -> Vec<Change> {
-        let mut sites = self.dependents.owners(dependency);
-        sites.sort_unstable_by_key(|site| site.position());
-        sites.dedup();
+        let sites = self.dependents.owners(dependency);
         let invalidate = |id| self.drop_cases(id, |all, case| all.rests_on(case.chain, dependency));
         sites.into_iter().map(invalidate).collect()
     }

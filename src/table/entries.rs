@@ -1,6 +1,6 @@
 //! One table's entries, kept in step with its levels, its front and its dependents.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::front::Front;
 use super::levels::Levels;
@@ -15,7 +15,6 @@ pub(super) struct Table {
     front: Front,
     entries: Slab<EntryIndex, Entry>,
     census: Census,
-    by_key: FxHashMap<(Map, Key), EntryIndex>,
     dependents: Dependents<EntryIndex>,
 }
 
@@ -33,7 +32,6 @@ impl Table {
             front: Front::new(layout.map.none, bits),
             entries: Slab::new(),
             census: Census::default(),
-            by_key: FxHashMap::default(),
             dependents: Dependents::new(),
         }
     }
@@ -58,8 +56,12 @@ impl Table {
         self.indices(scope).map(|entry| self.record(entry))
     }
 
+    fn index_of(&self, map: Map, key: Key) -> Option<EntryIndex> {
+        self.levels.candidates(map, key).find(|&entry| self.record(entry).matches(map, key))
+    }
+
     pub(super) fn find(&self, map: Map, key: Key) -> Option<&Record> {
-        self.by_key.get(&(map, key)).map(|&entry| self.record(entry))
+        self.index_of(map, key).map(|entry| self.record(entry))
     }
 
     /// Says whether a different case for this map and key was there.
@@ -70,25 +72,24 @@ impl Table {
         is_young: bool,
         grace: &mut Grace,
     ) -> bool {
-        let differs = self.remove(&record, grace).is_some_and(|old| old != record);
+        let old = self.index_of(record.map, record.key());
+        let differs = old.is_some_and(|old| self.remove(old, grace) != record);
         let chain = self.dependents.add(self.entries.next(), &record, cells);
         let entry = self.entries.insert(Entry { record: [record].into(), chain });
-        self.by_key.insert((record.map, record.key()), entry);
         self.census.add(entry.position());
         if !is_young {
             self.census.make_old(entry.position());
         }
         self.front.insert(&record);
         // SAFETY: `entries` keeps the record, and after it the grace period.
-        if let Some(evicted) = unsafe { self.levels.insert(self.record(entry)) } {
-            self.remove(&evicted, grace);
+        if let Some(evicted) = unsafe { self.levels.insert(&self.entries[entry].record[0], entry) }
+        {
+            self.remove(evicted, grace);
         }
         differs
     }
 
-    /// Removes the entry for the map and key of `like`, and gives its record.
-    fn remove(&mut self, like: &Record, grace: &mut Grace) -> Option<Record> {
-        let entry = self.by_key.remove(&(like.map, like.key()))?;
+    fn remove(&mut self, entry: EntryIndex, grace: &mut Grace) -> Record {
         let Entry { record: records, chain } = self.entries.remove(entry);
         let record = records[0];
         self.census.remove(entry.position());
@@ -96,11 +97,11 @@ impl Table {
         self.front.remove(&record);
         self.dependents.remove(chain);
         grace.retire(Garbage::Records(records));
-        Some(record)
+        record
     }
 
-    fn remove_all(&mut self, doomed: Vec<Record>, grace: &mut Grace) -> usize {
-        doomed.iter().filter_map(|record| self.remove(record, grace)).count()
+    fn remove_all(&mut self, doomed: &[EntryIndex], grace: &mut Grace) {
+        doomed.iter().for_each(|&entry| _ = self.remove(entry, grace));
     }
 
     pub(super) fn invalidate(
@@ -108,11 +109,10 @@ impl Table {
         dependency: Option<Dependency>,
         grace: &mut Grace,
     ) -> usize {
-        let doomed = match dependency {
-            Some(it) => self.dependents.owners(it).iter().map(|&at| *self.record(at)).collect(),
-            None => self.records(Scope::All).copied().collect(),
-        };
-        self.remove_all(doomed, grace)
+        let all = || self.indices(Scope::All).collect();
+        let doomed = dependency.map_or_else(all, |it| self.dependents.owners(it));
+        self.remove_all(&doomed, grace);
+        doomed.len()
     }
 
     pub(super) fn age(&mut self, is_old: impl Fn(Reference) -> bool) {
@@ -128,10 +128,10 @@ impl Table {
             let (old, is_young) = (*self.record(entry), self.census.is_young(entry.position()));
             let new = old.moved(&self.layout, moves);
             let cells = || self.dependents.cells(self.entries[entry].chain);
-            (new != Some(old)).then(|| (old, new, cells(), is_young))
+            (new != Some(old)).then(|| (entry, new, cells(), is_young))
         });
         let touched: Vec<_> = touched.collect();
-        touched.iter().for_each(|(old, ..)| _ = self.remove(old, grace));
+        touched.iter().for_each(|&(entry, ..)| _ = self.remove(entry, grace));
         self.front.rename(moves.names());
         let mut dropped = 0;
         for (_, new, cells, is_young) in touched {
@@ -150,8 +150,9 @@ impl Table {
     /// Gives up the rows of all names but `used`. Their entries go too, so that each is in the
     /// front again if it is learnt again.
     pub(super) fn sweep_rows(&mut self, used: &FxHashSet<u64>, grace: &mut Grace) -> Vec<usize> {
-        let is_unused = |it: &&Record| self.front.knows(it.name) && !used.contains(&it.name);
-        self.remove_all(self.records(Scope::All).filter(is_unused).copied().collect(), grace);
+        let is_unused = |name| self.front.knows(name) && !used.contains(&name);
+        let doomed = self.indices(Scope::All).filter(|&entry| is_unused(self.record(entry).name));
+        self.remove_all(&doomed.collect::<Vec<_>>(), grace);
         self.front.sweep(used)
     }
 
@@ -164,14 +165,12 @@ impl Table {
             + self.front.heap_bytes()
             + self.entries.heap_bytes(|_| size_of::<Record>())
             + self.census.heap_bytes()
-            + self.by_key.capacity() * size_of::<((Map, Key), EntryIndex)>()
             + self.dependents.heap_bytes()
     }
 
     pub(super) fn verify(&self) {
-        let counts = [self.indices(Scope::All).count(), self.by_key.len()];
-        assert_eq!(counts, [self.entries.len(); 2], "the table has lost an entry");
-        self.levels.verify(self.records(Scope::All));
+        assert_eq!(self.indices(Scope::All).count(), self.entries.len(), "an entry is uncounted");
+        self.levels.verify(self.indices(Scope::All).map(|entry| (entry, self.record(entry))));
         self.front.verify(self.records(Scope::All));
         let link = |entry| (entry, self.record(entry), self.entries[entry].chain);
         self.dependents.verify(self.indices(Scope::All).map(link));

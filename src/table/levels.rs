@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::model::{Key, Level, Map, Record};
+use crate::model::{EntryIndex, Key, Level, Map, Record};
 
 const MOST_MOVES: usize = 32;
 
@@ -34,6 +34,8 @@ pub(crate) unsafe fn find<'a>(levels: usize, bits: u8, map: Map, key: Key) -> Op
 pub(super) struct Levels {
     /// A `Vec`, which unlike a `Box` lets code keep pointers into it while it is moved.
     slots: Vec<AtomicPtr<Record>>,
+    /// The entry that each slot's record belongs to.
+    entries: Vec<Option<EntryIndex>>,
     blank: Arc<Record>,
     bits: u8,
 }
@@ -42,57 +44,69 @@ impl Levels {
     pub(super) fn new(blank: Record, bits: u8) -> Self {
         let blank = Arc::new(blank);
         let empty = |_| AtomicPtr::new(Arc::as_ptr(&blank).cast_mut());
-        Self { slots: (0..2 << bits).map(empty).collect(), blank, bits }
+        let (slots, entries) = ((0..2 << bits).map(empty).collect(), vec![None; 2 << bits]);
+        Self { slots, entries, blank, bits }
     }
 
     pub(super) fn address(&self) -> usize {
         self.slots.as_ptr() as usize
     }
 
-    fn slots(&self, record: &Record) -> [&AtomicPtr<Record>; 2] {
-        [0, 1].map(|level| &self.slots[position(level, self.bits, record.map, record.name)])
+    fn positions(&self, map: Map, name: u64) -> [usize; 2] {
+        [0, 1].map(|level| position(level, self.bits, map, name))
     }
 
     /// Whichever of `record`'s slots points to `occupant`.
-    fn slot_with(&self, record: &Record, occupant: &Record) -> Option<&AtomicPtr<Record>> {
-        self.slots(record).into_iter().find(|it| std::ptr::eq(it.load(Ordering::Relaxed), occupant))
+    fn slot_with(&self, record: &Record, occupant: &Record) -> Option<usize> {
+        let holds = |&at: &usize| std::ptr::eq(self.slots[at].load(Ordering::Relaxed), occupant);
+        self.positions(record.map, record.name).into_iter().find(holds)
     }
 
-    /// Adds a record whose map and key are not here yet. Gives the one that lost its place.
+    /// The entries among which the one for `map` and `key` is, if there is one.
+    pub(super) fn candidates(&self, map: Map, key: Key) -> impl Iterator<Item = EntryIndex> {
+        self.positions(map, Record::name_of(key)).into_iter().filter_map(|at| self.entries[at])
+    }
+
+    /// Adds a record whose map and key are not here yet. Gives the entry that lost its place.
     ///
     /// # Safety
     /// `record` lives until it has been removed, or given back, and readers have left it.
-    pub(super) unsafe fn insert(&self, record: &Record) -> Option<Record> {
+    pub(super) unsafe fn insert(
+        &mut self,
+        record: &Record,
+        mut entry: EntryIndex,
+    ) -> Option<EntryIndex> {
         let mut homeless = record;
         for moves in 0..MOST_MOVES {
             let free = self.slot_with(homeless, &self.blank);
-            let slot = free.unwrap_or(self.slots(homeless)[moves % 2]);
-            let ousted = slot.swap(std::ptr::from_ref(homeless).cast_mut(), Ordering::Release);
-            if free.is_some() {
-                return None;
-            }
+            let at = free.unwrap_or(self.positions(homeless.map, homeless.name)[moves % 2]);
+            let ousted = self.slots[at].load(Ordering::Relaxed);
+            self.slots[at].store(std::ptr::from_ref(homeless).cast_mut(), Ordering::Release);
+            entry = self.entries[at].replace(entry)?;
             // SAFETY: whoever inserted it made the same promise.
             homeless = unsafe { &*ousted };
         }
-        Some(*homeless)
+        Some(entry)
     }
 
-    pub(super) fn remove(&self, record: &Record) {
-        if let Some(slot) = self.slot_with(record, record) {
+    pub(super) fn remove(&mut self, record: &Record) {
+        if let Some(at) = self.slot_with(record, record) {
             // Sequentially consistent: other threads see it before the invalidation returns.
-            slot.store(Arc::as_ptr(&self.blank).cast_mut(), Ordering::SeqCst);
+            self.slots[at].store(Arc::as_ptr(&self.blank).cast_mut(), Ordering::SeqCst);
+            self.entries[at] = None;
         }
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.slots)
+        size_of_val(&*self.slots) + size_of_val(&*self.entries)
     }
 
     /// Checks that readers find `records`, and nothing else.
-    pub(super) fn verify<'a>(&self, records: impl Iterator<Item = &'a Record>) {
-        let count = records.inspect(|it| assert!(self.slot_with(it, it).is_some())).count();
+    pub(super) fn verify<'a>(&self, records: impl Iterator<Item = (EntryIndex, &'a Record)>) {
+        let entry_of = |record| self.slot_with(record, record).and_then(|at| self.entries[at]);
+        let count = records.inspect(|&(entry, it)| assert_eq!(entry_of(it), Some(entry))).count();
         let blank = Arc::as_ptr(&self.blank).cast_mut();
         let used = self.slots.iter().filter(|slot| slot.load(Ordering::Relaxed) != blank).count();
-        assert_eq!(used, count, "the table has a stale slot");
+        assert_eq!([used, self.entries.iter().flatten().count()], [count; 2], "a slot is stale");
     }
 }
