@@ -98,6 +98,10 @@ fn main() {
     misses::<Exclusive>(&report.variant("_protect"), MAP32, Strategy::Protect);
     emission(&report.variant("_hit_bytes_only"), false);
 
+    thrashing::<Exclusive>(&report.variant("_dual"), Strategy::Dual);
+    thrashing::<Shared>(&report.variant("_shared"), Strategy::Dual);
+    thrashing::<Exclusive>(&report.variant("_protect"), Strategy::Protect);
+
     let cells = [
         ("hit_speedup_vs_data", Workload::sum(1024)),
         ("mix_speedup_vs_data", Workload::mix(3200)),
@@ -158,6 +162,22 @@ fn misses<M: BenchMode>(report: &Report, layout: Layout, strategy: Strategy) {
         let mut ours = updates::miss_patch_hit::<M>(layout, strategy, SITES);
         [Box::new(move || nanos(ours(), SITES)), repeated(1, updates::alter_and_run())]
     });
+}
+
+/// The worst periods are those that end just after a site's wait.
+fn thrashing<M: BenchMode>(report: &Report, strategy: Strategy) {
+    const PERIODS: [usize; 7] = [1, 10, 34, 60, 82, 200, 1000];
+    if !report.wants("thrash_vs_disabled") {
+        return;
+    }
+    let ratios = PERIODS.map(|period| {
+        let accesses = 4000 / period * period;
+        let side = |off| repeated(accesses, updates::thrash::<M>(strategy, off, period, accesses));
+        let samples = in_turn(11, &mut [side(false), side(true)]);
+        median(&samples[0]) / median(&samples[1])
+    });
+    let detail = format!("{ratios:.2?} with an invalidation every {PERIODS:?} accesses");
+    report.line("thrash_vs_disabled", quantile(&ratios, 1.0), Target::AtMost(f64::MAX), &detail);
 }
 
 fn emission(report: &Report, entries: bool) {

@@ -54,7 +54,12 @@ fn a_rare_invalidation_costs_at_most_100_slow_accesses_however_many_came_before(
         // One validity cell takes all four cases at once.
         (1..=4).for_each(|map| way.cache.host().define(map, 9));
         for round in 0..300 {
-            let slow = way.load((1..=4).cycle().take(400));
+            let lap = |_| {
+                // What happens to other sites is no news about this one.
+                way.cache.invalidate(Validity(77)).unwrap();
+                way.load((1..=4).cycle().take(40))
+            };
+            let slow: u64 = (0..10).map(lap).sum();
             assert!(slow <= 100, "{slow} slow accesses after {round} invalidations");
             way.cache.invalidate(Validity(9)).unwrap();
         }

@@ -194,6 +194,34 @@ pub fn stub_building(sites: usize) -> impl FnMut() -> Duration {
     }
 }
 
+/// Does `accesses` loads at a site whose case in a stub is invalidated every `period` of them.
+pub fn thrash<M: BenchMode>(
+    strategy: Strategy,
+    is_disabled: bool,
+    period: usize,
+    accesses: usize,
+) -> impl FnMut() {
+    let (cache, leave) = M::open(MAP32, Options::new().strategy(strategy));
+    let template = cache.template(Form::callable(Kind::Load)).unwrap();
+    let function = cache.callable(&template, Name(0), "stub", Position::default()).unwrap();
+    let stub = ours::entry(&function);
+    let load = move |map: u64| {
+        let object: Object = std::array::from_fn(|at| if at == 0 { map } else { 8 * at as u64 });
+        assert_eq!(stub(object.as_ptr()), offset(map, 0) as u64);
+    };
+    (0..2).for_each(|_| load(1));
+    if is_disabled {
+        cache.disable(function.sites()[0]).unwrap();
+    }
+    move || {
+        for _ in 0..accesses / period {
+            (0..period).for_each(|_| load(2));
+            cache.invalidate_map(Map(2)).unwrap();
+            M::safepoint(&leave);
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Change {
     InvalidateMap,

@@ -69,7 +69,7 @@ impl Engine {
         let done = self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, moves));
         for Change { site, dropped, .. } in changes {
             if dropped > 0 || !self.is_published(site) {
-                self.set_back(site, Setback::Churn { epoch: self.now.epoch });
+                self.set_back(site, Setback::Churn);
             }
         }
         done
@@ -83,8 +83,7 @@ impl Engine {
             Some(dependency) => self.sites.invalidate(dependency),
             None => self.sites.clear_all(),
         };
-        let strike = Setback::Invalidation { epoch: self.now.epoch };
-        if dependency.is_some() {
+        if let Some(strike) = dependency.map(Setback::Invalidation) {
             changes.iter().for_each(|change| self.set_back(change.site, strike));
         }
         self.carry_out(&changes, Some(cause), unmoved)

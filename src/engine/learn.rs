@@ -129,9 +129,7 @@ impl Engine {
     #[inline(always)]
     fn count_miss(&mut self, site: SiteId, map: Option<Map>) -> Result<(), Reason> {
         let before = self.sites[site].state();
-        self.sites
-            .count_miss(site, map, self.now.epoch)
-            .inspect_err(|&why| self.note_miss(site, before, map, why))
+        self.sites.count_miss(site, map).inspect_err(|&why| self.note_miss(site, before, map, why))
     }
 
     #[inline]
@@ -248,14 +246,16 @@ impl Engine {
         let (map, action) = case.map(|(map, &action)| (map, action)).unzip();
         match placed {
             Ok(Place::Inline | Place::Stub(_)) if recomputed => {
-                self.set_back(site, Setback::Churn { epoch: self.now.epoch });
+                self.set_back(site, Setback::Churn);
             }
             Ok(_) | Err(Reason::Stale | Reason::Gone | Reason::GaveUp) => {}
-            Err(Reason::Refused { .. } | Reason::CodeSpaceFull) => self.refuse(site, map, true),
+            Err(Reason::Refused { .. } | Reason::CodeSpaceFull) => {
+                self.set_back(site, Setback::Refusal(map))
+            }
             // A megamorphic site patches nothing more, so it has nothing to back off from.
             Err(_) if self.sites[site].state() == State::Megamorphic && self.is_published(site) => {
             }
-            Err(_) => self.refuse(site, map, false),
+            Err(_) => self.refuse(site, map),
         }
         let (to, cached) = (self.sites[site].state(), placed.is_ok());
         let outcome = outcome(&self.layout, self.sites[site].kind, action, placed);

@@ -17,14 +17,8 @@ impl Engine {
         self.sites.set_back(site, setback, price);
     }
 
-    /// Counts an attempt that cached nothing, though it may have tried to patch.
-    pub(super) fn refuse(&mut self, site: SiteId, map: Option<Map>, tried_to_patch: bool) {
-        self.refusals = self.refusals.wrapping_add(1);
-        let refusal = Setback::Refusal { map, turn: self.refusals };
-        if tried_to_patch {
-            self.set_back(site, refusal);
-        } else {
-            self.sites.set_back(site, refusal, PRICE_OF_DATA);
-        }
+    /// Counts an attempt that ended before it wrote anything.
+    pub(super) fn refuse(&mut self, site: SiteId, map: Option<Map>) {
+        self.sites.set_back(site, Setback::Refusal(map), PRICE_OF_DATA);
     }
 }

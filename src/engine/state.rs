@@ -28,8 +28,6 @@ pub struct Ticket {
 pub(crate) struct Engine {
     pub(super) layout: Layout,
     pub(super) now: Ticket,
-    /// Counts the attempts that cached nothing.
-    pub(super) refusals: u32,
     pub(super) sites: SiteStore,
     pub(super) code: Code,
     pub(super) cells: Cells,
@@ -62,7 +60,6 @@ impl Engine {
         Self {
             layout,
             now: Ticket { cache: Serial::new(), epoch: 0 },
-            refusals: 0,
             sites: SiteStore::new(policy),
             code,
             cells: Cells::new(layout, policy.table_bits),

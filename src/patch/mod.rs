@@ -21,8 +21,8 @@
 //!    slot and replacing its storage wait for a safepoint. Stores that change the map go to the
 //!    handler.
 //!
-//! Where one thread runs the code, or the world is stopped, a site is retargeted in place, and only
-//! rule 5 is left.
+//! Where one thread runs the code, or for the thread that has stopped the world, a site is
+//! retargeted in place, and only rule 5 is left.
 
 mod fields;
 mod patcher;

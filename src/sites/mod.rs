@@ -7,10 +7,11 @@
 
 mod lists;
 mod policy;
+mod progress;
 mod site;
 mod store;
 
 pub use policy::Policy;
-pub(crate) use policy::Setback;
+pub(crate) use progress::Setback;
 pub(crate) use site::{Change, Embedding, Site};
 pub(crate) use store::SiteStore;

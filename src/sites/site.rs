@@ -1,6 +1,6 @@
 //! One site.
 
-use super::policy::Progress;
+use super::progress::Progress;
 use crate::model::{CellIndex, Kind, ListIndex, Location, Name, Position, SiteId, State};
 
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use std::ops::Index;
 
 use super::lists::{List, Lists};
-use super::policy::Progress;
+use super::progress::{Pacer, Progress};
 use super::site::Life;
 use super::{Change, Embedding, Policy, Setback, Site};
 use crate::dependents::{Dependency, Dependents};
@@ -13,7 +13,7 @@ use crate::model::{
 use crate::model::{Reference, Scope, SiteId, Slab, State, Validity};
 
 pub(crate) struct SiteStore {
-    policy: Policy,
+    pacer: Pacer,
     sites: Slab<SiteId, Site>,
     census: Census,
     lists: Lists,
@@ -32,7 +32,13 @@ impl Index<SiteId> for SiteStore {
 impl SiteStore {
     pub(crate) fn new(policy: Policy) -> Self {
         let (census, lists) = Default::default();
-        Self { policy, sites: Slab::new(), census, lists, dependents: Dependents::new() }
+        Self {
+            pacer: Pacer::new(policy),
+            sites: Slab::new(),
+            census,
+            lists,
+            dependents: Dependents::new(),
+        }
     }
 
     pub(crate) fn has_room_for(&self, count: usize) -> bool {
@@ -110,23 +116,17 @@ impl SiteStore {
 
     /// Counts a miss. If the site is not to try to learn, says why.
     #[inline(always)]
-    pub(crate) fn count_miss(
-        &mut self,
-        id: SiteId,
-        map: Option<Map>,
-        epoch: u64,
-    ) -> Result<(), Reason> {
+    pub(crate) fn count_miss(&mut self, id: SiteId, map: Option<Map>) -> Result<(), Reason> {
         let site = &mut self.sites[id];
         if site.is_disabled() {
-            return Err(Reason::Gone);
+            Err(Reason::Gone)
+        } else {
+            self.pacer.miss(&mut site.progress, map)
         }
-        let skipped;
-        (site.progress, skipped) = self.policy.missed(site.progress, map, epoch);
-        skipped.map_or(Ok(()), Err)
     }
 
     pub(crate) fn set_back(&mut self, id: SiteId, setback: Setback, price: u16) {
-        self.sites[id].progress = self.policy.set_back(self.sites[id].progress, setback, price);
+        self.pacer.set_back(&mut self.sites[id].progress, setback, price);
     }
 
     /// Puts a case on the site's list. Says whether it took another's place.
@@ -150,8 +150,7 @@ impl SiteStore {
         }
         self.lists[list].cases.push(ListedCase { record: *record, chain, is_young: true });
         self.census.make_young(id.position());
-        let site = &mut self.sites[id];
-        site.progress = self.policy.holding(site.progress, self.lists[list].cases.len());
+        self.pacer.hold(&mut self.sites[id].progress, self.lists[list].cases.len());
         recomputed
     }
 
@@ -181,7 +180,7 @@ impl SiteStore {
             !is_doomed
         });
         if change.dropped > 0 {
-            site.progress = self.policy.holding(site.progress, list.cases.len());
+            self.pacer.hold(&mut site.progress, list.cases.len());
         }
         change
     }
@@ -195,6 +194,7 @@ impl SiteStore {
 
     /// Drops the cases that rest on `dependency`.
     pub(crate) fn invalidate(&mut self, dependency: Dependency) -> Vec<Change> {
+        self.pacer.count_invalidation(dependency);
         let sites = self.dependents.owners(dependency);
         let invalidate = |id| self.drop_cases(id, |all, case| all.rests_on(case.chain, dependency));
         sites.into_iter().map(invalidate).collect()

@@ -14,6 +14,11 @@ const MAX_INLINE_CASES: usize = 4;
 /// flags, and the 128 bytes below `rsp`. It keeps every other register, on a miss too, and runs
 /// with `rsp` at any multiple of 8.
 ///
+/// A miss or an accessor leaves the direction flag clear. The host runs with the site's `mxcsr`
+/// modes and x87 state, so they must suit compiled code. AMX tiles are not saved: icpatch never
+/// touches them, but the host or a sink may. A miss needs 16 KiB of stack beside the host's own, or
+/// 48 KiB in a debug build.
+///
 /// ```
 /// use icpatch::{Form, Register::*};
 ///
@@ -111,8 +116,8 @@ impl Form {
         self
     }
 
-    /// Lets a miss or an accessor change the vector, mask and x87 registers, which makes both
-    /// faster.
+    /// Lets a miss or an accessor change the vector, mask and x87 registers, and APX's `r16` to
+    /// `r31`, as a System V call may. That makes both faster.
     #[must_use]
     pub fn clobbers_vectors(mut self) -> Self {
         self.saves_vectors = false;

@@ -122,7 +122,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Frees a function and its sites. Its memory is filled with traps and used again: at once, or
-    /// in shared mode after every thread has passed a safepoint.
+    /// in shared mode after every thread has passed a safepoint. It may go back to the system, so do
+    /// not read it.
     ///
     /// # Safety
     /// No frame is in the function, and nothing enters it again. In shared mode other threads may

@@ -106,7 +106,8 @@ impl CodeSpace {
         self.step(|code, _| code.listing(function))
     }
 
-    /// Fills a function with traps, and lets its memory be used again.
+    /// Fills a function with traps, and lets its memory be used again. That memory may go back to
+    /// the system, so do not read it.
     ///
     /// # Safety
     /// No frame is in the function, and nothing enters it again.

@@ -1,0 +1,229 @@
+//! When a site learns and when it waits. Pure: it knows nothing of code, and has no clock.
+//!
+//! A hit is never counted, so a site cannot tell a rare invalidation from a frequent one. It need
+//! not. If it waits for as many slow accesses as learning again costs, its *price*, then thrashing
+//! takes a bounded share of its time, and a healthy site hardly notices.
+//!
+//! A receiver that cannot be cached says nothing about the next one, so only maps like its own
+//! wait. One that is taken for such a map is still tried in its turn: the waits are uneven, so that
+//! no rhythm of receivers can keep it from coming first.
+
+use std::num::NonZeroU8;
+
+use super::Policy;
+use crate::dependents::Dependency;
+use crate::model::{Map, Reason, State};
+
+/// Whatever its price, a site tries again once this many of its misses have passed with no new
+/// invalidation of what it had rested on.
+const QUIET: u16 = 80;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Setback {
+    /// An attempt cached nothing.
+    Refusal(Option<Map>),
+    Invalidation(Dependency),
+    /// A case or a stub was lost in another way, which is no reason to give up.
+    Churn,
+}
+
+/// All that the policy knows of one site.
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
+    pub(super) state: State,
+    strikes: u8,
+    /// How many more misses pass before the next attempt.
+    wait: u16,
+    waiting: Waiting,
+}
+
+/// Whose misses those are. It holds only hashes, since a collector would have to see a word.
+#[derive(Clone, Copy)]
+enum Waiting {
+    /// Those of the maps in these [groups](group).
+    Maps(u8),
+    /// All, from a loss until the next attempt. `seen` is its cause's tally at the last look.
+    Loss { cause: Option<NonZeroU8>, seen: NonZeroU8 },
+}
+
+impl Progress {
+    pub(super) const NEW: Self =
+        Self { state: State::Uninitialized, strikes: 0, wait: 0, waiting: Waiting::Maps(0) };
+    pub(super) const DISABLED: Self = Self { state: State::Generic, ..Self::NEW };
+}
+
+/// A policy, and what it remembers of the whole cache.
+pub(super) struct Pacer {
+    policy: Policy,
+    /// The invalidations of each [`cause`]. One that comes round again only ends a wait early.
+    tallies: [NonZeroU8; 256],
+    refusals: u64,
+}
+
+impl Pacer {
+    pub(super) fn new(policy: Policy) -> Self {
+        Self { policy, tallies: [NonZeroU8::MIN; 256], refusals: 0 }
+    }
+
+    pub(super) fn count_invalidation(&mut self, of: Dependency) {
+        let tally = &mut self.tallies[usize::from(cause(of).get())];
+        *tally = tally.checked_add(1).unwrap_or(NonZeroU8::MIN);
+    }
+
+    fn tally(&self, cause: NonZeroU8) -> NonZeroU8 {
+        self.tallies[usize::from(cause.get())]
+    }
+
+    /// A site has missed on `map`. Fails if it is not to try to learn.
+    #[inline]
+    pub(super) fn miss(&self, site: &mut Progress, map: Option<Map>) -> Result<(), Reason> {
+        if site.state == State::Generic {
+            return Err(Reason::GaveUp);
+        }
+        if site.state == State::Uninitialized && self.policy.warm_up > 0 {
+            (site.state, site.wait) = (State::Premonomorphic, self.policy.warm_up);
+            site.waiting = Waiting::Maps(u8::MAX);
+        }
+        if site.wait == 0 {
+            site.waiting = Waiting::Maps(0);
+            return Ok(());
+        }
+        match &mut site.waiting {
+            Waiting::Maps(groups) if *groups & group(map) == 0 => return Ok(()),
+            Waiting::Loss { cause: Some(cause), seen } if site.wait % QUIET == 1 => {
+                let is_quiet = std::mem::replace(seen, self.tally(*cause)) == *seen;
+                site.wait = if is_quiet { 0 } else { site.wait - 1 };
+            }
+            Waiting::Maps(_) | Waiting::Loss { .. } => site.wait -= 1,
+        }
+        Err(if site.strikes == 0 { Reason::WarmingUp } else { Reason::BackingOff })
+    }
+
+    /// A site that is not megamorphic now has `cases` cases on its list.
+    #[inline]
+    pub(super) fn hold(&self, site: &mut Progress, cases: usize) {
+        site.state = match (site.state, cases) {
+            (State::Generic | State::Megamorphic, _) => site.state,
+            (_, 0) => State::Premonomorphic,
+            (_, 1) => State::Monomorphic,
+            _ if cases <= self.policy.max_cases.into() => State::Polymorphic,
+            _ => State::Megamorphic,
+        };
+    }
+
+    /// `price` is how many slow accesses cost as much as the site's next attempt.
+    pub(super) fn set_back(&mut self, site: &mut Progress, setback: Setback, price: u16) {
+        let Policy { back_off_after, give_up_after, .. } = self.policy;
+        if matches!(setback, Setback::Churn) && give_up_after.is_some() {
+            return;
+        }
+        site.strikes = site.strikes.saturating_add(1);
+        site.state = match site.state {
+            _ if give_up_after.is_some_and(|limit| site.strikes >= limit) => State::Generic,
+            State::Uninitialized => State::Premonomorphic,
+            state => state,
+        };
+        let longest;
+        (site.waiting, longest) = match (site.waiting, setback) {
+            // An invalidation brings its own promise to a wait that is under way.
+            (Waiting::Loss { cause: None, .. }, Setback::Invalidation(of)) => {
+                (self.loss(of), site.wait)
+            }
+            // A wait that started again each time could last for ever.
+            (Waiting::Loss { .. }, _) => return,
+            (Waiting::Maps(_), Setback::Invalidation(of)) => (self.loss(of), price),
+            (Waiting::Maps(_), Setback::Churn) => {
+                (Waiting::Loss { cause: None, seen: NonZeroU8::MIN }, price)
+            }
+            // Each group has had an attempt to pay for.
+            (Waiting::Maps(groups), Setback::Refusal(map)) => {
+                let groups = groups | group(map);
+                self.refusals += 1;
+                let jitter = u16::from(scatter(self.refusals) >> 4);
+                (Waiting::Maps(groups), price * groups.count_ones() as u16 + jitter)
+            }
+        };
+        site.wait = match site.strikes.saturating_sub(back_off_after) {
+            0 => 0,
+            over => longest.min(1 << over.min(15)),
+        };
+    }
+
+    fn loss(&self, of: Dependency) -> Waiting {
+        Waiting::Loss { cause: Some(cause(of)), seen: self.tally(cause(of)) }
+    }
+}
+
+#[inline]
+fn scatter(word: u64) -> u8 {
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8
+}
+
+/// One of eight bits.
+#[inline]
+fn group(map: Option<Map>) -> u8 {
+    1 << (scatter(map.map_or(0, |map| map.0)) >> 5)
+}
+
+fn cause(dependency: Dependency) -> NonZeroU8 {
+    let hash = match dependency {
+        Dependency::Map(map) => scatter(map.0),
+        Dependency::Validity(cell) => scatter(!cell.0),
+    };
+    NonZeroU8::new(hash).unwrap_or(NonZeroU8::MIN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each letter is a miss that would learn a new case (`c`) or fail (`f`), for one map. The
+    /// result has the state after each, or a lower-case letter or `-` if no attempt was made.
+    fn run(policy: Policy, script: &str) -> String {
+        let (mut pacer, mut site, mut cases) = (Pacer::new(policy), Progress::NEW, 0);
+        let step = |letter| {
+            let skipped = pacer.miss(&mut site, None).err();
+            match (skipped, letter) {
+                (Some(_), _) => {}
+                (None, 'c') => {
+                    cases += 1;
+                    pacer.hold(&mut site, cases);
+                }
+                (None, _) => pacer.set_back(&mut site, Setback::Refusal(None), 32),
+            }
+            match skipped {
+                Some(Reason::WarmingUp) => 'w',
+                Some(Reason::BackingOff) => '-',
+                Some(_) => 'g',
+                None => site.state.mark(),
+            }
+        };
+        script.chars().map(step).collect()
+    }
+
+    #[test]
+    fn each_policy_gives_its_sequence_of_states() {
+        let default = Policy::new();
+        let table = [
+            (default, "ccccccc", "w1PPPNN"),
+            (default.warm_up(0), "cc", "1P"),
+            (default.warm_up(0), "fc", ".1"),
+            (default.warm_up(3), "ccccc", "www1P"),
+            (default.max_cases(1), "ccc", "w1N"),
+            (default, "ffffffffffffff", "w.....--.----."),
+            (default.back_off_after(0), "ccfccc", "w11--P"),
+            (default.give_up_after(Some(2)), "ccffc", "w11Gg"),
+        ];
+        for (policy, script, states) in table {
+            assert_eq!(run(policy, script), states, "{policy:?} {script}");
+        }
+    }
+
+    #[test]
+    fn a_site_that_always_fails_stops_trying_only_if_told_to() {
+        let script = "f".repeat(48_000);
+        let attempts = |policy| run(policy, &script).matches(['.', 'G']).count();
+        assert!((1000..1500).contains(&attempts(Policy::new())));
+        assert_eq!(attempts(Policy::new().give_up_after(Some(24))), 24);
+    }
+}
