@@ -61,7 +61,8 @@ fn a_rare_invalidation_costs_at_most_100_slow_accesses_however_many_came_before(
             };
             let slow: u64 = (0..10).map(lap).sum();
             assert!(slow <= 100, "{slow} slow accesses after {round} invalidations");
-            way.cache.invalidate(Validity(9)).unwrap();
+            // One change in a VM may well do it several times.
+            (0..3).for_each(|_| way.cache.invalidate(Validity(9)).unwrap());
         }
     }
     in_every_way!(check);
@@ -138,6 +139,23 @@ fn a_cacheable_receiver_is_cached_among_any_others_and_those_are_seldom_looked_u
         }
     }
     in_every_way!(check);
+}
+
+#[test]
+fn no_rhythm_of_uncacheable_receivers_keeps_another_out() {
+    let way = Way::<Exclusive>::new(Strategy::Dual, 32);
+    for (map, other) in (1..=24).flat_map(|map| (1..=3).map(move |other| (map, other))) {
+        let (common, rare) = (DICTIONARIES.start, DICTIONARIES.start + other);
+        let bar = |length| {
+            way.load([rare, common]);
+            let slow = way.load(std::iter::repeat_n(map, length));
+            way.load([common; 100]);
+            slow
+        };
+        way.cache.clear(way.site.id).unwrap();
+        (0..5).for_each(|_| _ = bar(0));
+        assert!((0..50).any(|_| bar(20) == 0), "map {map} is never cached");
+    }
 }
 
 #[test]

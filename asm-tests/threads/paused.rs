@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use icpatch::{Kind, Options, State, Validity};
-use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, METHOD, ROVING, Site, Style, Vm};
+use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, INHERITED, METHOD, ROVING, Site, Style, Vm};
 use test_support::trap::{Registers, single_step};
 use test_support::{eager, never_reuse_memory};
 
@@ -117,6 +117,22 @@ fn what_a_bystander_frees_waits_for_the_thread_that_has_stopped_the_world() {
         unsafe { site.free(&cache) }.unwrap();
         assert_eq!(cache.reclaim(), 0, "what it frees itself goes at once");
     }
+}
+
+#[test]
+fn a_case_that_a_bystander_offers_during_a_collection_is_stale() {
+    let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()));
+    let (vm, site) = (cache.host(), Site::cell(&cache, Kind::Load, INHERITED));
+    let (ticket, map, case) = (cache.ticket(), vm.map(0), vm.case(0, INHERITED));
+    let (stopped, verdict) = (Protocol::Bystander.impose(&cache).unwrap(), vm.collect());
+    let visitor = |reference| {
+        // SAFETY: the case was true when the ticket was taken.
+        Protocol::Bystander.change(|| _ = unsafe { cache.offer(ticket, site.id, map, 0, &case) });
+        verdict(reference)
+    };
+    // SAFETY: the heap says where each thing has moved.
+    unsafe { stopped.visit(visitor) }.unwrap();
+    assert_eq!(cache.feedback(site.id).unwrap().cases, []);
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         mut visitor: impl FnMut(Reference) -> (Verdict, Age),
     ) -> Result<(), Error> {
         let (mut moves, mut old) = (Moves::default(), FxHashSet::default());
-        for reference in self.step(|engine| engine.references(scope)) {
+        for reference in self.step(|engine| engine.begin_visit(scope)) {
             let (verdict, age) = visitor(reference);
             match verdict {
                 Verdict::Keep => {}
@@ -72,6 +72,7 @@ impl<H: Host> Cache<H> {
     ///
     /// # Safety
     /// Each [`Verdict::Move`] gives the same thing's new word. The visitor runs no site.
+    /// Meanwhile no thread makes a site or looks up a case, for its words would not be shown.
     pub unsafe fn visit(&self, mut visitor: impl FnMut(Reference) -> Verdict) -> Result<(), Error> {
         self.collect(Scope::All, |reference| (visitor(reference), Age::Young))
     }
@@ -80,11 +81,14 @@ impl<H: Host> Cache<H> {
     /// are new since the last such call, or that hold what `visitor` then called [`Age::Young`].
     /// Its cost follows those alone. A case is shown whole, so some of its words may be old.
     ///
-    /// A collector that promotes every survivor always answers [`Age::Old`]. One that calls this
-    /// twice in a collection answers `Young` the first time.
+    /// An [`Age`] is that of the thing after its verdict. Answer `Old` for a word that is no
+    /// pointer, and for every survivor that is promoted. A collector that calls this twice in one
+    /// collection answers `Young` the first time. `visit` changes no age, and [`Host::holds`] is
+    /// not needed.
     ///
     /// # Safety
-    /// As `visit`. What `visitor` has once called old, no later minor collection moves or frees.
+    /// As `visit`. What `visitor` has once called old, no later minor collection moves or frees. So
+    /// a full one does not move it back among the young.
     pub unsafe fn visit_young(
         &self,
         visitor: impl FnMut(Reference) -> (Verdict, Age),

@@ -46,8 +46,8 @@ impl Thread {
 /// A shared cache while the world is stopped. Like a lock's guard, it stays on its thread.
 ///
 /// That thread may run sites. Its own calls retarget them in place, and reuse memory at once. A
-/// thread that is unregistered or has stepped out may still invalidate and free, and what it takes
-/// out waits as usual.
+/// thread that is unregistered or has stepped out may still invalidate, offer and free, and what it
+/// takes out waits as usual.
 #[derive(Debug)]
 pub struct Stopped<'a, H: Host<Shared>> {
     pub(super) cache: &'a Cache<H, Shared>,

@@ -27,8 +27,10 @@ fn unmoved(record: &Record) -> Option<Record> {
 }
 
 impl Engine {
-    /// Each distinct word of the VM's that the cache holds.
-    pub(crate) fn references(&self, scope: Scope) -> Vec<Reference> {
+    /// Starts a collection, and gives each distinct word of the VM's that the cache holds. A case
+    /// that was looked up earlier is stale from now on, since its words would not be shown.
+    pub(crate) fn begin_visit(&mut self, scope: Scope) -> Vec<Reference> {
+        self.now.epoch += 1;
         let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
         let mut add = |it: Reference| found.extend(seen.insert(it).then_some(it));
         self.sites.references(&self.layout, scope, &mut add);

@@ -74,8 +74,7 @@ impl Engine {
                 self.miss_known_case(miss.site, &record);
                 return Next::Execute(record);
             } else if self.is_owed_stub(miss.site) {
-                self.miss_known_case(miss.site, &record);
-                return Next::Skip(Reason::GaveUp);
+                self.republish(miss.site, &record);
             }
         }
         let before = self.sites[miss.site].state();
@@ -106,22 +105,27 @@ impl Engine {
             return self.note_miss(site, before, Some(map), reason);
         }
         if self.is_owed_stub(site) || self.count_miss(site, Some(map)).is_ok() {
-            match self.publish(site, record, false) {
-                // A stub that is only built again is no news about the site.
-                Ok(Place::Stub(_) | Place::Table) => {
-                    self.note(site, |address| EventKind::Rewrite { address, failure: None });
-                }
-                placed => {
-                    let case = Some((map, &record.action(&self.layout)));
-                    self.conclude(site, before, case, placed, false);
-                }
+            self.republish(site, record);
+        }
+    }
+
+    fn republish(&mut self, site: SiteId, record: &Record) {
+        let before = self.sites[site].state();
+        match self.publish(site, record, false) {
+            // A stub that is only built again is no news about the site.
+            Ok(Place::Stub(_) | Place::Table) => {
+                self.note(site, |address| EventKind::Rewrite { address, failure: None });
+            }
+            placed => {
+                let case = Some((record.map, &record.action(&self.layout)));
+                self.conclude(site, before, case, placed, false);
             }
         }
     }
 
-    /// A site that has given up learns nothing, but keeps what it knows.
+    /// A site that may give up keeps what it knows, however long it waits to learn more.
     fn is_owed_stub(&self, site: SiteId) -> bool {
-        self.sites[site].state() == State::Generic
+        self.sites.may_give_up()
             && matches!(self.sites[site].embedding, Embedding::Code(at) if self.code.has_lost_stub(at))
     }
 

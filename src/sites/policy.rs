@@ -3,7 +3,8 @@
 /// When sites learn, go megamorphic, wait and give up.
 ///
 /// A **strike** is an attempt that cached nothing, or the loss of a case to an invalidation of its
-/// map or validity cell. Clearing a site forgets its strikes.
+/// map or validity cell. Unless the site may [give up](Self::give_up_after), so is a case that is
+/// replaced, and a collection that takes a case or a stub. Clearing a site forgets its strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub(super) warm_up: u16,
@@ -40,13 +41,13 @@ impl Policy {
     }
 
     /// How many strikes are free: 4 by default. After each further one a site lets misses pass
-    /// before it tries again: 2, then 4, and so on, up to about as many as the attempt costs.
+    /// before it tries again: 2, then 4, and so on, up to about as many as the attempt costs. That
+    /// is 32 for a cell or with exclusive `dual` memory, 160 in shared mode, and 640 with `protect`
+    /// or in attached code.
     ///
-    /// - An invalidation costs a site at most 80 misses before it learns again. Only if the same map
-    ///   or cell is invalidated again meanwhile, and patches are dear, does it wait longer.
+    /// - An invalidation costs at most 80 of them, unless the same map or cell is invalidated again
+    ///   meanwhile.
     /// - After an attempt that cached nothing, most other maps do not wait.
-    /// - A site that never gives up waits in the same way when collections keep taking its cases or
-    ///   its stub, or when its cases keep replacing each other.
     #[must_use]
     pub const fn back_off_after(mut self, strikes: u8) -> Self {
         self.back_off_after = strikes;
@@ -54,6 +55,9 @@ impl Policy {
     }
 
     /// How many strikes make a site [generic](crate::State::Generic): by default `None`, for never.
+    ///
+    /// A limit suits only a short program, since strikes are never forgotten. With one, every map
+    /// waits after a strike, and waits grow to 4,096 misses.
     #[must_use]
     pub const fn give_up_after(mut self, strikes: Option<u8>) -> Self {
         self.give_up_after = strikes;

@@ -2,11 +2,12 @@
 //!
 //! A hit is never counted, so a site cannot tell a rare invalidation from a frequent one. It need
 //! not. If it waits for as many slow accesses as learning again costs, its *price*, then thrashing
-//! takes a bounded share of its time, and a healthy site hardly notices.
+//! takes a bounded share of its time, and a healthy site hardly notices. Where the price is high,
+//! a wait is cut short unless the invalidation comes again.
 //!
 //! A receiver that cannot be cached says nothing about the next one, so only maps like its own
-//! wait. One that is taken for such a map is still tried in its turn: the waits are uneven, so that
-//! no rhythm of receivers can keep it from coming first.
+//! wait. One that is taken for such a map is still tried in its turn: waits are uneven, and are
+//! never started again, so no rhythm of receivers can keep it from coming first.
 
 use std::num::NonZeroU8;
 
@@ -17,6 +18,9 @@ use crate::model::{Map, Reason, State};
 /// Whatever its price, a site tries again once this many of its misses have passed with no new
 /// invalidation of what it had rested on.
 const QUIET: u16 = 80;
+
+/// The price for a site that may give up, so that its last strikes are far apart.
+const PRICE_OF_GIVING_UP: u16 = 4096;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Setback {
@@ -84,18 +88,20 @@ impl Pacer {
             (site.state, site.wait) = (State::Premonomorphic, self.policy.warm_up);
             site.waiting = Waiting::Maps(u8::MAX);
         }
-        if site.wait == 0 {
-            site.waiting = Waiting::Maps(0);
-            return Ok(());
-        }
         match &mut site.waiting {
-            Waiting::Maps(groups) if *groups & group(map) == 0 => return Ok(()),
-            Waiting::Loss { cause: Some(cause), seen } if site.wait % QUIET == 1 => {
-                let is_quiet = std::mem::replace(seen, self.tally(*cause)) == *seen;
-                site.wait = if is_quiet { 0 } else { site.wait - 1 };
+            Waiting::Maps(groups) if site.wait == 0 || *groups & group(map) == 0 => return Ok(()),
+            Waiting::Loss { .. } if site.wait == 0 => {
+                site.waiting = Waiting::Maps(0);
+                return Ok(());
             }
-            Waiting::Maps(_) | Waiting::Loss { .. } => site.wait -= 1,
+            Waiting::Loss { cause: Some(cause), seen } => match site.wait % QUIET {
+                0 => *seen = self.tally(*cause),
+                1 if *seen == self.tally(*cause) => site.wait = 1,
+                _ => {}
+            },
+            Waiting::Maps(_) | Waiting::Loss { .. } => {}
         }
+        site.wait -= 1;
         Err(if site.strikes == 0 { Reason::WarmingUp } else { Reason::BackingOff })
     }
 
@@ -114,7 +120,7 @@ impl Pacer {
     /// `price` is how many slow accesses cost as much as the site's next attempt.
     pub(super) fn set_back(&mut self, site: &mut Progress, setback: Setback, price: u16) {
         let Policy { back_off_after, give_up_after, .. } = self.policy;
-        if matches!(setback, Setback::Churn) && give_up_after.is_some() {
+        if matches!(setback, Setback::Churn) && self.may_give_up() {
             return;
         }
         site.strikes = site.strikes.saturating_add(1);
@@ -123,30 +129,35 @@ impl Pacer {
             State::Uninitialized => State::Premonomorphic,
             state => state,
         };
-        let longest;
-        (site.waiting, longest) = match (site.waiting, setback) {
-            // An invalidation brings its own promise to a wait that is under way.
-            (Waiting::Loss { cause: None, .. }, Setback::Invalidation(of)) => {
-                (self.loss(of), site.wait)
-            }
+        let doubled = match site.strikes.saturating_sub(back_off_after) {
+            0 => 0,
+            over => 1 << over.min(15),
+        };
+        let in_full = if doubled > QUIET { doubled.next_multiple_of(QUIET) } else { doubled };
+        (site.waiting, site.wait) = match (site.waiting, setback) {
+            _ if self.may_give_up() => (Waiting::Maps(u8::MAX), doubled.min(PRICE_OF_GIVING_UP)),
             // A wait that started again each time could last for ever.
+            (Waiting::Loss { .. }, Setback::Invalidation(of)) => (self.loss(of), site.wait),
             (Waiting::Loss { .. }, _) => return,
-            (Waiting::Maps(_), Setback::Invalidation(of)) => (self.loss(of), price),
-            (Waiting::Maps(_), Setback::Churn) => {
-                (Waiting::Loss { cause: None, seen: NonZeroU8::MIN }, price)
+            (Waiting::Maps(groups), Setback::Refusal(map)) if site.wait > 0 => {
+                (Waiting::Maps(groups | group(map)), site.wait)
             }
-            // Each group has had an attempt to pay for.
+            // Each group that joined the last wait has had an attempt to pay for.
             (Waiting::Maps(groups), Setback::Refusal(map)) => {
-                let groups = groups | group(map);
                 self.refusals += 1;
                 let jitter = u16::from(scatter(self.refusals) >> 4);
-                (Waiting::Maps(groups), price * groups.count_ones() as u16 + jitter)
+                let owed = price * groups.count_ones().max(1) as u16;
+                (Waiting::Maps(group(map)), doubled.min(owed + jitter))
+            }
+            (Waiting::Maps(_), Setback::Invalidation(of)) => (self.loss(of), in_full.min(price)),
+            (Waiting::Maps(_), Setback::Churn) => {
+                (Waiting::Loss { cause: None, seen: NonZeroU8::MIN }, in_full.min(price))
             }
         };
-        site.wait = match site.strikes.saturating_sub(back_off_after) {
-            0 => 0,
-            over => longest.min(1 << over.min(15)),
-        };
+    }
+
+    pub(super) fn may_give_up(&self) -> bool {
+        self.policy.give_up_after.is_some()
     }
 
     fn loss(&self, of: Dependency) -> Waiting {
@@ -224,6 +235,7 @@ mod tests {
         let script = "f".repeat(48_000);
         let attempts = |policy| run(policy, &script).matches(['.', 'G']).count();
         assert!((1000..1500).contains(&attempts(Policy::new())));
-        assert_eq!(attempts(Policy::new().give_up_after(Some(24))), 24);
+        let limited = Policy::new().give_up_after(Some(24));
+        assert_eq!((attempts(limited), run(limited, &script).find('G')), (24, Some(36_886)));
     }
 }

@@ -125,6 +125,10 @@ impl SiteStore {
         }
     }
 
+    pub(crate) fn may_give_up(&self) -> bool {
+        self.pacer.may_give_up()
+    }
+
     pub(crate) fn set_back(&mut self, id: SiteId, setback: Setback, price: u16) {
         self.pacer.set_back(&mut self.sites[id].progress, setback, price);
     }
