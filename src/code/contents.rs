@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use crate::model::{Cases, Map, Probe, Record};
 use crate::patch::Block;
+use crate::stub::{CaseField, HitPath};
 
 pub(super) struct Contents {
     /// The map that an empty slot holds.
@@ -15,11 +16,16 @@ pub(super) struct Contents {
     pub(super) is_in_doubt: bool,
 }
 
+/// A case has at most a map, a slot and a word.
+pub(super) const MOST_FIELDS: usize = 3;
+
 /// The fields of one inline case.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct InlineSlot {
-    /// What was last written. Withdrawing changes only the map.
-    pub(super) written: Option<Record>,
+    /// What was last written, or a blank. Withdrawing changes only the map.
+    pub(super) written: Record,
+    /// What each field holds.
+    pub(super) bits: [u64; MOST_FIELDS],
     /// How many grace periods must still end before anything but the map may change (rule 3).
     pub(super) waits: u32,
 }
@@ -57,10 +63,15 @@ pub(super) struct Stub {
 }
 
 impl Contents {
-    pub(super) fn new(none: Map, slots: usize) -> Box<Self> {
-        let slots = match slots {
-            1 => Slots::One(Default::default()),
-            count => Slots::Other(vec![InlineSlot::default(); count].into()),
+    pub(super) fn new(path: &HitPath) -> Box<Self> {
+        let (none, written) = (path.layout.map.none, Record::blank(&path.layout));
+        let blank = |fields: &Vec<CaseField>| {
+            let bits = std::array::from_fn(|at| fields.get(at).map_or(0, |field| field.initial));
+            InlineSlot { written, bits, waits: 0 }
+        };
+        let slots = match &path.cases[..] {
+            [fields] => Slots::One([blank(fields)]),
+            cases => Slots::Other(cases.iter().map(blank).collect()),
         };
         Box::new(Self { none, slots, stub: None, has_lost_stub: false, is_in_doubt: false })
     }
@@ -68,12 +79,12 @@ impl Contents {
     /// The case that hits in `slot`, if one does.
     #[inline]
     pub(super) fn case(&self, slot: usize) -> Option<&Record> {
-        self.slots[slot].written.as_ref().filter(|record| record.map != self.none)
+        Some(&self.slots[slot].written).filter(|record| record.map != self.none)
     }
 
     #[inline]
     pub(super) fn is_inline(&self, record: &Record) -> bool {
-        self.slots.iter().any(|slot| slot.written.as_ref() == Some(record))
+        self.slots.iter().any(|slot| slot.written == *record)
     }
 
     /// Whether all of `cases` hit.

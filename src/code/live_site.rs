@@ -1,6 +1,6 @@
 //! Writing to one site, in the order that the rules ask for.
 
-use super::contents::{Contents, Stub};
+use super::contents::{Contents, InlineSlot, MOST_FIELDS, Stub};
 use super::heap::CodeHeap;
 use super::installed::{Installed, Labels, Memory};
 use super::stencil::Stencils;
@@ -8,9 +8,6 @@ use crate::model::{Cases, Place, Reason, Record};
 use crate::patch::{Pool, Write};
 use crate::stub::{self, CaseField, Exits, HitPath, Reach};
 use crate::trace::Phase;
-
-/// A case has at most a map, a slot and a word.
-const MOST_FIELDS: usize = 3;
 
 /// A site's code, and all that it takes to change it.
 pub(super) struct LiveSite<'a> {
@@ -45,8 +42,7 @@ impl<'a> LiveSite<'a> {
             call: entry.call.map(|call| at + call),
             far: *reach == Reach::Far,
         };
-        let blank = || Contents::new(path.layout.map.none, path.cases.len());
-        let contents = site.contents.get_or_insert_with(blank);
+        let contents = site.contents.get_or_insert_with(|| Contents::new(path));
         let (label, entry) = ((&*labels, position), (at, at + entry.hop));
         Self { heap, memory, contents, path, label, start, entry, exits }
     }
@@ -57,8 +53,8 @@ impl<'a> LiveSite<'a> {
         let live = &self.memory.bytes()[self.start - self.memory.range.start..];
         let mut changed = 0;
         for (fields, slot) in self.path.cases.iter().zip(&*self.contents.slots) {
-            for field in fields {
-                changed |= field.span.read(live) ^ field.bits(slot.written.as_ref());
+            for (field, bits) in fields.iter().zip(&slot.bits) {
+                changed |= field.read(live) ^ bits;
             }
         }
         let dispatch = match &self.contents.stub {
@@ -70,16 +66,27 @@ impl<'a> LiveSite<'a> {
         if is_linked && changed == 0 { Ok(()) } else { Err(Reason::UnexpectedBytes) }
     }
 
-    /// Gives `write` the stores that make `slot` hold `record`, with the map last.
+    /// Gives `write` the stores that make `slot` hold `record`, with the map last. Gives what the
+    /// fields hold afterwards.
     #[inline(always)]
-    fn slot_writes(&self, slot: usize, record: &Record, mut write: impl FnMut(Write<'static>)) {
-        let old = self.contents.slots[slot].written.as_ref();
-        for field @ CaseField { span, .. } in &self.path.cases[slot] {
-            let (address, bits) = (self.start + span.offset, field.bits(Some(record)));
-            if bits != field.bits(old) || self.contents.is_in_doubt {
-                write(Write::Field { address, bits, width: span.width() });
+    fn slot_writes(
+        &self,
+        slot: usize,
+        record: &Record,
+        mut write: impl FnMut(Write<'static>),
+    ) -> [u64; MOST_FIELDS] {
+        let mut held = self.contents.slots[slot].bits;
+        for (field @ CaseField { span, .. }, held) in self.path.cases[slot].iter().zip(&mut held) {
+            let bits = field.bits(record);
+            if std::mem::replace(held, bits) != bits || self.contents.is_in_doubt {
+                write(Write::Field {
+                    address: self.start + span.offset,
+                    bits,
+                    width: span.width(),
+                });
             }
         }
+        held
     }
 
     /// The one store that sends the site to `target` (rule 4).
@@ -111,13 +118,13 @@ impl<'a> LiveSite<'a> {
         let now = |old: &Record| moved(old).filter(|new| cases.records().any(|it| it == new));
         let mut emptied = None;
         for slot in 0..self.contents.slots.len() {
-            let Some(old) = self.contents.slots[slot].written else { continue };
+            let old = self.contents.slots[slot].written;
             let new = now(&old).unwrap_or(Record { map: self.contents.none, ..old });
             if new != old || is_in_doubt {
                 emptied = emptied.or((new.map == self.contents.none).then_some(new.op));
-                self.slot_writes(slot, &new, |write| writes.push(write));
-                self.contents.slots[slot].written = Some(new);
-                self.contents.slots[slot].waits += u32::from(others_may_run);
+                let bits = self.slot_writes(slot, &new, |write| writes.push(write));
+                let waits = self.contents.slots[slot].waits + u32::from(others_may_run);
+                self.contents.slots[slot] = InlineSlot { written: new, bits, waits };
                 changed(slot);
             }
         }
@@ -147,9 +154,9 @@ impl<'a> LiveSite<'a> {
         self.check_bytes()?;
         // The body, and only then the map (rule 1).
         if others_may_run {
-            self.write_slot(slot, Record { map: self.contents.none, ..*record })?;
+            self.write_slot(slot, &Record { map: self.contents.none, ..*record })?;
         }
-        self.write_slot(slot, *record).map(|()| Place::Inline)
+        self.write_slot(slot, record).map(|()| Place::Inline)
     }
 
     /// An inline slot that can take `record` now, or why there is none.
@@ -160,7 +167,7 @@ impl<'a> LiveSite<'a> {
         let mut why = if slots.is_empty() { &Reason::NoInlineForm } else { &Reason::InlineTaken };
         for slot in (0..slots.len()).filter(|&slot| self.contents.case(slot).is_none()) {
             // A thread that is paused after the old check may run the same body (rule 3).
-            if slots[slot].waits == 0 || slots[slot].written == Some(body) {
+            if slots[slot].waits == 0 || slots[slot].written == body {
                 return Ok(slot);
             }
             why = &Reason::InlineInUse;
@@ -169,11 +176,13 @@ impl<'a> LiveSite<'a> {
     }
 
     #[inline(always)]
-    fn write_slot(&mut self, slot: usize, record: Record) -> Result<(), Reason> {
+    fn write_slot(&mut self, slot: usize, record: &Record) -> Result<(), Reason> {
         let (mut writes, mut count) = ([Write::Traps { address: 0, size: 0 }; MOST_FIELDS], 0);
-        self.slot_writes(slot, &record, |write| (writes[count], count) = (write, count + 1));
+        let bits =
+            self.slot_writes(slot, record, |write| (writes[count], count) = (write, count + 1));
         self.memory.write(self.heap, &writes[..count])?;
-        self.contents.slots[slot].written = Some(record);
+        let slot = &mut self.contents.slots[slot];
+        (slot.written, slot.bits) = (*record, bits);
         self.heap.synchronise()
     }
 

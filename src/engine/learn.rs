@@ -153,9 +153,10 @@ impl Engine {
         map: Map,
         case: &Case,
     ) -> Option<(Attempt, Option<Record>)> {
-        let before = self.sites.contains(site).then(|| self.sites[site].state())?;
+        let (before, is_disabled) =
+            self.sites.get(site).map(|it| (it.state(), it.is_disabled()))?;
         let record = match Record::lower(&self.layout, kind, map, key, &case.action) {
-            _ if self.sites[site].is_disabled() => Err(Reason::Gone),
+            _ if is_disabled => Err(Reason::Gone),
             _ if (ticket.cache, ticket.epoch) != (self.now.cache, self.now.epoch) => {
                 Err(Reason::Stale)
             }
@@ -167,7 +168,7 @@ impl Engine {
             lowered => lowered,
         };
         let (placed, recomputed) = match &record {
-            Ok(record) => self.add_case(site, record, case),
+            Ok(record) => self.add_case(site, kind, record, case),
             Err(reason) => (Err(*reason), false),
         };
         let attempt = self.conclude(site, before, Some((map, &case.action)), placed, recomputed);
@@ -179,10 +180,10 @@ impl Engine {
     fn add_case(
         &mut self,
         site: SiteId,
+        kind: Kind,
         record: &Record,
         case: &Case,
     ) -> (Result<Place, Reason>, bool) {
-        let kind = self.sites[site].kind;
         if self.sites.cases(site).is_none() {
             let recomputed = self.tables.insert(kind, *record, &case.validity, &mut self.grace);
             let is_ready = self.is_published(site);
@@ -261,8 +262,8 @@ impl Engine {
             }
             Err(_) => self.refuse(site, map),
         }
-        let (to, cached) = (self.sites[site].state(), placed.is_ok());
-        let outcome = outcome(&self.layout, self.sites[site].kind, action, placed);
+        let (now, cached) = (&self.sites[site], placed.is_ok());
+        let (to, outcome) = (now.state(), outcome(&self.layout, now.kind, action, placed));
         let attempt = Attempt { from, to, map, action, outcome, cached, recomputed };
         self.note(site, |_| EventKind::Patch(attempt));
         self.note_change(site, from);

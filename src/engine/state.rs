@@ -144,7 +144,7 @@ impl Engine {
 
     /// Fails if there is no such site.
     pub(super) fn embedding(&self, site: SiteId) -> Result<Embedding, Error> {
-        self.sites.contains(site).then(|| self.sites[site].embedding).ok_or(Error::Gone)
+        self.sites.get(site).map(|site| site.embedding).ok_or(Error::Gone)
     }
 
     pub(crate) fn add_cell(

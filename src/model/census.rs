@@ -31,13 +31,16 @@ impl Census {
 
     #[inline]
     pub(crate) fn make_young(&mut self, position: usize) {
-        self.young.insert(position);
+        if !self.is_young(position) {
+            self.young.insert(position);
+        }
     }
 
     pub(crate) fn make_old(&mut self, position: usize) {
         self.young.remove(position);
     }
 
+    #[inline]
     pub(crate) fn is_young(&self, position: usize) -> bool {
         self.young.bits.get(position / 64).is_some_and(|word| word >> (position % 64) & 1 == 1)
     }

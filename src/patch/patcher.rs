@@ -158,7 +158,7 @@ impl Patcher {
     }
 
     /// Returns once every thread that may run the code is sure to see what was written.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn synchronise(&mut self) -> Result<(), Reason> {
         if self.unsynchronised {
             self.serialiser.run();

@@ -22,10 +22,11 @@ pub(super) struct Lists {
 impl Lists {
     #[inline]
     pub(super) fn add(&mut self, site: SiteId) -> ListIndex {
-        let list = |cases| List { site, cases, is_in_table: false };
         match self.lists.get_mut(self.len) {
-            Some(spare) => *spare = list(std::mem::take(&mut spare.cases)),
-            None => self.lists.push(list(Vec::with_capacity(1))),
+            Some(spare) => (spare.site, spare.is_in_table) = (site, false),
+            None => {
+                self.lists.push(List { site, cases: Vec::with_capacity(1), is_in_table: false })
+            }
         }
         self.len += 1;
         ListIndex::at(self.len - 1)

@@ -80,8 +80,13 @@ impl SiteStore {
     }
 
     #[inline]
+    pub(crate) fn get(&self, id: SiteId) -> Option<&Site> {
+        self.sites.get(id).filter(|site| site.generation == id.generation())
+    }
+
+    #[inline]
     pub(crate) fn contains(&self, id: SiteId) -> bool {
-        self.at(id.position()) == Some(id)
+        self.get(id).is_some()
     }
 
     pub(crate) fn ids(&self, scope: Scope) -> impl Iterator<Item = SiteId> {
@@ -136,26 +141,29 @@ impl SiteStore {
     /// Puts a case on the site's list. Says whether it took another's place.
     #[inline(always)]
     pub(crate) fn add_case(&mut self, id: SiteId, record: &Record, case: &Case) -> bool {
-        let chain = self.dependents.add(id, record, &case.validity);
-        let list = *self.sites[id].list.get_or_insert_with(|| self.lists.add(id));
+        let recomputed = self.cases(id).is_some_and(|cases| !cases.is_empty())
+            && self.make_way(id, record, case);
+        let (site, chain) = (&mut self.sites[id], self.dependents.add(id, record, &case.validity));
+        let list = *site.list.get_or_insert_with(|| self.lists.add(id));
         let cases = &mut self.lists[list].cases;
         // Another thread may have learnt the very same case while we looked it up.
-        if let Some(same) = cases.iter_mut().find(|listed| listed.record == *record) {
-            self.dependents.remove(std::mem::replace(&mut same.chain, chain));
-            return false;
+        match cases.iter_mut().find(|listed| listed.record == *record) {
+            Some(same) => self.dependents.remove(std::mem::replace(&mut same.chain, chain)),
+            None => cases.push(ListedCase { record: *record, chain, is_young: true }),
         }
-        let is_superseded = |ListedCase { record: old, .. }: &ListedCase| {
+        self.pacer.hold(&mut site.progress, cases.len());
+        self.census.make_young(id.position());
+        recomputed
+    }
+
+    /// Drops the cases that `record` supersedes, if it is new, and says whether there were any.
+    fn make_way(&mut self, id: SiteId, record: &Record, case: &Case) -> bool {
+        let is_superseded = |old: &Record| {
             old.matches(record.map, record.key())
                 || case.replaces.is_some_and(|map| map != record.map && map == old.map)
         };
-        let recomputed = cases.iter().any(is_superseded);
-        if recomputed {
-            self.drop_cases(id, |_, listed| is_superseded(listed));
-        }
-        self.lists[list].cases.push(ListedCase { record: *record, chain, is_young: true });
-        self.census.make_young(id.position());
-        self.pacer.hold(&mut self.sites[id].progress, self.lists[list].cases.len());
-        recomputed
+        self.cases(id).unwrap_or_default().iter().all(|listed| listed.record != *record)
+            && self.drop_cases(id, |_, listed| is_superseded(&listed.record)).dropped > 0
     }
 
     /// Gives up the site's cases, oldest first, for the table to keep.

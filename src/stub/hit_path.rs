@@ -25,15 +25,20 @@ pub(crate) struct CaseField {
     pub(crate) span: Span,
     operand: Operand,
     /// What it holds in the template.
-    initial: u64,
+    pub(crate) initial: u64,
     mask: u64,
 }
 
 impl CaseField {
-    /// What it holds once `record` has been written, or before any has.
+    /// What it holds in `site`, which the function's entries follow.
     #[inline]
-    pub(crate) fn bits(&self, record: Option<&Record>) -> u64 {
-        let Some(record) = record else { return self.initial };
+    pub(crate) fn read(&self, site: &[u8]) -> u64 {
+        site[self.span.offset..].first_chunk().map_or(0, |&it| u64::from_le_bytes(it) & self.mask)
+    }
+
+    /// What it holds once `record` has been written.
+    #[inline]
+    pub(crate) fn bits(&self, record: &Record) -> u64 {
         match self.operand {
             Operand::Map => record.map.0,
             Operand::Word => record.word,
