@@ -55,9 +55,16 @@ fn goes_wrong(body: impl FnOnce()) {
     if let Some(Run { code, signal, stderr: report, .. }) = rerun(&[], body) {
         eprintln!("code {code:?}, signal {signal:?}\n{report}");
         let crashed = matches!(signal, Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL));
-        // The last is a pointer that was read from a freed record.
-        let noticed =
-            ["wrong value", "wrong slot", "runs away", trap::RAN_FREED_CODE, "0x5a5a5a5a"];
+        // The last three come from junk in a freed record or cell.
+        let noticed = [
+            "wrong value",
+            "wrong slot",
+            "runs away",
+            trap::RAN_FREED_CODE,
+            "at src/cells/",
+            "0x5a5a5a5a",
+            "a cell was used with another cache",
+        ];
         assert!(crashed || noticed.iter().any(|words| report.contains(words)), "nothing noticed");
     }
 }

@@ -133,7 +133,9 @@ impl Engine {
     #[inline(always)]
     fn count_miss(&mut self, site: SiteId, map: Option<Map>) -> Result<(), Reason> {
         let before = self.sites[site].state();
-        self.sites.count_miss(site, map).inspect_err(|&why| self.note_miss(site, before, map, why))
+        let Err(why) = self.sites.count_miss(site, map) else { return Ok(()) };
+        self.note_miss(site, before, map, why);
+        Err(why)
     }
 
     #[inline]
