@@ -21,14 +21,14 @@ unsafe extern "C" fn mprotect(address: *mut c_void, length: usize, protection: c
     unsafe { libc::syscall(libc::SYS_mprotect, address, length, protection) as c_int }
 }
 
-/// Single-steps `body`, and gives the number of instructions that it ran.
+/// Single-steps `body`, and gives the number of instructions that it ran, up to a million.
 pub fn instructions(body: impl FnOnce()) -> u64 {
     fn steps(body: impl FnOnce()) -> u64 {
         let mut count = 0;
         single_step(
             |_| {
                 count += 1;
-                true
+                count < 1_000_000
             },
             body,
         );

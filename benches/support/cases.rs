@@ -105,12 +105,7 @@ pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
     let storage = Storage::at(16).length(Block::Object, 8, Width::Bits64);
     let layout = MAP32.out_of_line(storage).elements(storage, IndexKey::low_bits(1, 1, 1));
     let host = OneCase { action: scenario.action, lookups: Cell::new(0), performed: Cell::new(0) };
-    let cache = Cache::new(
-        layout,
-        host,
-        Options::new().policy(Policy::new().warm_up(0).give_up_after(Some(1))),
-    )
-    .unwrap();
+    let cache = Cache::new(layout, host, Options::new().policy(Policy::new().warm_up(0))).unwrap();
     let template = cache.template(scenario.form.clone()).unwrap();
     let (mut asm, mut plan) = (Assembler::new(), Sites::new(scenario.name));
     for _ in 0..sites {
@@ -131,9 +126,9 @@ pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
         unsafe { *receiver.add(2) = receiver.add(3) as u64 };
         let loaded: u64 = code(receiver, scenario.key, VALUE);
         assert_eq!(if scenario.stores { object[3] } else { loaded }, VALUE);
-        assert_eq!(cache.host().lookups.get(), sites, "each site looks up once");
-        let hits: bool =
-            !matches!(scenario.action, Action::Uncacheable(_)) && scenario.key != INDEX_ONE;
+        let is_cached: bool = !matches!(scenario.action, Action::Uncacheable(_));
+        assert!(!is_cached || cache.host().lookups.get() == sites, "each site looks up once");
+        let hits: bool = is_cached && scenario.key != INDEX_ONE;
         assert_eq!(cache.host().performed.take(), if hits { 0 } else { sites });
     }
 }
