@@ -95,3 +95,18 @@ fn a_paused_hit_never_finds_another_name_in_its_row() {
         assert!(is_inside);
     }
 }
+
+#[test]
+fn maps_and_names_in_even_steps_fill_a_quarter_of_the_table_without_loss() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (map_step, name_step) in [(1, 1), (1, 8), (16, 32), (80, 48)] {
+        let cache = Vm::open::<Exclusive>(NARROW, Options::new().policy(Policy::new().warm_up(0)));
+        let (site, mut pairs) = (Site::new(&cache, false, None), Vec::new());
+        for name in 0..1024 {
+            let maps = rng.choose_multiple(1..=64u64, 8).into_iter();
+            pairs.extend(maps.map(|map| (map * map_step, name * name_step)));
+        }
+        (0..2).for_each(|_| pairs.iter().for_each(|&(map, name)| site.check(&cache, map, name)));
+        assert_eq!(misses(&cache), 8192, "steps of {map_step} and {name_step}");
+    }
+}

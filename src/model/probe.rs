@@ -28,10 +28,11 @@ impl Level {
         Self { name_factor: 0x94d0_49bb_1331_11eb, factor: 0xc2b2_ae3d_27d4_eb4f },
     ];
 
-    /// It is 32 bits, to be combined with a map of either width.
+    /// It is 32 bits, to be combined with a map of either width. Without the swap, names in even
+    /// steps would keep their pattern, and evict each other.
     #[inline]
     pub(crate) const fn name_hash(self, name: u64) -> u64 {
-        name.wrapping_mul(self.name_factor) >> 32
+        ((name.wrapping_mul(self.name_factor) >> 32) as u32).swap_bytes() as u64
     }
 
     #[inline]

@@ -140,6 +140,7 @@ fn probe(emitter: &mut Emitter<'_>, name: Option<u64>, at: &Probe, level: usize,
     if name.is_none() {
         emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, key));
         emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 32));
+        emitter.asm.emit(Instruction::with1(Code::Bswap_r32, low32(s1)));
     }
     emitter.asm.emit(match emitter.layout.map.width {
         Width::Bits32 => Instruction::with2(Code::Xor_r32_rm32, low32(s1), map),
