@@ -76,12 +76,6 @@ impl Contents {
         Box::new(Self { none, slots, stub: None, has_lost_stub: false, is_in_doubt: false })
     }
 
-    /// The case that hits in `slot`, if one does.
-    #[inline]
-    pub(super) fn case(&self, slot: usize) -> Option<&Record> {
-        Some(&self.slots[slot].written).filter(|record| record.map != self.none)
-    }
-
     #[inline]
     pub(super) fn is_inline(&self, record: &Record) -> bool {
         self.slots.iter().any(|slot| slot.written == *record)
@@ -99,7 +93,7 @@ impl Contents {
 
     /// Whether nothing but `cases` hits.
     pub(super) fn is_within(&self, cases: Cases<'_>) -> bool {
-        let inline = (0..self.slots.len()).filter_map(|slot| self.case(slot));
+        let inline = self.slots.iter().map(|slot| &slot.written).filter(|it| it.map != self.none);
         let mut held = inline.chain(self.stub.iter().flat_map(|stub| &stub.records));
         held.all(|held| cases.records().any(|it| it == held))
             && self.stub.as_ref().is_none_or(|stub| stub.probe == cases.probe())

@@ -165,9 +165,12 @@ impl<'a> LiveSite<'a> {
         record.fits_inline(&self.path.layout, self.path.form.kind)?;
         let (slots, body) = (&self.contents.slots, Record { map: self.contents.none, ..*record });
         let mut why = if slots.is_empty() { &Reason::NoInlineForm } else { &Reason::InlineTaken };
-        for slot in (0..slots.len()).filter(|&slot| self.contents.case(slot).is_none()) {
+        for (slot, InlineSlot { written, waits, .. }) in slots.iter().enumerate() {
+            if written.map != body.map {
+                continue;
+            }
             // A thread that is paused after the old check may run the same body (rule 3).
-            if slots[slot].waits == 0 || slots[slot].written == body {
+            if *waits == 0 || *written == body {
                 return Ok(slot);
             }
             why = &Reason::InlineInUse;

@@ -225,7 +225,7 @@ impl Engine {
         record: &Record,
         lost_cases: bool,
     ) -> Result<Place, Reason> {
-        if lost_cases || self.overdue.contains(&site) {
+        if lost_cases || !self.overdue.is_empty() && self.overdue.contains(&site) {
             self.withdraw_one(site)?;
         }
         let (cases, mut place) = (cases(&self.sites, &mut self.tables, site), Place::Table);

@@ -44,8 +44,10 @@ pub(crate) struct Engine {
 /// All that a site knows, wherever that is kept.
 #[inline(always)]
 pub(super) fn cases<'a>(sites: &'a SiteStore, tables: &mut Tables, site: SiteId) -> Cases<'a> {
-    let probe = || Cases::Table(tables.probe(sites[site].kind, sites[site].name));
-    sites.cases(site).map_or_else(probe, Cases::List)
+    match sites.cases(site) {
+        Some(list) => Cases::List(list),
+        None => Cases::Table(tables.probe(sites[site].kind, sites[site].name)),
+    }
 }
 
 impl Engine {

@@ -85,7 +85,11 @@ impl Grace {
         }
     }
 
+    /// Records that only this thread could have read go at once.
     pub(crate) fn retire(&mut self, garbage: Garbage) {
+        if !self.is_shared && matches!(garbage, Garbage::Records(_)) {
+            return drop(garbage);
+        }
         let is_the_vms = matches!(garbage, Garbage::Cell(_) | Garbage::Code(DeadCode::Function(_)));
         let freed_by = (self.is_shared && is_the_vms).then(fork::this_thread);
         self.unlinked.push(Retired { garbage, freed_by });

@@ -7,7 +7,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use super::extents::State;
 use super::in_place;
 use super::views::Views;
-use super::write::{Write, extent};
+use super::write::Write;
 use crate::model::{Reason, Strategy};
 use crate::os::{self, Backing, PageAdvice, fork};
 
@@ -127,13 +127,17 @@ impl Region {
     /// was, unless the OS took execution away for good.
     #[inline(always)]
     pub(crate) fn write(&mut self, writes: &[Write<'_>]) -> Result<(), Reason> {
-        let (Some(extent), rx) = (extent(writes), self.range()) else { return Ok(()) };
-        assert!(rx.start <= extent.start && extent.end <= rx.end, "a write outside the region");
+        let rx = self.range();
+        for Range { start, end } in writes.iter().map(Write::range) {
+            assert!(rx.start <= start && end <= rx.end, "a write outside the region");
+        }
         match self.views.rw_address()? {
             Some(rw) => {
                 let _gate = fork::enter();
-                // SAFETY: the view is of the whole region.
-                writes.iter().for_each(|write| unsafe { write.apply(rx.start, rw as *mut u8) });
+                for write in writes {
+                    // SAFETY: the view is of the whole region.
+                    unsafe { write.apply(rx.start, rw as *mut u8) };
+                }
             }
             // SAFETY: a region without a second view is private and readable, and is written only
             // while no other thread runs it.

@@ -29,7 +29,7 @@ impl Census {
         self.young.remove(position);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn make_young(&mut self, position: usize) {
         if !self.is_young(position) {
             self.young.insert(position);

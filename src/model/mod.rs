@@ -18,10 +18,12 @@ mod slab;
 
 pub use case::{Action, Case, Key, Reference, Slot, Validity};
 pub(crate) use census::{Census, Scope};
+pub(crate) use moves::Moves;
+
 pub use event::{Attempt, Cause, Event, EventKind, Outcome, SiteInfo};
 pub use layout::{Block, IndexKey, Layout, MapWord, Storage, Tag, Width};
 pub(crate) use layout::{Hole, IndexTest, Length, TagTest};
-pub(crate) use moves::Moves;
+
 pub(crate) use number::*;
 pub(crate) use op::{Area, Effect, Holder, Op, Steps};
 pub(crate) use place::{Cases, ListedCase, Place};

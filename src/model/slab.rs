@@ -77,7 +77,7 @@ impl<N: Number, T> Index<N> for Slab<N, T> {
 }
 
 impl<N: Number, T> IndexMut<N> for Slab<N, T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, number: N) -> &mut T {
         self.records[number.position()].as_mut().expect("a live record")
     }

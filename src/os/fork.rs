@@ -67,7 +67,7 @@ pub(crate) fn enter() -> Gate {
     Gate(PhantomData)
 }
 
-#[inline]
+#[inline(always)]
 fn step_inside() {
     INSIDE.fetch_add(1, Ordering::SeqCst);
     while SHUT.load(Ordering::SeqCst) {

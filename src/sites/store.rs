@@ -104,7 +104,7 @@ impl SiteStore {
         self.lists.in_use().len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn list(&self, id: SiteId) -> Option<&List> {
         self.sites[id].list.map(|list| &self.lists[list])
     }

@@ -151,7 +151,7 @@ impl HitPath {
 
     /// Whether `site` is these bytes as [`link`](Self::link) left them, its cases' fields apart. At
     /// least seven more bytes follow the site.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_linked(&self, site: &[u8], dispatch: isize, miss: isize) -> bool {
         let aims = |end: usize, target: isize| {
             site[end - 4..end] == ((target - end as isize) as i32).to_le_bytes()
