@@ -65,6 +65,8 @@ fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
         }
         // A bucket may happen to be full.
         assert!(slower <= 5, "{slower} of the last 20 names go without");
+        // So small a table may have lost its entry meanwhile.
+        kept.check(&cache, 1, 5);
         assert_eq!(hit(&kept, 5), through_the_front);
     }
     for (is_cell, is_collected) in [(false, false), (false, true), (true, false)] {

@@ -14,30 +14,43 @@ pub(crate) struct Probe {
 }
 
 /// The hash of one level: the top bits of `(name_hash ^ map) * factor`. Every bit of a word reaches
-/// the top of its product. With `+` in place of `^`, maps and names that are numbered in order would
-/// collide in both levels at once.
+/// the top of its product.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Level {
     pub(crate) name_factor: u64,
     pub(crate) factor: u64,
+    /// One product is quick, but keeps the pattern of words in even steps. If both levels kept it,
+    /// such words would evict each other.
+    pub(crate) mixes_twice: bool,
 }
 
 impl Level {
     pub(crate) const BOTH: [Self; 2] = [
-        Self { name_factor: 0xbf58_476d_1ce4_e5b9, factor: 0x9e37_79b9_7f4a_7c15 },
-        Self { name_factor: 0x94d0_49bb_1331_11eb, factor: 0xc2b2_ae3d_27d4_eb4f },
+        Self {
+            name_factor: 0xbf58_476d_1ce4_e5b9,
+            factor: 0x9e37_79b9_7f4a_7c15,
+            mixes_twice: false,
+        },
+        Self {
+            name_factor: 0x94d0_49bb_1331_11eb,
+            factor: 0xc2b2_ae3d_27d4_eb4f,
+            mixes_twice: true,
+        },
     ];
 
-    /// It is 32 bits, to be combined with a map of either width. Without the swap, names in even
-    /// steps would keep their pattern, and evict each other.
+    /// It is 32 bits, to be combined with a map of either width.
     #[inline]
     pub(crate) const fn name_hash(self, name: u64) -> u64 {
-        ((name.wrapping_mul(self.name_factor) >> 32) as u32).swap_bytes() as u64
+        name.wrapping_mul(self.name_factor) >> 32
     }
 
     #[inline]
     pub(crate) const fn slot(self, map: Map, name: u64, bits: u8) -> usize {
-        ((self.name_hash(name) ^ map.0).wrapping_mul(self.factor) >> (64 - bits)) as usize
+        let mut hash = (self.name_hash(name) ^ map.0).wrapping_mul(self.factor);
+        if self.mixes_twice {
+            hash = hash.swap_bytes().wrapping_mul(self.factor);
+        }
+        (hash >> (64 - bits)) as usize
     }
 }
 

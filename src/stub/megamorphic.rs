@@ -123,7 +123,7 @@ fn field(emitter: &Emitter<'_>, offset: usize) -> MemoryOperand {
 ///     mov  s1, <the name's part of the hash>
 ///     xor  s1, [obj + MAP]
 ///     mov  s0, <factor>
-///     imul s1, s0
+///     imul s1, s0              ; for the second level, then `bswap s1` and this again
 ///     shr  s1, <64 - bits>
 ///     mov  s0, <level>
 ///     mov  s1, [s0 + s1 * 8]
@@ -140,7 +140,6 @@ fn probe(emitter: &mut Emitter<'_>, name: Option<u64>, at: &Probe, level: usize,
     if name.is_none() {
         emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, key));
         emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 32));
-        emitter.asm.emit(Instruction::with1(Code::Bswap_r32, low32(s1)));
     }
     emitter.asm.emit(match emitter.layout.map.width {
         Width::Bits32 => Instruction::with2(Code::Xor_r32_rm32, low32(s1), map),
@@ -148,6 +147,10 @@ fn probe(emitter: &mut Emitter<'_>, name: Option<u64>, at: &Probe, level: usize,
     });
     emitter.constant(s0, hash.factor);
     emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, s0));
+    if hash.mixes_twice {
+        emitter.asm.emit(Instruction::with1(Code::Bswap_r64, s1));
+        emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, s0));
+    }
     emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 64 - u32::from(at.bits)));
     emitter.constant(s0, (at.levels + ((8 * level) << at.bits)) as u64);
     emitter.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, indexed(s0, s1, 8, 0)));
