@@ -1,17 +1,21 @@
-//! Who rests on each map and validity cell, so that invalidating one visits nobody else.
+//! Who rests on each map, validity cell and call target, so that invalidating one visits nobody else.
 
 #![forbid(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::iter::successors;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{LinkIndex, Map, Number, Record, Reference, Slab, Validity};
+use crate::model::{Guard, LinkIndex, Map, Number, Record, Reference, Slab, Validity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Dependency {
+    /// Or a word that stands for one.
     Map(Map),
     Validity(Validity),
+    Target(usize),
 }
 
 /// A link is on two lists: its dependency's, both ways, and its case's *chain*.
@@ -26,20 +30,29 @@ struct Link<Owner> {
 pub(crate) struct Dependents<Owner> {
     heads: FxHashMap<Dependency, LinkIndex>,
     links: Slab<LinkIndex, Link<Owner>>,
+    /// The targets among `heads`, in order.
+    targets: BTreeSet<usize>,
 }
 
 impl<Owner: Number + PartialEq> Dependents<Owner> {
     pub(crate) fn new() -> Self {
-        Self { heads: FxHashMap::default(), links: Slab::new() }
+        Self { heads: FxHashMap::default(), links: Slab::new(), targets: BTreeSet::new() }
     }
 
-    /// A case rests on its map, on the map that it changes to, and on its validity cells. Gives the
-    /// start of its chain.
+    /// A case rests on its map or words, the map that it changes to, its target and its validity
+    /// cells. Gives the start of its chain.
     #[inline(always)]
     pub(crate) fn add(&mut self, owner: Owner, record: &Record, cells: &[Validity]) -> LinkIndex {
         let mut chain = self.link(Dependency::Map(record.map), owner, None);
         if let Some(Reference::Map(map)) = record.op.reference(record.word) {
             chain = self.link(Dependency::Map(map), owner, Some(chain));
+        }
+        if record.guard == Guard::Pair {
+            chain = self.link(Dependency::Map(Map(record.second)), owner, Some(chain));
+        }
+        if let Some(target) = record.called() {
+            self.targets.insert(target);
+            chain = self.link(Dependency::Target(target), owner, Some(chain));
         }
         for &cell in cells.iter().rev() {
             chain = self.link(Dependency::Validity(cell), owner, Some(chain));
@@ -62,7 +75,12 @@ impl<Owner: Number + PartialEq> Dependents<Owner> {
         while let Some(link) = rest {
             let Link { dependency, previous, next, sibling, .. } = self.links.remove(link);
             match (previous, next) {
-                (None, None) => _ = self.heads.remove(&dependency),
+                (None, None) => {
+                    self.heads.remove(&dependency);
+                    if let Dependency::Target(target) = dependency {
+                        self.targets.remove(&target);
+                    }
+                }
                 (None, Some(next)) => _ = self.heads.insert(dependency, next),
                 (Some(previous), next) => self.links[previous].next = next,
             }
@@ -90,6 +108,10 @@ impl<Owner: Number + PartialEq> Dependents<Owner> {
         owners
     }
 
+    pub(crate) fn targets_in(&self, code: Range<usize>) -> impl Iterator<Item = usize> {
+        self.targets.range(code).copied()
+    }
+
     pub(crate) fn rests_on(&self, chain: LinkIndex, dependency: Dependency) -> bool {
         self.chain(chain).any(|link| link.dependency == dependency)
     }
@@ -97,7 +119,7 @@ impl<Owner: Number + PartialEq> Dependents<Owner> {
     pub(crate) fn cells(&self, chain: LinkIndex) -> Vec<Validity> {
         let cell = |link: &Link<Owner>| match link.dependency {
             Dependency::Validity(cell) => Some(cell),
-            Dependency::Map(_) => None,
+            Dependency::Map(_) | Dependency::Target(_) => None,
         };
         self.chain(chain).filter_map(cell).collect()
     }

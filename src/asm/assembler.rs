@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use iced_x86::{Code, Encoder, IcedError, Instruction, OpKind, Register};
 
 use super::field::sealed::Operand;
-use super::{Encoding, Error, Field, FieldType, Rel32, Span, rel32};
+use super::{Encoding, Error, Field, FieldType, LONGEST_INSTRUCTION, Rel32, Span, rel32};
 use crate::model::Serial;
 
 /// An instruction, or the result of one of iced's constructors, which saves a `?` on every line.
@@ -158,6 +158,17 @@ impl Assembler {
         self.alignment = self.alignment.max(alignment);
         let padding: usize = self.bytes.len().wrapping_neg() & (alignment - 1);
         pad_with_nops(&mut self.bytes, padding);
+    }
+
+    /// Appends `count` bytes that do nothing, in as few instructions as there can be.
+    pub(crate) fn nops(&mut self, mut count: usize) {
+        const OPERAND_SIZE: u8 = 0x66;
+        while count > 0 {
+            let length = count.min(LONGEST_INSTRUCTION);
+            self.bytes.resize(self.offset() + length.saturating_sub(8), OPERAND_SIZE);
+            self.bytes.extend_from_slice(nop(length.min(8)));
+            count -= length;
+        }
     }
 
     /// Resolves the labels.
@@ -369,10 +380,6 @@ impl Assembled {
             return Err(Error::Label("belongs to another assembler"));
         }
         self.labels[label.index].ok_or(Error::Label("is never bound"))
-    }
-
-    pub(crate) fn span<T: FieldType>(&self, field: Field<T>) -> Span {
-        self.fields[field.index].clone()
     }
 
     /// Fills in the absolute targets of `copy`, a copy of this code that is to run at `address`.

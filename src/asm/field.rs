@@ -139,6 +139,13 @@ impl Span {
         }
     }
 
+    /// As `encode`, for a value that is known to fit.
+    #[inline]
+    pub(crate) fn wrap(&self, base: usize, value: usize) -> u64 {
+        let is_relative = self.encoding == Encoding::Relative32;
+        value.wrapping_sub(if is_relative { base + self.instruction.end } else { 0 }) as u64
+    }
+
     /// The field's bits in `code`.
     #[inline]
     pub(crate) fn read(&self, code: &[u8]) -> u64 {

@@ -17,5 +17,7 @@ pub(crate) use field::{Disp8, Encoding, Span, rel32};
 pub use field::{Disp32, Field, FieldType, Imm32, Imm64, Rel32};
 pub use listing::{Line, Listing};
 
+pub(crate) const LONGEST_INSTRUCTION: usize = 15;
+
 /// `int3`, which fills every code byte that is not in use.
 pub(crate) const TRAP: u8 = 0xCC;

@@ -9,7 +9,8 @@ use crate::model::{Kind, Name, Position, Record, SiteId, Source};
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// A new data cell, which works under every strategy. It stays at its address until
-    /// [`free_cell`](Self::free_cell). A keyed cell ignores `name`.
+    /// [`free_cell`](Self::free_cell). It is a load, a store or an address of a receiver's property.
+    /// A keyed cell ignores `name`.
     pub fn cell(
         &self,
         kind: Kind,
@@ -110,7 +111,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                     Done::Declined
                 };
                 if let Some(result) = self.finish(done, kind, operands) {
-                    return result;
+                    return result.word;
                 }
             }
             self.cell_miss(site, receiver, key, value)
@@ -126,5 +127,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         // SAFETY: the caller's promise.
         unsafe { self.handle_miss(Caller::Id(site), operands) }
             .expect("a cell was used with another cache")
+            .word
     }
 }

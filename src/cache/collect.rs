@@ -59,7 +59,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 }
 
 impl<H: Host> Cache<H> {
-    /// Shows `visitor` each distinct map, name, holder and constant in code, cells and tables, and
+    /// Shows `visitor` each distinct [`Reference`] in code, cells and tables, and
     /// then applies its verdicts in one batch. It may be called from a miss, inside
     /// [`Host::perform`] or [`Host::call`].
     ///

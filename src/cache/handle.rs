@@ -8,7 +8,7 @@ use crate::code::Code;
 use crate::engine::{Engine, Feedback};
 use crate::error::Error;
 use crate::grace::Grace;
-use crate::model::{Case, Kind, Layout, Name, Reference, SiteId, Strategy};
+use crate::model::{Case, Kind, Layout, Name, Reference, SiteId, Strategy, Target};
 use crate::os::fork;
 use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 
@@ -16,7 +16,8 @@ use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 ///
 /// A miss has three steps: [`lookup`](Self::lookup) finds the case, the cache installs it, and then
 /// the access is done: by the cache if the case is a field or a constant, and otherwise by
-/// [`call`](Self::call) or [`perform`](Self::perform). No lock is held during any method.
+/// [`call`](Self::call) or [`perform`](Self::perform). At a call site the last step is to find the
+/// target, in the case or by [`resolve`](Self::resolve). No lock is held during any method.
 /// Each can be re-entered, so each takes `&self`, and a host keeps what changes in cells or locks.
 ///
 /// A panic in a method aborts the process after its message, unless every frame of generated code
@@ -28,12 +29,15 @@ use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 ///   holder. Map words, pointers, lengths and slots are aligned to their size.
 /// - A case is right for every object with that map and for every site of that name and kind,
 ///   until the VM invalidates the map or one of the case's validity cells. A map whose objects can
-///   differ, such as a dictionary's, is uncacheable.
-/// - The VM invalidates a map before its word is used for another, and lets the cache's
+///   differ, such as a dictionary's, is uncacheable. At a site that takes words, they stand for the
+///   map. A case of a site with neither has to be right only for that site.
+/// - A [`Target`] is code that suits the calling convention of every site of that name and kind. It
+///   stays so until its cases are dropped or [retargeted](Cache::retarget).
+/// - The VM invalidates a map, or a site's word, before that word is used for another, and lets the cache's
 ///   [`visit`](Cache::visit) see each collection that moves or frees what a case holds.
 /// - If there are keyed sites, each [`Name`] is the word that asks for that property as a key.
 /// - `name` accepts every word that the VM gives a site as its `Name`, or as a key.
-/// - During a miss only `perform` and `call` run user code, change objects, collect garbage, pass a
+/// - During a miss only `perform`, `resolve` and `call` run user code, change objects, collect garbage, pass a
 ///   safepoint or step out. The other methods do not, and neither does a sink.
 /// - In shared mode, while other threads can reach an object, deleting a property, reusing a slot
 ///   and replacing its storage wait until every thread has passed a safepoint. So do using an
@@ -54,6 +58,18 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     fn call(&self, cache: &Cache<Self, M>, call: &Call<'_>) -> u64 {
         let _ = (cache, call);
         panic!("the host's lookup gave an accessor, but the host does not implement `Host::call`")
+    }
+
+    /// Finds what a call site is to call this once, because it is warming up or the lookup gave no
+    /// case. For a method that is missing, that is the VM's code that says so. It may compile the
+    /// method, and do all that `perform` may. The arguments are in [`Access::registers`], and on the
+    /// stack.
+    ///
+    /// # Panics
+    /// The default panics: a host that has call sites must provide it.
+    fn resolve(&self, cache: &Cache<Self, M>, access: &Access<'_>) -> Target {
+        let _ = (cache, access);
+        panic!("a call site has missed, but the host does not implement `Host::resolve`")
     }
 
     /// The text of `name`, for logs and profilers. It is asked for only if one of them listens. At
@@ -86,6 +102,7 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
 /// | get a function that does one access | [`callable`](Self::callable) |
 /// | cache without executable memory | [`cell`](Self::cell), then [`load`](Self::load) or [`store`](Self::store) |
 /// | say that something changed | [`invalidate`](Self::invalidate), [`invalidate_map`](Self::invalidate_map) |
+/// | have calls follow recompiled code | [`retarget`](Self::retarget) |
 /// | collect garbage | [`visit`](Self::visit), [`visit_young`](Self::visit_young), [`free`](Self::free) |
 ///
 /// Dropping the cache unmaps its code and frees its cells.

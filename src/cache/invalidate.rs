@@ -16,7 +16,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.step(|engine| engine.invalidate(Invalidation::Validity(cell)))
     }
 
-    /// Drops every case for `map`, and every transition to it.
+    /// Drops every case for `map`, every transition to it, and every case of a
+    /// [site that takes words](crate::Form::word_call) in which either word is `map`'s.
     pub fn invalidate_map(&self, map: Map) -> Result<(), Error> {
         self.step(|engine| engine.invalidate(Invalidation::Map(map)))
     }

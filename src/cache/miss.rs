@@ -8,13 +8,32 @@ use super::{Access, Cache, Call, Host, Lookup, Mode};
 use crate::cells::{Done, execute, object_and_map};
 use crate::engine::{Caller, Miss, Next, Ticket};
 use crate::error::Error;
-use crate::model::{Attempt, Case, Key, Kind, Map, Reason, Record, SiteId};
+use crate::model::{Attempt, Case, Guard, Key, Kind, Map, Reason, Record, SiteId, Target};
 use crate::trace::Phase;
+
+/// What a miss gives its site: a value, or the address and the callee of a call.
+#[derive(Clone, Copy)]
+pub(super) struct Answer {
+    pub(super) word: u64,
+    pub(super) callee: u64,
+}
+
+impl From<u64> for Answer {
+    fn from(word: u64) -> Self {
+        Self { word, callee: 0 }
+    }
+}
+
+impl From<Target> for Answer {
+    fn from(target: Target) -> Self {
+        Self { word: target.address() as u64, callee: target.callee() }
+    }
+}
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Handles a miss for the VM's [own slow path](crate::Sites::set_slow_path), just as the
-    /// built-in one would, and gives the loaded value. `key` and `value` are ignored where the site
-    /// has none.
+    /// built-in one would, and gives the loaded value. An operand that the site lacks is ignored, and
+    /// a site that takes words has them in `receiver` and `key`.
     ///
     /// # Safety
     /// The operands are values that the host can act on. In shared mode, this thread is registered
@@ -28,10 +47,22 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ) -> Result<u64, Error> {
         let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
-        unsafe { self.handle_miss(Caller::Id(site), operands) }.ok_or(Error::Gone)
+        unsafe { self.handle_miss(Caller::Id(site), operands) }.map(|it| it.word).ok_or(Error::Gone)
     }
 
-    /// The present moment, for [`offer`](Self::offer).
+    /// As [`miss`](Self::miss), for a call site: gives what the slow path is to jump to. `words` are
+    /// the receiver, or the site's words.
+    ///
+    /// # Safety
+    /// As `miss`, and the site is a call site.
+    pub unsafe fn miss_call(&self, site: SiteId, words: [u64; 2]) -> Result<Target, Error> {
+        let operands = Operands { receiver: words[0], key: words[1], value: 0, registers: None };
+        // SAFETY: the caller's promise.
+        let answer = unsafe { self.handle_miss(Caller::Id(site), operands) }.ok_or(Error::Gone)?;
+        Ok(Target::new(answer.word as usize).with_callee(answer.callee))
+    }
+
+    /// The present moment, for [`offer`](Self::offer) and [`arm`](Self::arm).
     pub fn ticket(&self) -> Ticket {
         self.step(|engine| engine.ticket())
     }
@@ -40,7 +71,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// If anything has been invalidated or collected since `ticket`, the case is refused as
     /// [stale](Reason::Stale). A case for a known map takes the old one's place.
     ///
-    /// `key` is ignored at a named site. The error says why the site made no attempt.
+    /// `key` is ignored at a named site, and `map` at one with no guard. A site that takes words has
+    /// them in `map` and `key`. The error says why the site made no attempt.
     ///
     /// # Safety
     /// When `ticket` was taken or later, [`Host::lookup`] could have returned `case`. If a sink
@@ -54,9 +86,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         case: &Case,
     ) -> Result<Attempt, Reason> {
         let _timer = self.inner.stats.time(Phase::Miss);
-        match self.begin_miss(Caller::Id(site), Some(map), key, true).ok_or(Reason::Gone)? {
-            (_, Next::Skip(reason)) => Err(reason),
-            (miss, _) => Ok(self.learn(&miss, ticket, map, case).ok_or(Reason::Gone)?.0),
+        let begun = self.begin_miss(Caller::Id(site), map.0, || Some(map), key, true);
+        match begun.ok_or(Reason::Gone)? {
+            (.., Next::Skip(reason)) => Err(reason),
+            (miss, filed, _) => {
+                Ok(self.learn(&miss, ticket, filed.unwrap_or(map), case).ok_or(Reason::Gone)?.0)
+            }
         }
     }
 
@@ -68,22 +103,40 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         &self,
         caller: Caller,
         mut operands: Operands<'_>,
-    ) -> Option<u64> {
-        let (Inner { layout, host, stats, .. }, receiver) = (&*self.inner, operands.receiver);
+    ) -> Option<Answer> {
+        let (Inner { layout, host, stats, .. }, mut object) = (&*self.inner, 0);
         let _timer = stats.time(Phase::Miss);
-        // SAFETY: the caller's promise.
-        let object = unsafe { object_and_map(layout, receiver) };
-        let (miss, next) = self.begin_miss(caller, object.map(|it| it.1), operands.key, false)?;
-        let Miss { site, position, kind, key, key_word } = miss;
+        let read_map = || {
+            // SAFETY: the caller's promise. This runs only at a site that has a receiver.
+            let (address, map) = unsafe { object_and_map(layout, operands.receiver) }?;
+            object = address;
+            Some(map)
+        };
+        let (miss, map, next) =
+            self.begin_miss(caller, operands.receiver, read_map, operands.key, false)?;
+        let Miss { site, position, kind, key, key_word, second } = miss;
         operands.key = key_word;
+        match kind.guard() {
+            Guard::Map | Guard::Word => {}
+            Guard::Pair => operands.value = second,
+            Guard::None => operands.receiver = 0,
+        }
 
-        if let Some((object, map)) = object {
+        if let Some(map) = map {
             let record = match next {
                 Next::Execute(record) => Some(record),
                 Next::LookUp(ticket) => {
                     let timer = stats.time(Phase::Handler);
-                    let during_miss = PhantomData;
-                    let case = host.lookup(&Lookup { site, kind, receiver, map, key, during_miss });
+                    let (receiver, during_miss) = (operands.receiver, PhantomData);
+                    let case = host.lookup(&Lookup {
+                        site,
+                        kind,
+                        receiver,
+                        map,
+                        key,
+                        second,
+                        during_miss,
+                    });
                     drop(timer);
                     self.learn(&miss, ticket, map, &case).and_then(|(_, record)| record)
                 }
@@ -91,29 +144,41 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             };
             // SAFETY: the record is the host's own answer for this map, and is not stale.
             let run = |it| unsafe { execute(layout, kind, &it, object, key_word, operands.value) };
-            if let Some(result) = record.and_then(|it| self.finish(run(it), kind, operands)) {
-                return Some(result);
+            if let Some(answer) = record.and_then(|it| self.finish(run(it), kind, operands)) {
+                return Some(answer);
             }
         }
-        let _timer = stats.time(Phase::Handler);
-        Some(host.perform(self, &Access { site, position, kind, operands }))
+        let (_timer, access) =
+            (stats.time(Phase::Handler), Access { site, position, kind, operands });
+        Some(if kind.is_call() {
+            host.resolve(self, &access).into()
+        } else {
+            host.perform(self, &access).into()
+        })
     }
 
-    /// The first half of every way to learn.
+    /// The first half of every way to learn. Also gives the map that the case is filed under: the
+    /// receiver's, or else the `first` word.
     #[inline(always)]
     fn begin_miss(
         &self,
         caller: Caller,
-        map: Option<Map>,
+        first: u64,
+        map_of_receiver: impl FnOnce() -> Option<Map>,
         key: u64,
         is_offer: bool,
-    ) -> Option<(Miss, Next)> {
+    ) -> Option<(Miss, Option<Map>, Next)> {
         if self.inner.tracer.is_listening() {
             self.ask_for_name(caller, key);
         }
         self.step(|engine| {
             let miss = engine.miss(caller, key)?;
-            Some((miss, engine.begin_miss(&miss, map, is_offer)))
+            let map = match miss.kind.guard() {
+                Guard::Map => map_of_receiver(),
+                Guard::Word | Guard::Pair => Some(Map(first)),
+                Guard::None => Some(self.inner.layout.map.none),
+            };
+            Some((miss, map, engine.begin_miss(&miss, map, is_offer)))
         })
     }
 
@@ -139,14 +204,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// Does the host's part of an access that a record has served, unless it has not.
     #[inline]
-    pub(super) fn finish(&self, done: Done, kind: Kind, operands: Operands<'_>) -> Option<u64> {
+    pub(super) fn finish(&self, done: Done, kind: Kind, operands: Operands<'_>) -> Option<Answer> {
         match done {
-            Done::Loaded(value) => Some(value),
+            Done::Loaded(value) => Some(value.into()),
             Done::Stored => {
                 self.host().write_barrier(operands.receiver, operands.value);
-                Some(operands.value)
+                Some(operands.value.into())
             }
-            Done::Call(accessor) => Some(self.call(accessor, kind, operands)),
+            Done::Accessor(accessor) => Some(self.call(accessor, kind, operands).into()),
+            Done::Call(target) => Some(target.into()),
             Done::Declined => None,
         }
     }
@@ -157,7 +223,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// Asks the host for the text of the site's name, unless the log has it.
     #[cold]
-    fn ask_for_name(&self, caller: Caller, key: u64) {
+    pub(super) fn ask_for_name(&self, caller: Caller, key: u64) {
         let unnamed = self.step(|engine| {
             engine.miss(caller, key).filter(|it| it.kind.is_keyed() || !engine.is_named(it.site))
         });

@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use crate::code::SavedRegisters;
-use crate::model::{Key, Kind, Map, Position, SiteId};
+use crate::model::{Guard, Key, Kind, Map, Position, SiteId};
 
-/// A request for a case. The receiver is an object.
+/// A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
 #[derive(Debug)]
 pub struct Lookup<'a> {
     pub(super) site: SiteId,
@@ -13,6 +13,7 @@ pub struct Lookup<'a> {
     pub(super) receiver: u64,
     pub(super) map: Map,
     pub(super) key: Key,
+    pub(super) second: u64,
     /// Like an `Access`, it belongs to one miss on one thread.
     pub(super) during_miss: PhantomData<&'a SavedRegisters>,
 }
@@ -28,9 +29,14 @@ impl Lookup<'_> {
         self.kind
     }
 
-    /// The receiver, with its tag.
+    /// The receiver, with its tag; the first word at a site that takes words; and otherwise 0.
     pub fn receiver(&self) -> u64 {
         self.receiver
+    }
+
+    /// The words of a site that takes them. One that it does not take is 0.
+    pub fn words(&self) -> [u64; 2] {
+        [self.receiver, self.second]
     }
 
     /// The receiver's map. In shared mode, answer for this map even if the receiver's has changed.
@@ -44,7 +50,7 @@ impl Lookup<'_> {
     }
 }
 
-/// An access for the host to perform. The receiver can be any value.
+/// An access for the host to perform, or a call for it to resolve. The receiver can be any value.
 ///
 /// Its words are copies, which a collection does not update. The cache does not use them again.
 #[derive(Debug)]
@@ -67,6 +73,7 @@ pub struct Call<'a> {
 pub(super) struct Operands<'a> {
     pub(super) receiver: u64,
     pub(super) key: u64,
+    /// Once a miss has found its site, a pair's second word is here.
     pub(super) value: u64,
     pub(super) registers: Option<&'a SavedRegisters>,
 }
@@ -87,9 +94,17 @@ impl Access<'_> {
         self.kind
     }
 
-    /// The receiver, with its tag.
+    /// The receiver, with its tag; the first word at a site that takes words; and otherwise 0.
     pub fn receiver(&self) -> u64 {
         self.operands.receiver
+    }
+
+    /// The words of a site that takes them. One that it does not take is 0.
+    pub fn words(&self) -> [u64; 2] {
+        [
+            self.operands.receiver,
+            if self.kind.guard() == Guard::Pair { self.operands.value } else { 0 },
+        ]
     }
 
     /// The word of the site's [`Name`](crate::Name); at a keyed site, the key, which can be any value.

@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 
-use crate::model::{Key, Kind, Layout, Map, Name, Op, Probe, Record, SiteId, Width};
+use crate::model::{Key, Kind, Layout, Map, Name, Op, Probe, Record, Selector, SiteId, Width};
 use crate::table;
 
 /// A site that keeps its cases in ordinary memory, with the same policy and log as any other.
@@ -153,7 +153,7 @@ impl DataCell {
                 if (*at).map == layout.map.none {
                     let levels = Some((*at).word as usize).filter(|&levels| levels != 0)?;
                     let key = key.unwrap_or(Key::Name(Name((*at).name)));
-                    return table::find(levels, self.table_bits, map, key);
+                    return table::find(levels, self.table_bits, &Selector { map, key, second: 0 });
                 }
             }
             Some(&*at)

@@ -3,13 +3,15 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use crate::model::{Area, Block, Effect, Holder, Hole, Kind, Layout, Map, Record, Steps};
-use crate::model::{Storage, Width};
+use crate::model::{Length, Storage, Target, Width};
 
 pub(crate) enum Done {
     Loaded(u64),
     Stored,
     /// The host is to call this accessor.
-    Call(u64),
+    Accessor(u64),
+    /// The site is to call this.
+    Call(Target),
     /// A bounds, hole or null check failed, and nothing was changed.
     Declined,
 }
@@ -36,13 +38,31 @@ unsafe fn read(base: u64, offset: i32, width: Width) -> u64 {
     }
 }
 
-/// The receiver's address and map, if it is an object.
+/// # Safety
+/// As `read`.
+unsafe fn write(base: u64, offset: i32, width: Width, value: u64) {
+    let at: u64 = base.wrapping_add_signed(offset.into());
+    // SAFETY: the caller's promise.
+    unsafe {
+        match width {
+            Width::Bits32 => {
+                AtomicU32::from_ptr(at as *mut u32).store(value as u32, Ordering::Release)
+            }
+            Width::Bits64 => word(at, 0).store(value, Ordering::Release),
+        }
+    }
+}
+
+/// The receiver's address and map, if it has a map. The address of an immediate is 0.
 ///
 /// # Safety
 /// If `receiver` passes the tag test, it is an object that `layout` describes.
 #[inline]
 pub(crate) unsafe fn object_and_map(layout: &Layout, receiver: u64) -> Option<(u64, Map)> {
-    let object: u64 = layout.tag.untag(receiver)?;
+    let Some(object) = layout.tag.untag(receiver) else {
+        std::hint::cold_path();
+        return Some((0, layout.map_of_immediate(receiver)?));
+    };
     // SAFETY: the caller's promise.
     Some((object, Map(unsafe { read(object, layout.map.offset, layout.map.width) })))
 }
@@ -82,7 +102,8 @@ unsafe fn find_in<'a>(
 }
 
 /// # Safety
-/// `object` is an untagged object with `record`'s map, and `record` is right for a site of `kind`.
+/// `record` is right for a site of `kind`. If it needs an object, `object` is an untagged one with
+/// its map.
 #[inline(always)]
 pub(crate) unsafe fn execute(
     layout: &Layout,
@@ -94,7 +115,9 @@ pub(crate) unsafe fn execute(
 ) -> Done {
     let (holder, area, effect) = match record.op.steps() {
         Steps::Constant => return Done::Loaded(record.word),
-        Steps::Accessor => return Done::Call(record.word),
+        Steps::Accessor => return Done::Accessor(record.word),
+        Steps::Call => return Done::Call(Target::new(record.target).with_callee(record.word)),
+        Steps::Continue => return Done::Loaded(0),
         Steps::Slot(Holder::Receiver, area, effect) => (object, area, effect),
         Steps::Slot(Holder::Word, area, effect) => (record.word, area, effect),
     };
@@ -111,11 +134,14 @@ pub(crate) unsafe fn execute(
         }
     };
     let Some((slot, hole)) = found else {
-        return Done::Declined;
+        // SAFETY: the caller's promise.
+        let appended =
+            effect == Effect::Append && unsafe { append(layout, object, key, value) }.is_some();
+        return if appended { Done::Stored } else { Done::Declined };
     };
     if kind.is_store() {
         let adds: bool = match effect {
-            Effect::Access => false,
+            Effect::Access | Effect::Append => false,
             Effect::Add => true,
         };
         let is_hole =
@@ -126,7 +152,7 @@ pub(crate) unsafe fn execute(
         slot.store(value, Ordering::Release);
         if adds {
             // SAFETY: the caller says that this is an object.
-            unsafe { set_map(layout, object, record.word) };
+            unsafe { write(object, layout.map.offset, layout.map.width, record.word) };
         }
         return Done::Stored;
     }
@@ -139,17 +165,21 @@ pub(crate) unsafe fn execute(
     }
 }
 
+/// Stores the element after the last, if that is what `key` asks for and there is room.
+///
 /// # Safety
-/// `object` is an untagged object that `layout` describes.
-unsafe fn set_map(layout: &Layout, object: u64, map: u64) {
-    let at: u64 = object.wrapping_add_signed(layout.map.offset.into());
-    // SAFETY: the caller's promise.
+/// `object` is an untagged object that has the layout's elements.
+unsafe fn append(layout: &Layout, object: u64, key: u64, value: u64) -> Option<()> {
+    let (storage, index) = layout.elements?;
+    let Length { block, offset, width } = storage.length?;
+    let index = u64::try_from(index.decode(key)?).ok()?;
+    // SAFETY: the caller's promise. Finding the slot checks the pointers that lead to the length.
     unsafe {
-        match layout.map.width {
-            Width::Bits32 => {
-                AtomicU32::from_ptr(at as *mut u32).store(map as u32, Ordering::Release)
-            }
-            Width::Bits64 => word(at, 0).store(map, Ordering::Release),
-        }
+        let (slot, _) = find_in(&storage.spare(), object, index)?;
+        let base = storage.hops_to(block).fold(object, |base, at| read(base, at, Width::Bits64));
+        (index == read(base, offset, width)).then(|| {
+            slot.store(value, Ordering::Release);
+            write(base, offset, width, index + 1);
+        })
     }
 }

@@ -45,6 +45,7 @@ impl Code {
     pub(crate) fn describe(&self, _: Location) -> (&Source, usize) { unreachable!() }
     pub(crate) fn holds(&self, _: Location, _: Cases) -> bool { unreachable!() }
     pub(crate) fn has_lost_stub(&self, _: Location) -> bool { unreachable!() }
+    pub(crate) fn has_gate(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn price(&self, _: Location) -> u16 { unreachable!() }
     pub(crate) fn is_inline(&self, _: Location, _: &Record) -> bool { unreachable!() }
     pub(crate) fn publish(&mut self, _: Location, _: Cases, _: &mut Grace, _: impl FnMut(&Record, Place)) -> Result<(), Reason> { unreachable!() }

@@ -10,6 +10,8 @@ pub(super) struct Contents {
     /// The map that an empty slot holds.
     pub(super) none: Map,
     pub(super) slots: Slots,
+    /// Which of the stencil's bodies is behind the gate, if there is one and it is open.
+    pub(super) body: Option<u8>,
     pub(super) stub: Option<Box<Stub>>,
     pub(super) has_lost_stub: bool,
     /// A withdrawal was refused, so the code may hold more than is recorded here.
@@ -19,14 +21,14 @@ pub(super) struct Contents {
 /// A case has at most a map, a slot and a word.
 pub(super) const MOST_FIELDS: usize = 3;
 
-/// The fields of one inline case.
+/// One inline case.
 #[derive(Clone, Copy)]
 pub(super) struct InlineSlot {
-    /// What was last written, or a blank. Withdrawing changes only the map.
+    /// What was last written, or a blank. Withdrawing from fields changes only the map.
     pub(super) written: Record,
-    /// What each field holds.
+    /// What each field holds, unless the site has a gate.
     pub(super) bits: [u64; MOST_FIELDS],
-    /// How many grace periods must still end before anything but the map may change (rule 3).
+    /// How many grace periods must still end before anything but the map or the gate may change (rule 3).
     pub(super) waits: u32,
 }
 
@@ -71,9 +73,17 @@ impl Contents {
         };
         let slots = match &path.cases[..] {
             [fields] => Slots::One([blank(fields)]),
+            [] if !path.bodies.is_empty() => Slots::One([blank(&Vec::new())]),
             cases => Slots::Other(cases.iter().map(blank).collect()),
         };
-        Box::new(Self { none, slots, stub: None, has_lost_stub: false, is_in_doubt: false })
+        Box::new(Self {
+            none,
+            slots,
+            body: None,
+            stub: None,
+            has_lost_stub: false,
+            is_in_doubt: false,
+        })
     }
 
     #[inline]
@@ -93,7 +103,8 @@ impl Contents {
 
     /// Whether nothing but `cases` hits.
     pub(super) fn is_within(&self, cases: Cases<'_>) -> bool {
-        let inline = self.slots.iter().map(|slot| &slot.written).filter(|it| it.map != self.none);
+        let inline =
+            self.slots.iter().map(|slot| &slot.written).filter(|it| !it.is_blank(self.none));
         let mut held = inline.chain(self.stub.iter().flat_map(|stub| &stub.records));
         held.all(|held| cases.records().any(|it| it == held))
             && self.stub.as_ref().is_none_or(|stub| stub.probe == cases.probe())

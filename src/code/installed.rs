@@ -10,7 +10,7 @@ use super::{Function, Plan, Planned};
 use crate::asm::rel32;
 use crate::model::{Kind, Position, Reason, Source};
 use crate::patch::{Block, LiveFields, Write, Writer};
-use crate::stub::Reach;
+use crate::stub::{Aims, Entry, Links, Reach};
 use crate::symbols::Symbol;
 
 pub(super) struct Installed {
@@ -21,6 +21,7 @@ pub(super) struct Installed {
     pub(super) labels: Labels,
     /// The address of the first site's entry.
     pub(super) entries: usize,
+    pub(super) entry_size: usize,
     pub(super) reach: Reach,
     pub(super) sites: Box<[SiteCode]>,
     pub(super) fields: LiveFields,
@@ -98,16 +99,21 @@ impl Labels {
 impl Installed {
     /// Joins each site in `bytes`, a copy of the function, to a new entry.
     pub(super) fn link(&mut self, plan: &Plan, stencils: &Stencils, bytes: &mut [u8]) {
-        let (base, size) = (self.memory.range.start, self.reach.entry_size());
+        let (base, size) = (self.memory.range.start, self.entry_size);
         let mut join = |position: usize, slow_path: Option<usize>| {
             let Planned { offset, stencil, .. } = plan.sites[position];
             let (path, at) = (&stencils[stencil].path, self.entries - base + position * size);
             let entry = path.entries.get(self.reach, slow_path.is_some());
-            let resume = base + slow_path.unwrap_or(offset + path.bytes.len());
-            let (site, thunk) = (self.handle.sites[position].to_bits(), stencils[stencil].thunk);
-            entry.stamp(&mut bytes[at..][..size], base + at, site, thunk, resume);
-            let distance = |to: usize| (at + to - offset) as isize;
-            path.link(&mut bytes[offset..], distance(entry.hop), distance(entry.miss));
+            let links = Links {
+                site: self.handle.sites[position].to_bits(),
+                thunk: stencils[stencil].thunk,
+                done: base + offset + path.bytes.len(),
+                slow_path: slow_path.map(|it| base + it),
+            };
+            entry.stamp(&mut bytes[at..][..size], base + at, &links);
+            let [dispatch, miss] = [base + at + entry.hop, entry.miss(base + at, links.thunk)]
+                .map(|to| to.wrapping_sub(base + offset) as isize);
+            path.branches.link(&mut bytes[offset..], Aims { dispatch, miss });
             SiteCode {
                 offset: offset as u32,
                 stencil,
@@ -119,6 +125,14 @@ impl Installed {
         for &(position, offset) in &plan.slow_paths {
             self.sites[position] = join(position, Some(offset));
         }
+    }
+
+    /// A site's entry, and its address.
+    #[inline(always)]
+    pub(super) fn entry<'a>(&self, position: usize, stencils: &'a Stencils) -> (&'a Entry, usize) {
+        let site = &self.sites[position];
+        let entry = stencils[site.stencil].path.entries.get(self.reach, site.own_slow_path);
+        (entry, self.entries + position * self.entry_size)
     }
 
     /// Each site under its own name, and the code between them under the function's.

@@ -13,13 +13,16 @@
 
 mod contents;
 mod function;
+mod gate;
 mod heap;
 mod installed;
+mod listing;
 mod live_site;
 mod plan;
 mod publish;
 mod raw;
 mod registers;
+mod slots;
 mod stencil;
 mod store;
 mod withdraw;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::stencil::{StencilIndex, Stencils};
 use crate::error::Error;
 use crate::model::{Frame, Kind, Name, Position, Reason, Serial, Source};
@@ -31,6 +33,14 @@ pub(crate) struct Planned {
 impl Plan {
     pub(crate) fn tail_size(&self) -> usize {
         self.sites.len() * Reach::Far.entry_size() + 8
+    }
+
+    /// A function's entries are all as long as its longest.
+    pub(super) fn entry_size(&self, reach: Reach, stencils: &Stencils) -> usize {
+        let of = |&(site, _): &(usize, usize)| {
+            stencils[self.sites[site].stencil].path.entries.get(reach, true).size()
+        };
+        self.slow_paths.iter().map(of).fold(reach.entry_size(), usize::max)
     }
 
     /// Checks that `code`, which is to run at `base` or a multiple of 16, holds these sites.
@@ -63,8 +73,15 @@ impl Plan {
             }
         }
         let is_outside = |&&(site, at): &&_| site >= self.sites.len() || at >= code.len();
-        match self.slow_paths.iter().find(is_outside) {
-            Some(&(number, _)) => invalid(number, "it, or its slow path, is not in the function"),
+        if let Some(&(number, _)) = self.slow_paths.iter().find(is_outside) {
+            return invalid(number, "it, or its slow path, is not in the function");
+        }
+        let has_exit: FxHashSet<usize> = self.slow_paths.iter().map(|&(site, _)| site).collect();
+        let is_stranded = |&number: &usize| {
+            self.sites[number].kind == Kind::InvalidationPoint && !has_exit.contains(&number)
+        };
+        match (0..self.sites.len()).find(is_stranded) {
+            Some(number) => invalid(number, "an invalidation point needs a slow path to leave by"),
             None => Ok(()),
         }
     }

@@ -66,7 +66,7 @@ impl Code {
             needs_stub |= place != Place::Inline;
             placed(record, place);
         }
-        let is_done = !needs_stub || site.contents.holds(cases);
+        let is_done = !needs_stub || site.contents.holds(cases) && site.contents.is_within(cases);
         if is_done { Ok(()) } else { self.replace_stub(at, cases, grace) }
     }
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use iced_x86::Register;
 
 use crate::model::Kind;
-use crate::stub::{Form, SAVED};
+use crate::stub::{Entry, Form, GATE, JUMP, SAVED};
 
 /// The general registers at a site, which a moving collector can read and update. They are put
 /// back when the miss ends.
@@ -40,12 +40,33 @@ impl SavedRegisters {
         Self::position(register).map(|at| self.words[at].as_ptr())
     }
 
-    /// The address just after the site, where its function goes on: the key for a stack map.
+    /// The address just after the site, where its function goes on: the key for a stack map. A tail
+    /// call does not go on, and gives another address in its function.
     pub fn resume_address(&self) -> usize {
-        const JUMP: usize = 5;
-        // SAFETY: only a thunk makes one of these, and a thunk returns to an entry's `jmp rel32`.
-        let distance: i32 = unsafe { ((self.return_address + 1) as *const i32).read_unaligned() };
-        (self.return_address + JUMP).wrapping_add_signed(distance as isize)
+        // SAFETY: a thunk's return address is in an entry, at least five bytes from its end.
+        let [opcode, distance @ ..] = unsafe { self.read_entry::<GATE>(0) };
+        match opcode {
+            JUMP => (self.return_address + GATE)
+                .wrapping_add_signed(i32::from_le_bytes(distance) as isize),
+            _ => self.return_address,
+        }
+    }
+
+    /// The position of the site that missed, or [`ACCESSOR_CALL`](crate::stub::ACCESSOR_CALL).
+    #[inline]
+    pub(crate) fn site_number(&self, convention: &Convention) -> u32 {
+        if !convention.calls_out {
+            return self.words[convention.s0].get() as u32;
+        }
+        // SAFETY: the entry of such a site has its number there.
+        u32::from_le_bytes(unsafe { self.read_entry(Entry::NUMBER) })
+    }
+
+    /// # Safety
+    /// The bytes at `offset` from the return address are in the site's entry.
+    unsafe fn read_entry<const N: usize>(&self, offset: usize) -> [u8; N] {
+        // SAFETY: the caller's promise.
+        unsafe { ((self.return_address + offset) as *const [u8; N]).read() }
     }
 }
 
@@ -57,8 +78,9 @@ pub(crate) struct Convention {
     pub(crate) key: usize,
     pub(crate) value: usize,
     pub(crate) result: usize,
-    pub(crate) s0: usize,
+    s0: usize,
     pub(crate) s1: usize,
+    calls_out: bool,
 }
 
 impl Convention {
@@ -66,6 +88,6 @@ impl Convention {
         let [s0, s1] = form.scratch.map(|scratch| SavedRegisters::position(scratch).unwrap_or(0));
         let [receiver, key, value, result] = [form.receiver, form.key, form.value, form.result]
             .map(|register| SavedRegisters::position(register).unwrap_or(s0));
-        Self { kind: form.kind, receiver, key, value, result, s0, s1 }
+        Self { kind: form.kind, receiver, key, value, result, s0, s1, calls_out: form.calls_out() }
     }
 }

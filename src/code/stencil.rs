@@ -69,7 +69,9 @@ impl Stencils {
         let _convention = Arc::new(Convention::new(&form));
         let (convention, name) = (Arc::as_ptr(&_convention) as usize, form.kind.as_str());
         let vectors = form.saves_vectors.then(VectorState::detect);
-        let thunk = stub::thunk(handler.function, handler.cache, convention, vectors).finish()?;
+        let onward = form.calls_out().then_some(form.scratch[1]);
+        let thunk =
+            stub::thunk(handler.function, handler.cache, convention, vectors, onward).finish()?;
         // Installing the first site synchronises it.
         let thunk = heap
             .ok_or(Error::NoExecutableMemory)?

@@ -7,7 +7,7 @@ use super::heap::CodeHeap;
 use super::installed::{Backing, Installed, Labels, Memory, SiteCode};
 use super::stencil::Stencils;
 use super::{Function, Handler, Plan, Planned, Settings, Stencil};
-use crate::asm::{Assembled, Listing, TRAP};
+use crate::asm::{Assembled, TRAP};
 use crate::error::Error;
 use crate::grace::DeadCode;
 use crate::model::{BlockIndex, EventKind, FunctionIndex, Layout, Location, Reason, Serial};
@@ -125,10 +125,12 @@ impl Code {
         let (memory, entries, mut bytes, code) = self.reserve(origin, plan)?;
         let heap = self.heap.as_mut().ok_or(Error::NoExecutableMemory)?;
         let (index, range) = (self.functions.next(), memory.range.clone());
+        let reach = memory.reach(heap);
         let mut function = Installed {
             handle: Function { index, serial: Serial::new(), range: range.clone(), sites },
             is_retired: false,
-            reach: memory.reach(heap),
+            reach,
+            entry_size: plan.entry_size(reach, &self.stencils),
             memory,
             labels: Labels::new(plan),
             entries,
@@ -176,7 +178,8 @@ impl Code {
                 let mut bytes = std::mem::take(&mut code.bytes);
                 plan.check(&bytes, 0, &self.stencils)?;
                 let entries = bytes.len().next_multiple_of(Reach::Near.entry_size());
-                bytes.resize(entries + plan.sites.len() * Reach::Near.entry_size(), TRAP);
+                let entry_size = plan.entry_size(Reach::Near, &self.stencils);
+                bytes.resize(entries + plan.sites.len() * entry_size, TRAP);
                 let block =
                     heap?.allocate(Pool::Functions(plan.frame), bytes.len(), code.alignment);
                 let block = block.map_err(Error::NotPlaced)?;
@@ -241,7 +244,7 @@ impl Code {
         sites
     }
 
-    fn site_code(&self, at: Location) -> (&Installed, &SiteCode) {
+    pub(super) fn site_code(&self, at: Location) -> (&Installed, &SiteCode) {
         let function = &self.functions[at.function];
         (function, &function.sites[at.position as usize])
     }
@@ -252,29 +255,15 @@ impl Code {
         (&function.labels.source, function.handle.address() + site.offset as usize)
     }
 
-    pub(crate) fn listing(&self, function: &Function) -> Result<Listing, Error> {
-        let installed = &self.functions[self.resolve(function)?];
-        let mut fields: Vec<_> = installed.fields.ranges().collect();
-        for site in &installed.sites {
-            let (start, own) = (site.offset as usize, self.stencils[site.stencil].path.patchable());
-            fields.extend(own.into_iter().map(|field| start + field.start..start + field.end));
-        }
-        fields.sort_by_key(|field| field.start);
-        Ok(Listing::new(function.address(), installed.memory.bytes(), &fields))
-    }
-
-    pub(crate) fn site_listing(&self, at: Location) -> Result<Listing, Error> {
+    /// Where the targets of a call site return to: after the site, or in its entry.
+    pub(crate) fn return_addresses(&self, at: Location) -> Option<[usize; 2]> {
         let (function, site) = self.site_code(at);
-        self.resolve(&function.handle)?;
-        let path = &self.stencils[site.stencil].path;
-        let code = &function.memory.bytes()[site.offset as usize..][..path.bytes.len()];
-        Ok(Listing::new(code.as_ptr() as usize, code, &path.patchable()))
+        let (entry, address) = function.entry(at.position as usize, &self.stencils);
+        let done = self.describe(at).1 + self.stencils[site.stencil].path.bytes.len();
+        Some([done, address + entry.returns?])
     }
 
-    pub(crate) fn stub_listing(&self, at: Location) -> Option<Listing> {
-        let range = self.site_code(at).1.contents.as_ref()?.stub.as_ref()?.block.range();
-        // SAFETY: the block is allocated, and a write to it borrows this mutably.
-        let code = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
-        Some(Listing::new(range.start, code, &[]))
+    pub(crate) fn has_gate(&self, at: Location) -> bool {
+        self.stencils[self.site_code(at).1.stencil].path.is_gated
     }
 }

@@ -1,19 +1,30 @@
 //! Taking out of sites' code what is no longer on their lists.
 //!
-//! These writes are not checked first. A debugger's `int3` sits on an opcode, never in a field, and
-//! a stale case has to go whatever else has happened to the bytes around it.
+//! These writes are not checked first. A stale case has to go whatever else has happened to the
+//! bytes around it, such as a debugger's `int3`.
 
 use std::collections::BTreeMap;
 
 use super::Code;
 use super::installed::Backing;
+use super::live_site::Terms;
 use crate::grace::{Garbage, Grace};
 use crate::model::{Cases, FunctionIndex, Location, Reason, Record, SiteId};
 use crate::patch::Write;
 
 /// Stores that wait to be done: one batch for the heap, and one for each function of the VM's.
 #[derive(Default)]
-pub(crate) struct Withdrawal(BTreeMap<Option<FunctionIndex>, Batch>);
+pub(crate) struct Withdrawal {
+    batches: BTreeMap<Option<FunctionIndex>, Batch>,
+    keeps_stubs: bool,
+}
+
+impl Withdrawal {
+    /// One that changes only inline cases, for stubs that are about to be replaced.
+    pub(crate) fn keeping_stubs() -> Self {
+        Self { keeps_stubs: true, ..Self::default() }
+    }
+}
 
 #[derive(Default)]
 struct Batch {
@@ -37,10 +48,11 @@ impl Code {
         }
         let is_attached = matches!(self.functions[at.function].memory.backing, Backing::Writer(_));
         let Batch { writes, sites } =
-            withdrawal.0.entry(is_attached.then_some(at.function)).or_default();
+            withdrawal.batches.entry(is_attached.then_some(at.function)).or_default();
         let (id, before) = (grace.others_may_run().then(|| self.id(at)), writes.len());
         let wait = |slot| id.into_iter().for_each(|id| grace.retire(Garbage::InlineSlot(id, slot)));
-        let leaves_stub = self.site(at).withdraw(cases, moved, id.is_some(), writes, wait);
+        let terms = Terms { others_may_run: id.is_some(), keeps_stub: withdrawal.keeps_stubs };
+        let leaves_stub = self.site(at).withdraw(cases, moved, terms, writes, wait);
         sites.extend((writes.len() > before).then_some((at, leaves_stub)));
     }
 
@@ -50,7 +62,8 @@ impl Code {
         planned: Withdrawal,
         grace: &mut Grace,
     ) -> Vec<(SiteId, Reason)> {
-        let mut batches: Vec<_> = planned.0.into_values().map(|batch| (batch, Ok(()))).collect();
+        let mut batches: Vec<_> =
+            planned.batches.into_values().map(|batch| (batch, Ok(()))).collect();
         batches.retain(|(batch, _)| !batch.sites.is_empty());
         for (Batch { writes, sites }, written) in &mut batches {
             *written = self.write(sites[0].0.function, writes);

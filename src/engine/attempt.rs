@@ -9,6 +9,7 @@ pub(super) fn outcome(
     kind: Kind,
     action: Option<Action>,
     placed: Result<Place, Reason>,
+    has_gate: impl Fn() -> bool,
 ) -> Outcome {
     let reason = match placed {
         Ok(Place::Inline) => return Outcome::Patched,
@@ -19,6 +20,11 @@ pub(super) fn outcome(
     match (action, reason) {
         (_, Reason::Megamorphic | Reason::InlineTaken | Reason::InvalidCase(_)) => {
             Outcome::NotInlinable(reason)
+        }
+        (_, Reason::InlineInUse | Reason::UnexpectedBytes | Reason::Refused { .. })
+            if has_gate() =>
+        {
+            Outcome::Failed(reason)
         }
         (Some(Action::Field(_)), _) if kind.is_keyed() => Outcome::NotInlinable(reason),
         (Some(Action::Field(Slot::OutOfLine(_))), _) if holds_in_object => {

@@ -16,8 +16,10 @@ pub struct Feedback {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CachedCase {
-    /// The receiver's map.
+    /// The receiver's map, or the first word. A site with neither has the map that nothing has.
     pub map: Map,
+    /// The second word, at a site that takes two.
+    pub second_word: Option<u64>,
     /// What is asked for.
     pub key: Key,
     /// What is done.

@@ -9,7 +9,7 @@ use super::state::cases;
 use crate::code::Withdrawal;
 use crate::dependents::Dependency;
 use crate::error::Error;
-use crate::model::{Cause, EventKind, Map, Moves, Reason, Record, Reference, Scope};
+use crate::model::{Among, Cause, EventKind, Map, Moves, Reason, Record, Reference, Scope};
 use crate::model::{SiteId, Validity};
 use crate::sites::{Change, Embedding, Setback};
 use crate::trace::Phase;
@@ -22,7 +22,7 @@ pub(crate) enum Invalidation {
     Collection(Scope, Moves),
 }
 
-fn unmoved(record: &Record) -> Option<Record> {
+pub(super) fn unmoved(record: &Record) -> Option<Record> {
     Some(*record)
 }
 
@@ -65,9 +65,10 @@ impl Engine {
     }
 
     fn follow(&mut self, scope: Scope, moves: &Moves) -> Result<(), Error> {
-        let (layout, dropped) = (self.layout, self.tables.follow(scope, moves, &mut self.grace));
+        let (layout, among) = (self.layout, Among::Visited(scope));
+        let dropped = self.tables.follow(among, moves, &mut self.grace);
         self.note_table(Cause::Collection, dropped);
-        let changes = self.sites.follow(&layout, scope, moves);
+        let changes = self.sites.follow(&layout, among, moves);
         let done = self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, moves));
         for Change { site, dropped, .. } in changes {
             if dropped > 0 || !self.is_published(site) {
@@ -78,7 +79,11 @@ impl Engine {
     }
 
     /// Drops the cases that rest on `dependency`, or else every case.
-    fn drop_all(&mut self, dependency: Option<Dependency>, cause: Cause) -> Result<(), Error> {
+    pub(super) fn drop_all(
+        &mut self,
+        dependency: Option<Dependency>,
+        cause: Cause,
+    ) -> Result<(), Error> {
         let dropped = self.tables.invalidate(dependency, &mut self.grace);
         self.note_table(cause, dropped);
         let changes = match dependency {
@@ -114,7 +119,8 @@ impl Engine {
         cause: Option<Cause>,
         moved: impl Fn(&Record) -> Option<Record>,
     ) -> Result<(), Error> {
-        let failed = self.withdraw(changes.iter().map(|change| change.site), moved);
+        let failed =
+            self.withdraw(changes.iter().map(|change| change.site), moved, Withdrawal::default());
         for &Change { site, before, dropped } in if self.log.is_on() { changes } else { &[] } {
             let failure = failed.get(&site).copied();
             let only_moved = dropped == 0 && self.sites[site].state() == before;
@@ -129,12 +135,12 @@ impl Engine {
     }
 
     /// Has the code and cells of `sites` hold nothing but their cases. Gives those that failed.
-    fn withdraw(
+    pub(super) fn withdraw(
         &mut self,
         sites: impl Iterator<Item = SiteId>,
         moved: impl Fn(&Record) -> Option<Record>,
+        mut planned: Withdrawal,
     ) -> BTreeMap<SiteId, Reason> {
-        let mut planned = Withdrawal::default();
         for site in sites {
             let cases = cases(&self.sites, &mut self.tables, site);
             match self.sites[site].embedding {
@@ -150,17 +156,21 @@ impl Engine {
     }
 
     pub(super) fn withdraw_one(&mut self, site: SiteId) -> Result<(), Reason> {
-        self.withdraw([site].into_iter(), unmoved).into_values().next().map_or(Ok(()), Err)
+        self.withdraw_again(&[site])
+    }
+
+    fn withdraw_again(&mut self, sites: &[SiteId]) -> Result<(), Reason> {
+        let failed = self.withdraw(sites.iter().copied(), unmoved, Withdrawal::default());
+        failed.into_values().next().map_or(Ok(()), Err)
     }
 
     /// Tries once more whatever earlier withdrawals could not do.
-    fn withdraw_overdue(&mut self) -> Result<(), Reason> {
+    pub(super) fn withdraw_overdue(&mut self) -> Result<(), Reason> {
         if self.overdue.is_empty() {
             return Ok(());
         }
         let live = self.overdue.iter().copied().filter(|&site| self.sites.contains(site));
-        let live: Vec<SiteId> = live.collect();
-        self.withdraw(live.into_iter(), unmoved).into_values().next().map_or(Ok(()), Err)?;
+        self.withdraw_again(&live.collect::<Vec<_>>())?;
         self.code.synchronise().map(|()| self.overdue.clear())
     }
 

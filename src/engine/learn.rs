@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::attempt::outcome;
 use super::state::cases;
 use super::{Engine, Ticket};
-use crate::model::{Action, Attempt, Case, EventKind, Key, Kind, Map, Place, Position, Reason};
-use crate::model::{Record, SiteId, State, Steps};
+use crate::model::{Action, Attempt, Case, EventKind, Guard, Key, Kind, Map, Op, Place, Position};
+use crate::model::{Reason, Record, Selector, SiteId, State, Steps};
 use crate::sites::{Embedding, Setback};
 use crate::trace::Phase;
 
@@ -27,6 +27,15 @@ pub(crate) struct Miss {
     pub(crate) kind: Kind,
     pub(crate) key: Key,
     pub(crate) key_word: u64,
+    /// The second word of a pair, or 0.
+    pub(crate) second: u64,
+}
+
+impl Miss {
+    #[inline]
+    fn selector(&self, map: Map) -> Selector {
+        Selector { map, key: self.key, second: self.second }
+    }
 }
 
 /// What a miss does next.
@@ -40,7 +49,7 @@ pub(crate) enum Next {
 }
 
 impl Engine {
-    /// `None` if there is no such site.
+    /// `None` if there is no such site. At a pair, `key_word` is the second word.
     #[inline(always)]
     pub(crate) fn miss(&self, caller: Caller, key_word: u64) -> Option<Miss> {
         let id = match caller {
@@ -48,11 +57,12 @@ impl Engine {
             Caller::Id(id) => self.sites.contains(id).then_some(id)?,
         };
         let site = &self.sites[id];
+        let second = if site.kind.guard() == Guard::Pair { key_word } else { 0 };
         let (key, key_word) = match site.kind.is_keyed() {
             true => (self.layout.classify(key_word), key_word),
             false => (Key::Name(site.name), site.name.0),
         };
-        Some(Miss { site: id, position: site.position, kind: site.kind, key, key_word })
+        Some(Miss { site: id, position: site.position, kind: site.kind, key, key_word, second })
     }
 
     pub(crate) fn is_named(&self, site: SiteId) -> bool {
@@ -65,7 +75,7 @@ impl Engine {
         }
     }
 
-    /// Starts a miss. `map` is `None` if the receiver is not an object. An offer brings a case that
+    /// Starts a miss. `map` is `None` if the receiver has none. An offer brings a case that
     /// is newer than any that the site knows.
     #[inline(always)]
     pub(crate) fn begin_miss(&mut self, miss: &Miss, map: Option<Map>, is_offer: bool) -> Next {
@@ -90,9 +100,10 @@ impl Engine {
 
     #[inline(always)]
     fn known_case(&self, miss: &Miss, map: Map) -> Option<&Record> {
+        let selector = miss.selector(map);
         match self.sites.cases(miss.site) {
-            Some(list) => list.iter().map(|it| &it.record).find(|it| it.matches(map, miss.key)),
-            None => self.tables.find(miss.kind, map, miss.key),
+            Some(list) => list.iter().map(|it| &it.record).find(|it| it.matches(&selector)),
+            None => self.tables.find(miss.kind, &selector),
         }
     }
 
@@ -140,9 +151,17 @@ impl Engine {
 
     #[inline]
     fn note_miss(&mut self, site: SiteId, from: State, map: Option<Map>, reason: Reason) {
-        let to = self.sites[site].state();
-        self.note(site, |_| EventKind::Miss { from, to, map, reason });
-        self.note_change(site, from);
+        if self.log.is_on() {
+            let (to, map) = (self.sites[site].state(), self.shown(site, map));
+            self.note(site, |_| EventKind::Miss { from, to, map, reason });
+            self.note_change(site, from);
+        }
+    }
+
+    /// A site with no guard files its case under a map that means nothing to the VM.
+    #[inline]
+    fn shown(&self, site: SiteId, map: Option<Map>) -> Option<Map> {
+        map.filter(|_| self.sites[site].kind.guard() != Guard::None)
     }
 
     /// Teaches a site a case that was found after `ticket`; `None` if the site has gone. The
@@ -150,14 +169,14 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn learn(
         &mut self,
-        &Miss { site, kind, key, .. }: &Miss,
+        miss @ &Miss { site, kind, .. }: &Miss,
         ticket: Ticket,
         map: Map,
         case: &Case,
     ) -> Option<(Attempt, Option<Record>)> {
         let (before, is_disabled) =
             self.sites.get(site).map(|it| (it.state(), it.is_disabled()))?;
-        let record = match Record::lower(&self.layout, kind, map, key, &case.action) {
+        let record = match Record::lower(&self.layout, kind, &miss.selector(map), &case.action) {
             _ if is_disabled => Err(Reason::Gone),
             _ if (ticket.cache, ticket.epoch) != (self.now.cache, self.now.epoch) => {
                 Err(Reason::Stale)
@@ -166,6 +185,10 @@ impl Engine {
             // Two threads could each add a different property to one object (rule 8).
             _ if self.grace.is_shared() && matches!(case.action, Action::Transition { .. }) => {
                 Err(Reason::Transition)
+            }
+            // Or append an element, so only stores to those that exist are cached.
+            Ok(record) if record.op == Op::Append && self.grace.is_shared() => {
+                Ok(Record { op: Op::Element, ..record })
             }
             lowered => lowered,
         };
@@ -265,7 +288,10 @@ impl Engine {
             Err(_) => self.refuse(site, map),
         }
         let (now, cached) = (&self.sites[site], placed.is_ok());
-        let (to, outcome) = (now.state(), outcome(&self.layout, now.kind, action, placed));
+        let has_gate = || matches!(now.embedding, Embedding::Code(at) if self.code.has_gate(at));
+        let (to, outcome) =
+            (now.state(), outcome(&self.layout, now.kind, action, placed, has_gate));
+        let map = self.shown(site, map);
         let attempt = Attempt { from, to, map, action, outcome, cached, recomputed };
         self.note(site, |_| EventKind::Patch(attempt));
         self.note_change(site, from);

@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 mod attempt;
+#[cfg(native)]
+mod calls;
 mod feedback;
 #[cfg(native)]
 mod functions;

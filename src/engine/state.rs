@@ -11,7 +11,7 @@ use crate::code::Code;
 use crate::error::Error;
 use crate::grace::{Garbage, Grace};
 use crate::model::{Cases, Event, EventKind, Kind, Layout, ListedCase, Name, Position, Serial};
-use crate::model::{Scope, SiteId, SiteInfo, Source, State};
+use crate::model::{Guard, Scope, SiteId, SiteInfo, Source, State};
 use crate::sites::{Embedding, Policy, SiteStore};
 use crate::table::Tables;
 use crate::trace::{Log, RuntimeStats, Stats};
@@ -35,6 +35,8 @@ pub(crate) struct Engine {
     pub(super) grace: Grace,
     /// Sites whose code could not be withdrawn, or synchronised afterwards.
     pub(super) overdue: BTreeSet<SiteId>,
+    /// Whether there has been a call site, whose lookups can be overtaken by freeing a function.
+    pub(super) has_calls: bool,
     pub(super) log: Log,
     /// The VM is asked for a name during a miss, when its heap is in order, and not again.
     pub(super) names: FxHashMap<SiteId, Arc<str>>,
@@ -68,6 +70,7 @@ impl Engine {
             tables: Tables::new(layout, policy.table_bits),
             grace,
             overdue: BTreeSet::new(),
+            has_calls: false,
             log,
             names: FxHashMap::default(),
             stats,
@@ -156,7 +159,9 @@ impl Engine {
         source: Source,
         position: Position,
     ) -> Result<*const DataCell, Error> {
-        if !self.sites.has_room_for(1) {
+        if !kind.is_access() {
+            return Err(Error::InvalidForm("a data cell loads or stores a receiver's property"));
+        } else if !self.sites.has_room_for(1) {
             return Err(Error::TooMany("sites"));
         }
         let index = self.cells.next();
@@ -202,6 +207,7 @@ impl Engine {
         let embedding = self.embedding(site)?;
         let case = |case @ ListedCase { record, .. }: &ListedCase| CachedCase {
             map: record.map,
+            second_word: (record.guard == Guard::Pair).then_some(record.second),
             key: record.key(),
             action: record.action(&self.layout),
             validity: self.sites.validity(case),

@@ -31,6 +31,38 @@ pub enum Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Validity(pub u64);
 
+/// What a call site calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub(crate) address: usize,
+    pub(crate) callee: u64,
+}
+
+impl Target {
+    /// The code at `address`, at any distance.
+    pub const fn new(address: usize) -> Self {
+        Self { address, callee: 0 }
+    }
+
+    /// A word for the site's [callee register](crate::Form::callee), such as the method's object.
+    /// A collector sees it as a [`Reference::Constant`], unless it is 0.
+    #[must_use]
+    pub const fn with_callee(mut self, word: u64) -> Self {
+        self.callee = word;
+        self
+    }
+
+    /// The address of the code.
+    pub const fn address(self) -> usize {
+        self.address
+    }
+
+    /// The callee's word, or 0.
+    pub const fn callee(self) -> u64 {
+        self.callee
+    }
+}
+
 /// How to do an access for one map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -62,6 +94,13 @@ pub enum Action {
     Element,
     /// Not to be cached, for the VM's own reason.
     Uncacheable(&'static str),
+    /// Store an element as `Element` does or, if the index is the length and is under the
+    /// [capacity](super::Storage::capacity), store it and add one to the length.
+    Append,
+    /// Call this: the one case of a [call site](super::Kind::is_call).
+    Call(Target),
+    /// Go on: the case of an armed [invalidation point](super::Kind::InvalidationPoint).
+    Continue,
 }
 
 /// An [`Action`], with the facts that it rests on. It must be right for *every* object that has
@@ -128,8 +167,12 @@ pub enum Reference {
     Name(Name),
     /// The holder of an inherited field.
     Holder(u64),
-    /// The word of a constant, of an absent property, or of an accessor.
+    /// The word of a constant, of an absent property, or of an accessor; or a callee's.
     Constant(u64),
+    /// One of the words that a site such as a [`WordCall`](super::Kind::WordCall) was given.
+    Word(u64),
+    /// The address of a call's [`Target`].
+    Target(usize),
 }
 
 impl Reference {
@@ -137,7 +180,8 @@ impl Reference {
     pub const fn word(self) -> u64 {
         match self {
             Self::Map(Map(word)) | Self::Name(Name(word)) => word,
-            Self::Holder(word) | Self::Constant(word) => word,
+            Self::Holder(word) | Self::Constant(word) | Self::Word(word) => word,
+            Self::Target(address) => address as u64,
         }
     }
 
@@ -148,6 +192,8 @@ impl Reference {
             Self::Name(_) => Self::Name(Name(word)),
             Self::Holder(_) => Self::Holder(word),
             Self::Constant(_) => Self::Constant(word),
+            Self::Word(_) => Self::Word(word),
+            Self::Target(_) => Self::Target(word as usize),
         }
     }
 }
@@ -164,6 +210,9 @@ impl Action {
             Self::Transition { .. } => "transition",
             Self::Element => "element",
             Self::Uncacheable(_) => "uncacheable",
+            Self::Append => "append",
+            Self::Call(_) => "call",
+            Self::Continue => "continue",
         }
     }
 

@@ -54,7 +54,7 @@ pub enum EventKind {
         from: State,
         /// Its state after.
         to: State,
-        /// The receiver's map, if it is an object.
+        /// The receiver's map if it has one, or the first word of a site that takes words.
         map: Option<Map>,
         /// Why it did not try.
         reason: Reason,
@@ -77,8 +77,8 @@ pub enum EventKind {
         /// Why the code could not be changed, if it could not.
         failure: Option<Reason>,
     },
-    /// Code was written, and nothing learnt: a raw patch, a collector's move, a stub built again
-    /// after an invalidation or a collection, or a case moving inline.
+    /// Code was written, and nothing learnt: a raw patch, a collector's move, a call's new target,
+    /// a stub built again after an invalidation or a collection, or a case moving inline.
     #[non_exhaustive]
     Rewrite {
         /// The address of the field, or of the site.
@@ -120,9 +120,9 @@ pub struct Attempt {
     pub from: State,
     /// Its state after.
     pub to: State,
-    /// The receiver's map, if it is an object.
+    /// The receiver's map if it has one, or the first word of a site that takes words.
     pub map: Option<Map>,
-    /// What the lookup found, if the receiver is an object.
+    /// What the lookup found, unless the receiver has no map.
     pub action: Option<Action>,
     /// What became of the inline patch.
     pub outcome: Outcome,
@@ -138,7 +138,7 @@ pub struct Attempt {
 pub enum Outcome {
     /// `inline patch x`: the site hits without leaving its own bytes.
     Patched,
-    /// `no inline patch x (patching failed)`: the field suits the site, but was not written.
+    /// `no inline patch x (patching failed)`: the case suits the site, but was not written.
     Failed(Reason),
     /// `no inline patch x (not inobject)`: an own field in out-of-line storage.
     NotInObject(Reason),
@@ -170,4 +170,6 @@ pub enum Cause {
     All,
     /// A collector cleared something that the cases held.
     Collection,
+    /// Every call of this address, whose function was freed.
+    Target(usize),
 }

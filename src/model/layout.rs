@@ -1,6 +1,8 @@
 //! How a VM describes its objects.
 
-use super::{Area, Key, Kind, Map, Name, Op};
+use super::{Area, Effect, Immediate, Key, Kind, Map, Name, Op, Pattern, Steps};
+
+const MOST_IMMEDIATES: usize = 8;
 
 /// The size of an unsigned integer in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +70,16 @@ impl Tag {
     #[inline]
     pub(crate) const fn bits(self) -> u64 {
         self.bits
+    }
+
+    /// What every object matches.
+    pub(crate) const fn pattern(self) -> Pattern {
+        match self.test {
+            TagTest::LowBits { mask, tag } => Pattern::LowBits { mask, tag },
+            TagTest::None | TagTest::HighBits { .. } => {
+                Pattern::Range { first: self.bits, last: self.bits | !self.mask }
+            }
+        }
     }
 
     /// Whether the tag is too wide to fold into displacements.
@@ -153,6 +165,7 @@ pub struct Storage {
     pub(crate) start: i32,
     pub(crate) stride: u8,
     pub(crate) length: Option<Length>,
+    pub(crate) capacity: Option<Length>,
     pub(crate) hole: Option<Hole>,
     pub(crate) nullable: bool,
 }
@@ -166,6 +179,7 @@ impl Storage {
             start: 0,
             stride: 8,
             length: None,
+            capacity: None,
             hole: None,
             nullable: false,
         }
@@ -199,6 +213,25 @@ impl Storage {
         self
     }
 
+    /// Lets elements be [appended](super::Action::Append): the number of slots that there is room
+    /// for is kept at `offset` in `block`.
+    #[must_use]
+    pub const fn capacity(mut self, block: Block, offset: i32, width: Width) -> Self {
+        self.capacity = Some(Length { block, offset, width });
+        self
+    }
+
+    /// The slots that an append may fill, whatever they hold.
+    #[inline]
+    pub(crate) const fn spare(self) -> Self {
+        Self { length: self.capacity, hole: None, ..self }
+    }
+
+    /// The offsets of the pointers that lead from the object to `block`.
+    pub(crate) fn hops_to(self, block: Block) -> impl Iterator<Item = i32> {
+        [self.first].into_iter().chain(self.second).take(block as usize)
+    }
+
     /// Checks the first pointer for null.
     #[must_use]
     pub const fn nullable(mut self) -> Self {
@@ -227,8 +260,12 @@ impl Storage {
         if self.second.is_none() && self.length.is_some_and(|at| at.block == Block::SecondHop) {
             return Err("the length is behind a second hop that the storage does not have");
         }
-        let length = self.length.map_or(0, |length| length.offset);
-        [self.first, self.start, length].into_iter().try_for_each(check_offset)
+        if self.second.is_none() && self.capacity.is_some_and(|at| at.block == Block::SecondHop) {
+            return Err("the capacity is behind a second hop that the storage does not have");
+        }
+        let [length, capacity] =
+            [self.length, self.capacity].map(|it| it.map_or(0, |it| it.offset));
+        [self.first, self.start, length, capacity].into_iter().try_for_each(check_offset)
     }
 }
 
@@ -283,6 +320,9 @@ pub struct Layout {
     pub(crate) out_of_line: Option<Storage>,
     only_out_of_line: bool,
     pub(crate) elements: Option<(Storage, IndexKey)>,
+    immediates: [(Pattern, Map); MOST_IMMEDIATES],
+    /// How many were given, which may be too many.
+    immediate_count: usize,
 }
 
 impl Layout {
@@ -296,6 +336,8 @@ impl Layout {
             out_of_line: None,
             only_out_of_line: false,
             elements: None,
+            immediates: [(Immediate::word(0).0, map.none); MOST_IMMEDIATES],
+            immediate_count: 0,
         }
     }
 
@@ -337,10 +379,50 @@ impl Layout {
         self
     }
 
-    /// The kind of case that a site or cell of `kind` can hold inline.
+    /// Gives `map` to `values`, so that they hit as objects do. A value that passes the tag test is
+    /// an object, and any other has the map of the first set that it is in. There can be 8 sets.
+    ///
+    /// No object and no other set has `map`. A collector is shown it like any map, and always keeps
+    /// it where it is. Its cases touch no slot of the receiver's.
+    ///
+    /// ```
+    /// use icpatch::{Immediate, Layout, Map, MapWord, Tag};
+    ///
+    /// let layout = Layout::new(Tag::low_bits(7, 0).nonzero(), MapWord::bits32(0, 0))
+    ///     .immediate(Immediate::low_bits(1, 1), Map(1)) // integers
+    ///     .immediate(Immediate::word(0), Map(2)); // nil
+    /// ```
+    #[must_use]
+    pub const fn immediate(mut self, values: Immediate, map: Map) -> Self {
+        if self.immediate_count < MOST_IMMEDIATES {
+            self.immediates[self.immediate_count] = (values.0, map);
+        }
+        self.immediate_count += 1;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn immediates(&self) -> &[(Pattern, Map)] {
+        self.immediates.get(..self.immediate_count).unwrap_or_default()
+    }
+
+    /// The position among the immediates of those that have `map`.
+    #[inline]
+    pub(crate) fn immediate_with(&self, map: Map) -> Option<usize> {
+        self.immediates().iter().position(|&(_, its)| its == map)
+    }
+
+    /// The map of a value that is no object.
+    #[inline]
+    pub(crate) fn map_of_immediate(&self, value: u64) -> Option<Map> {
+        self.immediates().iter().find(|(values, _)| values.matches(value)).map(|&(_, map)| map)
+    }
+
+    /// The kind of case that a cell, or a site with no other room, holds inline.
     #[inline]
     pub(crate) fn inline_op(&self, kind: Kind) -> Option<Op> {
         match (kind.is_keyed(), self.only_out_of_line) {
+            _ if !kind.is_access() => None,
             (true, _) => self.elements.map(|_| Op::Element),
             (false, true) => Some(Op::OutOfLine),
             (false, false) => Some(Op::InObject),
@@ -353,6 +435,16 @@ impl Layout {
             Area::InObject => true,
             Area::OutOfLine => self.out_of_line.is_some(),
             Area::Elements => self.elements.is_some(),
+        }
+    }
+
+    /// Whether it has all that `op` needs.
+    pub(crate) fn allows(&self, op: Op) -> bool {
+        match op.steps() {
+            Steps::Slot(_, _, Effect::Append) => {
+                self.elements.is_some_and(|(storage, _)| storage.capacity.is_some())
+            }
+            _ => op.area().is_none_or(|area| self.has(area)),
         }
     }
 
@@ -383,6 +475,7 @@ impl Layout {
         if self.map.offset % alignment != 0 {
             return Err("the map word must be aligned to its size");
         }
+        self.check_immediates()?;
         self.out_of_line.map_or(Ok(()), Storage::check)?;
         let Some((storage, IndexKey(index))) = self.elements else {
             return Ok(());
@@ -395,6 +488,22 @@ impl Layout {
             return Err("the index tag has bits outside its mask, or its shift is over 63");
         }
         storage.check()
+    }
+
+    fn check_immediates(&self) -> Result<(), &'static str> {
+        if self.immediate_count > MOST_IMMEDIATES {
+            return Err("a layout has at most 8 sets of immediates");
+        }
+        for (position, &(values, map)) in self.immediates().iter().enumerate() {
+            if values.is_empty() {
+                return Err("no value is in a set of immediates");
+            } else if !self.map.admits(map) {
+                return Err("the map of an immediate is too wide, or is the one that nothing has");
+            } else if self.immediate_with(map) != Some(position) {
+                return Err("two sets of immediates have one map");
+            }
+        }
+        Ok(())
     }
 }
 

@@ -5,6 +5,8 @@
 mod case;
 mod census;
 mod event;
+mod immediate;
+mod kind;
 mod layout;
 mod moves;
 mod number;
@@ -13,22 +15,29 @@ mod place;
 mod probe;
 mod reason;
 mod record;
+mod room;
 mod site;
 mod slab;
 
-pub use case::{Action, Case, Key, Reference, Slot, Validity};
+pub use case::{Action, Case, Key, Reference, Slot, Target, Validity};
 pub(crate) use census::{Census, Scope};
-pub(crate) use moves::Moves;
+pub(crate) use moves::{Among, Moves};
 
 pub use event::{Attempt, Cause, Event, EventKind, Outcome, SiteInfo};
+pub use immediate::Immediate;
+pub(crate) use immediate::Pattern;
+pub(crate) use kind::Guard;
+pub use kind::Kind;
 pub use layout::{Block, IndexKey, Layout, MapWord, Storage, Tag, Width};
 pub(crate) use layout::{Hole, IndexTest, Length, TagTest};
 
 pub(crate) use number::*;
 pub(crate) use op::{Area, Effect, Holder, Op, Steps};
 pub(crate) use place::{Cases, ListedCase, Place};
-pub(crate) use probe::{FRONT_FACTOR, Level, Probe, front_slot};
+pub(crate) use probe::{FRONT_FACTOR, Level, Probe, SECOND_FACTOR, front_slot};
 pub use reason::Reason;
-pub(crate) use record::Record;
-pub use site::{Frame, Kind, Map, Name, Position, SiteId, Source, State, Strategy};
+pub(crate) use record::{Record, Selector};
+pub use room::Room;
+pub(crate) use room::Rooms;
+pub use site::{Frame, Map, Name, Position, SiteId, Source, State, Strategy};
 pub(crate) use slab::Slab;

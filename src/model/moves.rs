@@ -1,8 +1,16 @@
-//! What a collection has done to the words that a cache holds.
+//! What a collection, or a new call target, has done to the words that a cache holds.
 
 use rustc_hash::FxHashMap;
 
-use super::Reference;
+use super::{Reference, Scope};
+
+/// Which cases may hold something that has moved.
+#[derive(Clone, Copy)]
+pub(crate) enum Among {
+    Visited(Scope),
+    /// Those that call this address. Their new target is young, for all that we know.
+    Callers(usize),
+}
 
 /// The new word of each reference that has moved, and `None` for each that is dead.
 #[derive(Default)]

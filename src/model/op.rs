@@ -1,8 +1,8 @@
 //! The kinds of case, each described once.
 //!
-//! Every case has the same guard: the receiver's map and, at a keyed site, the key. What follows it
-//! is the case's [`Steps`], over two operands, a *slot* and a *word*. The emitter, the interpreter
-//! and the collector match on steps, with no wildcard, and never on an [`Op`].
+//! A case's guard is its site's affair. What follows the guard is the case's [`Steps`], over three
+//! operands: a *slot*, a *word* and a *target*. The emitter, the interpreter and the collector match
+//! on steps, with no wildcard, and never on an [`Op`].
 
 use super::{Kind, Map, Reference};
 
@@ -14,6 +14,10 @@ pub(crate) enum Steps {
     Constant,
     /// Have the host call the word.
     Accessor,
+    /// Call the target, with the word as its callee.
+    Call,
+    /// Do nothing.
+    Continue,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,13 +43,15 @@ pub(crate) enum Effect {
     Access,
     /// Store whatever the slot held, and then make the word the receiver's map.
     Add,
+    /// Store. If the index is the length, the slot may be spare, and the length then grows.
+    Append,
 }
 
 macro_rules! ops {
     ($($op:ident = $steps:expr,)*) => {
         /// A number for some steps, which machine code can compare.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[repr(u32)]
+        #[repr(u16)]
         pub(crate) enum Op { $($op,)* }
 
         impl Op {
@@ -71,6 +77,9 @@ ops! {
     AddOutOfLine = Slot(Receiver, OutOfLine, Add),
     Accessor = Accessor,
     Element = Slot(Receiver, Elements, Access),
+    Append = Slot(Receiver, Elements, Append),
+    Call = Call,
+    Continue = Continue,
 }
 
 impl Op {
@@ -78,7 +87,7 @@ impl Op {
     pub(crate) const fn area(self) -> Option<Area> {
         match self.steps() {
             Steps::Slot(_, area, _) => Some(area),
-            Steps::Constant | Steps::Accessor => None,
+            Steps::Constant | Steps::Accessor | Steps::Call | Steps::Continue => None,
         }
     }
 
@@ -90,17 +99,28 @@ impl Op {
     #[inline]
     pub(crate) const fn serves(self, kind: Kind) -> bool {
         match self.steps() {
-            Steps::Slot(Holder::Receiver, _, Effect::Access) | Steps::Accessor => true,
-            Steps::Slot(Holder::Receiver, _, Effect::Add) => kind.is_store(),
-            Steps::Slot(Holder::Word, ..) | Steps::Constant => !kind.is_store(),
+            Steps::Slot(Holder::Receiver, _, Effect::Access) => kind.is_access(),
+            Steps::Slot(Holder::Receiver, _, Effect::Add | Effect::Append) => kind.is_store(),
+            Steps::Slot(Holder::Word, ..) | Steps::Constant => kind.has_result(),
+            Steps::Accessor => kind.has_result() || kind.is_store(),
+            Steps::Call => kind.is_call(),
+            Steps::Continue => matches!(kind, Kind::InvalidationPoint),
         }
+    }
+
+    /// Whether the receiver has to be an object.
+    #[inline]
+    pub(crate) const fn needs_object(self) -> bool {
+        matches!(self.steps(), Steps::Slot(Holder::Receiver, ..))
     }
 
     /// What `word` is to a collector, if these steps use their word.
     #[inline]
     pub(crate) const fn reference(self, word: u64) -> Option<Reference> {
         match self.steps() {
-            Steps::Slot(Holder::Receiver, _, Effect::Access) => None,
+            Steps::Slot(Holder::Receiver, _, Effect::Access | Effect::Append) => None,
+            Steps::Call if word != 0 => Some(Reference::Constant(word)),
+            Steps::Call | Steps::Continue => None,
             Steps::Slot(Holder::Receiver, _, Effect::Add) => Some(Reference::Map(Map(word))),
             Steps::Slot(Holder::Word, ..) => Some(Reference::Holder(word)),
             Steps::Constant | Steps::Accessor => Some(Reference::Constant(word)),

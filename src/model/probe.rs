@@ -54,6 +54,9 @@ impl Level {
     }
 }
 
+/// A second word is hashed as part of the name: `name + second * SECOND_FACTOR`.
+pub(crate) const SECOND_FACTOR: u64 = 0xd6e8_feb8_6659_fd93;
+
 pub(crate) const FRONT_FACTOR: u32 = 0x9e37_79b1;
 
 /// How far a 32-bit map's bucket is from the start of a row.

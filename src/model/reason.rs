@@ -41,7 +41,7 @@ pub enum Reason {
     KeyedByName,
     /// The site has seen more maps than the policy allows.
     Megamorphic,
-    /// The receiver failed the tag test.
+    /// The receiver failed the tag test, and is none of the layout's immediates.
     NotAnObject,
     /// The VM's lookup said not to cache, and why.
     Uncacheable(&'static str),
@@ -60,6 +60,12 @@ pub enum Reason {
     /// The site has a case for this map, whose bounds, hole or null check failed; or another
     /// thread has only just cached it.
     CheckFailed,
+    /// The store may append an element.
+    Append,
+    /// The call's target is over 2 GiB from the site.
+    FarTarget,
+    /// The receiver is an immediate.
+    Immediate,
 }
 
 impl Reason {
@@ -94,6 +100,9 @@ impl Reason {
             Self::BackingOff => "backing_off",
             Self::GaveUp => "gave_up",
             Self::CheckFailed => "check_failed",
+            Self::Append => "append",
+            Self::FarTarget => "far_target",
+            Self::Immediate => "immediate",
         }
     }
 

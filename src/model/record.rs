@@ -1,7 +1,33 @@
 //! A case, lowered so that machine code, Rust and the collector can all act on it.
 
-use super::{Action, Area, Effect, Holder, Key, Kind, Layout, Map, Name, Op, Reason, Reference};
-use super::{Moves, Slot, Steps};
+use super::{Action, Area, Effect, Guard, Holder, Key, Kind, Layout, Map, Name, Op, Reason};
+use super::{Moves, Reference, SECOND_FACTOR, Slot, Steps, Target};
+
+/// What chooses among a site's cases.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Selector {
+    /// The receiver's map, the first word, or with no guard the map that nothing has.
+    pub(crate) map: Map,
+    pub(crate) key: Key,
+    /// The second word of a pair, or 0.
+    pub(crate) second: u64,
+}
+
+impl Selector {
+    #[inline]
+    const fn name(&self) -> u64 {
+        match self.key {
+            Key::Name(Name(word)) => word,
+            Key::Index => Record::ELEMENT,
+        }
+    }
+
+    /// What the megamorphic table hashes beside the map.
+    #[inline]
+    pub(crate) const fn hashed_name(&self) -> u64 {
+        self.name().wrapping_add(self.second.wrapping_mul(SECOND_FACTOR))
+    }
+}
 
 /// A checked case. Once published it never changes, so it cannot be read torn (rule 7).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,8 +37,11 @@ pub(crate) struct Record {
     /// For a constant, 1 if the property is absent.
     pub(crate) slot: u32,
     pub(crate) op: Op,
+    pub(crate) guard: Guard,
     pub(crate) name: u64,
     pub(crate) word: u64,
+    pub(crate) second: u64,
+    pub(crate) target: usize,
 }
 
 impl Record {
@@ -21,7 +50,14 @@ impl Record {
 
     /// A record that matches no object.
     pub(crate) const fn blank(layout: &Layout) -> Self {
-        Self { map: layout.map.none, slot: 0, op: Op::InObject, name: 0, word: 0 }
+        let (map, op, guard) = (layout.map.none, Op::InObject, Guard::Map);
+        Self { map, slot: 0, op, guard, name: 0, word: 0, second: 0, target: 0 }
+    }
+
+    /// Whether it matches nothing. A word of the VM's may well be `none`.
+    #[inline]
+    pub(crate) fn is_blank(&self, none: Map) -> bool {
+        self.map == none && self.guard == Guard::Map
     }
 
     /// Checks that `action` makes sense at a site of `kind`, and that code can express it.
@@ -29,8 +65,7 @@ impl Record {
     pub(crate) fn lower(
         layout: &Layout,
         kind: Kind,
-        map: Map,
-        key: Key,
+        selector @ &Selector { map, key, second }: &Selector,
         &action: &Action,
     ) -> Result<Self, Reason> {
         let (op, word) = match action {
@@ -45,19 +80,25 @@ impl Record {
             Action::Transition { slot: Slot::InObject(_), map } => (Op::AddInObject, map.0),
             Action::Transition { map, .. } => (Op::AddOutOfLine, map.0),
             Action::Element => (Op::Element, 0),
+            Action::Append => (Op::Append, 0),
+            Action::Call(target) => (Op::Call, target.callee),
+            Action::Continue => (Op::Continue, 0),
             Action::Uncacheable(why) => return Err(Reason::Uncacheable(why)),
         };
         let invalid = |why| Err(Reason::InvalidCase(why));
         if op.is_indexed() && !layout.has(Area::Elements) {
             return invalid("the layout has no elements");
+        } else if op.is_indexed() && !layout.allows(op) {
+            return invalid("the layout's elements have no capacity");
         } else if op.is_indexed() != (key == Key::Index) {
             return invalid("elements, and nothing else, are reached by index");
-        } else if !op.serves(kind) && kind.is_store() {
-            return invalid("a load's case at a store");
         } else if !op.serves(kind) {
-            return invalid("a store's case at a load");
+            return invalid(mismatch(op, kind));
         }
-        let record = Self { map, slot: 0, op, name: Self::name_of(key), word }.checked(layout)?;
+        let target = if let Action::Call(target) = action { target.address } else { 0 };
+        let (guard, name) = (kind.guard(), selector.name());
+        let record =
+            Self { map, slot: 0, op, guard, name, word, second, target }.checked(layout)?;
         let is_absent = matches!(action, Action::Absent(_));
         let slot = action.slot().map_or(Ok(is_absent.into()), |slot| flatten(layout, slot))?;
         if kind.is_store() && op.area() == Some(Area::InObject) && layout.map.overlaps(slot) {
@@ -74,12 +115,45 @@ impl Record {
             Some(Reference::Holder(word)) => {
                 self.word = layout.tag.untag(word).ok_or(invalid("the holder is not an object"))?;
             }
-            Some(Reference::Map(map)) if !layout.map.admits(map) => {
+            Some(Reference::Map(map))
+                if !layout.map.admits(map) || layout.immediate_with(map).is_some() =>
+            {
                 return Err(invalid("no object can have the new map"));
             }
             _ => {}
         }
-        layout.map.admits(self.map).then_some(self).ok_or(invalid("no object can have this map"))
+        if self.guard == Guard::Map && !layout.map.admits(self.map) {
+            Err(invalid("no object can have this map"))
+        } else if self.op.needs_object() && self.immediate(layout).is_some() {
+            Err(invalid("an immediate has no slots"))
+        } else if self.called() == Some(0) {
+            Err(invalid("the target is null"))
+        } else {
+            Ok(self)
+        }
+    }
+
+    /// Which of the layout's immediates it is for, if any.
+    #[inline]
+    pub(crate) fn immediate(&self, layout: &Layout) -> Option<usize> {
+        layout.immediate_with(self.map).filter(|_| self.guard == Guard::Map)
+    }
+
+    /// Its target, if it is a call.
+    #[inline]
+    pub(crate) fn called(&self) -> Option<usize> {
+        (self.op.steps() == Steps::Call).then_some(self.target)
+    }
+
+    /// What its guard compares with.
+    #[inline]
+    fn guarded(&self) -> [Option<Reference>; 2] {
+        match self.guard {
+            Guard::Map => [Some(Reference::Map(self.map)), None],
+            Guard::Word => [Some(Reference::Word(self.map.0)), None],
+            Guard::Pair => [self.map.0, self.second].map(|word| Some(Reference::Word(word))),
+            Guard::None => [None; 2],
+        }
     }
 
     /// The word as the VM gave it.
@@ -91,55 +165,83 @@ impl Record {
         })
     }
 
+    /// What its map, second word, name, word and target are to the VM, where it uses them.
+    #[inline(always)]
+    fn operands(&self, layout: &Layout) -> [Option<Reference>; 5] {
+        let name = (!self.op.is_indexed()).then_some(Reference::Name(Name(self.name)));
+        let [first, second] = self.guarded();
+        [first, second, name, self.reference(layout), self.called().map(Reference::Target)]
+    }
+
     /// All that it holds of the VM's.
     #[inline]
     pub(crate) fn references(&self, layout: &Layout) -> impl Iterator<Item = Reference> + use<> {
-        let name = (!self.op.is_indexed()).then_some(Reference::Name(Name(self.name)));
-        [Some(Reference::Map(self.map)), name, self.reference(layout)].into_iter().flatten()
+        self.operands(layout).into_iter().flatten()
     }
 
     /// The same case after a collection, unless part of it is dead.
-    pub(crate) fn moved(mut self, layout: &Layout, moves: &Moves) -> Option<Self> {
-        self.map = Map(moves.now(Reference::Map(self.map))?);
-        if let Key::Name(name) = self.key() {
-            self.name = moves.now(Reference::Name(name))?;
-        }
-        self.word = self.reference(layout).map_or(Some(0), |it| moves.now(it))?;
-        self.checked(layout).ok()
+    pub(crate) fn moved(self, layout: &Layout, moves: &Moves) -> Option<Self> {
+        let now = |held: Option<Reference>, unused| held.map_or(Some(unused), |it| moves.now(it));
+        let [map, second, name, word, target] = self.operands(layout);
+        let moved = Self {
+            map: Map(now(map, self.map.0)?),
+            second: now(second, 0)?,
+            name: now(name, self.name)?,
+            word: now(word, 0)?,
+            target: now(target, 0)? as usize,
+            ..self
+        };
+        moved.checked(layout).ok()
     }
 
     /// The action that it was lowered from.
     pub(crate) fn action(&self, layout: &Layout) -> Action {
         let word = self.reference(layout).map_or(0, Reference::word);
-        let (holder, slot, effect) = match self.op.steps() {
+        let (holder, area, effect) = match self.op.steps() {
             Steps::Constant if self.slot == 0 => return Action::Constant(word),
             Steps::Constant => return Action::Absent(word),
             Steps::Accessor => return Action::Accessor(word),
-            Steps::Slot(_, Area::Elements, _) => return Action::Element,
-            Steps::Slot(of, Area::InObject, then) => (of, Slot::InObject(self.slot.into()), then),
-            Steps::Slot(of, Area::OutOfLine, then) => (of, Slot::OutOfLine(self.slot), then),
+            Steps::Call => return Action::Call(Target::new(self.target).with_callee(word)),
+            Steps::Continue => return Action::Continue,
+            Steps::Slot(holder, area, effect) => (holder, area, effect),
         };
-        match (holder, effect) {
-            (Holder::Word, _) => Action::Inherited { holder: word, slot },
-            (Holder::Receiver, Effect::Access) => Action::Field(slot),
-            (Holder::Receiver, Effect::Add) => Action::Transition { slot, map: Map(word) },
+        let slot = match area {
+            Area::InObject => Some(Slot::InObject(self.slot.into())),
+            Area::OutOfLine => Some(Slot::OutOfLine(self.slot)),
+            Area::Elements => None,
+        };
+        match (slot, holder, effect) {
+            (_, _, Effect::Append) => Action::Append,
+            (None, ..) => Action::Element,
+            (Some(slot), Holder::Word, _) => Action::Inherited { holder: word, slot },
+            (Some(slot), Holder::Receiver, Effect::Access) => Action::Field(slot),
+            (Some(slot), Holder::Receiver, Effect::Add) => {
+                Action::Transition { slot, map: Map(word) }
+            }
         }
     }
 
-    /// Whether it is the kind of case that a site of `kind` holds inline, or why not.
+    /// Whether it is the kind of case that a site of `kind` holds with no other room, or why not.
     #[inline]
     pub(crate) fn fits_inline(&self, layout: &Layout, kind: Kind) -> Result<(), &'static Reason> {
-        Err(match self.op.steps() {
-            _ if layout.inline_op(kind) == Some(self.op) => return Ok(()),
+        if layout.inline_op(kind) == Some(self.op) { Ok(()) } else { Err(self.unusual(kind)) }
+    }
+
+    /// What about it a site of `kind` may lack room for.
+    pub(crate) fn unusual(&self, kind: Kind) -> &'static Reason {
+        match self.op.steps() {
             Steps::Constant if self.slot == 0 => &Reason::Constant,
             Steps::Constant => &Reason::Absent,
             Steps::Accessor => &Reason::Accessor,
+            Steps::Call => &Reason::FarTarget,
             Steps::Slot(Holder::Word, ..) => &Reason::Inherited,
             Steps::Slot(_, _, Effect::Add) => &Reason::Transition,
+            Steps::Slot(_, _, Effect::Append) => &Reason::Append,
+            Steps::Slot(_, Area::Elements, _) | Steps::Continue => &Reason::NoInlineForm,
             Steps::Slot(..) if kind.is_keyed() => &Reason::KeyedByName,
             Steps::Slot(_, Area::OutOfLine, _) => &Reason::NotInObject,
-            Steps::Slot(_, Area::InObject | Area::Elements, _) => &Reason::NoInlineForm,
-        })
+            Steps::Slot(_, Area::InObject, _) => &Reason::NoInlineForm,
+        }
     }
 
     /// A 32-bit map and its slot, in one word.
@@ -148,21 +250,32 @@ impl Record {
     }
 
     #[inline]
-    pub(crate) const fn name_of(key: Key) -> u64 {
-        match key {
-            Key::Name(Name(word)) => word,
-            Key::Index => Self::ELEMENT,
-        }
-    }
-
-    #[inline]
     pub(crate) const fn key(&self) -> Key {
         if self.op.is_indexed() { Key::Index } else { Key::Name(Name(self.name)) }
     }
 
     #[inline]
-    pub(crate) fn matches(&self, map: Map, key: Key) -> bool {
-        self.map == map && self.key() == key
+    pub(crate) const fn selector(&self) -> Selector {
+        Selector { map: self.map, key: self.key(), second: self.second }
+    }
+
+    #[inline]
+    pub(crate) fn matches(&self, selector: &Selector) -> bool {
+        self.selector() == *selector
+    }
+}
+
+/// Why `op` does not serve `kind`.
+#[cold]
+fn mismatch(op: Op, kind: Kind) -> &'static str {
+    match op.steps() {
+        _ if kind.is_call() => "a call site takes only calls",
+        _ if kind == Kind::InvalidationPoint => "an invalidation point only continues",
+        Steps::Call => "a call's case at a site that calls nothing",
+        Steps::Continue => "the case of an invalidation point at another site",
+        _ if kind.is_store() => "a load's case at a store",
+        _ if !kind.is_access() => "a receiver's slot at a site that has no receiver",
+        _ => "a store's case at a load",
     }
 }
 

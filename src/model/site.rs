@@ -62,51 +62,6 @@ impl fmt::Display for SiteId {
     }
 }
 
-/// What a site does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Kind {
-    /// `o.x`
-    Load,
-    /// `o.x = v`
-    Store,
-    /// `o[k]`
-    KeyedLoad,
-    /// `o[k] = v`
-    KeyedStore,
-    /// `&o.x`: a load that gives the slot's address, for values wider than a word.
-    Address,
-    /// `&o[k]`
-    KeyedAddress,
-}
-
-impl Kind {
-    /// Whether the site writes a value.
-    pub const fn is_store(self) -> bool {
-        matches!(self, Self::Store | Self::KeyedStore)
-    }
-
-    /// Whether the key arrives at run time.
-    pub const fn is_keyed(self) -> bool {
-        matches!(self, Self::KeyedLoad | Self::KeyedStore | Self::KeyedAddress)
-    }
-
-    /// Whether the site gives a slot's address instead of its value.
-    pub const fn is_address(self) -> bool {
-        matches!(self, Self::Address | Self::KeyedAddress)
-    }
-
-    /// The name in logs, such as `LoadIC`.
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Load | Self::Address => "LoadIC",
-            Self::Store => "StoreIC",
-            Self::KeyedLoad | Self::KeyedAddress => "KeyedLoadIC",
-            Self::KeyedStore => "KeyedStoreIC",
-        }
-    }
-}
-
 /// How much a site has learnt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

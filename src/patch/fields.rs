@@ -3,10 +3,8 @@
 use std::ops::Range;
 
 use super::Write;
-use crate::asm::{Assembled, Field, FieldType, Span};
+use crate::asm::{Assembled, Field, FieldType, LONGEST_INSTRUCTION, Span};
 use crate::model::{Reason, Serial};
-
-const LONGEST_INSTRUCTION: usize = 15;
 
 /// A new value for a field, with its type erased.
 #[derive(Clone, Copy, Debug)]

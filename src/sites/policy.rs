@@ -65,7 +65,7 @@ impl Policy {
     }
 
     /// Each of the megamorphic table's two levels has `1 << bits` entries: from 1 to 24 bits, and
-    /// 14 by default. Loads and stores each get a table, when their first site needs it.
+    /// 14 by default. Loads, stores, calls and so on each get a table, when a site first needs it.
     ///
     /// It starts to lose entries when it is about half full. An entry that is lost only misses
     /// again.

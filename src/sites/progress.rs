@@ -180,6 +180,7 @@ fn cause(dependency: Dependency) -> NonZeroU8 {
     let hash = match dependency {
         Dependency::Map(map) => scatter(map.0),
         Dependency::Validity(cell) => scatter(!cell.0),
+        Dependency::Target(address) => scatter(address as u64),
     };
     NonZeroU8::new(hash).unwrap_or(NonZeroU8::MIN)
 }

@@ -1,16 +1,16 @@
 //! All the sites of a cache, and every change to what they know.
 
-use std::ops::Index;
+use std::ops::{Index, Range};
 
 use super::lists::{List, Lists};
 use super::progress::{Pacer, Progress};
 use super::site::Life;
 use super::{Change, Embedding, Policy, Setback, Site};
 use crate::dependents::{Dependency, Dependents};
+use crate::model::{Among, Reference, Scope, SiteId, Slab, State, Validity};
 use crate::model::{
     Case, Census, Kind, Layout, ListedCase, Map, Moves, Name, Number, Position, Reason, Record,
 };
-use crate::model::{Reference, Scope, SiteId, Slab, State, Validity};
 
 pub(crate) struct SiteStore {
     pacer: Pacer,
@@ -159,7 +159,7 @@ impl SiteStore {
     /// Drops the cases that `record` supersedes, if it is new, and says whether there were any.
     fn make_way(&mut self, id: SiteId, record: &Record, case: &Case) -> bool {
         let is_superseded = |old: &Record| {
-            old.matches(record.map, record.key())
+            old.matches(&record.selector())
                 || case.replaces.is_some_and(|map| map != record.map && map == old.map)
         };
         self.cases(id).unwrap_or_default().iter().all(|listed| listed.record != *record)
@@ -263,9 +263,15 @@ impl SiteStore {
         }
     }
 
-    /// Follows a collection.
-    pub(crate) fn follow(&mut self, layout: &Layout, scope: Scope, moves: &Moves) -> Vec<Change> {
-        let sites: Vec<SiteId> = self.ids(scope).collect();
+    pub(crate) fn targets_in(&self, code: Range<usize>) -> impl Iterator<Item = usize> {
+        self.dependents.targets_in(code)
+    }
+
+    pub(crate) fn follow(&mut self, layout: &Layout, among: Among, moves: &Moves) -> Vec<Change> {
+        let sites: Vec<SiteId> = match among {
+            Among::Visited(scope) => self.ids(scope).collect(),
+            Among::Callers(target) => self.dependents.owners(Dependency::Target(target)),
+        };
         let follow = |id: SiteId| {
             let (site, mut is_touched) = (&mut self.sites[id], false);
             if site.holds_name() {
@@ -275,16 +281,19 @@ impl SiteStore {
                 };
                 is_touched = std::mem::replace(&mut site.name.0, word) != word;
             }
-            // Only a dead case is left with the map that no object has.
             for case in &mut self.lists[site.list?].cases {
                 let record = case.record.moved(layout, moves).unwrap_or(Record::blank(layout));
                 if std::mem::replace(&mut case.record, record) != record {
                     let cells = self.dependents.cells(case.chain);
                     self.dependents.remove(case.chain);
                     (case.chain, is_touched) = (self.dependents.add(id, &record, &cells), true);
+                    if let Among::Callers(_) = among {
+                        case.is_young = true;
+                        self.census.make_young(id.position());
+                    }
                 }
             }
-            is_touched.then(|| self.drop_cases(id, |_, case| case.record.map == layout.map.none))
+            is_touched.then(|| self.drop_cases(id, |_, case| case.record.is_blank(layout.map.none)))
         };
         sites.into_iter().filter_map(follow).collect()
     }

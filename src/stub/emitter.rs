@@ -1,11 +1,13 @@
-//! The checks that every sequence is made of.
+//! What every sequence is made of: constants, comparisons, branches and exits.
+
+use std::mem::offset_of;
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
-use super::operand::{Base, at, jump_through, low8, low32};
-use super::{ACCESSOR_CALL, Form};
-use crate::asm::{Assembler, FieldType, IntoInstruction, Label};
-use crate::model::{IndexKey, IndexTest, Layout, Op, Steps, TagTest};
+use super::operand::{Base, at, branch_through, low32, untracked};
+use super::{ACCESSOR_CALL, Branches, Form};
+use crate::asm::{Assembler, FieldType, IntoInstruction, Label, rel32};
+use crate::model::{Layout, Op, Record, Steps};
 
 /// Where a site's stub can go when it has finished.
 #[derive(Clone, Copy, Debug)]
@@ -15,20 +17,48 @@ pub(crate) struct Exits {
     pub(crate) miss: usize,
     /// The entry's call of the thunk. A site that has the VM's own slow path has none.
     pub(crate) call: Option<usize>,
-    /// Whether these are beyond a rel32's reach.
-    pub(crate) far: bool,
+    /// The first and last address that the stub may be given.
+    pub(crate) heap: [usize; 2],
+}
+
+/// Where code gets a case's operands from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operands<'a> {
+    /// Immediates, in a stub.
+    Known(&'a Record),
+    /// Fields that are patched later, in a template.
+    Patched,
+    /// The record that `s1` points to, in the probe.
+    Recorded,
 }
 
 /// What a patchable field of a template holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operand {
     Map,
+    Second,
+    Name,
     /// `bias + scale * slot`
     Slot {
         bias: i64,
         scale: i64,
     },
     Word,
+    Target,
+}
+
+impl Operand {
+    #[inline]
+    pub(super) fn of(self, record: &Record) -> u64 {
+        match self {
+            Self::Map => record.map.0,
+            Self::Second => record.second,
+            Self::Name => record.name,
+            Self::Slot { bias, scale } => (bias + scale * i64::from(record.slot)) as u64,
+            Self::Word => record.word,
+            Self::Target => record.target as u64,
+        }
+    }
 }
 
 pub(super) struct Emitter<'a> {
@@ -39,8 +69,12 @@ pub(super) struct Emitter<'a> {
     pub(super) s1: Register,
     /// Where a failed check goes.
     pub(super) miss: Label,
-    /// Where each branch to `miss` ends. A template leaves them for its sites to fill in.
-    pub(super) miss_branches: Vec<usize>,
+    /// Where a template goes if it holds no case for the receiver.
+    pub(super) dispatch: Label,
+    /// A template leaves its branches to those two for its sites to fill in.
+    pub(super) branches: Branches,
+    /// Whether branches to `dispatch` change while other threads run them (rule 6).
+    pub(super) aligns_dispatch: bool,
     /// The index among the assembler's fields of each that holds an operand.
     pub(super) fields: Vec<(usize, Operand)>,
     /// The words that far jumps read, which go after the code.
@@ -49,18 +83,48 @@ pub(super) struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     pub(super) fn new(mut asm: Assembler, layout: &'a Layout, form: &'a Form) -> Self {
-        let ([s0, s1], miss) = (form.scratch, asm.label());
-        let (miss_branches, fields, literals) = Default::default();
-        Self { asm, layout, form, s0, s1, miss, miss_branches, fields, literals }
+        let ([s0, s1], miss, dispatch) = (form.scratch, asm.label(), asm.label());
+        let (branches, aligns_dispatch, fields, literals) = Default::default();
+        Self {
+            asm,
+            layout,
+            form,
+            s0,
+            s1,
+            miss,
+            dispatch,
+            branches,
+            aligns_dispatch,
+            fields,
+            literals,
+        }
     }
 
     pub(super) fn patchable<T: FieldType>(&mut self, code: impl IntoInstruction, holds: Operand) {
         self.fields.push((self.asm.patchable::<T>(code).index, holds));
     }
 
+    /// Pads, so that the rel32 of the next `branch` lies in one aligned word (rule 6).
+    pub(super) fn align_branch(&mut self, branch: Code) {
+        let in_word = (self.asm.offset() + if branch == Code::Jmp_rel32_64 { 1 } else { 2 }) % 8;
+        self.asm.nops(if in_word > 4 { 8 - in_word } else { 0 });
+    }
+
+    /// `branch` has a rel32.
+    pub(super) fn branch(&mut self, branch: Code, to: Label) {
+        if to == self.dispatch && self.aligns_dispatch {
+            self.align_branch(branch);
+        }
+        self.asm.branch(branch, to);
+        if to == self.dispatch {
+            self.branches.to_dispatch.push(self.asm.offset());
+        } else if to == self.miss {
+            self.branches.to_miss.push(self.asm.offset());
+        }
+    }
+
     pub(super) fn miss_if(&mut self, branch: Code) {
-        self.asm.branch(branch, self.miss);
-        self.miss_branches.push(self.asm.offset());
+        self.branch(branch, self.miss);
     }
 
     /// Sets `register`, without changing the flags.
@@ -117,105 +181,40 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Misses unless the receiver is an object, and untags it.
-    ///
-    /// ```text
-    ///     low bits:                NaN box:
-    ///     test receiver, <mask>    <untag>
-    ///     jnz  miss                mov  s1, obj
-    ///                              shr  s1, <64 - count>
-    ///                              jnz  miss
-    /// ```
-    pub(super) fn test_tag(&mut self) {
-        let receiver: Register = self.form.receiver;
-        match self.layout.tag.test {
-            TagTest::None | TagTest::LowBits { mask: 0, .. } => {}
-            TagTest::LowBits { mask, tag } if mask == tag && mask.is_power_of_two() => {
-                self.test_low_bits(receiver, mask, 0);
-                self.miss_if(Code::Je_rel32_64);
-            }
-            TagTest::LowBits { mask, tag } => {
-                self.test_low_bits(receiver, mask, tag);
-                self.miss_if(Code::Jne_rel32_64);
-            }
-            TagTest::HighBits { count, .. } => {
-                self.untag();
-                let (s1, object) = (self.s1, self.object().register);
-                self.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, object));
-                self.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 64 - u32::from(count)));
-                self.miss_if(Code::Jne_rel32_64);
-            }
-        }
-        if self.layout.tag.nonzero {
-            self.asm.emit(Instruction::with2(Code::Test_rm64_r64, receiver, receiver));
-            self.miss_if(Code::Je_rel32_64);
-        }
-    }
-
-    /// Sets ZF if `register & mask == tag`. May change `s1`.
-    fn test_low_bits(&mut self, mut register: Register, mask: u8, tag: u8) {
-        if tag != 0 {
-            let untagged: MemoryOperand = at(register, -i64::from(tag));
-            self.asm.emit(Instruction::with2(Code::Lea_r32_m, low32(self.s1), untagged));
-            register = self.s1;
-        }
-        self.asm.emit(Instruction::with2(Code::Test_rm8_imm8, low8(register), u32::from(mask)));
-    }
-
-    /// Puts the key's index, under 2³¹, in `s1`; or goes to `otherwise` with ZF clear.
-    ///
-    /// ```text
-    ///     low bits:                NaN box:
-    ///     test key, <mask>         mov  s1, <tag>
-    ///     jnz  otherwise           xor  s1, key
-    ///     mov  s1, key
-    ///     sar  s1, <shift>
-    ///                 cmp  s1, 0x7fffffff
-    ///                 ja   otherwise
-    /// ```
-    pub(super) fn decode_index(&mut self, IndexKey(test): IndexKey, otherwise: Label) {
-        let (key, s1) = (self.form.key, self.s1);
-        match test {
-            IndexTest::LowBits { mask, tag, shift } => {
-                self.test_low_bits(key, mask, tag);
-                self.asm.branch(Code::Jne_rel32_64, otherwise);
-                self.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, key));
-                self.asm.emit(Instruction::with2(Code::Sar_rm64_imm8, s1, u32::from(shift)));
-            }
-            IndexTest::HighHalf { tag } => {
-                self.constant(s1, u64::from(tag) << 32);
-                self.asm.emit(Instruction::with2(Code::Xor_r64_rm64, s1, key));
-            }
-        }
-        self.asm.emit(Instruction::with2(Code::Cmp_rm64_imm32, s1, i32::MAX));
-        self.asm.branch(Code::Ja_rel32_64, otherwise);
-    }
-
     /// Leaves a stub.
     ///
     /// ```text
     ///     jmp  target              ; or, out of reach:  notrack jmp [rip + literal]
     /// ```
     fn leave(&mut self, exits: &Exits, target: usize) {
-        if exits.far {
+        if exits.heap.iter().all(|&from| rel32(from, target).is_some()) {
+            self.asm.emit(Instruction::with_branch(Code::Jmp_rel32_64, target as u64));
+        } else {
             let literal: Label = self.asm.label();
             self.literals.push((literal, target));
-            jump_through(&mut self.asm, literal);
-        } else {
-            self.asm.emit(Instruction::with_branch(Code::Jmp_rel32_64, target as u64));
+            branch_through(&mut self.asm, Code::Jmp_rm64, literal);
         }
     }
 
-    /// Leaves a stub after the steps of `op`. The site's entry calls an accessor, which is in `s1`,
-    /// so that no return address points into a stub (rule 5).
+    /// Leaves a stub after the steps of `op`. No return address points into a stub (rule 5): the
+    /// site's entry has made a call site's `call` already, and it calls an accessor, which is in `s1`.
     ///
     /// ```text
     ///     mov  s0, ACCESSOR_CALL
     ///     jmp  <the entry's call>
     /// ```
-    pub(super) fn leave_after(&mut self, op: Op, exits: &Exits) {
+    pub(super) fn leave_after(&mut self, op: Op, known: Option<&Record>, exits: &Exits) {
         match (op.steps(), exits.call) {
-            (Steps::Slot(..) | Steps::Constant, _) => self.leave(exits, exits.stored),
+            (Steps::Slot(..) | Steps::Constant | Steps::Continue, _) => {
+                self.leave(exits, exits.stored)
+            }
+            (Steps::Call, _) => match known {
+                Some(record) => self.leave(exits, record.target),
+                None => {
+                    let target = at(self.s1, offset_of!(Record, target) as i64);
+                    self.asm.emit(untracked(Instruction::with1(Code::Jmp_rm64, target)));
+                }
+            },
             (Steps::Accessor, Some(call)) => {
                 self.constant(self.s0, ACCESSOR_CALL.into());
                 self.leave(exits, call);

@@ -2,8 +2,10 @@
 
 use iced_x86::{Code, Instruction, Register};
 
-use super::operand::{at, jump_through, low32};
-use crate::asm::{self, Assembled, Assembler, Imm32, Imm64, Label, Rel32, Span, TRAP};
+use super::Form;
+use super::operand::{at, branch_through, low32, untracked};
+use crate::asm::{self, Assembler, Encoding, Imm32, Imm64, Span, TRAP};
+use crate::model::Kind;
 
 /// In place of a site's number, when a stub asks for an accessor call rather than a miss.
 pub(crate) const ACCESSOR_CALL: u32 = u32::MAX;
@@ -16,7 +18,7 @@ pub(crate) enum Reach {
 }
 
 impl Reach {
-    /// The size of each entry.
+    /// The size of each entry, but for a near call that has the VM's own slow path.
     pub(crate) const fn entry_size(self) -> usize {
         match self {
             Self::Near => 16,
@@ -25,30 +27,55 @@ impl Reach {
     }
 }
 
+/// What a field of an entry is filled with.
+#[derive(Clone, Copy, Debug)]
+enum Link {
+    /// The site's id or, in 32 bits, its number.
+    Site,
+    Thunk,
+    Miss,
+    Done,
+    SlowPath,
+}
+
+/// The addresses that an entry is joined to.
+pub(crate) struct Links {
+    pub(crate) site: u64,
+    pub(crate) thunk: usize,
+    pub(crate) done: usize,
+    pub(crate) slow_path: Option<usize>,
+}
+
 /// The bytes of an entry, and its landmarks.
 ///
 /// ```text
-///           near, to the handler:      near, to the VM's slow path:
+///           to the handler:            to the VM's slow path:
 /// miss:     mov  s0, <site number>     mov  s0, <site id>
 /// call:     call thunk                 jmp  slow
-///           jmp  done
+///           jmp  done                  ; or, for a tail call, `jmp s1`
 ///
 ///           far:
 ///           dq   <miss, or a stub>     ; patched in place of the site's jump
 /// hop:      notrack jmp [that word]
 /// miss:     ...                        ; as above, with the thunk's address in a last word
+///
+///           a call site's, whose thunk and stubs jump on to the target:
+/// hop:      call <miss, or a stub>     ; patched; if it is far, through a first word
+///           jmp  done
+///           mov  eax, <site number>    ; never run: the thunk is the miss, and reads this
 /// ```
 #[derive(Debug)]
 pub(crate) struct Entry {
     bytes: Vec<u8>,
     /// Where the site's dispatch jump goes at first.
     pub(crate) hop: usize,
-    pub(crate) miss: usize,
+    miss: Option<usize>,
     pub(crate) call: Option<usize>,
-    site: Span,
-    near_thunk: Option<Span>,
-    far_thunk: Option<usize>,
-    resume: Span,
+    /// Where a call site's target returns to.
+    pub(crate) returns: Option<usize>,
+    /// What is patched in place of the site's own branches.
+    pub(crate) dispatch: Option<Span>,
+    links: Vec<(Span, Link)>,
 }
 
 /// The four entries of one template.
@@ -56,8 +83,8 @@ pub(crate) struct Entry {
 pub(crate) struct Entries([[Entry; 2]; 2]);
 
 impl Entries {
-    pub(super) fn new(s0: Register) -> Result<Self, asm::Error> {
-        let both = |reach: Reach| Ok([Entry::new(s0, reach, false)?, Entry::new(s0, reach, true)?]);
+    pub(super) fn new(form: &Form) -> Result<Self, asm::Error> {
+        let both = |reach| Ok([Entry::new(form, reach, false)?, Entry::new(form, reach, true)?]);
         Ok(Self([both(Reach::Near)?, both(Reach::Far)?]))
     }
 
@@ -68,76 +95,89 @@ impl Entries {
 }
 
 impl Entry {
-    fn new(s0: Register, reach: Reach, own_slow_path: bool) -> Result<Self, asm::Error> {
-        let mut asm = Assembler::new();
-        let [start, literal]: [Label; 2] = [asm.label(), asm.label()];
+    /// How far a call site's number is from its entry's return address.
+    pub(crate) const NUMBER: usize = 6;
+
+    fn new(form: &Form, reach: Reach, own_slow_path: bool) -> Result<Self, asm::Error> {
+        let (mut asm, [s0, s1], is_far) = (Assembler::new(), form.scratch, reach == Reach::Far);
+        let (start, literal, mut fields) = (asm.label(), asm.label(), Vec::new());
+        let word = |offset| Span { offset, encoding: Encoding::Any64, instruction: offset..offset };
+        let branch = |asm: &mut Assembler, code| asm.patchable_branch(code, start).index;
+        let number = |asm: &mut Assembler, register| {
+            asm.patchable::<Imm32>(Instruction::with2(Code::Mov_r32_imm32, register, 0)).index
+        };
         asm.bind(start);
-        let mut hop: usize = 0;
-        if reach == Reach::Far {
-            asm.bytes(&[0; 8]);
-            hop = asm.offset();
-            jump_through(&mut asm, start);
+        asm.bytes(if is_far { &[0; 8] } else { &[] });
+        let hop = asm.offset();
+        match (form.calls_out(), is_far) {
+            (true, true) => branch_through(&mut asm, Code::Call_rm64, start),
+            (true, false) => fields.push((branch(&mut asm, Code::Call_rel32_64), Link::Miss)),
+            (false, true) => branch_through(&mut asm, Code::Jmp_rm64, start),
+            (false, false) => {}
         }
-        let miss: usize = asm.offset();
-        let (mut id, mut number, mut call, mut near_thunk) = (None, None, None, None);
+        let returns = form.calls_out().then(|| asm.offset());
+        fields.extend(returns.map(|_| (branch(&mut asm, Code::Jmp_rel32_64), Link::Done)));
+
+        let (mut miss, mut call) = (Some(asm.offset()), None);
         if own_slow_path {
-            id = Some(asm.patchable::<Imm64>(Instruction::with2(Code::Mov_r64_imm64, s0, 0u64)));
+            if form.kind != Kind::InvalidationPoint {
+                let id = asm.patchable::<Imm64>(Instruction::with2(Code::Mov_r64_imm64, s0, 0u64));
+                fields.push((id.index, Link::Site));
+            }
+            fields.push((branch(&mut asm, Code::Jmp_rel32_64), Link::SlowPath));
+        } else if form.calls_out() {
+            miss = None;
+            fields.push((number(&mut asm, Register::EAX), Link::Site));
         } else {
-            let site = Instruction::with2(Code::Mov_r32_imm32, low32(s0), 0);
-            number = Some(asm.patchable::<Imm32>(site));
+            fields.push((number(&mut asm, low32(s0)), Link::Site));
             call = Some(asm.offset());
-            match reach {
-                Reach::Near => near_thunk = Some(asm.patchable_branch(Code::Call_rel32_64, start)),
-                Reach::Far => {
-                    asm.emit_to(Instruction::with1(Code::Call_rm64, at(Register::RIP, 0)), literal);
-                }
+            if is_far {
+                asm.emit_to(Instruction::with1(Code::Call_rm64, at(Register::RIP, 0)), literal);
+            } else {
+                fields.push((branch(&mut asm, Code::Call_rel32_64), Link::Thunk));
+            }
+            if form.is_tail {
+                asm.emit(untracked(Instruction::with1(Code::Jmp_rm64, s1)));
+            } else {
+                fields.push((branch(&mut asm, Code::Jmp_rel32_64), Link::Done));
             }
         }
-        let resume: asm::Field<Rel32> = asm.patchable_branch(Code::Jmp_rel32_64, start);
-        let far_thunk: Option<usize> =
-            (reach == Reach::Far && call.is_some()).then(|| asm.offset());
         asm.bind(literal);
-        let code: Assembled = asm.finish()?;
-        let mut bytes: Vec<u8> = code.bytes.clone();
-        bytes.resize(reach.entry_size(), TRAP);
-        let site: Option<Span> = id.map(|id| code.span(id)).or(number.map(|n| code.span(n)));
-        Ok(Self {
-            bytes,
-            hop,
-            miss,
-            call,
-            site: site.expect("one of the two was emitted"),
-            near_thunk: near_thunk.map(|field| code.span(field)),
-            far_thunk,
-            resume: code.span(resume),
-        })
+        let far_thunk = call.filter(|_| is_far).map(|_| (word(asm.offset()), Link::Thunk));
+
+        let code = asm.finish()?;
+        let spans = fields.into_iter().map(|(index, link)| (code.fields[index].clone(), link));
+        let first = is_far.then(|| (word(0), Link::Miss));
+        let links: Vec<(Span, Link)> = first.into_iter().chain(spans).chain(far_thunk).collect();
+        let dispatch = links.iter().find(|it| matches!(it.1, Link::Miss)).map(|it| it.0.clone());
+        let mut bytes = code.bytes;
+        bytes.resize(bytes.len().next_multiple_of(reach.entry_size()), TRAP);
+        Ok(Self { bytes, hop, miss, call, returns, dispatch, links })
     }
 
-    /// Fills `entry`, which is to run at `address`. `resume` is the end of the site, or the VM's
-    /// slow path; `site` is the site's id, whose low half is its number.
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Where a miss goes, if the entry is at `address`.
     #[inline]
-    pub(crate) fn stamp(
-        &self,
-        entry: &mut [u8],
-        address: usize,
-        site: u64,
-        thunk: usize,
-        resume: usize,
-    ) {
-        let aim = |entry: &mut [u8], jump: &Span, target: usize| {
-            jump.stamp(entry, target.wrapping_sub(address + jump.instruction.end) as u64);
-        };
-        entry.copy_from_slice(&self.bytes);
-        self.site.stamp(entry, site);
-        aim(entry, &self.resume, resume);
-        if let Some(call) = &self.near_thunk {
-            aim(entry, call, thunk);
-        }
-        if self.hop != 0 {
-            entry[..8].copy_from_slice(&(address + self.miss).to_le_bytes());
-        }
-        if let Some(literal) = self.far_thunk {
-            entry[literal..][..8].copy_from_slice(&thunk.to_le_bytes());
+    pub(crate) fn miss(&self, address: usize, thunk: usize) -> usize {
+        self.miss.map_or(thunk, |miss| address + miss)
+    }
+
+    /// Fills `entry`, which is to run at `address`.
+    #[inline]
+    pub(crate) fn stamp(&self, entry: &mut [u8], address: usize, to: &Links) {
+        entry[..self.size()].copy_from_slice(&self.bytes);
+        for (span, link) in &self.links {
+            let target = match link {
+                Link::Site => to.site as usize,
+                Link::Thunk => to.thunk,
+                Link::Miss => self.miss(address, to.thunk),
+                Link::Done => to.done,
+                Link::SlowPath => to.slow_path.unwrap_or(to.done),
+            };
+            span.stamp(entry, span.wrap(address, target));
         }
     }
 }

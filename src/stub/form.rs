@@ -3,7 +3,7 @@
 use iced_x86::Register;
 
 use super::abi::{ARGUMENTS, RESULT, SAVED};
-use crate::model::{Kind, Layout, Op};
+use crate::model::{Guard, Kind, Layout, Op, Room, Rooms};
 
 const MAX_INLINE_CASES: usize = 4;
 
@@ -27,15 +27,20 @@ const MAX_INLINE_CASES: usize = 4;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Form {
     pub(crate) kind: Kind,
+    /// Or the first word. `Register::None` stands for each register that the site does not have.
     pub(crate) receiver: Register,
-    /// `Register::None` stands for each register that this kind of site does not have.
+    /// Or the second word.
     pub(crate) key: Register,
     pub(crate) value: Register,
+    /// Or the callee.
     pub(crate) result: Register,
     pub(crate) scratch: [Register; 2],
     pub(crate) tests_tag: bool,
     pub(crate) saves_vectors: bool,
     pub(crate) inline_cases: usize,
+    pub(crate) rooms: Rooms,
+    pub(crate) is_tail: bool,
+    has_callee: bool,
     pub(crate) barrier: Vec<u8>,
 }
 
@@ -51,6 +56,9 @@ impl Form {
             tests_tag: true,
             saves_vectors: true,
             inline_cases: 1,
+            rooms: Rooms::default(),
+            is_tail: false,
+            has_callee: false,
             barrier: Vec::new(),
         }
     }
@@ -86,8 +94,72 @@ impl Form {
         Self { kind: Kind::KeyedAddress, ..Self::keyed_load(receiver, key, result) }
     }
 
+    /// `receiver.f(...)`: a guard, and a direct call of the case's [`Target`](crate::Target).
+    ///
+    /// The calling convention is the VM's. The target finds the stack and every register as they
+    /// were at the site, after a miss too, but for the scratch registers, the flags, the
+    /// [callee](Self::callee), and what lies below `rsp`. It returns to one of the site's
+    /// [two return addresses](crate::Cache::return_addresses). The same holds for every call site.
+    ///
+    /// ```
+    /// use icpatch::{Form, Register::*};
+    ///
+    /// let send = Form::call(RDI);
+    /// let with_method_in_rax = Form::call(RDI).callee(RAX).tail();
+    /// ```
+    pub fn call(receiver: Register) -> Self {
+        Self::new(Kind::Call, receiver)
+    }
+
+    /// `result = f(word)`: a constant that is chosen by any word of the VM's, which is compared and
+    /// never followed.
+    pub fn word_load(word: Register, result: Register) -> Self {
+        Self { result, ..Self::new(Kind::WordLoad, word) }
+    }
+
+    /// A [call](Self::call) that is chosen by any word of the VM's, such as a closure.
+    pub fn word_call(word: Register) -> Self {
+        Self::new(Kind::WordCall, word)
+    }
+
+    /// As [`word_load`](Self::word_load), for two words.
+    pub fn pair_load(first: Register, second: Register, result: Register) -> Self {
+        Self { key: second, result, ..Self::new(Kind::PairLoad, first) }
+    }
+
+    /// As [`word_call`](Self::word_call), for two words, such as the types of two operands.
+    pub fn pair_call(first: Register, second: Register) -> Self {
+        Self { key: second, ..Self::new(Kind::PairCall, first) }
+    }
+
+    /// `result = x`, with no receiver and no guard. Its case is a constant or, for a variable, an
+    /// [inherited](crate::Action::Inherited) field, and holds until its validity cell is invalidated.
+    pub fn global(result: Register) -> Self {
+        Self { result, ..Self::new(Kind::Global, Register::None) }
+    }
+
+    /// `result = &x`, as [`global`](Self::global) and [`address`](Self::address). A store to a global
+    /// goes through that address.
+    pub fn global_address(result: Register) -> Self {
+        Self { kind: Kind::GlobalAddress, ..Self::global(result) }
+    }
+
+    /// A [call](Self::call) with no guard, as of a global function or of `super`. Its case may
+    /// depend on the site, and holds until its validity cell is invalidated.
+    pub fn global_call() -> Self {
+        Self::new(Kind::GlobalCall, Register::None)
+    }
+
+    /// One `nop` while it is [armed](crate::Cache::arm). Before and after that it jumps to its
+    /// [slow path](crate::Sites::set_slow_path), which it must have. It changes no register, no flag
+    /// and nothing on the stack.
+    pub fn invalidation_point() -> Self {
+        Self::new(Kind::InvalidationPoint, Register::None)
+    }
+
     /// The System V convention, for [`Cache::callable`](crate::Cache::callable). The arguments are
-    /// the receiver, then the key if there is one, then the value if there is one.
+    /// the receiver or the words, then the key if there is one, then the value if there is one. A
+    /// call is a [tail call](Self::tail), which passes all of its arguments on.
     pub fn callable(kind: Kind) -> Self {
         let [first, second, third] = ARGUMENTS;
         let form: Self = match kind {
@@ -97,8 +169,17 @@ impl Form {
             Kind::KeyedStore => Self::keyed_store(first, second, third),
             Kind::Address => Self::address(first, RESULT),
             Kind::KeyedAddress => Self::keyed_address(first, second, RESULT),
+            Kind::Call => Self::call(first),
+            Kind::WordLoad => Self::word_load(first, RESULT),
+            Kind::WordCall => Self::word_call(first),
+            Kind::PairLoad => Self::pair_load(first, second, RESULT),
+            Kind::PairCall => Self::pair_call(first, second),
+            Kind::Global => Self::global(RESULT),
+            Kind::GlobalAddress => Self::global_address(RESULT),
+            Kind::GlobalCall => Self::global_call(),
+            Kind::InvalidationPoint => Self::invalidation_point(),
         };
-        form.clobbers_vectors()
+        if kind.is_call() { form.tail() } else { form.clobbers_vectors() }
     }
 
     /// Chooses the scratch registers, which differ from each other and from the site's others.
@@ -134,6 +215,37 @@ impl Form {
         self
     }
 
+    /// Gives the site's own bytes room for this sort of case, in place of an own field or an
+    /// element. It can be given several. The site is as long as the longest, and holds the first case
+    /// that fits, of whatever sort. Room that a case leaves is padding, which costs a little time.
+    ///
+    /// ```
+    /// use icpatch::{Form, Register::*, Room};
+    ///
+    /// let method = Form::load(RDI, RAX).room_for(Room::Constant);
+    /// let in_constructor = Form::store(RDI, RAX).room_for(Room::Transition);
+    /// ```
+    #[must_use]
+    pub fn room_for(mut self, room: Room) -> Self {
+        self.rooms = self.rooms.with(room);
+        self
+    }
+
+    /// Makes a call site jump to its target, so that nothing after the site runs.
+    #[must_use]
+    pub fn tail(mut self) -> Self {
+        self.is_tail = true;
+        self
+    }
+
+    /// Has a call site put its target's [callee](crate::Target::with_callee) in `register`, which
+    /// may be the receiver's or a word's.
+    #[must_use]
+    pub fn callee(mut self, register: Register) -> Self {
+        (self.result, self.has_callee) = (register, true);
+        self
+    }
+
     /// Code to run after each store that hits, with the receiver, key and value in their registers.
     ///
     /// It is position-independent, ends by falling through, and may change what the site may. A
@@ -145,11 +257,34 @@ impl Form {
         self
     }
 
+    /// Whether the site's inline case is a [`Body`](super::Body) behind a gate.
+    pub(super) fn is_gated(&self) -> bool {
+        !self.rooms.is_empty() || !self.kind.is_access()
+    }
+
+    /// Whether its entry calls its stub or its thunk, which then jumps to the target.
+    pub(crate) fn calls_out(&self) -> bool {
+        self.kind.is_call() && !self.is_tail
+    }
+
+    /// Whether values that are no objects can hit.
+    pub(super) fn admits_immediates(&self, layout: &Layout) -> bool {
+        self.kind.guard() == Guard::Map && self.tests_tag && !layout.immediates().is_empty()
+    }
+
     /// Says what is wrong with a form that cannot be emitted for `layout`.
     pub(crate) fn check(&self, layout: &Layout) -> Result<(), &'static str> {
-        let mut operands: Vec<Register> = vec![self.receiver];
-        operands.push(if self.kind.is_store() { self.value } else { self.result });
-        operands.extend(self.kind.is_keyed().then_some(self.key));
+        let (kind, guard) = (self.kind, self.kind.guard());
+        if (self.is_tail || self.has_callee) && !kind.is_call() {
+            return Err("only a call site is a tail call, or has a callee");
+        }
+        let operands = [
+            (guard != Guard::None).then_some(self.receiver),
+            (kind.is_keyed() || guard == Guard::Pair).then_some(self.key),
+            kind.is_store().then_some(self.value),
+            (kind.has_result() || self.has_callee).then_some(self.result),
+        ];
+        let operands: Vec<Register> = operands.into_iter().flatten().collect();
         let usable = |register: &Register| SAVED.contains(register);
         if !operands.iter().chain(&self.scratch).all(usable) {
             return Err("a site's registers are 64-bit general registers, other than rsp");
@@ -159,6 +294,9 @@ impl Form {
         }
         if self.inline_cases > MAX_INLINE_CASES {
             return Err("a site holds at most 4 cases inline");
+        }
+        if self.inline_cases > 1 && !self.rooms.is_empty() {
+            return Err("a site that has room for other cases holds one case inline");
         }
         let can_select =
             layout.inline_op(self.kind) == Some(Op::InObject) && !layout.tag.is_masked();

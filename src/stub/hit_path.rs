@@ -7,17 +7,18 @@
 //!           mov  result, [obj + <offset>]      mov  result, [obj + s1]
 //! ```
 //!
-//! A key that is no index jumps back to `dispatch` with ZF clear, so one jump serves both.
+//! A key that is no index jumps back to `dispatch` with ZF clear, so one jump serves both. A
+//! site with room for other cases is only a jump, until it is given a [`Body`].
 
 use std::ops::Range;
 
 use iced_x86::Code;
 
-use super::emitter::{Emitter, Operand};
-use super::steps::Operands;
-use super::{Entries, Form};
-use crate::asm::{self, Assembler, Span};
-use crate::model::{Layout, Record};
+use super::body::Bodies;
+use super::emitter::{Emitter, Operand, Operands};
+use super::{Aims, Body, Branches, Entries, Form, GATE};
+use crate::asm::{self, Assembler, Label, Span};
+use crate::model::{Guard, Layout, Record};
 
 /// A field of an inline case.
 #[derive(Debug)]
@@ -39,13 +40,7 @@ impl CaseField {
     /// What it holds once `record` has been written.
     #[inline]
     pub(crate) fn bits(&self, record: &Record) -> u64 {
-        match self.operand {
-            Operand::Map => record.map.0,
-            Operand::Word => record.word,
-            Operand::Slot { bias, scale } => {
-                (bias + scale * i64::from(record.slot)) as u64 & self.mask
-            }
-        }
+        self.operand.of(record) & self.mask
     }
 }
 
@@ -55,17 +50,17 @@ pub(crate) struct HitPath {
     pub(crate) layout: Layout,
     pub(crate) form: Form,
     pub(crate) is_shared: bool,
+    pub(crate) is_gated: bool,
     pub(crate) bytes: Vec<u8>,
     pub(crate) alignment: usize,
     /// Where the write barrier starts.
     pub(crate) stored: usize,
     /// The fields of each inline case, with the map last, as it is written (rule 1).
     pub(crate) cases: Vec<Vec<CaseField>>,
-    /// The jump taken when no inline case applies. It goes to the entry, or to a stub.
-    pub(crate) dispatch: Span,
+    /// What a gated site can hold instead.
+    pub(crate) bodies: Vec<Body>,
+    pub(crate) branches: Branches,
     pub(crate) entries: Entries,
-    /// Where each other jump to the entry ends.
-    miss_branches: Vec<usize>,
     /// The hit path in words, each with a mask of the bits that no fix-up changes.
     fixed: Vec<(u64, u64)>,
 }
@@ -74,33 +69,22 @@ impl HitPath {
     pub(crate) fn new(layout: Layout, form: Form, is_shared: bool) -> Result<Self, asm::Error> {
         let asm = if is_shared { Assembler::with_atomic_fields() } else { Assembler::new() };
         let mut emitter = Emitter::new(asm, &layout, &form);
-        if form.tests_tag {
-            emitter.test_tag();
+        let (dispatch, mut bodies) = (emitter.dispatch, Vec::new());
+        emitter.aligns_dispatch = is_shared;
+        if form.is_gated() {
+            let room;
+            (room, bodies) = Bodies { layout: &layout, form: &form, is_shared }.encode()?;
+            emitter.branch(Code::Jmp_rel32_64, dispatch);
+            emitter.asm.nops(room - GATE);
         } else {
-            emitter.untag();
+            emit_fields(&mut emitter);
         }
-        let dispatch = match (layout.inline_op(form.kind), form.inline_cases) {
-            (None, _) | (_, 0) => emitter.asm.patchable_branch(Code::Jmp_rel32_64, emitter.miss),
-            (Some(op), 1) => {
-                let again = emitter.asm.label();
-                emitter.guard(None, emitter.s1);
-                emitter.asm.bind(again);
-                let dispatch = emitter.asm.patchable_branch(Code::Jne_rel32_64, emitter.miss);
-                emitter.steps(op, Operands::Patched, again);
-                dispatch
-            }
-            (Some(_), count) => {
-                emitter.select((0..count).map(|_| None));
-                let dispatch = emitter.asm.patchable_branch(Code::Js_rel32_64, emitter.miss);
-                emitter.access_selected();
-                dispatch
-            }
-        };
-        let Emitter { mut asm, miss, miss_branches, fields, .. } = emitter;
+        let Emitter { mut asm, miss, branches, fields, .. } = emitter;
         let stored = asm.offset();
         asm.bytes(&form.barrier);
         // Until a site is attached, its misses go to its end.
         asm.bind(miss);
+        asm.bind(dispatch);
         let code = asm.finish()?;
 
         let mut cases: Vec<Vec<CaseField>> = Vec::new();
@@ -114,17 +98,18 @@ impl HitPath {
             }
         }
         let mut path = Self {
-            dispatch: code.span(dispatch),
-            entries: Entries::new(form.scratch[0])?,
+            entries: Entries::new(&form)?,
             alignment: code.alignment,
             bytes: code.bytes,
             fixed: Vec::new(),
+            is_gated: form.is_gated(),
             layout,
             form,
             is_shared,
             stored,
             cases,
-            miss_branches,
+            bodies,
+            branches,
         };
         let mut mask = vec![u8::MAX; stored];
         path.fixups().into_iter().for_each(|fixup| mask[fixup].fill(0));
@@ -135,40 +120,57 @@ impl HitPath {
 
     /// Every range of bytes that is written once the site has an address, in order.
     pub(crate) fn fixups(&self) -> Vec<Range<usize>> {
-        let mut ranges: Vec<Range<usize>> = self.patchable();
-        ranges.extend(self.miss_branches.iter().map(|&end| end - 4..end));
-        ranges.sort_by_key(|range| range.start);
-        ranges
+        if self.is_gated {
+            return std::iter::once(0..self.stored).collect();
+        }
+        let cases = self.cases.iter().flatten().map(|field| field.span.bytes());
+        self.branches.patchable(cases.chain(self.branches.to_miss.iter().map(|&end| end - 4..end)))
     }
 
     /// The ranges that change during the site's life, in order.
     pub(crate) fn patchable(&self) -> Vec<Range<usize>> {
-        let cases = self.cases.iter().flatten().map(|field| &field.span);
-        let mut ranges: Vec<_> = cases.chain([&self.dispatch]).map(Span::bytes).collect();
-        ranges.sort_by_key(|range| range.start);
-        ranges
+        self.branches.patchable(self.cases.iter().flatten().map(|field| field.span.bytes()))
     }
 
-    /// Whether `site` is these bytes as [`link`](Self::link) left them, its cases' fields apart. At
-    /// least seven more bytes follow the site.
+    /// Whether `site`, which has no gate, is these bytes with its branches linked, its cases' fields
+    /// apart. At least seven more bytes follow the site.
     #[inline(always)]
-    pub(crate) fn is_linked(&self, site: &[u8], dispatch: isize, miss: isize) -> bool {
-        let aims = |end: usize, target: isize| {
-            site[end - 4..end] == ((target - end as isize) as i32).to_le_bytes()
-        };
+    pub(crate) fn is_linked(&self, site: &[u8], aims: Aims) -> bool {
         let mut words = site.as_chunks().0.iter().zip(&self.fixed);
         words.all(|(&live, (word, mask))| (u64::from_le_bytes(live) ^ word) & mask == 0)
-            && aims(self.dispatch.instruction.end, dispatch)
-            && self.miss_branches.iter().all(|&end| aims(end, miss))
+            && self.branches.are_linked(site, aims)
     }
 
-    /// Points the jumps of `site`, a copy of these bytes, at places measured from its start.
-    #[inline]
-    pub(crate) fn link(&self, site: &mut [u8], dispatch: isize, miss: isize) {
-        let mut aim = |end: usize, target: isize| {
-            site[end - 4..end].copy_from_slice(&((target - end as isize) as i32).to_le_bytes());
-        };
-        aim(self.dispatch.instruction.end, dispatch);
-        self.miss_branches.iter().for_each(|&end| aim(end, miss));
+    /// Starts a stub for this site. If it has a receiver, what follows has an untagged object, and
+    /// the result is where other values go if they can hit.
+    pub(super) fn begin_stub(&self) -> (Emitter<'_>, Option<Label>) {
+        let Self { layout, form, .. } = self;
+        let mut emitter = Emitter::new(Assembler::new(), layout, form);
+        let immediates = form.admits_immediates(layout).then(|| emitter.asm.label());
+        if form.kind.guard() == Guard::Map && (form.is_gated() || immediates.is_some()) {
+            emitter.find_object(immediates.unwrap_or(emitter.miss));
+        }
+        (emitter, immediates)
+    }
+}
+
+/// The hit path of a site that has no gate.
+fn emit_fields(emitter: &mut Emitter<'_>) {
+    let Emitter { layout, form, dispatch, miss, .. } = *emitter;
+    emitter.find_object(if form.admits_immediates(layout) { dispatch } else { miss });
+    match (layout.inline_op(form.kind), form.inline_cases) {
+        (None, _) | (_, 0) => emitter.branch(Code::Jmp_rel32_64, dispatch),
+        (Some(op), 1) => {
+            let again = emitter.asm.label();
+            emitter.guard(None, emitter.s1);
+            emitter.asm.bind(again);
+            emitter.branch(Code::Jne_rel32_64, dispatch);
+            emitter.steps(op, Operands::Patched, again);
+        }
+        (Some(_), count) => {
+            emitter.select((0..count).map(|_| None));
+            emitter.branch(Code::Js_rel32_64, dispatch);
+            emitter.access_selected();
+        }
     }
 }

@@ -4,20 +4,29 @@ use std::mem::offset_of;
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
-use super::abi::SPILL;
-use super::emitter::Emitter;
+use super::abi::{SPILL, SPILT_MAP};
+use super::emitter::{Emitter, Operands};
 use super::operand::{at, indexed, low32};
-use super::steps::Operands;
 use super::{Exits, HitPath};
 use crate::asm::{Assembler, Label};
-use crate::model::{FRONT_FACTOR, Level, Op, Probe, Record, Width};
+use crate::model::{FRONT_FACTOR, Guard, Level, Op, Probe, Record, SECOND_FACTOR, Width};
+
+/// What one probe looks for.
+#[derive(Clone, Copy)]
+struct Wanted {
+    /// `None` for the key.
+    name: Option<u64>,
+    is_element: bool,
+    /// Otherwise the map, or the word that stands for one, is in the red zone.
+    is_object: bool,
+}
 
 /// Own in-object fields come first, and all else is further down.
 ///
 /// ```text
 ///         <probe the front>
 ///         <probe the first level, or go to second>
-/// found:  cmp  dword [s1 + OP], IN_OBJECT
+/// found:  cmp  word [s1 + OP], IN_OBJECT
 ///         jne  other
 ///         mov  s1, [s1 + SLOT]
 ///         mov  result, [obj + s1]
@@ -27,18 +36,41 @@ use crate::model::{FRONT_FACTOR, Level, Op, Probe, Record, Width};
 ///         jmp  found
 /// ```
 pub(crate) fn megamorphic(site: &HitPath, table: &Probe, exits: &Exits) -> Assembler {
-    let (layout, is_keyed) = (&site.layout, site.form.kind.is_keyed());
-    let mut emitter = Emitter::new(Assembler::new(), layout, &site.form);
-    if let Some((_, index)) = layout.elements.filter(|_| is_keyed) {
+    let (layout, form, (mut emitter, immediates)) = (&site.layout, &site.form, site.begin_stub());
+    let (name, is_object) =
+        ((!form.kind.is_keyed()).then_some(table.name.0), form.kind.guard() == Guard::Map);
+    let (named, spill) =
+        (Wanted { name, is_element: false, is_object }, at(Register::RSP, SPILT_MAP));
+    if let Some((_, index)) = layout.elements.filter(|_| form.kind.is_keyed()) {
         let by_name = emitter.asm.label();
         emitter.decode_index(index, by_name);
-        look_up(&mut emitter, Some(Record::ELEMENT), true, table, exits);
+        let element = Wanted { name: Some(Record::ELEMENT), is_element: true, is_object };
+        look_up(&mut emitter, element, table, exits);
         emitter.asm.bind(by_name);
     }
     if let Some(row) = table.row {
         probe_front(&mut emitter, row, table.bits, site.is_shared, exits);
     }
-    look_up(&mut emitter, (!is_keyed).then_some(table.name.0), false, table, exits);
+    if !is_object {
+        emitter.asm.emit(Instruction::with2(Code::Mov_rm64_r64, spill, form.receiver));
+    }
+    look_up(&mut emitter, named, table, exits);
+
+    if let Some(immediates) = immediates {
+        let classified = emitter.asm.label();
+        emitter.asm.bind(immediates);
+        for &(values, map) in layout.immediates() {
+            let next = emitter.asm.label();
+            emitter.unless(values, next);
+            emitter.constant(emitter.s0, map.0);
+            emitter.asm.branch(Code::Jmp_rel32_64, classified);
+            emitter.asm.bind(next);
+        }
+        emitter.miss_if(Code::Jmp_rel32_64);
+        emitter.asm.bind(classified);
+        emitter.asm.emit(Instruction::with2(Code::Mov_rm64_r64, spill, emitter.s0));
+        look_up(&mut emitter, Wanted { is_object: false, ..named }, table, exits);
+    }
     emitter.finish_stub(exits)
 }
 
@@ -82,32 +114,38 @@ fn probe_front(emitter: &mut Emitter<'_>, row: usize, bits: u8, is_shared: bool,
     emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 32));
     emitter.untag();
     emitter.access_selected();
-    emitter.leave_after(Op::InObject, exits);
+    emitter.leave_after(Op::InObject, None, exits);
     emitter.asm.bind(absent);
     emitter.untag();
 }
 
-/// Finds the record for `name`, or else for the key, and does whichever op it can have here.
-fn look_up(emitter: &mut Emitter<'_>, name: Option<u64>, indexed: bool, at: &Probe, exits: &Exits) {
+/// Finds the record, and does whichever op it can have here.
+fn look_up(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, exits: &Exits) {
     let (found, second) = (emitter.asm.label(), emitter.asm.label());
-    probe(emitter, name, at, 0, second);
+    probe(emitter, wanted, table, 0, second);
     emitter.asm.bind(found);
     let (layout, kind) = (emitter.layout, emitter.form.kind);
-    for &op in Op::ALL.iter().filter(|op| op.serves(kind) && op.is_indexed() == indexed) {
-        if op.area().is_none_or(|area| layout.has(area)) {
-            let (other, recorded) = (emitter.asm.label(), field(emitter, offset_of!(Record, op)));
-            emitter.asm.emit(Instruction::with2(Code::Cmp_rm32_imm8, recorded, op as i32));
-            emitter.asm.branch(Code::Jne_rel32_64, other);
-            emitter.steps(op, Operands::Recorded, emitter.miss);
-            emitter.leave_after(op, exits);
-            emitter.asm.bind(other);
-        }
+    let can_be = |op: &&Op| {
+        op.serves(kind)
+            && layout.allows(**op)
+            && op.is_indexed() == wanted.is_element
+            && (wanted.is_object || !op.needs_object())
+    };
+    for &op in Op::ALL.iter().filter(can_be) {
+        let (other, recorded) = (emitter.asm.label(), field(emitter, offset_of!(Record, op)));
+        emitter.asm.emit(Instruction::with2(Code::Cmp_rm16_imm8, recorded, op as i32));
+        emitter.asm.branch(Code::Jne_rel32_64, other);
+        emitter.steps(op, Operands::Recorded, emitter.miss);
+        emitter.leave_after(op, None, exits);
+        emitter.asm.bind(other);
     }
     emitter.miss_if(Code::Jmp_rel32_64);
 
     emitter.asm.bind(second);
-    emitter.untag();
-    probe(emitter, name, at, 1, emitter.miss);
+    if wanted.is_object {
+        emitter.untag();
+    }
+    probe(emitter, wanted, table, 1, emitter.miss);
     emitter.asm.branch(Code::Jmp_rel32_64, found);
 }
 
@@ -133,15 +171,26 @@ fn field(emitter: &Emitter<'_>, offset: usize) -> MemoryOperand {
 ///     cmp  [s1 + NAME], <name>
 ///     jne  otherwise
 /// ```
-fn probe(emitter: &mut Emitter<'_>, name: Option<u64>, at: &Probe, level: usize, otherwise: Label) {
-    let (s0, s1, key, map) = (emitter.s0, emitter.s1, emitter.form.key, emitter.map_word());
-    let hash = Level::BOTH[level];
-    emitter.constant(s1, name.map_or(hash.name_factor, |name| hash.name_hash(name)));
-    if name.is_none() {
+fn probe(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, level: usize, otherwise: Label) {
+    let (s0, s1, key, name) = (emitter.s0, emitter.s1, emitter.form.key, wanted.name);
+    let (hash, is_pair) = (Level::BOTH[level], emitter.form.kind.guard() == Guard::Pair);
+    let (map, width) = match wanted.is_object {
+        true => (emitter.map_word(), emitter.layout.map.width),
+        false => (at(Register::RSP, SPILT_MAP), Width::Bits64),
+    };
+    if let Some(name) = name.filter(|_| !is_pair) {
+        emitter.constant(s1, hash.name_hash(name));
+    } else {
+        emitter
+            .constant(s1, hash.name_factor.wrapping_mul(if is_pair { SECOND_FACTOR } else { 1 }));
         emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, key));
+        if let Some(name) = name {
+            emitter.constant(s0, hash.name_factor.wrapping_mul(name));
+            emitter.asm.emit(Instruction::with2(Code::Add_r64_rm64, s1, s0));
+        }
         emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 32));
     }
-    emitter.asm.emit(match emitter.layout.map.width {
+    emitter.asm.emit(match width {
         Width::Bits32 => Instruction::with2(Code::Xor_r32_rm32, low32(s1), map),
         Width::Bits64 => Instruction::with2(Code::Xor_r64_rm64, s1, map),
     });
@@ -151,12 +200,14 @@ fn probe(emitter: &mut Emitter<'_>, name: Option<u64>, at: &Probe, level: usize,
         emitter.asm.emit(Instruction::with1(Code::Bswap_r64, s1));
         emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, s0));
     }
-    emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 64 - u32::from(at.bits)));
-    emitter.constant(s0, (at.levels + ((8 * level) << at.bits)) as u64);
+    emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 64 - u32::from(table.bits)));
+    emitter.constant(s0, (table.levels + ((8 * level) << table.bits)) as u64);
     emitter.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, indexed(s0, s1, 8, 0)));
 
-    emitter.untag();
-    emitter.asm.emit(match emitter.layout.map.width {
+    if wanted.is_object {
+        emitter.untag();
+    }
+    emitter.asm.emit(match width {
         Width::Bits32 => Instruction::with2(Code::Mov_r32_rm32, low32(s0), map),
         Width::Bits64 => Instruction::with2(Code::Mov_r64_rm64, s0, map),
     });
@@ -169,4 +220,9 @@ fn probe(emitter: &mut Emitter<'_>, name: Option<u64>, at: &Probe, level: usize,
         None => emitter.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, key, recorded)),
     }
     emitter.asm.branch(Code::Jne_rel32_64, otherwise);
+    if is_pair {
+        let recorded = field(emitter, offset_of!(Record, second));
+        emitter.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, key, recorded));
+        emitter.asm.branch(Code::Jne_rel32_64, otherwise);
+    }
 }

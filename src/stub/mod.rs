@@ -18,9 +18,12 @@
 #![forbid(unsafe_code)]
 
 mod abi;
+mod body;
+mod branches;
 mod emitter;
 mod entry;
 mod form;
+mod guard;
 mod hit_path;
 mod megamorphic;
 mod operand;
@@ -29,8 +32,10 @@ mod steps;
 mod thunk;
 
 pub(crate) use abi::{CALLABLE, SAVED};
+pub(crate) use body::{Body, GATE, JUMP};
+pub(crate) use branches::{Aims, Branches};
 pub(crate) use emitter::Exits;
-pub(crate) use entry::{ACCESSOR_CALL, Entries, Reach};
+pub(crate) use entry::{ACCESSOR_CALL, Entries, Entry, Links, Reach};
 pub use form::Form;
 pub(crate) use hit_path::{CaseField, HitPath};
 pub(crate) use megamorphic::megamorphic;

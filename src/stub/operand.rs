@@ -1,6 +1,6 @@
 //! Registers and memory operands.
 
-use iced_x86::{Code, Instruction, MemoryOperand, Register};
+use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
 
 use crate::asm::{Assembler, Label};
 
@@ -46,11 +46,15 @@ impl Base {
     }
 }
 
-/// `notrack` spares the target an `endbr64`. The word that it reads is not writable where it runs.
-pub(super) fn jump_through(asm: &mut Assembler, word: Label) {
-    let jump = Instruction::with1(Code::Jmp_rm64, at(Register::RIP, 0)).map(|mut jump| {
-        jump.set_segment_prefix(Register::DS);
-        jump
-    });
-    asm.emit_to(jump, word);
+/// `notrack` spares the target an `endbr64`. Targets come only from the cache's own code and records.
+pub(super) fn untracked(branch: Result<Instruction, IcedError>) -> Result<Instruction, IcedError> {
+    branch.map(|mut branch| {
+        branch.set_segment_prefix(Register::DS);
+        branch
+    })
+}
+
+/// Jumps to, or calls, the address in `word`.
+pub(super) fn branch_through(asm: &mut Assembler, branch: Code, word: Label) {
+    asm.emit_to(untracked(Instruction::with1(branch, at(Register::RIP, 0))), word);
 }

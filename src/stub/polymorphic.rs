@@ -2,14 +2,13 @@
 
 use iced_x86::Code;
 
-use super::emitter::Emitter;
-use super::steps::Operands;
+use super::emitter::{Emitter, Operand, Operands};
 use super::{Exits, HitPath};
-use crate::asm::Assembler;
-use crate::model::{Op, Record};
+use crate::asm::{Assembler, Label};
+use crate::model::{Guard, Op, Record};
 
-/// Selects among in-object fields, and then tries each other case in turn.
-/// Maps with the same case share its code.
+/// Selects among in-object fields, and then tries each other case in turn, with those of
+/// immediates last. Maps with the same case share its code.
 ///
 /// ```text
 ///       cmp  dword [obj + MAP], <map 1>
@@ -23,37 +22,57 @@ use crate::model::{Op, Record};
 /// ```
 pub(crate) fn polymorphic(site: &HitPath, records: &[Record], exits: &Exits) -> Assembler {
     let (layout, form) = (&site.layout, &site.form);
-    let mut emitter = Emitter::new(Assembler::new(), layout, form);
-    let mut rest: Vec<&Record> = records.iter().collect();
+    let (mut emitter, immediates) = site.begin_stub();
+    let mut rest: Vec<&Record> =
+        records.iter().filter(|it| it.immediate(layout).is_none()).collect();
     let fields = records.iter().filter(|record| record.op == Op::InObject);
     if fields.clone().count() > 1 && !form.kind.is_keyed() && !layout.tag.is_masked() {
         let next = emitter.asm.label();
         emitter.select(fields.map(Some));
         emitter.asm.branch(Code::Js_rel32_64, next);
         emitter.access_selected();
-        emitter.leave_after(Op::InObject, exits);
+        emitter.leave_after(Op::InObject, None, exits);
         emitter.asm.bind(next);
         rest.retain(|record| record.op != Op::InObject);
     }
     while let Some(&first) = rest.first() {
-        let is_alike = |record: &mut &Record| **record == Record { map: record.map, ..*first };
+        let is_alike = |record: &mut &Record| match first.guard {
+            Guard::Map => **record == Record { map: record.map, ..*first },
+            Guard::Word | Guard::Pair | Guard::None => *record == first,
+        };
         let alike: Vec<&Record> = rest.extract_if(.., is_alike).collect();
         let (body, next) = (emitter.asm.label(), emitter.asm.label());
-        if form.kind.is_keyed() && !first.op.is_indexed() {
-            emitter.compare_register(form.key, first.name, emitter.s1);
-            emitter.asm.branch(Code::Jne_rel32_64, next);
-        }
-        for (at, record) in alike.iter().enumerate() {
+        require_name(&mut emitter, first, next);
+        for record in &alike[1..] {
             emitter.guard(Some(record), emitter.s1);
-            if at + 1 < alike.len() {
-                emitter.asm.branch(Code::Je_rel32_64, body);
-            }
+            emitter.asm.branch(Code::Je_rel32_64, body);
         }
-        emitter.asm.branch(Code::Jne_rel32_64, next);
+        emitter.admit(Some(first), next);
         emitter.asm.bind(body);
-        emitter.steps(first.op, Operands::Known(first), next);
-        emitter.leave_after(first.op, exits);
-        emitter.asm.bind(next);
+        hit(&mut emitter, first, next, exits);
+    }
+    if let Some(immediates) = immediates {
+        emitter.miss_if(Code::Jmp_rel32_64);
+        emitter.asm.bind(immediates);
+        for (record, position) in records.iter().filter_map(|it| Some((it, it.immediate(layout)?)))
+        {
+            let next = emitter.asm.label();
+            require_name(&mut emitter, record, next);
+            emitter.test_immediate(position, next);
+            hit(&mut emitter, record, next, exits);
+        }
     }
     emitter.finish_stub(exits)
+}
+
+fn require_name(emitter: &mut Emitter<'_>, record: &Record, otherwise: Label) {
+    if emitter.form.kind.is_keyed() && !record.op.is_indexed() {
+        emitter.require(emitter.form.key, Operand::Name, Some(record), otherwise);
+    }
+}
+
+fn hit(emitter: &mut Emitter<'_>, record: &Record, next: Label, exits: &Exits) {
+    emitter.steps(record.op, Operands::Known(record), next);
+    emitter.leave_after(record.op, Some(record), exits);
+    emitter.asm.bind(next);
 }

@@ -1,25 +1,14 @@
-//! The one emitter of a case's guard and steps, for sites, stubs and the megamorphic probe alike.
+//! The one emitter of a case's steps, for sites, stubs and the megamorphic probe alike.
 
 use std::mem::offset_of;
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 use super::abi::SPILL;
-use super::emitter::{Emitter, Operand};
+use super::emitter::{Emitter, Operand, Operands};
 use super::operand::{Base, at, indexed, low32};
 use crate::asm::{Disp8, Disp32, Imm32, Imm64, Label};
 use crate::model::{Area, Block, Effect, Holder, Hole, Length, Op, Record, Steps, Storage, Width};
-
-/// Where code gets a case's map, slot and word from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operands<'a> {
-    /// Immediates, in a stub.
-    Known(&'a Record),
-    /// Fields that are patched later, in a template.
-    Patched,
-    /// The record that `s1` points to, in the probe.
-    Recorded,
-}
 
 /// A slot that has been located. Its operand may use both scratch registers.
 #[derive(Clone, Copy)]
@@ -31,28 +20,6 @@ struct Located {
 }
 
 impl Emitter<'_> {
-    /// Sets ZF if the receiver has the map of `record` or, without one, a map that is patched in.
-    ///
-    /// ```text
-    ///     32-bit map:                    64-bit map:
-    ///     cmp  dword [obj + MAP], <map>  mov  spare, <map>
-    ///                                    cmp  [obj + MAP], spare
-    /// ```
-    pub(super) fn guard(&mut self, record: Option<&Record>, spare: Register) {
-        let (word, map) = (self.map_word(), record.map_or(self.layout.map.none, |it| it.map).0);
-        let narrow = Instruction::with2(Code::Cmp_rm32_imm32, word, map as u32);
-        match (self.layout.map.width, record) {
-            (Width::Bits32, Some(_)) => self.asm.emit(narrow),
-            (Width::Bits32, None) => self.patchable::<Imm32>(narrow, Operand::Map),
-            (Width::Bits64, Some(_)) => self.compare_word(word, map, spare),
-            (Width::Bits64, None) => {
-                let wide = Instruction::with2(Code::Mov_r64_imm64, spare, map);
-                self.patchable::<Imm64>(wide, Operand::Map);
-                self.asm.emit(Instruction::with2(Code::Cmp_rm64_r64, word, spare));
-            }
-        }
-    }
-
     /// Chooses among in-object fields without a branch, which varying receivers would mispredict,
     /// and sets SF if none applies. It starts with a move, and not the shorter `or`, so that it
     /// does not wait for the last site's `s1`.
@@ -80,11 +47,14 @@ impl Emitter<'_> {
         self.access(self.in_object_at_s1(self.object()));
     }
 
-    /// Emits the steps of `op`. A key that is no index goes to `otherwise`, with `obj` intact.
+    /// Emits the steps of `op`, but for the branch of a call. A key that is no index goes to `otherwise`, with `obj` intact.
     pub(super) fn steps(&mut self, op: Op, operands: Operands<'_>, otherwise: Label) {
         let (holder, area, effect) = match op.steps() {
             Steps::Constant => return self.load_word(self.form.result, operands),
             Steps::Accessor => return self.load_word(self.s1, operands),
+            Steps::Call if self.form.result == Register::None => return,
+            Steps::Call => return self.load_word(self.form.result, operands),
+            Steps::Continue => return,
             Steps::Slot(holder, area, effect) => (holder, area, effect),
         };
         // Locating takes both scratch registers, so a recorded map waits in the red zone.
@@ -99,26 +69,89 @@ impl Emitter<'_> {
             Holder::Receiver => {}
         }
         let base = if holder == Holder::Word { Base::plain(self.s0) } else { self.object() };
+        if let (Effect::Append, Some((storage, index))) = (effect, self.layout.elements) {
+            self.decode_index(index, otherwise);
+            return self.append(storage);
+        }
         let Some(slot) = self.locate(base, area, operands, otherwise) else {
             return self.miss_if(Code::Jmp_rel32_64);
         };
         match effect {
-            Effect::Access => self.access(slot),
+            Effect::Access | Effect::Append => self.access(slot),
             Effect::Add => {
                 self.access(Located { hole: None, ..slot });
-                if is_recorded {
-                    self.asm.emit(Instruction::with2(Code::Mov_r64_rm64, self.s1, spill));
-                } else {
-                    self.load_word(self.s1, operands);
-                }
                 self.untag();
-                let (word, map) = (self.map_word(), self.s1);
-                self.asm.emit(match self.layout.map.width {
-                    Width::Bits32 => Instruction::with2(Code::Mov_rm32_r32, word, low32(map)),
-                    Width::Bits64 => Instruction::with2(Code::Mov_rm64_r64, word, map),
-                });
+                self.set_map(operands);
             }
         }
+    }
+
+    fn set_map(&mut self, operands: Operands<'_>) {
+        let (word, map, width) = (self.map_word(), self.s1, self.layout.map.width);
+        let narrow = |map: u64| Instruction::with2(Code::Mov_rm32_imm32, word, map as u32);
+        match (operands, width) {
+            (Operands::Known(record), Width::Bits32) => return self.asm.emit(narrow(record.word)),
+            (Operands::Patched, Width::Bits32) => {
+                return self.patchable::<Imm32>(narrow(0), Operand::Word);
+            }
+            (Operands::Recorded, _) => {
+                self.asm.emit(Instruction::with2(
+                    Code::Mov_r64_rm64,
+                    map,
+                    at(Register::RSP, SPILL),
+                ));
+            }
+            (_, Width::Bits64) => self.load_word(map, operands),
+        }
+        self.asm.emit(match width {
+            Width::Bits32 => Instruction::with2(Code::Mov_rm32_r32, word, low32(map)),
+            Width::Bits64 => Instruction::with2(Code::Mov_rm64_r64, word, map),
+        });
+    }
+
+    /// Stores the element whose index is in `s1`.
+    ///
+    /// ```text
+    ///           cmp  s1, [length]
+    ///           jne  existing
+    ///           <store, if the index is under the capacity>
+    ///           inc  [length]
+    ///           jmp  done
+    /// existing: <store, if the index is under the length>
+    /// ```
+    fn append(&mut self, storage: Storage) {
+        let (Some(length), existing, done) = (storage.length, self.asm.label(), self.asm.label())
+        else {
+            return self.miss_if(Code::Jmp_rel32_64);
+        };
+        let block = self.walk_to(length.block, storage);
+        self.compare_index(length, block);
+        self.asm.branch(Code::Jne_rel32_64, existing);
+        self.store_element(storage.spare());
+        self.untag();
+        let block = self.walk_to(length.block, Storage { nullable: false, ..storage });
+        let add = if length.width == Width::Bits32 { Code::Inc_rm32 } else { Code::Inc_rm64 };
+        self.asm.emit(Instruction::with1(add, block.at(length.offset)));
+        self.asm.branch(Code::Jmp_rel32_64, done);
+        self.asm.bind(existing);
+        self.store_element(storage);
+        self.asm.bind(done);
+    }
+
+    fn store_element(&mut self, storage: Storage) {
+        self.untag();
+        let slot = self.in_storage_at_s1(self.object(), storage);
+        self.access(slot);
+    }
+
+    /// Finds one of the receiver's blocks, and checks only for null on the way.
+    fn walk_to(&mut self, block: Block, storage: Storage) -> Base {
+        if block == Block::Object {
+            return self.object();
+        }
+        let second = storage.second.filter(|_| block == Block::SecondHop);
+        self.hop(self.object(), Storage { length: None, second, ..storage });
+        Base::plain(self.s0)
     }
 
     fn load_word(&mut self, register: Register, operands: Operands<'_>) {
@@ -233,13 +266,17 @@ impl Emitter<'_> {
 
     fn check_length(&mut self, length: Option<Length>, here: Block, base: Base) {
         if let Some(length) = length.filter(|length| length.block == here) {
-            let (code, index): (Code, Register) = match length.width {
-                Width::Bits32 => (Code::Cmp_r32_rm32, low32(self.s1)),
-                Width::Bits64 => (Code::Cmp_r64_rm64, self.s1),
-            };
-            self.asm.emit(Instruction::with2(code, index, base.at(length.offset)));
+            self.compare_index(length, base);
             self.miss_if(Code::Jae_rel32_64);
         }
+    }
+
+    fn compare_index(&mut self, length: Length, block: Base) {
+        let (code, index): (Code, Register) = match length.width {
+            Width::Bits32 => (Code::Cmp_r32_rm32, low32(self.s1)),
+            Width::Bits64 => (Code::Cmp_r64_rm64, self.s1),
+        };
+        self.asm.emit(Instruction::with2(code, index, block.at(length.offset)));
     }
 
     /// Does what the site is for. One instruction names the slot, so that a site can patch it.

@@ -4,7 +4,7 @@ use iced_x86::Register::{self, EAX, EDX, RAX, RBP, RCX, RDX, RSP};
 use iced_x86::{Code, Instruction};
 
 use super::abi::{ARGUMENTS, SAVED, STACK_ALIGNMENT};
-use super::operand::at;
+use super::operand::{at, untracked};
 use crate::asm::Assembler;
 use crate::memory::VectorState;
 
@@ -28,13 +28,14 @@ const XSAVE_HEADER: std::ops::Range<i64> = 512..576;
 ///     xrstor [rsp]
 ///     lea    rsp, [rbp - 112]
 ///     pop    rax ... r15, rbp
-///     ret
+///     ret                      ; or `jmp <onward>`, to the target of a call
 /// ```
 pub(crate) fn thunk(
     handler: usize,
     cache: usize,
     form: usize,
     vectors: Option<VectorState>,
+    onward: Option<Register>,
 ) -> Assembler {
     let mut asm = Assembler::new();
     let others: &[Register] = &SAVED[..SAVED.len() - 1];
@@ -79,7 +80,10 @@ pub(crate) fn thunk(
     for register in SAVED {
         asm.emit(Instruction::with1(Code::Pop_r64, register));
     }
-    asm.emit(Instruction::with(Code::Retnq));
+    match onward {
+        Some(target) => asm.emit(untracked(Instruction::with1(Code::Jmp_rm64, target))),
+        None => asm.emit(Instruction::with(Code::Retnq)),
+    }
     asm
 }
 

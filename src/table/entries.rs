@@ -1,13 +1,15 @@
 //! One table's entries, kept in step with its levels, its front and its dependents.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 
 use super::front::Front;
 use super::levels::Levels;
 use crate::dependents::{Dependency, Dependents};
 use crate::grace::{Garbage, Grace, Records};
-use crate::model::{Census, EntryIndex, Key, Layout, LinkIndex, Map, Moves, Number, Record};
-use crate::model::{Reference, Scope, Slab, Validity};
+use crate::model::{Among, Census, EntryIndex, Layout, LinkIndex, Moves, Number, Record};
+use crate::model::{Reference, Scope, Selector, Slab, Validity};
 
 pub(super) struct Table {
     layout: Layout,
@@ -56,12 +58,12 @@ impl Table {
         self.indices(scope).map(|entry| self.record(entry))
     }
 
-    fn index_of(&self, map: Map, key: Key) -> Option<EntryIndex> {
-        self.levels.candidates(map, key).find(|&entry| self.record(entry).matches(map, key))
+    fn index_of(&self, of: &Selector) -> Option<EntryIndex> {
+        self.levels.candidates(of).find(|&entry| self.record(entry).matches(of))
     }
 
-    pub(super) fn find(&self, map: Map, key: Key) -> Option<&Record> {
-        self.index_of(map, key).map(|entry| self.record(entry))
+    pub(super) fn find(&self, of: &Selector) -> Option<&Record> {
+        self.index_of(of).map(|entry| self.record(entry))
     }
 
     /// Says whether a different case for this map and key was there.
@@ -72,7 +74,7 @@ impl Table {
         is_young: bool,
         grace: &mut Grace,
     ) -> bool {
-        let old = self.index_of(record.map, record.key());
+        let old = self.index_of(&record.selector());
         let differs = old.is_some_and(|old| self.remove(old, grace) != record);
         let chain = self.dependents.add(self.entries.next(), &record, cells);
         let entry = self.entries.insert(Entry { record: [record].into(), chain });
@@ -121,11 +123,20 @@ impl Table {
         old.iter().for_each(|entry| self.census.make_old(entry.position()));
     }
 
+    pub(super) fn targets_in(&self, code: Range<usize>) -> impl Iterator<Item = usize> {
+        self.dependents.targets_in(code)
+    }
+
     /// Every entry that it touches leaves before any returns, because one may move to another's old
     /// word.
-    pub(super) fn follow(&mut self, scope: Scope, moves: &Moves, grace: &mut Grace) -> usize {
-        let touched = self.indices(scope).filter_map(|entry| {
-            let (old, is_young) = (*self.record(entry), self.census.is_young(entry.position()));
+    pub(super) fn follow(&mut self, among: Among, moves: &Moves, grace: &mut Grace) -> usize {
+        let (entries, are_young) = match among {
+            Among::Visited(scope) => (self.indices(scope).collect(), false),
+            Among::Callers(target) => (self.dependents.owners(Dependency::Target(target)), true),
+        };
+        let touched = entries.into_iter().filter_map(|entry| {
+            let old = *self.record(entry);
+            let is_young = are_young || self.census.is_young(entry.position());
             let new = old.moved(&self.layout, moves);
             let cells = || self.dependents.cells(self.entries[entry].chain);
             (new != Some(old)).then(|| (entry, new, cells(), is_young))

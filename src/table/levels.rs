@@ -8,26 +8,26 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::model::{EntryIndex, Key, Level, Map, Record};
+use crate::model::{EntryIndex, Level, Record, Selector};
 
 const MOST_MOVES: usize = 32;
 
 #[inline]
-fn position(level: usize, bits: u8, map: Map, name: u64) -> usize {
-    (level << bits) + Level::BOTH[level].slot(map, name, bits)
+fn position(level: usize, bits: u8, of: &Selector) -> usize {
+    (level << bits) + Level::BOTH[level].slot(of.map, of.hashed_name(), bits)
 }
 
 /// # Safety
 /// `levels` and `bits` are a live table's. The result is used only before the next safepoint, or
 /// the next call of the cache.
 #[inline]
-pub(crate) unsafe fn find<'a>(levels: usize, bits: u8, map: Map, key: Key) -> Option<&'a Record> {
+pub(crate) unsafe fn find<'a>(levels: usize, bits: u8, of: &Selector) -> Option<&'a Record> {
     (0..2).find_map(|level| {
-        let at = position(level, bits, map, Record::name_of(key));
+        let at = position(level, bits, of);
         // SAFETY: the slot is in the table, and a record outlives such a caller (rule 5).
         let record =
             unsafe { &*(*(levels as *const AtomicPtr<Record>).add(at)).load(Ordering::Acquire) };
-        record.matches(map, key).then_some(record)
+        record.matches(of).then_some(record)
     })
 }
 
@@ -52,19 +52,19 @@ impl Levels {
         self.slots.as_ptr() as usize
     }
 
-    fn positions(&self, map: Map, name: u64) -> [usize; 2] {
-        [0, 1].map(|level| position(level, self.bits, map, name))
+    fn positions(&self, of: &Selector) -> [usize; 2] {
+        [0, 1].map(|level| position(level, self.bits, of))
     }
 
     /// Whichever of `record`'s slots points to `occupant`.
     fn slot_with(&self, record: &Record, occupant: &Record) -> Option<usize> {
         let holds = |&at: &usize| std::ptr::eq(self.slots[at].load(Ordering::Relaxed), occupant);
-        self.positions(record.map, record.name).into_iter().find(holds)
+        self.positions(&record.selector()).into_iter().find(holds)
     }
 
-    /// The entries among which the one for `map` and `key` is, if there is one.
-    pub(super) fn candidates(&self, map: Map, key: Key) -> impl Iterator<Item = EntryIndex> {
-        self.positions(map, Record::name_of(key)).into_iter().filter_map(|at| self.entries[at])
+    /// The entries among which the one for `of` is, if there is one.
+    pub(super) fn candidates(&self, of: &Selector) -> impl Iterator<Item = EntryIndex> {
+        self.positions(of).into_iter().filter_map(|at| self.entries[at])
     }
 
     /// Adds a record whose map and key are not here yet. Gives the entry that lost its place.
@@ -79,7 +79,7 @@ impl Levels {
         let mut homeless = record;
         for moves in 0..MOST_MOVES {
             let free = self.slot_with(homeless, &self.blank);
-            let at = free.unwrap_or(self.positions(homeless.map, homeless.name)[moves % 2]);
+            let at = free.unwrap_or(self.positions(&homeless.selector())[moves % 2]);
             let ousted = self.slots[at].load(Ordering::Relaxed);
             self.slots[at].store(std::ptr::from_ref(homeless).cast_mut(), Ordering::Release);
             entry = self.entries[at].replace(entry)?;

@@ -1,23 +1,40 @@
 //! The table of each kind of site, made when it is first needed.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 
 use super::entries::Table;
 use crate::dependents::Dependency;
 use crate::grace::{Garbage, Grace};
-use crate::model::{
-    Key, Kind, Layout, Map, Moves, Name, Probe, Record, Reference, Scope, Validity, Width,
-};
+use crate::model::{Among, Kind, Layout, Moves, Name, Probe, Record, Reference, Scope, Selector};
+use crate::model::{Validity, Width};
 
-/// One for loads, one for stores, and one for addresses, to which a constant means another thing.
 pub(crate) struct Tables {
     layout: Layout,
     bits: u8,
-    tables: [Option<Table>; 3],
+    tables: [Option<Box<Table>>; 8],
 }
 
+/// Kinds share a table if each case of one means the same to the other.
 fn number(kind: Kind) -> usize {
-    usize::from(kind.is_store()) + 2 * usize::from(kind.is_address())
+    match kind {
+        Kind::Load | Kind::KeyedLoad => 0,
+        Kind::Store | Kind::KeyedStore => 1,
+        Kind::Address | Kind::KeyedAddress => 2,
+        Kind::Call => 3,
+        Kind::WordLoad => 4,
+        Kind::WordCall => 5,
+        Kind::PairLoad => 6,
+        Kind::PairCall => 7,
+        Kind::Global | Kind::GlobalAddress | Kind::GlobalCall | Kind::InvalidationPoint => {
+            unreachable!("a site with no guard has one case at most")
+        }
+    }
+}
+
+fn has_row(kind: Kind) -> bool {
+    kind.is_access() && !kind.is_keyed()
 }
 
 impl Tables {
@@ -27,9 +44,9 @@ impl Tables {
 
     /// The table of a site, and its name's row.
     fn open(&mut self, kind: Kind, name: u64) -> (&mut Table, Option<usize>) {
-        let table =
-            self.tables[number(kind)].get_or_insert_with(|| Table::new(self.layout, self.bits));
-        let has_front = !kind.is_keyed() && self.layout.map.width == Width::Bits32;
+        let new = || Box::new(Table::new(self.layout, self.bits));
+        let table = self.tables[number(kind)].get_or_insert_with(new);
+        let has_front = has_row(kind) && self.layout.map.width == Width::Bits32;
         let row = if has_front { table.row_address(name) } else { None };
         (table, row)
     }
@@ -39,8 +56,8 @@ impl Tables {
         Probe { levels: table.address(), bits: self.bits, name, row }
     }
 
-    pub(crate) fn find(&self, kind: Kind, map: Map, key: Key) -> Option<&Record> {
-        self.tables[number(kind)].as_ref()?.find(map, key)
+    pub(crate) fn find(&self, kind: Kind, of: &Selector) -> Option<&Record> {
+        self.tables[number(kind)].as_ref()?.find(of)
     }
 
     /// Says whether a different case for this map and key was there.
@@ -71,9 +88,13 @@ impl Tables {
         self.tables.iter_mut().flatten().for_each(|table| table.age(&is_old));
     }
 
-    /// Follows a collection, and counts the entries that died.
-    pub(crate) fn follow(&mut self, scope: Scope, moves: &Moves, grace: &mut Grace) -> usize {
-        self.tables.iter_mut().flatten().map(|table| table.follow(scope, moves, grace)).sum()
+    pub(crate) fn targets_in(&self, code: Range<usize>) -> impl Iterator<Item = usize> {
+        self.tables.iter().flatten().flat_map(move |table| table.targets_in(code.clone()))
+    }
+
+    /// Counts the entries that died.
+    pub(crate) fn follow(&mut self, among: Among, moves: &Moves, grace: &mut Grace) -> usize {
+        self.tables.iter_mut().flatten().map(|table| table.follow(among, moves, grace)).sum()
     }
 
     /// If a front is running out of rows, retires those that none of `users` has. Going through
@@ -87,7 +108,7 @@ impl Tables {
     ) {
         let table = self.tables[number(kind)].as_mut().filter(|it| it.is_due_a_sweep(steps / 1024));
         if let Some(table) = table {
-            let users = users.filter(|&(of, _)| number(of) == number(kind) && !of.is_keyed());
+            let users = users.filter(|&(of, _)| number(of) == number(kind) && has_row(of));
             let used: FxHashSet<u64> = users.map(|(_, name)| name.0).collect();
             let rows = table.sweep_rows(&used, grace);
             grace.retire(Garbage::Rows(kind, rows));
@@ -102,10 +123,10 @@ impl Tables {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.tables.iter().flatten().map(Table::heap_bytes).sum()
+        self.tables.iter().flatten().map(|table| table.heap_bytes()).sum()
     }
 
     pub(crate) fn verify(&self) {
-        self.tables.iter().flatten().for_each(Table::verify);
+        self.tables.iter().flatten().for_each(|table| table.verify());
     }
 }

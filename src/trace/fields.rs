@@ -53,6 +53,7 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
             match cause {
                 Cause::Map(map) => put("map", Value::Word(map.0)),
                 Cause::Validity(cell) => put("validity", Value::Word(cell.0)),
+                Cause::Target(address) => put("target", Value::Word(*address as u64)),
                 Cause::Site | Cause::All | Cause::Collection => {}
             }
             put("dropped", Value::Count(*dropped as u64));
@@ -99,6 +100,9 @@ fn put_action(put: Put<'_>, action: Option<Action>) {
     put("case", action.map_or(Value::Null, |action| Value::Text(action.as_str())));
     put("offset", offset);
     put("index", index);
+    if let Some(Action::Call(target)) = action {
+        put("target", Value::Word(target.address() as u64));
+    }
 }
 
 fn put_result(put: Put<'_>, failure: Option<Reason>) {
@@ -139,5 +143,6 @@ pub(super) const fn cause_name(cause: Cause) -> &'static str {
         Cause::Validity(_) => "validity",
         Cause::All => "all",
         Cause::Collection => "collection",
+        Cause::Target(_) => "target",
     }
 }

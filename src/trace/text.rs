@@ -73,6 +73,7 @@ fn write_lines(out: &mut String, event: &Event) -> fmt::Result {
             match cause {
                 Cause::Map(map) => write!(out, "map {:#x}", map.0)?,
                 Cause::Validity(cell) => write!(out, "validity {:#x}", cell.0)?,
+                Cause::Target(address) => write!(out, "target {address:#x}")?,
                 other => out.push_str(super::fields::cause_name(*other)),
             }
             write!(out, ", {dropped} dropped")?;

@@ -38,13 +38,15 @@ unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode>(
         value: word(convention.value),
         registers: Some(registers),
     };
-    let result: u64 = match word(convention.s0) as u32 {
-        ACCESSOR_CALL => cache.call(word(convention.s1), convention.kind, operands),
+    let answer = match registers.site_number(convention) {
+        ACCESSOR_CALL => cache.call(word(convention.s1), convention.kind, operands).into(),
         // SAFETY: they promised that the operands are values of the VM's, too.
         site => unsafe { cache.handle_miss(Caller::Position(site as usize), operands) }
             .expect("a site ran after its function was freed"),
     };
-    registers.word(convention.result).set(result);
+    let is_call = convention.kind.is_call();
+    registers.word(convention.s1).set(answer.word);
+    registers.word(convention.result).set(if is_call { answer.callee } else { answer.word });
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
@@ -123,7 +125,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// Frees a function and its sites. Its memory is filled with traps and used again: at once, or
     /// in shared mode after every thread has passed a safepoint. It may go back to the system, so do
-    /// not read it.
+    /// not read it. Every case that calls an address in it is dropped.
     ///
     /// # Safety
     /// No frame is in the function, and nothing enters it again. In shared mode other threads may

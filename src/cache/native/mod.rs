@@ -1,5 +1,6 @@
 //! The handles of machine code, which a build without the native part leaves out.
 
+mod calls;
 mod functions;
 mod space;
 mod template;

@@ -9,7 +9,7 @@ use iced_x86::Register;
 use crate::asm::{self, Assembler};
 use crate::cache::{Exclusive, Mode};
 use crate::code::{Plan, Planned, Stencil};
-use crate::model::{Frame, Name, Position, Source};
+use crate::model::{Frame, Kind, Name, Position, Source};
 use crate::stub::Form;
 
 /// The bytes of a site, ready to be copied into code. Cloning it is cheap.
@@ -23,7 +23,7 @@ pub struct Template<M: Mode = Exclusive> {
 }
 
 impl<M: Mode> Template<M> {
-    /// The site's code. It falls through at its end.
+    /// The site's code. It goes on at its end, unless it is a tail call.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.stencil.path.bytes
@@ -47,10 +47,11 @@ impl<M: Mode> Template<M> {
         self.stencil.path.fixups()
     }
 
-    /// The general registers that a site changes. [`Form`] lists what else it does.
+    /// The general registers that a site changes, beside those that a call's target does. [`Form`] lists what else it does.
     pub fn clobbers(&self) -> Vec<Register> {
-        let Form { result, scratch, .. } = self.stencil.path.form;
-        [result, scratch[0], scratch[1]].into_iter().filter(|&r| r != Register::None).collect()
+        let Form { kind, result, scratch, .. } = self.stencil.path.form;
+        let is_changed = |&it: &Register| it != Register::None && kind != Kind::InvalidationPoint;
+        [result, scratch[0], scratch[1]].into_iter().filter(is_changed).collect()
     }
 }
 
@@ -123,6 +124,10 @@ impl<M: Mode> Sites<M> {
     /// register. It calls [`Cache::miss`](crate::Cache::miss) or
     /// [`Cache::offer`](crate::Cache::offer), and then goes on after the site. Accessors come this
     /// way too.
+    ///
+    /// At a call site that code is entered as the target would be. It calls
+    /// [`Cache::miss_call`](crate::Cache::miss_call) or `offer`, and ends by jumping to the target.
+    /// At an invalidation point it is the VM's exit, and finds every register as it was.
     pub fn set_slow_path(&mut self, number: usize, offset: usize) {
         self.plan.slow_paths.push((number, offset));
     }

@@ -1,0 +1,42 @@
+//! What call sites and invalidation points add to a cache.
+
+use crate::cache::{Cache, Host, Mode};
+use crate::engine::{Caller, Ticket};
+use crate::error::Error;
+use crate::model::{Action, Case, Reason, SiteId, Validity};
+
+impl<H: Host<M>, M: Mode> Cache<H, M> {
+    /// Makes every case that calls `old` call `new`, with the same callee. It costs in proportion to
+    /// those cases. Their sites do not miss, and get no strike.
+    ///
+    /// Have [`Host::lookup`] give `new` first. In shared mode, a thread that is in the middle of a
+    /// hit may still enter `old`, until its next safepoint. [`Host::holds`] does not hear of `new`.
+    ///
+    /// # Safety
+    /// `new` is right for each of those cases.
+    pub unsafe fn retarget(&self, old: usize, new: usize) -> Result<(), Error> {
+        self.step(|engine| engine.retarget(old, new))
+    }
+
+    /// The addresses that a call site's targets return to, for stack maps: the end of the site, and
+    /// one in its function's miss code, which jumps there. They never change. A tail call has none,
+    /// and neither has a site that is no call.
+    pub fn return_addresses(&self, site: SiteId) -> Result<Option<[usize; 2]>, Error> {
+        self.step(|engine| engine.return_addresses(site))
+    }
+
+    /// Makes [invalidation points](crate::Form::invalidation_point) do nothing until one of `cells`
+    /// is invalidated, or they are cleared, as [`invalidate_all`](Self::invalidate_all) does too.
+    /// For a point that is armed already, these cells take the place of its last.
+    ///
+    /// Take `ticket`, check that the facts still hold, and then arm. If anything has been invalidated
+    /// or collected since, the error is [`Reason::Stale`]: do all three again. The point that fails,
+    /// and those after it, stay as they were.
+    pub fn arm(&self, ticket: Ticket, points: &[SiteId], cells: &[Validity]) -> Result<(), Reason> {
+        if self.inner.tracer.is_listening() {
+            points.iter().for_each(|&point| self.ask_for_name(Caller::Id(point), 0));
+        }
+        let case = cells.iter().copied().fold(Case::new(Action::Continue), Case::valid_while);
+        self.step(|engine| points.iter().try_for_each(|&point| engine.arm(point, ticket, &case)))
+    }
+}
