@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 
 use icpatch::asm::Assembler;
 use icpatch::{Exclusive, Layout, Name, Options, Position, Shared, Sites, Strategy};
+use support::hits_of::{By, Sort, hits_of};
 use support::ours::{self, BenchMode, MAP32, MAP64, UNSIZED};
 use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
 use support::workload::{Flow, MAPS, Workload};
@@ -77,6 +78,7 @@ fn main() {
     let names = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let report = Report { names, variant: "" };
     hits::<Exclusive>(&report, MAP32);
+    other_hits::<Exclusive>(&report);
     patches(&report, Strategy::Dual);
     misses::<Exclusive>(&report, MAP32, Strategy::Dual);
     emission(&report, true);
@@ -92,6 +94,7 @@ fn main() {
     misses::<Exclusive>(&report.variant("_map64"), MAP64, Strategy::Dual);
     cold_site_bytes::<Exclusive>(&report.variant("_map64"), MAP64);
     hits::<Shared>(&report.variant("_shared"), MAP32);
+    other_hits::<Shared>(&report.variant("_shared"));
     misses::<Shared>(&report.variant("_shared"), MAP32, Strategy::Dual);
     cold_site_bytes::<Shared>(&report.variant("_shared"), MAP32);
     patches(&report.variant("_protect"), Strategy::Protect);
@@ -147,6 +150,48 @@ fn hits<M: BenchMode>(report: &Report, layout: Layout) {
             let ours = ours::patched::<M>(workload, layout, ours::form(workload.flow));
             [repeated(workload.loads(), ours), baseline(workload)]
         });
+    }
+}
+
+fn other_hits<M: BenchMode>(report: &Report) {
+    const SITES: usize = 4096;
+    let sides = |ours: Sort, (theirs, by): (Sort, By), count: usize| {
+        [(ours, By::Icpatch), (theirs, by)]
+            .map(|(sort, by)| repeated(count, hits_of::<M>(sort, by, count)))
+    };
+    let field = (Sort::Field, By::Icpatch);
+    for (name, limit, sort, baseline) in [
+        ("constant_vs_field", 1.3, Sort::Constant, field),
+        ("out_of_line_vs_field", 1.4, Sort::OutOfLine, field),
+        ("transition_vs_field", 1.6, Sort::Transition, field),
+        ("inherited_vs_field", 1.7, Sort::Inherited, field),
+        ("global_vs_immediate", 1.25, Sort::Global, (Sort::Global, By::Hand)),
+    ] {
+        // Shared mode caches no transition.
+        if sort != Sort::Transition || report.variant.is_empty() {
+            report.compare(name, Target::AtMost(limit), ROUNDS, || sides(sort, baseline, SITES));
+        }
+    }
+
+    let over = |sort: Sort, by: By, count: usize| {
+        let samples = in_turn(ROUNDS, &mut sides(sort, (sort, by), count));
+        median(&samples[0].iter().zip(&samples[1]).map(|(a, b)| a / b).collect::<Vec<_>>())
+    };
+    let counts = [128, 1024, SITES];
+    if report.wants("send_vs_hand") {
+        let [objects, integers] = [Sort::ObjectSend, Sort::IntegerSend]
+            .map(|sort| counts.map(|count| over(sort, By::Hand, count)));
+        let detail =
+            format!("objects {objects:.2?} and integers {integers:.2?} at {counts:?} sites");
+        let worst = quantile(&[objects, integers].concat(), 1.0);
+        report.line("send_vs_hand", worst, Target::AtMost(1.1), &detail);
+    }
+    if report.wants("send_speedup_vs_vtable") {
+        let counts = [128, 1024, SITES, 2 * SITES];
+        let [vtable, cell] = [By::Vtable, By::DataCell]
+            .map(|by| counts.map(|count| 1.0 / over(Sort::UntaggedSend, by, count)));
+        let detail = format!("{vtable:.2?}, and over a data cell {cell:.2?}, at {counts:?} sites");
+        report.line("send_speedup_vs_vtable", vtable[2], Target::AtLeast(1.5), &detail);
     }
 }
 

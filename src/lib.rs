@@ -8,6 +8,7 @@
 //! | Start at | For |
 //! |---|---|
 //! | [`Cache`] | inline caches: in your own functions, as callable stubs, or as [data cells](DataCell) |
+//! | [`Form`] | the kinds of site: loads, stores, calls, globals and invalidation points |
 //! | [`CodeSpace`], [`asm`] | the patching assembler by itself |
 //! | [`Shared`] | code that many threads run |
 //! | [`trace`], [`symbols`] | events and statistics; profilers, debuggers and unwinders |
@@ -112,6 +113,10 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/calls.md")]
+struct Calls;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tracing.md")]

@@ -55,6 +55,17 @@ fn all_four_outcomes_come_about_and_then_hit() {
 }
 
 #[test]
+fn a_call_site_is_linked_and_then_retargeted_with_no_miss() {
+    let demo: String = demo();
+    let (_, linked) = demo.split_once("[CallIC : inline patch f]").unwrap();
+    let is_news = |line: &&str| line.contains("p.f()") || line.contains("  call ");
+    let last_word = |line: &str| line.split(' ').next_back().unwrap().to_owned();
+    let news: Vec<String> = linked.lines().filter(is_news).map(last_word).collect();
+    assert_eq!(news, ["hit", "0x40", "0x60", "hit"], "{demo}");
+    assert!(linked.contains("p.f() = 1") && linked.contains("p.f() = 2"));
+}
+
+#[test]
 fn exactly_the_changed_bytes_are_marked() {
     let demo: String = demo();
     let lines: Vec<&str> = demo.lines().collect();

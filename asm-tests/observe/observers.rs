@@ -62,7 +62,8 @@ pub fn records(log: &str) -> Vec<Value> {
 /// The columns of each miss in a V8 log.
 pub fn v8_misses(log: &str) -> Vec<Vec<&str>> {
     let rows = log.lines().map(|line| line.split(',').collect::<Vec<&str>>());
-    rows.filter(|row| row[0].ends_with("LoadIC") || row[0].ends_with("StoreIC")).collect()
+    rows.filter(|row| ["LoadIC", "StoreIC", "LoadGlobalIC"].iter().any(|it| row[0].ends_with(it)))
+        .collect()
 }
 
 struct Recorder(Buffer<Value>);

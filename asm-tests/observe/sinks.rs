@@ -17,7 +17,7 @@ use crate::observers::{Observers, records, v8_misses};
 use crate::tour::ACTS;
 use crate::vm::{self, LAYOUT, MAP_BASE, Object, Vm};
 
-fn tour() -> [Observers; 3] {
+fn tour() -> [Observers; 4] {
     ACTS.map(Observers::all)
 }
 
@@ -122,9 +122,12 @@ fn the_text_trace_is_as_listed() {
     let mut text = tour().map(|seen| seen.text.text()).join("\n");
     let records = Observers::all(ACTS[0]).records();
     assert_eq!(records.last().unwrap()["event"], "rewrite");
-    // The one address in the trace differs from run to run.
-    let at = text.find("no rewrite 0x").unwrap() + "no rewrite 0x".len();
-    text.replace_range(at..at + text[at..].find(' ').unwrap(), "...");
+    // The addresses in the trace differ from run to run.
+    for before in ["no rewrite 0x", "(target 0x"] {
+        let parts =
+            text.split(before).map(|part| part.trim_start_matches(|c: char| c.is_ascii_hexdigit()));
+        text = parts.collect::<Vec<_>>().join(&format!("{before}..."));
+    }
     expect_file!["fixtures/tour.trace"].assert_eq(&text);
 }
 

@@ -7,13 +7,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use icpatch::asm::{Assembler, Imm32};
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Action, Cache, Case, Form, Function, Kind, Map, Mode, Name, Options, Policy};
-use icpatch::{Position, Register, SiteId, Sites, Slot, Validity, Verdict};
+use icpatch::{
+    Block, Immediate, IndexKey, Position, Register, SiteId, Sites, Slot, Storage, Target,
+};
+use icpatch::{Validity, Verdict, Width};
 use test_support::OwnMemory;
 
 use crate::vm::{self, FIELDS, INDEX_0, LAYOUT, MAP_BASE, Object, Vm};
 
 /// Each act has a cache of its own, and tells what its accesses gave and left behind.
-pub const ACTS: [fn(Options) -> Transcript; 3] = [main_act, without_room, with_a_slow_thread];
+pub const ACTS: [fn(Options) -> Transcript; 4] =
+    [main_act, without_room, with_a_slow_thread, with_other_sites];
 
 /// A line for each access: its result, the calls to the VM so far, the site's state and its code.
 pub type Transcript = Vec<String>;
@@ -221,5 +225,38 @@ fn with_a_slow_thread(options: Options) -> Transcript {
     stage.cache.invalidate_map(Map(MAP_BASE + 1)).unwrap();
     stage.loads(&function, &[Object::new(2, Case::field(FIELDS[1]))]);
     stage.cache.invalidate_all().unwrap();
+    stage.finish()
+}
+
+/// Its targets are never called, so they can be anywhere.
+fn with_other_sites(options: Options) -> Transcript {
+    let counted = Storage::at(8).length(Block::Object, 16, Width::Bits64);
+    let layout = LAYOUT
+        .elements(counted.capacity(Block::Object, 16, Width::Bits64), IndexKey::low_bits(1, 1, 1))
+        .immediate(Immediate::range(0, 1 << 40), Map(1));
+    let cache =
+        Cache::new(layout, Vm::default(), options.policy(Policy::new().warm_up(0))).unwrap();
+    let mut stage = Stage { cache, transcript: Vec::new() };
+    let method = stage.cache.install(vec![0xc3], Sites::new("method")).unwrap();
+    let call = |address| Action::Call(Target::new(address));
+    for (name, kind, map, action) in [
+        ("append", Kind::KeyedStore, MAP_BASE, Action::Append),
+        ("far_target", Kind::Call, MAP_BASE, call(0x1000)),
+        ("immediate", Kind::Call, 1, call(method.address())),
+        ("linked", Kind::Call, MAP_BASE, call(method.address())),
+        ("word", Kind::WordLoad, 7, Action::Constant(5)),
+        ("global", Kind::Global, 0, Action::Constant(5)),
+    ] {
+        let (cache, case) = (&stage.cache, Case::new(action));
+        let site = vm::stub(cache, Form::callable(kind), name).sites()[0];
+        // SAFETY: no site runs.
+        let attempt = unsafe { cache.offer(cache.ticket(), site, Map(map), INDEX_0, &case) };
+        let listing = cache.site_listing(site).unwrap();
+        let mnemonics = listing.lines().iter().filter_map(|line| line.text().split(' ').next());
+        let mnemonics: Vec<&str> = mnemonics.collect();
+        stage.transcript.push(format!("{:?} {mnemonics:?}", attempt.map(|it| it.outcome)));
+    }
+    // SAFETY: it never runs.
+    unsafe { stage.cache.free(&method) }.unwrap();
     stage.finish()
 }

@@ -5,6 +5,7 @@
 
 pub mod baselines;
 pub mod cases;
+pub mod hits_of;
 pub mod ours;
 pub mod timing;
 pub mod updates;

@@ -58,15 +58,23 @@ pub trait BenchMode: Mode + Sized {
     /// What a thread holds while it runs sites.
     type Leave;
 
-    fn open(layout: Layout, options: Options) -> (Cache<Vm, Self>, Self::Leave);
+    fn host<H: Host<Self> + Send + Sync>(
+        layout: Layout,
+        host: H,
+        options: Options,
+    ) -> (Cache<H, Self>, Self::Leave);
     fn safepoint(leave: &Self::Leave);
+
+    fn open(layout: Layout, options: Options) -> (Cache<Vm, Self>, Self::Leave) {
+        Self::host(layout, Vm::default(), options)
+    }
 }
 
 impl BenchMode for Exclusive {
     type Leave = ();
 
-    fn open(layout: Layout, options: Options) -> (Cache<Vm>, ()) {
-        (Cache::new(layout, Vm::default(), options).unwrap(), ())
+    fn host<H: Host>(layout: Layout, host: H, options: Options) -> (Cache<H>, ()) {
+        (Cache::new(layout, host, options).unwrap(), ())
     }
 
     fn safepoint(_: &()) {}
@@ -75,8 +83,12 @@ impl BenchMode for Exclusive {
 impl BenchMode for Shared {
     type Leave = icpatch::Thread;
 
-    fn open(layout: Layout, options: Options) -> (Cache<Vm, Shared>, icpatch::Thread) {
-        let cache = Cache::shared(layout, Vm::default(), options).unwrap();
+    fn host<H: Host<Shared> + Send + Sync>(
+        layout: Layout,
+        host: H,
+        options: Options,
+    ) -> (Cache<H, Shared>, icpatch::Thread) {
+        let cache = Cache::shared(layout, host, options).unwrap();
         let thread = cache.register_thread();
         (cache, thread)
     }

@@ -29,8 +29,8 @@ impl Tracing {
 macro_rules! emit {
     ($level:expr, $source:expr) => {
         emit!($level, $source, event time_ns thread site kind name function file position from to
-            map case offset index outcome cached recomputed cause validity dropped address size
-            succeeded reason detail)
+            map case offset index target outcome cached recomputed cause validity dropped address
+            size succeeded reason detail)
     };
     ($level:expr, $source:expr, $($key:ident)*) => {
         if enabled!(target: "icpatch", $level) {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::Sink;
 use super::output::{BUFFERED, Output};
-use crate::model::{Event, EventKind, Map, Position, Reason, SiteInfo, State};
+use crate::model::{Event, EventKind, Guard, Kind, Map, Position, Reason, SiteInfo, State};
 
 /// Viewers choose their parser by this line. It names the V8 whose columns are written.
 const HEADER: &str = "v8-version,11,3,244,8,0\nv8-platform,linux,linux\n";
@@ -93,12 +93,21 @@ impl Miss {
     fn write(&self, out: &mut String, site: &SiteInfo, time: u64) -> fmt::Result {
         let Position { line, column } = site.position;
         let map = self.map.map_or(0, |map| map.0);
-        write!(out, "{},{:#x},{time},{line},{column},", site.kind.as_str(), site.address)?;
+        write!(out, "{},{:#x},{time},{line},{column},", type_in_v8(site.kind), site.address)?;
         write!(out, "{},{},{map:#014x},{},,", self.from, self.to, Field(&site.name))?;
         if let Some(reason) = self.reason {
             write!(out, "{}", Field(&reason.to_string()))?;
         }
         writeln!(out)
+    }
+}
+
+/// Viewers pass over types that V8 does not have. It finds a method with a load.
+const fn type_in_v8(kind: Kind) -> &'static str {
+    match kind.guard() {
+        _ if kind.is_access() => kind.as_str(),
+        Guard::Map | Guard::Word | Guard::Pair => Kind::Load.as_str(),
+        Guard::None => Kind::Global.as_str(),
     }
 }
 

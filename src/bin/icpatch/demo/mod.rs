@@ -1,11 +1,12 @@
 //! `icpatch demo`: a guided run. The prose is fixed; every listing, value and trace line is live.
 
+mod call;
 mod page;
 
 use anyhow::{Result, bail};
 use icpatch::asm::Listing;
 use icpatch::heap::{Heap, Value};
-use icpatch::trace::{Ring, Sink, Text};
+use icpatch::trace::Ring;
 use icpatch::{Cache, Form, Function, Kind, Options, Position, Strategy};
 
 use crate::json;
@@ -51,6 +52,7 @@ pub fn story() -> Result<String> {
     demo.first_patch(&site, p, q)?;
     demo.second_map(&site, p, r)?;
     demo.other_outcomes(p, wide, empty)?;
+    call::link_and_retarget(&mut demo.page, p.1)?;
     demo.page.heading("Now on your own data");
     demo.page.paragraph(
         "  cargo metadata --format-version 1 | icpatch load '.packages[].name' --trace-ic",
@@ -134,20 +136,16 @@ impl<'h> Demo<'h> {
 
     /// Runs `site` on each object, and shows what it gave and what the cache said.
     fn load(&mut self, site: &Function, objects: &[Named<'h>]) -> Result<()> {
-        let mut loads: Vec<(String, String)> = Vec::new();
+        let mut loads = Vec::new();
         for &(name, object) in objects {
             self.events.take();
             // SAFETY: the site has the callable form, and the object is of the cache's heap.
             let value: Value = unsafe { site.as_fn::<extern "C" fn(Value) -> Value>()(object) };
-            let (mut printed, mut trace) = (Vec::new(), Vec::new());
+            let mut printed = Vec::new();
             json::write_line(&mut printed, value)?;
-            for event in self.events.take() {
-                Text::new(&mut trace).record(&event)?;
-            }
             let load = format!("{name}.x = {}", String::from_utf8(printed)?.trim_end());
-            loads.push((load, String::from_utf8(trace)?));
+            loads.push((load, self.events.take()));
         }
-        self.page.loads(&loads);
-        Ok(())
+        self.page.results(loads)
     }
 }

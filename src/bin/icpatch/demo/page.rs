@@ -3,8 +3,11 @@
 use std::env;
 use std::io::{self, IsTerminal};
 
+use anyhow::Result;
 use clap::builder::styling::{AnsiColor, Style};
+use icpatch::Event;
 use icpatch::asm::{Line, Listing};
+use icpatch::trace::{Sink, Text};
 
 const HEADING: Style = Style::new().bold();
 const TRACE: Style = AnsiColor::Cyan.on_default();
@@ -41,11 +44,16 @@ impl Page {
         self.text += &format!("{gap}{lines}\n");
     }
 
-    /// Loads, each with its result and the trace lines that it caused.
-    pub fn loads(&mut self, loads: &[(String, String)]) {
+    /// Results, each with the trace lines of the events that it caused.
+    pub fn results(
+        &mut self,
+        results: impl IntoIterator<Item = (String, Vec<Event>)>,
+    ) -> Result<()> {
         self.text.push('\n');
-        for (load, trace) in loads {
-            let mut left: &str = load;
+        for (result, events) in results {
+            let (mut left, mut trace) = (result.as_str(), Vec::new());
+            events.iter().try_for_each(|event| Text::new(&mut trace).record(event))?;
+            let trace = String::from_utf8(trace)?;
             for line in trace.lines() {
                 self.text += &format!("    {left:<CALL_WIDTH$}{}\n", self.paint(TRACE, line));
                 left = "";
@@ -54,6 +62,7 @@ impl Page {
                 self.text += &format!("    {left:<CALL_WIDTH$}hit\n");
             }
         }
+        Ok(())
     }
 
     /// Code, with carets under each byte that differs from `before`.

@@ -36,6 +36,9 @@ const NOT_INLINE: Advice = &[
     ("absent", "the property is missing; give these objects a field with a default"),
     ("accessor", "each hit calls an accessor; a plain field would hit inline"),
     ("transition", "each store adds the property; create objects with it in place"),
+    ("append", "stores append from a stub; give the site room for that"),
+    ("far_target", "the target is over 2 GiB away; give the site room for a far target"),
+    ("immediate", "the test for this immediate does not fit; give the site room for immediates"),
     ("keyed_by_name", "the key is a name; where it is constant, use a named site"),
 ];
 

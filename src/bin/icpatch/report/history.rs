@@ -56,7 +56,8 @@ fn details(record: &Record) -> Vec<String> {
             vec![Some(format!("{} -> {}", Field(text(&record.from)), Field(text(&record.to))))]
         }
         "invalidation" => {
-            let word = record.map.as_deref().or(record.validity.as_deref());
+            let word =
+                record.map.as_deref().or(record.validity.as_deref()).or(record.target.as_deref());
             let word = word.map(|word| format!(" {}", Field(word))).unwrap_or_default();
             let cause = format!("by {}{word}", Field(text(&record.cause)));
             vec![Some(cause), record.dropped.map(|count| format!("{count} dropped")), failure]
@@ -71,6 +72,9 @@ fn case(record: &Record) -> Option<String> {
     Some(match (record.offset, record.index) {
         (Some(offset), _) => format!("{case} at offset {offset}"),
         (_, Some(index)) => format!("{case} at index {index}"),
-        _ => case.to_string(),
+        _ => record
+            .target
+            .as_deref()
+            .map_or(case.to_string(), |to| format!("{case} of {}", Field(to))),
     })
 }

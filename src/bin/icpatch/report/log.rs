@@ -60,6 +60,7 @@ pub struct Record<'a> {
     pub cached: Option<bool>,
     pub cause: Option<Text<'a>>,
     pub validity: Option<Text<'a>>,
+    pub target: Option<Text<'a>>,
     pub dropped: Option<u64>,
     pub reason: Option<Text<'a>>,
     pub detail: Option<Text<'a>>,
