@@ -88,7 +88,7 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
 
     /// Tells a generational or concurrent collector that the cache now holds `reference`: a site's
     /// name as the site is made, and each word of a case as it is learnt. A [visit](Cache::visit)
-    /// shows nothing else.
+    /// shows nothing else, but for the address that the VM gives [`Cache::retarget`].
     fn holds(&self, site: SiteId, reference: Reference) {
         let _ = (site, reference);
     }

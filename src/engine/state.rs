@@ -17,7 +17,7 @@ use crate::table::Tables;
 use crate::trace::{Log, RuntimeStats, Stats};
 
 /// A moment in a cache's history. Take one before looking a case up for
-/// [`Cache::offer`](crate::Cache::offer).
+/// [`Cache::offer`](crate::Cache::offer), or checking the facts for [`Cache::arm`](crate::Cache::arm).
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub(super) cache: Serial,

@@ -18,23 +18,24 @@ pub(crate) struct Aims {
     pub(crate) miss: isize,
 }
 
-impl Branches {
-    #[inline(always)]
-    fn fields(&self, aims: Aims) -> impl Iterator<Item = (Range<usize>, [u8; 4])> {
-        let field =
-            |end: usize, aim: isize| (end - 4..end, ((aim - end as isize) as i32).to_le_bytes());
-        let dispatch = self.to_dispatch.iter().map(move |&end| field(end, aims.dispatch));
-        dispatch.chain(self.to_miss.iter().map(move |&end| field(end, aims.miss)))
-    }
+#[inline(always)]
+fn rel32(end: usize, target: isize) -> [u8; 4] {
+    ((target - end as isize) as i32).to_le_bytes()
+}
 
+impl Branches {
     #[inline]
     pub(crate) fn link(&self, site: &mut [u8], aims: Aims) {
-        self.fields(aims).for_each(|(at, bytes)| site[at].copy_from_slice(&bytes));
+        let mut aim = |end: usize, at: isize| site[end - 4..end].copy_from_slice(&rel32(end, at));
+        self.to_dispatch.iter().for_each(|&end| aim(end, aims.dispatch));
+        self.to_miss.iter().for_each(|&end| aim(end, aims.miss));
     }
 
     #[inline(always)]
     pub(super) fn are_linked(&self, site: &[u8], aims: Aims) -> bool {
-        self.fields(aims).all(|(at, bytes)| site[at] == bytes)
+        let is_aimed = |end: usize, at: isize| site[end - 4..end] == rel32(end, at);
+        self.to_dispatch.iter().all(|&end| is_aimed(end, aims.dispatch))
+            && self.to_miss.iter().all(|&end| is_aimed(end, aims.miss))
     }
 
     /// The ranges of `fields`, and of the branches that change during a site's life, in order.
