@@ -135,9 +135,9 @@ impl Call<'_> {
         self.kind
     }
 
-    /// The receiver, with its tag.
+    /// The receiver, with its tag; the first word at a site that takes words; and otherwise 0.
     pub fn receiver(&self) -> u64 {
-        self.operands.receiver
+        if self.kind.guard() == Guard::None { 0 } else { self.operands.receiver }
     }
 
     /// The value for a setter; `None` for a getter.
