@@ -16,6 +16,15 @@ pub(crate) enum Dependency {
     Map(Map),
     Validity(Validity),
     Target(usize),
+    /// In place of a map, for a case that has no guard. It is never invalidated.
+    Unguarded,
+}
+
+impl Dependency {
+    #[inline(always)]
+    fn of_guard(record: &Record) -> Self {
+        if record.guard == Guard::None { Self::Unguarded } else { Self::Map(record.map) }
+    }
 }
 
 /// A link is on two lists: its dependency's, both ways, and its case's *chain*.
@@ -43,7 +52,7 @@ impl<Owner: Number + PartialEq> Dependents<Owner> {
     /// cells. Gives the start of its chain.
     #[inline(always)]
     pub(crate) fn add(&mut self, owner: Owner, record: &Record, cells: &[Validity]) -> LinkIndex {
-        let mut chain = self.link(Dependency::Map(record.map), owner, None);
+        let mut chain = self.link(Dependency::of_guard(record), owner, None);
         if let Some(Reference::Map(map)) = record.op.reference(record.word) {
             chain = self.link(Dependency::Map(map), owner, Some(chain));
         }
@@ -119,7 +128,7 @@ impl<Owner: Number + PartialEq> Dependents<Owner> {
     pub(crate) fn cells(&self, chain: LinkIndex) -> Vec<Validity> {
         let cell = |link: &Link<Owner>| match link.dependency {
             Dependency::Validity(cell) => Some(cell),
-            Dependency::Map(_) | Dependency::Target(_) => None,
+            Dependency::Map(_) | Dependency::Target(_) | Dependency::Unguarded => None,
         };
         self.chain(chain).filter_map(cell).collect()
     }
@@ -132,7 +141,7 @@ impl<Owner: Number + PartialEq> Dependents<Owner> {
     pub(crate) fn verify<'a>(&self, cases: impl Iterator<Item = (Owner, &'a Record, LinkIndex)>) {
         let mut chained = 0;
         for (owner, record, chain) in cases {
-            assert!(self.rests_on(chain, Dependency::Map(record.map)), "{record:x?} is unlinked");
+            assert!(self.rests_on(chain, Dependency::of_guard(record)), "{record:x?} is unlinked");
             assert!(self.chain(chain).all(|link| link.owner == owner), "{record:x?} is misfiled");
             chained += self.chain(chain).count();
         }
