@@ -135,7 +135,10 @@ impl SiteStore {
     }
 
     pub(crate) fn set_back(&mut self, id: SiteId, setback: Setback, price: u16) {
-        self.pacer.set_back(&mut self.sites[id].progress, setback, price);
+        // An invalidation point never misses, and the VM arms it as often as it likes.
+        if self.sites[id].kind != Kind::InvalidationPoint {
+            self.pacer.set_back(&mut self.sites[id].progress, setback, price);
+        }
     }
 
     /// Puts a case on the site's list. Says whether it took another's place.
