@@ -295,6 +295,9 @@ impl Form {
         if self.inline_cases > MAX_INLINE_CASES {
             return Err("a site holds at most 4 cases inline");
         }
+        if self.inline_cases != 1 && kind == Kind::InvalidationPoint {
+            return Err("an invalidation point holds its one case inline");
+        }
         if self.inline_cases > 1 && !self.rooms.is_empty() {
             return Err("a site that has room for other cases holds one case inline");
         }
