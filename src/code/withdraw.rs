@@ -53,7 +53,8 @@ impl Code {
         let wait = |slot| id.into_iter().for_each(|id| grace.retire(Garbage::InlineSlot(id, slot)));
         let terms = Terms { others_may_run: id.is_some(), keeps_stub: withdrawal.keeps_stubs };
         let leaves_stub = self.site(at).withdraw(cases, moved, terms, writes, wait);
-        sites.extend((writes.len() > before).then_some((at, leaves_stub)));
+        // A body with no guard has no branch to its stub, and so leaves it with no write.
+        sites.extend((leaves_stub || writes.len() > before).then_some((at, leaves_stub)));
     }
 
     /// Does what was planned, and synchronises (rule 2). Gives the sites that failed.
