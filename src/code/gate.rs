@@ -3,7 +3,7 @@
 use super::live_site::LiveSite;
 use crate::model::{Place, Reason, Record};
 use crate::patch::Write;
-use crate::stub::{Body, GATE, JUMP};
+use crate::stub::{Aims, Body, GATE, JUMP};
 use crate::trace::Phase;
 
 impl<'a> LiveSite<'a> {
@@ -17,22 +17,22 @@ impl<'a> LiveSite<'a> {
         self.path.bodies.iter().position(|body| body.fits(&self.path.layout, record, self.start))
     }
 
-    fn closed_gate(&self) -> [u8; GATE] {
+    pub(super) fn closed_gate(&self, aims: Aims) -> [u8; GATE] {
         let mut gate = [JUMP; GATE];
-        self.path.branches.link(&mut gate, self.aims());
+        self.path.branches.link(&mut gate, aims);
         gate
     }
 
     pub(super) fn has_its_body(&self) -> bool {
         self.bytes().starts_with(&match self.body() {
             Some(body) => body.image(&self.contents.slots[0].written, self.start, self.aims()),
-            None => self.closed_gate().to_vec(),
+            None => self.closed_gate(self.aims()).to_vec(),
         })
     }
 
     /// The stores that make `gate` the site's first bytes. For other threads that is one aligned
     /// word (rule 6), whose other bytes stay as they are.
-    fn gate_writes(&self, gate: &[u8]) -> impl Iterator<Item = Write<'static>> + use<> {
+    pub(super) fn gate_writes(&self, gate: &[u8]) -> impl Iterator<Item = Write<'static>> + use<> {
         let mut word = [0; 8];
         word.copy_from_slice(&self.bytes()[..8]);
         word[..GATE].copy_from_slice(&gate[..GATE]);
@@ -111,7 +111,7 @@ impl<'a> LiveSite<'a> {
                 self.contents.slots[0].written = new;
             }
             None => {
-                writes.extend(self.gate_writes(&self.closed_gate()));
+                writes.extend(self.gate_writes(&self.closed_gate(self.aims())));
                 (self.contents.body, self.contents.slots[0].written) =
                     (None, Record::blank(layout));
             }

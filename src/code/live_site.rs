@@ -80,6 +80,11 @@ impl<'a> LiveSite<'a> {
                 (self.entry_address + span.offset, span.wrap(self.entry_address, target));
             return writes.push(Write::Field { address, bits, width: span.width() });
         }
+        if self.path.is_gated && self.path.is_shared && self.body().is_none() {
+            // This batch may close the gate too. Taking part of that word back would tear it.
+            let aims = Aims { dispatch: target.wrapping_sub(self.start) as isize, miss: 0 };
+            return writes.extend(self.gate_writes(&self.closed_gate(aims)));
+        }
         let branches = self.body().map_or(&self.path.branches, |body| &body.branches);
         writes.extend(branches.to_dispatch.iter().map(|end| self.start + end).map(|end| {
             Write::Field { address: end - 4, bits: target.wrapping_sub(end) as u64, width: 4 }
