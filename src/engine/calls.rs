@@ -53,6 +53,8 @@ impl Engine {
             return Ok(());
         }
         self.now.epoch += 1;
+        // A call that could not be withdrawn is on no list any more, but is still in the code.
+        self.withdraw_overdue().map_err(Error::StillCached)?;
         let targets = self.sites.targets_in(code.clone()).chain(self.tables.targets_in(code));
         let targets: BTreeSet<usize> = targets.collect();
         let drop = |target| self.drop_all(Some(Dependency::Target(target)), Cause::Target(target));
