@@ -38,23 +38,32 @@ impl Registers {
     }
 }
 
-/// A thread in generated code that calls nothing, and uses no vector register.
+/// A thread in generated code that keeps to the top 128 bytes of its stack, and uses no vector
+/// register.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Suspended {
     pub registers: Registers,
-    red_zone: [u64; 16],
+    top: [u64; 16],
+    /// How many bytes it has pushed.
+    depth: u64,
 }
 
 impl Suspended {
     pub fn new(registers: Registers) -> Self {
-        Self { registers, red_zone: [0; 16] }
+        Self { registers, top: [0; 16], depth: 0 }
+    }
+
+    pub fn push(&mut self, word: u64) {
+        self.depth += 8;
+        self.top[self.top.len() - self.depth as usize / 8] = word;
     }
 
     /// Runs one instruction, on a `stack` with room for a signal handler.
     pub fn step(&mut self, stack: &mut [u64]) {
-        let red_zone: usize = stack.len() - self.red_zone.len();
-        stack[red_zone..].copy_from_slice(&self.red_zone);
-        self.registers.set(libc::REG_RSP, stack.as_mut_ptr_range().end as u64);
+        let top = stack.len() - self.top.len();
+        stack[top..].copy_from_slice(&self.top);
+        let end = stack.as_mut_ptr_range().end as u64;
+        self.registers.set(libc::REG_RSP, end - self.depth);
         let mut own: Option<Registers> = None;
         let swap = |now: &mut Registers| {
             match own.take() {
@@ -64,7 +73,8 @@ impl Suspended {
             own.is_some()
         };
         single_step(swap, || ());
-        self.red_zone.copy_from_slice(&stack[red_zone..]);
+        self.top.copy_from_slice(&stack[top..]);
+        self.depth = end - self.registers.get(libc::REG_RSP);
     }
 }
 

@@ -4,8 +4,12 @@
 //! Unlike [`dialect_vm`](crate::dialect_vm), it has a fixed set of objects and takes no lock. So
 //! threads really race in it, and a thread can be paused, or the process forked, anywhere.
 
+mod host;
+mod methods;
 mod site;
 mod vm;
 
-pub use site::Site;
+pub use host::AFTER_LOOKUP;
+pub use methods::Methods;
+pub use site::{Site, form, frame};
 pub use vm::*;

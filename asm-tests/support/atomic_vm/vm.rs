@@ -1,16 +1,13 @@
-//! The heap, and the host that looks things up in it.
+//! The heap, and what each key means in it.
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use icpatch::{
-    Access, Action, Block, Cache, Call, Case, Error, Host, IndexKey, Key, Layout, Lookup,
-};
-use icpatch::{
-    Map, MapWord, Mode, Name, Options, Reference, Slot, Storage, Tag, Validity, Verdict, Width,
-};
+use icpatch::{Action, Block, Cache, Case, Error, Immediate, IndexKey, Kind, Layout, Map, MapWord};
+use icpatch::{Options, Reference, Slot, Storage, Tag, Target, Validity, Verdict, Width};
 
+use super::Methods;
 use crate::TestMode;
 
 pub const SHAPES: usize = 8;
@@ -26,15 +23,24 @@ pub const METHOD: u64 = 0x50;
 pub const ACCESSOR: u64 = 0x60;
 /// A field that the VM refuses to cache.
 pub const UNCACHEABLE: u64 = 0x70;
+/// A field that is in-object in even shapes, and out of line in odd ones.
+pub const SCATTERED: u64 = 0x80;
+/// `ROVING`, `SPILT`, `METHOD` or `INHERITED`: the next in each shape, and after each change.
+pub const VARIED: u64 = 0x90;
+/// `METHOD` and `INHERITED` in the same way, so it needs no object.
+pub const OF_CLASS: u64 = 0xA0;
+/// A call of one of the [`Methods`].
+pub const SEND: u64 = 0xB0;
+/// The same, with the value of `METHOD` as its callee.
+pub const BOUND: u64 = 0xC0;
 /// The key of element 3.
 pub const ELEMENT: u64 = 3 << 1 | 1;
 
-thread_local! {
-    /// Runs once, when this thread's next lookup has found its case.
-    pub static AFTER_LOOKUP: std::cell::Cell<Option<Box<dyn FnOnce()>>> = const { std::cell::Cell::new(None) };
-}
+/// The bit that marks a constant, and where it says how many collections it has been through.
+const CONSTANT: u64 = 1 << 63;
+const AGE: u32 = 48;
 
-/// The three families of instruction sequences.
+/// The families of instruction sequences.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
     /// Plain pointers and 32-bit maps.
@@ -43,9 +49,14 @@ pub enum Style {
     Wide,
     /// NaN boxes and 64-bit maps.
     Boxed,
+    /// A low tag and 32-bit maps. Shapes 1 and 5 are immediates, with tags of their own.
+    Mixed,
+    /// As `Boxed`. Shapes 1 and 5 are immediates, in boxes of their own.
+    MixedBoxed,
 }
 
 pub const STYLES: [Style; 3] = [Style::Narrow, Style::Wide, Style::Boxed];
+pub const MIXED_STYLES: [Style; 2] = [Style::Mixed, Style::MixedBoxed];
 
 #[derive(Default)]
 #[repr(C)]
@@ -64,8 +75,13 @@ impl Object {
     }
 }
 
-fn shape_of(map: Map) -> usize {
+pub fn shape_of(map: Map) -> usize {
     map.0 as usize % SHAPES
+}
+
+/// Whether a site has no guard. Such a site stands for shape 0.
+pub fn is_guardless(kind: Kind) -> bool {
+    matches!(kind, Kind::Global | Kind::GlobalCall | Kind::InvalidationPoint)
 }
 
 pub struct Heap {
@@ -77,7 +93,10 @@ pub struct Heap {
     /// The latest version of each shape whose invalidation has returned.
     settled: [AtomicU64; SHAPES],
     /// Runs inside each accessor and slow access.
-    user_code: fn(),
+    pub(super) user_code: fn(),
+    pub methods: Methods,
+    /// One more than the latest version that a point was armed for, by a hash of its address.
+    armed: [AtomicU64; 31],
 }
 
 #[derive(Clone)]
@@ -99,8 +118,10 @@ impl Vm {
     pub fn with_owners(style: Style, owners: usize, user_code: fn()) -> Self {
         let object = |_| Object { length: SHAPES as u64, ..Object::default() };
         let objects: Box<[Object]> = (0..owners * SHAPES + 2).map(object).collect();
-        let (collections, versions, settled) = Default::default();
-        let heap = Arc::new(Heap { style, objects, collections, versions, settled, user_code });
+        let (collections, versions, settled, methods, armed) = Default::default();
+        let heap =
+            Heap { style, objects, collections, versions, settled, user_code, methods, armed };
+        let heap = Arc::new(heap);
         for (number, object) in heap.objects.iter().enumerate() {
             object.map.store(heap.map(number % SHAPES).0, SeqCst);
             object.spill.store(object.slots[SHAPES..].as_ptr() as u64, SeqCst);
@@ -119,26 +140,55 @@ impl Vm {
 
 impl Heap {
     pub fn layout(&self) -> Layout {
+        let boxed = Layout::new(Tag::nan_box(16, 0xFFFC), MapWord::bits64(0, 0));
         let layout: Layout = match self.style {
             Style::Narrow => Layout::new(Tag::none(), MapWord::bits32(0, 0)),
             Style::Wide => Layout::new(Tag::low_bits(1, 1), MapWord::bits64(0, 0)),
-            Style::Boxed => Layout::new(Tag::nan_box(16, 0xFFFC), MapWord::bits64(0, 0)),
+            Style::Boxed => boxed,
+            Style::Mixed => Layout::new(Tag::low_bits(7, 0), MapWord::bits32(0, 0))
+                .immediate(Immediate::low_bits(7, 1), self.map(1))
+                .immediate(Immediate::range(0, u64::MAX), self.map(5)),
+            Style::MixedBoxed => boxed
+                .immediate(Immediate::range(1 << 48, (2 << 48) - 1), self.map(1))
+                .immediate(Immediate::range(5 << 48, (9 << 48) - 1), self.map(5)),
         };
         let elements = Storage::at(16).length(Block::Object, 24, Width::Bits64);
         layout.out_of_line(Storage::at(8)).elements(elements, IndexKey::low_bits(1, 1, 1))
     }
 
+    fn is_immediate(&self, shape: usize) -> bool {
+        MIXED_STYLES.contains(&self.style) && shape % 4 == 1
+    }
+
     fn tag(&self) -> u64 {
-        [0, 1, 0xFFFC << 48][self.style as usize]
+        [0, 1, 0xFFFC << 48, 0, 0xFFFC << 48][self.style as usize]
     }
 
+    /// An immediate has its object's address under another tag, so only the host finds its fields.
     pub fn receiver(&self, object: &Object) -> u64 {
-        std::ptr::from_ref(object) as u64 | self.tag()
+        let (address, shape) = (std::ptr::from_ref(object) as u64, object.shape());
+        match self.style {
+            _ if !self.is_immediate(shape) => address | self.tag(),
+            Style::Mixed => address | shape as u64,
+            _ => address | (shape as u64) << 48,
+        }
     }
 
-    fn untag(&self, receiver: u64) -> &Object {
-        &self.objects[((receiver ^ self.tag()) as usize - self.objects.as_ptr() as usize)
-            / size_of::<Object>()]
+    pub(super) fn untag(&self, receiver: u64) -> &Object {
+        let offset = (receiver << 16 >> 16) as usize - self.objects.as_ptr() as usize;
+        &self.objects[offset / size_of::<Object>()]
+    }
+
+    /// The first two operands of a site that is given `object`. Words are maps, and each word of a
+    /// pair is the same for several shapes.
+    pub fn operands(&self, kind: Kind, object: &Object, key: u64) -> [u64; 2] {
+        let (own, common) = (self.map(object.shape()).0, self.map(0).0);
+        match kind {
+            Kind::WordLoad | Kind::WordCall => [own, 0],
+            Kind::PairLoad | Kind::PairCall if own % 2 == 0 => [own, common],
+            Kind::PairLoad | Kind::PairCall => [common, own],
+            _ => [self.receiver(object), key],
+        }
     }
 
     pub fn object(&self, owner: usize, shape: usize) -> &Object {
@@ -149,10 +199,19 @@ impl Heap {
         &self.objects[self.objects.len() - 1 - self.collections.load(SeqCst) as usize % 2]
     }
 
+    fn holder(&self) -> u64 {
+        std::ptr::from_ref(self.prototype()) as u64 | self.tag()
+    }
+
+    fn age(&self) -> u64 {
+        self.collections.load(SeqCst) % 1000
+    }
+
     /// Both halves of a wide map depend on the shape, so a torn one is nobody's.
     pub fn map(&self, shape: usize) -> Map {
-        let low: u64 = (self.collections.load(SeqCst) % 1000 + 1) << 8 | shape as u64;
-        Map(if self.style == Style::Narrow { low } else { low << 32 | low })
+        let age = if self.is_immediate(shape) { 0 } else { self.age() };
+        let low = (age + 1) << 8 | shape as u64;
+        Map(if matches!(self.style, Style::Narrow | Style::Mixed) { low } else { low << 32 | low })
     }
 
     /// Gives `shape` a new version, which no access may miss once `invalidate` has returned.
@@ -162,20 +221,35 @@ impl Heap {
         self.settled[shape].fetch_max(version, SeqCst);
     }
 
+    pub fn version(&self, shape: usize) -> u64 {
+        self.versions[shape].load(SeqCst)
+    }
+
     /// The oldest version that an access which starts now may see.
     pub fn floor(&self, shape: usize) -> u64 {
         self.settled[shape].load(SeqCst)
     }
 
-    /// Moves every map and the prototype, and gives the visitor that says where to.
+    pub(super) fn armed(&self, point: usize) -> &AtomicU64 {
+        &self.armed[point % self.armed.len()]
+    }
+
+    /// Moves every map, constant and method and the prototype, and gives the visitor that says
+    /// where to.
     pub fn collect(&self) -> impl Fn(Reference) -> Verdict {
         self.collections.fetch_add(1, SeqCst);
+        self.methods.collect();
         for object in &self.objects {
             object.map.store(self.map(object.shape()).0, SeqCst);
         }
         |reference: Reference| match reference {
             Reference::Map(map) => Verdict::Move(self.map(shape_of(map)).0),
-            Reference::Holder(_) => Verdict::Move(self.receiver(self.prototype())),
+            Reference::Word(word) => Verdict::Move(self.map(shape_of(Map(word))).0),
+            Reference::Holder(_) => Verdict::Move(self.holder()),
+            Reference::Constant(word) if word >= CONSTANT => {
+                Verdict::Move(CONSTANT | self.age() << AGE | word & ((1 << AGE) - 1))
+            }
+            Reference::Target(address) => Verdict::Move(self.methods.moved(address) as u64),
             _ => Verdict::Keep,
         }
     }
@@ -185,66 +259,75 @@ impl Heap {
         match key {
             ROVING => (shape + version as usize) % SHAPES,
             SPILT => SHAPES + shape,
+            SCATTERED => shape % 2 * SHAPES + shape,
             ELEMENT => 2 * SHAPES + 3,
             _ => shape,
         }
     }
 
-    fn value(&self, object: &Object, key: u64, version: u64) -> u64 {
-        let shape: usize = object.shape();
+    /// The key that `key` stands for in this version.
+    fn meaning(&self, shape: usize, key: u64, version: u64) -> u64 {
+        let turn = shape + version as usize;
         match key {
-            METHOD => 1 << 63 | version << 8 | shape as u64,
-            INHERITED => self.prototype().slots[shape].load(SeqCst),
-            _ => object.slots[Self::slot(shape, key, version)].load(SeqCst),
+            VARIED if !self.is_immediate(shape) => [ROVING, SPILT, METHOD, INHERITED][turn % 4],
+            VARIED | OF_CLASS => [METHOD, INHERITED][turn % 2],
+            _ => key,
         }
     }
 
+    /// Its low 16 bits are left for a method to add its number to.
+    fn constant(&self, shape: usize, version: u64) -> u64 {
+        CONSTANT | self.age() << AGE | version << 20 | (shape as u64) << 16
+    }
+
+    pub(super) fn value(&self, object: &Object, key: u64, version: u64) -> u64 {
+        let shape = object.shape();
+        match self.meaning(shape, key, version) {
+            METHOD => self.constant(shape, version),
+            INHERITED => self.prototype().slots[shape].load(SeqCst),
+            key => object.slots[Self::slot(shape, key, version)].load(SeqCst),
+        }
+    }
+
+    pub(super) fn target(&self, shape: usize, key: u64) -> Target {
+        let version = self.version(shape);
+        let callee = if key == BOUND { self.constant(shape, version) } else { 0 };
+        Target::new(self.methods.address(shape, version)).with_callee(callee)
+    }
+
     pub fn case(&self, shape: usize, key: u64) -> Case {
-        let version: u64 = self.versions[shape].load(SeqCst);
-        let slot = Slot::InObject(32 + 8 * Heap::slot(shape, key, version) as i64);
-        let case = Case::new(match key {
-            ELEMENT => Action::Element,
-            SPILT => Action::Field(Slot::OutOfLine(shape as u32)),
-            INHERITED => Action::Inherited { holder: self.receiver(self.prototype()), slot },
-            METHOD => Action::Constant(self.value(self.object(0, shape), key, version)),
+        let version = self.version(shape);
+        let meaning = self.meaning(shape, key, version);
+        let at = Heap::slot(shape, meaning, version);
+        let slot = match at.checked_sub(SHAPES) {
+            Some(index) => Slot::OutOfLine(index as u32),
+            None => Slot::InObject(32 + 8 * at as i64),
+        };
+        let case = Case::new(match meaning {
+            INHERITED => Action::Inherited { holder: self.holder(), slot },
+            METHOD => Action::Constant(self.constant(shape, version)),
+            SEND | BOUND => Action::Call(self.target(shape, key)),
             ACCESSOR => Action::Accessor(shape as u64),
             UNCACHEABLE => Action::Uncacheable("the test says so"),
+            _ if self.is_immediate(shape) => Action::Uncacheable("an immediate has no slots"),
+            ELEMENT => Action::Element,
             _ => Action::Field(slot),
         });
-        if matches!(key, ROVING | METHOD) { case.valid_while(Validity(shape as u64)) } else { case }
+        let changes = matches!(key, ROVING | METHOD | VARIED | OF_CLASS | SEND | BOUND);
+        if changes { case.valid_while(Validity(shape as u64)) } else { case }
     }
 
     /// Whether a load that started when the [floor](Self::floor) was `floor` may give `loaded`.
     pub fn allows(&self, object: &Object, key: u64, floor: u64, loaded: u64) -> bool {
-        let latest: u64 = self.versions[object.shape()].load(SeqCst);
+        let latest = self.version(object.shape());
         (floor..=latest).any(|version| self.value(object, key, version) == loaded)
     }
-}
 
-// SAFETY: the layout is `Object`'s, objects never move or die, and each case is right until its
-// shape changes. A shape's old slots stay in use, so rule 8 holds.
-unsafe impl<M: Mode> Host<M> for Vm {
-    fn lookup(&self, lookup: &Lookup) -> Case {
-        let key = if let Key::Name(Name(key)) = lookup.key() { key } else { ELEMENT };
-        let case = self.case(shape_of(lookup.map()), key);
-        AFTER_LOOKUP.take().into_iter().for_each(|hook| hook());
-        case
-    }
-
-    fn perform(&self, _: &Cache<Self, M>, access: &Access<'_>) -> u64 {
-        (self.user_code)();
-        let (object, key): (&Object, u64) = (self.untag(access.receiver()), access.key_word());
-        let version: u64 = self.versions[object.shape()].load(SeqCst);
-        if let Some(value) = access.value() {
-            object.slots[Heap::slot(object.shape(), key, version)].store(value, SeqCst);
-        }
-        self.value(object, key, version)
-    }
-
-    fn call(&self, _: &Cache<Self, M>, call: &Call<'_>) -> u64 {
-        (self.user_code)();
-        let slot: &AtomicU64 = &self.untag(call.receiver()).slots[call.accessor() as usize];
-        call.value().inspect(|&value| slot.store(value, SeqCst));
-        slot.load(SeqCst)
+    /// As `allows`, for a call that started when the methods' [floor](Methods::floor) was `tier`.
+    pub fn allows_call(&self, shape: usize, key: u64, [floor, tier]: [u64; 2], got: u64) -> bool {
+        (floor..=self.version(shape)).any(|version| {
+            let callee = if key == BOUND { self.constant(shape, version) } else { 0 };
+            self.methods.allows(shape, version, tier, got.wrapping_sub(callee))
+        })
     }
 }
