@@ -6,17 +6,21 @@
 //! | `interleavings` | every schedule of a real hit's instructions among the cache's real writes |
 //! | `paused` | the Rust code of a cell's hit, paused at each instruction |
 //! | `order` | each store to code, and each `membarrier`, in the order that they happen |
+//! | `fields` | that what changes under a running thread lies in one word, in every sort of body |
+//! | `refused` | what running threads find while a write is refused and taken back |
 //! | `grace_model` | the grace period's atomics, under loom |
 //!
-//! Each also runs against a broken protocol, and must notice.
+//! All but `fields` and `refused` also run against a broken protocol, and must notice.
 
+mod fields;
 mod grace_model;
 mod interleavings;
 mod order;
 mod paused;
 mod race;
+mod refused;
 
-use icpatch::{Cache, Options, Shared, Stopped, Strategy};
+use icpatch::{Cache, Options, Shared, Stopped, Strategy, Thread};
 use test_support::atomic_vm::Vm;
 use test_support::child::rerun;
 use test_support::{Run, trap};
@@ -48,6 +52,11 @@ impl Protocol {
 
 fn open(vm: Vm, options: Options) -> Cache<Vm, Shared> {
     vm.open(options.strategy(Strategy::Dual)).unwrap()
+}
+
+fn end_grace_period(cache: &Cache<Vm, Shared>, thread: &Thread) {
+    thread.safepoint();
+    assert_eq!(cache.reclaim(), 0);
 }
 
 /// Checks that `body`, run in a process of its own, finds a wrong value or crashes.

@@ -3,29 +3,35 @@
 
 use std::ops::Range;
 
-use icpatch::{Cache, Kind, Options, Shared, Thread};
-use test_support::atomic_vm::{FIELD, Site, Style, Vm};
+use icpatch::{Cache, Form, Kind, Options, Room, Shared, Validity};
+use test_support::atomic_vm::{FIELD, METHOD, SEND, Site, Style, VARIED, Vm, form};
 use test_support::eager;
 use test_support::trap::{Registers, single_step};
 
-use crate::{Protocol, open};
+use crate::fields::{GATE, fields, is_in_one_word};
+use crate::{Protocol, end_grace_period, open};
 
 const CODE_LIMIT: usize = 4096;
 const SYSCALL: [u8; 2] = [0x0F, 0x05];
 
-/// Names what `operation` does: each store to a field of `site`, each run of stores elsewhere, and
-/// each barrier.
+/// Names what `operation` does: each store to a field, the gate or the entry of `site`, each run of
+/// stores elsewhere, and each barrier.
 fn observe(cache: &Cache<Vm, Shared>, site: &Site, operation: impl FnOnce()) -> String {
-    let listing = cache.site_listing(site.id).unwrap();
-    let fields = listing.lines().iter().filter_map(|line| {
-        let (field, start) = (line.patchable()?, listing.address() + line.offset());
-        Some(start + field.start..start + field.end)
-    });
-    let fields: Vec<(Range<usize>, &str)> = fields.zip(["map", "jump", "offset"]).collect();
-    assert_eq!(fields.len(), 3);
-    for (field, name) in &fields {
-        assert_eq!(field.start / 8, (field.end - 1) / 8, "rule 6: the {name} spans two words");
-    }
+    let (fields, listing) = (fields(cache, site), cache.site_listing(site.id).unwrap());
+    let size: usize = listing.lines().iter().map(|line| line.bytes().len()).sum();
+    let (first, end) = (listing.address(), site.address + site.function.as_ref().unwrap().size());
+    let is_closed = listing.lines()[0].text().starts_with("jmp");
+    let name = |stored: Range<usize>, is_trap: bool| {
+        let holds = |it: &Range<usize>| it.start <= stored.start && stored.end <= it.end;
+        match fields.iter().find(|(field, _)| holds(field)) {
+            Some(&(_, name)) => name,
+            None if holds(&(first..first + GATE)) => "gate",
+            None if is_closed && holds(&(first + GATE..first + size)) => "body",
+            None if holds(&(first..first + size)) => "whole",
+            None if holds(&(first + size..end)) => "entry",
+            None => ["stub", "traps"][usize::from(is_trap)],
+        }
+    };
 
     let start: usize = site.address / CODE_LIMIT * CODE_LIMIT;
     // SAFETY: the cache's code is this one page, and only this thread writes to it.
@@ -36,14 +42,12 @@ fn observe(cache: &Cache<Vm, Shared>, site: &Site, operation: impl FnOnce()) -> 
     let between = |registers: &mut Registers| {
         let now: &[u8; CODE_LIMIT] = read();
         if *now != before {
-            let at: usize = (0..CODE_LIMIT).find(|&at| now[at] != before[at]).unwrap_or(0);
-            match fields.iter().find(|(field, _)| field.contains(&(start + at))) {
-                Some((_, name)) => seen.push(name),
-                None => {
-                    let name: &str = if now[at] == 0xCC { "traps" } else { "stub" };
-                    seen.extend((seen.last() != Some(&name)).then_some(name));
-                }
-            }
+            let mut changed = (0..CODE_LIMIT).filter(|&at| now[at] != before[at]);
+            let low = changed.next().unwrap_or(0);
+            let high = changed.next_back().unwrap_or(low);
+            let name = name(start + low..start + high + 1, now[low] == 0xCC);
+            let is_run = matches!(name, "body" | "whole" | "stub" | "traps");
+            seen.extend((!is_run || seen.last() != Some(&name)).then_some(name));
             before = *now;
         }
         let command = libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE;
@@ -60,14 +64,14 @@ fn observe(cache: &Cache<Vm, Shared>, site: &Site, operation: impl FnOnce()) -> 
 }
 
 fn open_site(style: Style) -> (Cache<Vm, Shared>, Site) {
-    let cache = open(Vm::new(style), Options::new().policy(eager()).code_limit(CODE_LIMIT));
-    let site = Site::code(&cache, Kind::Load, FIELD).unwrap();
-    (cache, site)
+    open_with(style, Form::callable(Kind::Load), Kind::Load, FIELD)
 }
 
-fn end_grace_period(cache: &Cache<Vm, Shared>, thread: &Thread) {
-    thread.safepoint();
-    assert_eq!(cache.reclaim(), 0);
+fn open_with(style: Style, form: Form, kind: Kind, key: u64) -> (Cache<Vm, Shared>, Site) {
+    let cache = open(Vm::new(style), Options::new().policy(eager()).code_limit(CODE_LIMIT));
+    let site = Site::with_form(&cache, form, kind, key).unwrap();
+    kind.is_call().then(|| cache.host().methods.install(&cache));
+    (cache, site)
 }
 
 #[test]
@@ -75,13 +79,14 @@ fn an_inline_case_comes_and_goes_by_rules_1_2_3_and_6() {
     for style in [Style::Narrow, Style::Wide] {
         let (cache, site) = open_site(style);
         let (thread, vm) = (cache.register_thread(), cache.host());
+        assert!(fields(&cache, &site).iter().all(|(field, _)| is_in_one_word(field)), "rule 6");
         let observe = |operation: &dyn Fn()| observe(&cache, &site, operation);
-        assert_eq!(observe(&|| site.check(&cache, 0, FIELD)), "offset barrier map barrier");
-        assert_eq!(observe(&|| cache.invalidate_map(vm.map(0)).unwrap()), "map barrier");
+        assert_eq!(observe(&|| site.check(&cache, 0, FIELD)), "offset barrier word barrier");
+        assert_eq!(observe(&|| cache.invalidate_map(vm.map(0)).unwrap()), "word barrier");
         site.check(&cache, 1, FIELD);
         assert!(!cache.feedback(site.id).unwrap().cases[0].inline);
         assert_eq!(observe(&|| _ = cache.reclaim()), "");
-        assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "offset barrier map barrier");
+        assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "offset barrier word barrier");
     }
 }
 
@@ -95,6 +100,43 @@ fn a_stub_comes_and_goes_by_rules_2_4_and_5() {
     assert_eq!(observe(&|| cache.invalidate_map(vm.map(1)).unwrap()), "jump barrier");
     assert_eq!(observe(&|| _ = cache.reclaim()), "");
     assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "traps");
+}
+
+#[test]
+fn a_body_comes_and_goes_behind_its_gate() {
+    let roomy = form(Kind::Load, VARIED).room_for(Room::Any);
+    let (cache, site) = open_with(Style::Wide, roomy, Kind::Load, VARIED);
+    let (thread, vm) = (cache.register_thread(), cache.host());
+    let observe = |operation: &dyn Fn()| observe(&cache, &site, operation);
+    assert_eq!(observe(&|| site.check(&cache, 0, VARIED)), "body barrier gate barrier");
+    assert_eq!(observe(&|| cache.invalidate_map(vm.map(0)).unwrap()), "gate barrier");
+    site.check(&cache, 2, VARIED);
+    assert!(!cache.feedback(site.id).unwrap().cases[0].inline);
+    assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "body barrier gate barrier");
+}
+
+#[test]
+fn a_call_is_retargeted_by_one_store_or_else_moves_to_a_stub() {
+    let (cache, site) = open_with(Style::Narrow, form(Kind::Call, SEND), Kind::Call, SEND);
+    let (_thread, methods) = (cache.register_thread(), &cache.host().methods);
+    let observe = |operation: &dyn Fn()| observe(&cache, &site, operation);
+    site.check(&cache, 0, SEND);
+    assert_eq!(observe(&|| methods.recompile(&cache, 0)), "target barrier");
+    // The next target is far.
+    assert_eq!(
+        observe(&|| methods.recompile(&cache, 0)),
+        "gate barrier stub barrier entry barrier"
+    );
+}
+
+#[test]
+fn an_invalidation_point_is_armed_and_fired_by_one_store_each() {
+    let kind = Kind::InvalidationPoint;
+    let (cache, site) = open_with(Style::Narrow, form(kind, METHOD), kind, METHOD);
+    let _thread = cache.register_thread();
+    let observe = |operation: &dyn Fn()| observe(&cache, &site, operation);
+    assert_eq!(observe(&|| site.arm(&cache, || ()).unwrap()), "body barrier gate barrier");
+    assert_eq!(observe(&|| cache.invalidate(Validity(0)).unwrap()), "gate barrier");
 }
 
 #[test]
@@ -118,7 +160,15 @@ fn a_freed_function_becomes_traps_only_after_a_safepoint() {
 fn the_unsound_protocol_shows_in_the_order() {
     let (cache, site) = open_site(Style::Narrow);
     let (_thread, _protocol) = (cache.register_thread(), Protocol::Unsound.impose(&cache));
-    assert_eq!(observe(&cache, &site, || site.check(&cache, 0, FIELD)), "offset map barrier");
+    assert_eq!(observe(&cache, &site, || site.check(&cache, 0, FIELD)), "offset word barrier");
     site.check(&cache, 1, FIELD);
-    assert_eq!(observe(&cache, &site, || cache.clear(site.id).unwrap()), "map jump barrier traps");
+    assert_eq!(observe(&cache, &site, || cache.clear(site.id).unwrap()), "word jump barrier traps");
+}
+
+#[test]
+fn the_unsound_protocol_opens_a_gate_with_no_barrier_before() {
+    let kind = Kind::InvalidationPoint;
+    let (cache, site) = open_with(Style::Narrow, form(kind, METHOD), kind, METHOD);
+    let (_thread, _protocol) = (cache.register_thread(), Protocol::Unsound.impose(&cache));
+    assert_eq!(observe(&cache, &site, || site.arm(&cache, || ()).unwrap()), "whole barrier");
 }

@@ -1,152 +1,30 @@
-//! More threads than cores run the same sites, and each of them also invalidates, clears, frees and
-//! collects. Every value is checked.
+//! More threads than cores run the same sites, and each of them also invalidates, clears,
+//! retargets, frees and collects. Every value and every call is checked.
 //!
-//! `ICPATCH_RACE_LOADS` and `ICPATCH_RACE_PATCHES` set how long it goes on.
+//! `ICPATCH_RACE_LOADS` and `ICPATCH_RACE_PATCHES` set how long it goes on. Calls count as loads.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
+mod counts;
+mod places;
+mod world;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use icpatch::{Cache, Event, EventKind, Form, Kind, Options, Outcome, Policy, Shared, State};
-use icpatch::{Thread, Validity};
-use test_support::atomic_vm::{
-    ACCESSOR, ELEMENT, FIELD, INHERITED, METHOD, ROVING, SPILT, UNCACHEABLE,
-};
-use test_support::atomic_vm::{SHAPES, STYLES, Site, Style, Vm};
+use icpatch::{Cache, Event, Options, Policy, Shared, Validity};
+use test_support::atomic_vm::{MIXED_STYLES, SHAPES, STYLES, Site, Style, Vm, is_guardless};
 use test_support::{setting, trap};
 
+use self::counts::{Counts, MISSES, bump};
+use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Place, Plan, WORDS};
+use self::world::{Mutator, World, mutator, user_code};
 use crate::{Protocol, goes_wrong, open};
-
-/// Each of these is a site, as code and as a cell.
-const SITES: [(Kind, &[u64]); 15] = [
-    (Kind::Load, &[FIELD]),
-    (Kind::Load, &[ROVING]),
-    (Kind::Load, &[ROVING]),
-    (Kind::Load, &[SPILT]),
-    (Kind::Load, &[INHERITED]),
-    (Kind::Load, &[METHOD]),
-    (Kind::Load, &[ACCESSOR]),
-    (Kind::Load, &[UNCACHEABLE]),
-    (Kind::Store, &[FIELD]),
-    (Kind::Store, &[SPILT]),
-    (Kind::Store, &[ACCESSOR]),
-    (Kind::KeyedLoad, &[ELEMENT]),
-    (Kind::KeyedLoad, &[ELEMENT, ROVING, METHOD, ACCESSOR]),
-    (Kind::KeyedStore, &[ELEMENT]),
-    (Kind::KeyedStore, &[ELEMENT, FIELD, SPILT]),
-];
 
 /// A thread leaves a site after this many misses, which would otherwise take most of the time.
 const MOST_MISSES: u64 = 8;
 
 const NOWHERE: usize = usize::MAX;
-
-#[derive(Debug, Default)]
-struct Counts {
-    loads: AtomicU64,
-    stores: AtomicU64,
-    misses: AtomicU64,
-    /// Misses that rewrote a site's code: its inline case, or its jump to a new stub.
-    patches: AtomicU64,
-    inline_patches: AtomicU64,
-    invalidations: AtomicU64,
-    frees: AtomicU64,
-    collections: AtomicU64,
-    runs_alone: AtomicU64,
-    pauses: AtomicU64,
-    /// Each state that a site reached, and whether the site was code.
-    states: Mutex<HashSet<(State, bool)>>,
-}
-
-fn bump(counter: &AtomicU64) {
-    counter.fetch_add(1, Relaxed);
-}
-
-impl Counts {
-    fn record(&self, event: &Event) {
-        let is_code: bool = event.site.as_ref().is_some_and(|site| &*site.function == "code");
-        if matches!(event.kind, EventKind::Patch(_) | EventKind::Miss { .. }) {
-            bump(&self.misses);
-            MISSES.set(MISSES.get() + 1);
-        }
-        match event.kind {
-            EventKind::StateChange { to, .. } => {
-                self.states.lock().unwrap().insert((to, is_code));
-            }
-            EventKind::Patch(attempt)
-                if is_code && attempt.cached && attempt.from != State::Megamorphic =>
-            {
-                bump(&self.patches);
-                self.inline_patches
-                    .fetch_add((attempt.outcome == Outcome::Patched).into(), Relaxed);
-            }
-            _ => {}
-        }
-    }
-
-    fn saw_everything(&self) -> bool {
-        let counters = [&self.stores, &self.inline_patches, &self.frees, &self.collections];
-        counters.into_iter().chain([&self.runs_alone]).all(|counter| counter.load(Relaxed) > 0)
-            && self.states.lock().unwrap().len() == 12
-    }
-}
-
-/// The VM's own way to stop the world: each running thread holds this for reading.
-#[derive(Default)]
-struct World {
-    running: RwLock<()>,
-    is_stopping: AtomicBool,
-}
-
-struct Mutator {
-    thread: Thread,
-    world: &'static World,
-    running: Option<RwLockReadGuard<'static, ()>>,
-    /// Inside a site that may be freed, a thread must not pass a safepoint.
-    is_pinned: bool,
-}
-
-thread_local! {
-    static MISSES: Cell<u64> = const { Cell::new(0) };
-    static MUTATOR: RefCell<Option<Mutator>> = const { RefCell::new(None) };
-}
-
-fn mutator<T>(act: impl FnOnce(&mut Mutator) -> T) -> T {
-    MUTATOR.with_borrow_mut(|mutator| act(mutator.as_mut().unwrap()))
-}
-
-impl Mutator {
-    fn poll(&mut self) {
-        self.thread.safepoint();
-        if self.world.is_stopping.load(Relaxed) {
-            self.step_out(|| ());
-        }
-    }
-
-    fn step_out(&mut self, wait: impl FnOnce()) {
-        self.thread.blocking(|| {
-            drop(self.running.take());
-            wait();
-            self.running = Some(self.world.running.read().unwrap());
-        });
-    }
-}
-
-/// Getters, setters and slow accesses pass safepoints, and wait out collections.
-fn user_code() {
-    mutator(|mutator| (!mutator.is_pinned).then(|| mutator.poll()));
-}
-
-struct Place {
-    site: Mutex<Site>,
-    keys: &'static [u64],
-    is_freed: bool,
-    /// The site sees `count` shapes from `first` on, as `first + SHAPES * count`.
-    shapes: AtomicU64,
-}
 
 struct Race<'a> {
     cache: &'a Cache<Vm, Shared>,
@@ -162,28 +40,17 @@ struct Race<'a> {
 }
 
 impl Race<'_> {
-    fn new_site(&self, kind: Kind, key: u64, is_code: bool, rng: &mut Rng) -> Site {
-        if !is_code {
-            return Site::cell(self.cache, kind, key);
-        }
-        let most: usize = if kind.is_keyed() || self.style == Style::Boxed { 1 } else { 3 };
-        let form: Form = Form::callable(kind).inline_cases([1, 1, most, 0][rng.usize(..4)]);
-        Site::with_form(self.cache, form, kind, key).unwrap()
-    }
-
     fn run(&self, owner: usize, protocol: Protocol) {
         /// Lets the other threads finish, after a wrong value too.
         struct Leave<'a>(&'a AtomicBool);
         impl Drop for Leave<'_> {
             fn drop(&mut self) {
                 self.0.store(true, SeqCst);
-                MUTATOR.take();
+                Mutator::leave();
             }
         }
         let _leave = Leave(&self.is_over);
-        let running = Some(self.world.running.read().unwrap());
-        let (thread, world) = (self.cache.register_thread(), self.world);
-        MUTATOR.set(Some(Mutator { thread, world, running, is_pinned: false }));
+        Mutator::enter(self.world, || self.cache.register_thread());
 
         let (_protocol, mut rng) = (protocol.impose(self.cache), Rng::with_seed(owner as u64));
         while !self.is_over.load(SeqCst) {
@@ -194,7 +61,8 @@ impl Race<'_> {
             let place: &Place = &self.places[at];
             self.burst(owner, at, &mut rng);
             mutator(Mutator::poll);
-            let loads = self.counts.loads.load(Relaxed) as f64 / self.loads as f64;
+            let checked = self.counts.loads.load(Relaxed) + self.counts.calls.load(Relaxed);
+            let loads = checked as f64 / self.loads as f64;
             let patches = self.counts.patches.load(Relaxed) as f64 / self.patches as f64;
             if loads.min(patches) >= 1.0 && self.counts.saw_everything() {
                 return;
@@ -218,21 +86,20 @@ impl Race<'_> {
         let shapes = place.shapes.load(Relaxed) as usize;
         mutator(|mutator| mutator.is_pinned = place.is_freed);
         let length: u64 = (self.loads / self.patches).clamp(64, 1024);
-        let can_be_inline: bool = site.function.is_some() && matches!(place.keys, [FIELD | ROVING]);
-        let odds: u64 = if can_be_inline { 1 } else { 16 };
+        let odds = if site.function.is_some() && place.can_be_inline() { 1 } else { 16 };
         let (paused, mut done): (u64, u64) = (rng.u64(..length * odds), 0);
         MISSES.set(0);
         while done < length && MISSES.get() < MOST_MISSES {
             let shape: usize = (shapes + rng.usize(..shapes / SHAPES)) % SHAPES;
-            let key: u64 = place.keys[rng.usize(..place.keys.len())];
+            let shape = if is_guardless(site.kind) { 0 } else { shape };
+            let key = place.keys()[rng.usize(..place.keys().len())];
             let object = self.cache.host().object(owner, shape);
             site.check_within(self.cache, object, key, |run| {
                 if done == paused { self.pause_within(at, &site, run, rng) } else { run() }
             });
             done += 1;
         }
-        let counter = if site.kind.is_store() { &self.counts.stores } else { &self.counts.loads };
-        counter.fetch_add(done, Relaxed);
+        self.counts.checked(site.kind).fetch_add(done, Relaxed);
     }
 
     /// Sleeps after one of the access's first instructions, which the scheduler alone seldom does.
@@ -256,20 +123,32 @@ impl Race<'_> {
 
     fn disturb(&self, place: &Place, rng: &mut Rng) {
         let (cache, vm, shape) = (self.cache, self.cache.host(), rng.usize(..SHAPES));
+        let kind = place.site.lock().unwrap().kind;
+        // Half of the changes are to a shape that this place sees.
+        let seen =
+            if is_guardless(kind) { 0 } else { place.shapes.load(Relaxed) as usize % SHAPES };
+        let shape = if rng.bool() { seen } else { shape };
         let invalidate = |how: &dyn Fn() -> Result<(), icpatch::Error>| {
             vm.change(shape, || how().unwrap());
             bump(&self.counts.invalidations);
         };
         match rng.u32(..77) {
             0..10 => invalidate(&|| cache.invalidate(Validity(shape as u64))),
-            10..16 => invalidate(&|| cache.invalidate_map(vm.map(shape))),
+            // Shape 0 stands for the sites with no guard too, which rest on no map.
+            10..16 if shape != 0 => invalidate(&|| cache.invalidate_map(vm.map(shape))),
             16 => invalidate(&|| cache.invalidate_all()),
             17..37 if place.is_freed => {
-                let mut site = place.site.lock().unwrap();
-                let new = self.new_site(site.kind, place.keys[0], site.function.is_some(), rng);
                 // SAFETY: a thread takes the site from its place anew after each safepoint.
-                unsafe { std::mem::replace(&mut *site, new).free(cache) }.unwrap();
+                unsafe { place.renew(cache, self.style, rng).free(cache) }.unwrap();
                 bump(&self.counts.frees);
+            }
+            37..57 if kind.is_call() => {
+                vm.methods.recompile(cache, shape);
+                bump(&self.counts.retargets);
+            }
+            57..61 if kind.is_call() => {
+                vm.methods.install(cache);
+                bump(&self.counts.freed_targets);
             }
             _ => {
                 let count: usize = [1, 1, 1, 2, 3, SHAPES][rng.usize(..6)];
@@ -328,7 +207,7 @@ impl Race<'_> {
     }
 }
 
-fn race(style: Style, protocol: Protocol, loads: u64, patches: u64) {
+fn race(style: Style, plans: &[Plan], protocol: Protocol, loads: u64, patches: u64) {
     trap::install_handler();
     let threads: usize = std::thread::available_parallelism().unwrap().get() + 4;
     let counts: Arc<Counts> = Arc::default();
@@ -337,17 +216,13 @@ fn race(style: Style, protocol: Protocol, loads: u64, patches: u64) {
     let policy = Policy::new().max_cases(3).give_up_after(Some(8)).table_bits(5);
     let options = Options::new().policy(policy).sink(move |event: &Event| listener.record(event));
     let cache: &Cache<Vm, Shared> = &open(Vm::with_owners(style, threads, user_code), options);
+    cache.host().methods.install(cache);
 
-    let (world, (places, is_over)) = (Box::leak(Box::default()), Default::default());
+    let mut rng = Rng::with_seed(style as u64);
+    let places = plans.iter().flat_map(|&plan| Place::all(cache, style, plan, &mut rng)).collect();
+    let (world, is_over) = (Box::leak(Box::default()), AtomicBool::new(false));
     let paused_at = AtomicUsize::new(NOWHERE);
-    let mut race = Race { cache, style, places, counts, world, loads, patches, paused_at, is_over };
-    let mut rng = Rng::with_seed(0);
-    for (is_code, is_freed) in [(true, true), (true, false), (false, true), (false, false)] {
-        for (kind, keys) in SITES {
-            let site = Mutex::new(race.new_site(kind, keys[0], is_code, &mut rng));
-            race.places.push(Place { site, keys, is_freed, shapes: (SHAPES as u64).into() });
-        }
-    }
+    let race = Race { cache, style, places, counts, world, loads, patches, paused_at, is_over };
     let (race, start) = (&race, Instant::now());
     std::thread::scope(|scope| {
         (0..threads).for_each(|owner| drop(scope.spawn(move || race.run(owner, protocol))));
@@ -358,16 +233,42 @@ fn race(style: Style, protocol: Protocol, loads: u64, patches: u64) {
 
 #[test]
 fn no_access_goes_wrong_while_sites_are_patched_invalidated_and_freed() {
+    let styles = [&STYLES[..], &MIXED_STYLES].concat();
+    let plans = [ACCESSES, BODIES, CALLS, WORDS, GUARDLESS].concat();
     let share = |variable: &str, default: u64| {
-        setting(variable, default).div_ceil(STYLES.len() as u64).max(1)
+        setting(variable, default).div_ceil(styles.len() as u64).max(1)
     };
     let loads: u64 = share("ICPATCH_RACE_LOADS", 300_000);
     let patches: u64 = share("ICPATCH_RACE_PATCHES", 3_000);
-    STYLES.into_iter().for_each(|style| race(style, Protocol::Sound, loads, patches));
+    styles.into_iter().for_each(|style| race(style, &plans, Protocol::Sound, loads, patches));
+}
+
+fn catches_the_unsound_protocol(style: Style, plans: &[Plan]) {
+    // It ends at the first wrong value, long before these counts.
+    goes_wrong(|| race(style, plans, Protocol::Unsound, 100_000_000, 10_000_000));
 }
 
 #[test]
-fn the_race_catches_the_unsound_protocol() {
-    // It ends at the first wrong value, long before these counts.
-    goes_wrong(|| race(Style::Narrow, Protocol::Unsound, 100_000_000, 10_000_000));
+fn the_race_catches_the_unsound_protocol_in_fields_and_cells() {
+    catches_the_unsound_protocol(Style::Narrow, ACCESSES);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_in_bodies() {
+    catches_the_unsound_protocol(Style::Mixed, BODIES);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_in_calls() {
+    catches_the_unsound_protocol(Style::Mixed, CALLS);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_at_words() {
+    catches_the_unsound_protocol(Style::Wide, WORDS);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_with_no_guard() {
+    catches_the_unsound_protocol(Style::Narrow, GUARDLESS);
 }

@@ -1,0 +1,81 @@
+//! What a race has got through.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use icpatch::{Event, EventKind, Kind, Outcome, State};
+
+thread_local! {
+    /// This thread's misses.
+    pub static MISSES: Cell<u64> = const { Cell::new(0) };
+}
+
+#[derive(Debug, Default)]
+pub struct Counts {
+    pub loads: AtomicU64,
+    pub stores: AtomicU64,
+    pub calls: AtomicU64,
+    /// Times that a thread came to an invalidation point.
+    pub points: AtomicU64,
+    pub misses: AtomicU64,
+    /// Misses that rewrote a site's code: its inline case, or its jump to a new stub.
+    pub patches: AtomicU64,
+    pub inline_patches: AtomicU64,
+    pub invalidations: AtomicU64,
+    /// Methods that were recompiled, and had their callers retargeted.
+    pub retargets: AtomicU64,
+    pub frees: AtomicU64,
+    /// Times that methods were freed under their callers.
+    pub freed_targets: AtomicU64,
+    pub collections: AtomicU64,
+    pub runs_alone: AtomicU64,
+    pub pauses: AtomicU64,
+    /// Each state that a site reached, and whether the site was code.
+    states: Mutex<HashSet<(State, bool)>>,
+}
+
+pub fn bump(counter: &AtomicU64) {
+    counter.fetch_add(1, Relaxed);
+}
+
+impl Counts {
+    pub fn record(&self, event: &Event) {
+        let is_code: bool = event.site.as_ref().is_some_and(|site| &*site.function == "code");
+        if matches!(event.kind, EventKind::Patch(_) | EventKind::Miss { .. }) {
+            bump(&self.misses);
+            MISSES.set(MISSES.get() + 1);
+        }
+        match event.kind {
+            EventKind::StateChange { to, .. } => {
+                self.states.lock().unwrap().insert((to, is_code));
+            }
+            EventKind::Patch(attempt)
+                if is_code && attempt.cached && attempt.from != State::Megamorphic =>
+            {
+                bump(&self.patches);
+                self.inline_patches
+                    .fetch_add((attempt.outcome == Outcome::Patched).into(), Relaxed);
+            }
+            _ => {}
+        }
+    }
+
+    /// The counter of accesses that were checked at sites of `kind`.
+    pub fn checked(&self, kind: Kind) -> &AtomicU64 {
+        match kind {
+            Kind::InvalidationPoint => &self.points,
+            _ if kind.is_call() => &self.calls,
+            _ if kind.is_store() => &self.stores,
+            _ => &self.loads,
+        }
+    }
+
+    pub fn saw_everything(&self) -> bool {
+        let runs = [&self.stores, &self.calls, &self.points, &self.runs_alone];
+        let changes = [&self.inline_patches, &self.retargets, &self.collections];
+        let mut all = runs.into_iter().chain(changes).chain([&self.frees, &self.freed_targets]);
+        all.all(|counter| counter.load(Relaxed) > 0) && self.states.lock().unwrap().len() == 12
+    }
+}

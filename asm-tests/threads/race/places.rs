@@ -1,0 +1,128 @@
+//! The sites that threads race in.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+
+use fastrand::Rng;
+use icpatch::Kind::{self, *};
+use icpatch::{Cache, Room, Shared};
+use test_support::atomic_vm::{ACCESSOR, BOUND, ELEMENT, FIELD, INHERITED, METHOD, OF_CLASS};
+use test_support::atomic_vm::{ROVING, SCATTERED, SEND, SHAPES, SPILT, UNCACHEABLE, VARIED};
+use test_support::atomic_vm::{Site, Style, Vm, form};
+use test_support::{Distance, OwnMemory};
+
+/// A site, and the keys that it sees. Without rooms, an access is raced as a cell too.
+pub type Plan = (Kind, &'static [u64], &'static [Room]);
+
+const ANY: &[Room] = &[Room::Any];
+
+pub const ACCESSES: &[Plan] = &[
+    (Load, &[FIELD], &[]),
+    (Load, &[ROVING], &[]),
+    (Load, &[ROVING], &[]),
+    (Load, &[SPILT], &[]),
+    (Load, &[INHERITED], &[]),
+    (Load, &[METHOD], &[]),
+    (Load, &[ACCESSOR], &[]),
+    (Load, &[UNCACHEABLE], &[]),
+    (Store, &[FIELD], &[]),
+    (Store, &[SPILT], &[]),
+    (Store, &[ACCESSOR], &[]),
+    (KeyedLoad, &[ELEMENT], &[]),
+    (KeyedLoad, &[ELEMENT, ROVING, METHOD, ACCESSOR], &[]),
+    (KeyedStore, &[ELEMENT], &[]),
+    (KeyedStore, &[ELEMENT, FIELD, SPILT], &[]),
+];
+
+pub const BODIES: &[Plan] = &[
+    (Load, &[VARIED], ANY),
+    (Load, &[VARIED], &[Room::Field, Room::OutOfLine]),
+    (Load, &[OF_CLASS], &[Room::Constant, Room::Inherited, Room::Immediate]),
+    (Store, &[SCATTERED], ANY),
+    (KeyedLoad, &[ELEMENT, VARIED, METHOD], ANY),
+    (KeyedStore, &[ELEMENT, SCATTERED], ANY),
+];
+
+pub const CALLS: &[Plan] =
+    &[(Call, &[SEND], &[]), (Call, &[BOUND], &[]), (Call, &[SEND], ANY), (Call, &[BOUND], ANY)];
+
+pub const WORDS: &[Plan] = &[
+    (WordLoad, &[OF_CLASS], ANY),
+    (PairLoad, &[METHOD], &[]),
+    (WordCall, &[BOUND], ANY),
+    (PairCall, &[SEND], &[]),
+];
+
+pub const GUARDLESS: &[Plan] = &[
+    (Global, &[OF_CLASS], ANY),
+    (Global, &[OF_CLASS], &[]),
+    (GlobalCall, &[SEND], &[]),
+    (GlobalCall, &[BOUND], ANY),
+    (InvalidationPoint, &[METHOD], &[]),
+];
+
+pub struct Place {
+    pub site: Mutex<Site>,
+    plan: Plan,
+    pub is_freed: bool,
+    /// The site sees `count` shapes from `first` on, as `first + SHAPES * count`.
+    pub shapes: AtomicU64,
+}
+
+impl Place {
+    /// For each way that `plan` can be a site, one place whose site stays and one whose is replaced.
+    pub fn all(cache: &Cache<Vm, Shared>, style: Style, plan: Plan, rng: &mut Rng) -> Vec<Self> {
+        let ways = [(true, true), (true, false), (false, true), (false, false)];
+        let place = |&(is_code, is_freed): &_| {
+            let site = Mutex::new(new_site(cache, style, plan, is_code, rng));
+            Self { site, plan, is_freed, shapes: (SHAPES as u64).into() }
+        };
+        ways[..if is_gated(plan) { 2 } else { 4 }].iter().map(place).collect()
+    }
+
+    pub fn keys(&self) -> &'static [u64] {
+        self.plan.1
+    }
+
+    /// Whether its code has an inline case that a pause could be caught in.
+    pub fn can_be_inline(&self) -> bool {
+        is_gated(self.plan) || matches!(self.keys(), [FIELD | ROVING])
+    }
+
+    /// Puts a new site in its place, and gives the old one.
+    pub fn renew(&self, cache: &Cache<Vm, Shared>, style: Style, rng: &mut Rng) -> Site {
+        let mut site = self.site.lock().unwrap();
+        let new = new_site(cache, style, self.plan, site.function.is_some(), rng);
+        std::mem::replace(&mut *site, new)
+    }
+}
+
+fn is_gated((kind, _, rooms): Plan) -> bool {
+    !rooms.is_empty() || !matches!(kind, Load | Store | KeyedLoad | KeyedStore)
+}
+
+fn new_site(
+    cache: &Cache<Vm, Shared>,
+    style: Style,
+    plan @ (kind, keys, rooms): Plan,
+    is_code: bool,
+    rng: &mut Rng,
+) -> Site {
+    if !is_code {
+        return Site::cell(cache, kind, keys[0]);
+    }
+    let is_boxed = matches!(style, Style::Boxed | Style::MixedBoxed);
+    let most = if kind.is_keyed() || is_boxed || is_gated(plan) { 1 } else { 3 };
+    let least = usize::from(kind == InvalidationPoint);
+    let form = form(kind, keys[0]).inline_cases([1, 1, most, least][rng.usize(..4)]);
+    let form = rooms.iter().fold(form, |form, &room| form.room_for(room));
+    let form = if kind.is_call() && rng.bool() { form.tail() } else { form };
+    let site = match [Distance::Near, Distance::Far].get(rng.usize(..8)) {
+        Some(&distance) => {
+            let memory = OwnMemory::new(1, cache.host().methods.anchor(), distance);
+            Site::attached(cache, form, kind, keys[0], memory)
+        }
+        None => Site::with_form(cache, form, kind, keys[0]),
+    };
+    site.unwrap()
+}
