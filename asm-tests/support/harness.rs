@@ -17,7 +17,7 @@ const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
 pub struct Registers {
     pub receiver: Register,
     pub key: Register,
-    /// The result of a load, or the value of a store.
+    /// The result of a load, the value of a store, or the callee of a call.
     pub data: Register,
     pub scratch: [Register; 2],
     /// Whether `rsp` is 8 from a multiple of 16 at the site.
@@ -62,7 +62,16 @@ impl Registers {
             Kind::Address => Form::address(receiver, data),
             Kind::KeyedLoad => Form::keyed_load(receiver, key, data),
             Kind::KeyedStore => Form::keyed_store(receiver, key, data),
-            _ => Form::keyed_address(receiver, key, data),
+            Kind::KeyedAddress => Form::keyed_address(receiver, key, data),
+            Kind::Call => Form::call(receiver),
+            Kind::WordLoad => Form::word_load(receiver, data),
+            Kind::WordCall => Form::word_call(receiver),
+            Kind::PairLoad => Form::pair_load(receiver, key, data),
+            Kind::PairCall => Form::pair_call(receiver, key),
+            Kind::Global => Form::global(data),
+            Kind::GlobalAddress => Form::global_address(data),
+            Kind::GlobalCall => Form::global_call(),
+            _ => Form::invalidation_point(),
         };
         let form = form.scratch(scratch[0], scratch[1]);
         let form = if self.tests_tag { form } else { form.without_tag_test() };
@@ -73,7 +82,23 @@ impl Registers {
     ///
     /// # Safety
     /// `code` is a site with these registers inside `enter_and_leave`, and the operands suit it.
-    pub unsafe fn run(&self, code: usize, kind: Kind, [receiver, key, value]: [u64; 3]) -> u64 {
+    pub unsafe fn run(&self, code: usize, kind: Kind, operands: [u64; 3]) -> u64 {
+        let has_result = !kind.is_store() && !kind.is_call() && kind != Kind::InvalidationPoint;
+        // SAFETY: the caller's promise.
+        unsafe { self.run_giving(code, kind, operands, has_result) }
+    }
+
+    /// As `run`, for a caller that knows whether the site writes `data`, as a call's callee is.
+    ///
+    /// # Safety
+    /// As `run`.
+    pub unsafe fn run_giving(
+        &self,
+        code: usize,
+        kind: Kind,
+        [receiver, key, value]: [u64; 3],
+        has_result: bool,
+    ) -> u64 {
         const CANARIES: Machine = {
             let mut machine = Machine { general: [0; 15], vectors: [[0; 4]; 16] };
             let mut at = 0;
@@ -89,7 +114,7 @@ impl Registers {
         if kind.is_store() {
             before.general[place(self.data)] = value;
         }
-        if kind.is_keyed() {
+        if kind.is_keyed() || matches!(kind, Kind::PairLoad | Kind::PairCall) {
             before.general[place(self.key)] = key;
         }
         before.general[place(self.receiver)] = receiver;
@@ -97,8 +122,8 @@ impl Registers {
         // SAFETY: the caller's promise.
         unsafe { std::mem::transmute::<usize, extern "C" fn(&mut Machine)>(code)(&mut after) };
 
-        let result = (!kind.is_store()).then_some(self.data);
-        for clobbered in self.scratch.into_iter().chain(result) {
+        let scratch = self.scratch.into_iter().filter(|_| kind != Kind::InvalidationPoint);
+        for clobbered in scratch.chain(has_result.then_some(self.data)) {
             before.general[place(clobbered)] = after.general[place(clobbered)];
         }
         assert_eq!(after.general, before.general, "{kind:?} with {self:?} changed a register");

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::heap::OBJECT_BYTES;
 use super::storage::POISON;
-use super::{Contents, FUNCTIONS, Heap, NAMES, NameId, ObjectId, Stale};
+use super::{Contents, FUNCTIONS, Heap, NAMES, NameId, ObjectId, Stale, TOKENS, TokenId};
 
 /// What one collection does. Each share is a percentage.
 #[derive(Clone, Debug, Default)]
@@ -15,10 +15,14 @@ pub struct Collection {
     pub dead_objects: Vec<ObjectId>,
     /// These die, and are interned again. No living object and no site has one.
     pub dead_names: Vec<NameId>,
+    /// These die, and their words come back with other meanings.
+    pub dead_tokens: Vec<TokenId>,
     pub maps_moved: u8,
     pub names_moved: u8,
     pub objects_moved: u8,
     pub functions_moved: u8,
+    pub tokens_moved: u8,
+    pub code_moved: u8,
     /// The cache is visited as for a minor collection, in a heap where nothing grows old.
     pub is_minor: bool,
 }
@@ -31,6 +35,8 @@ impl Collection {
             names_moved: all,
             objects_moved: all,
             functions_moved: all,
+            tokens_moved: all,
+            code_moved: all,
             ..Self::default()
         }
     }
@@ -61,7 +67,11 @@ impl Heap {
         let tag = self.dialect.tag_bits();
         let objects = 0..self.objects.len();
         let maps = self.maps.ids().into_iter().map(|id| Reference::Map(Map(self.maps.word(id))));
+        let sets = 0..self.dialect.immediates.len();
         let alive = maps
+            .chain(sets.map(|set| Reference::Map(self.dialect.immediate_map(set))))
+            .chain((0..TOKENS).map(|id| Reference::Word(self.token(id))))
+            .chain(self.code.iter().map(|&address| Reference::Target(address)))
             .chain((0..NAMES).map(|id| Reference::Name(self.name(id))))
             .chain(objects.clone().map(|id| Reference::Holder(self.receiver(id))))
             .chain(self.constants.iter().map(|word| Reference::Constant(word.get())))
@@ -70,11 +80,16 @@ impl Heap {
 
         for &object in &plan.dead_objects {
             verdicts.insert(Reference::Holder(self.receiver(object)), Verdict::Clear);
+            self.disturb_stand_in(object);
             self.initialise(object, Contents::default());
         }
         for map in self.unused_maps() {
             verdicts.insert(Reference::Map(Map(self.maps.word(map))), Verdict::Clear);
             self.free_map(map);
+        }
+        for &token in &plan.dead_tokens {
+            verdicts.insert(Reference::Word(self.token(token)), Verdict::Clear);
+            self.meanings[token] += 1;
         }
         for &name in &plan.dead_names {
             verdicts.insert(Reference::Name(self.name(name)), Verdict::Clear);
@@ -103,6 +118,17 @@ impl Heap {
                 self.poke(new + offset, self.peek(old + offset));
                 self.poke(old + offset, POISON);
             }
+        }
+        for (old, new) in self.tokens.shuffle(rng, plan.tokens_moved) {
+            moved(Reference::Word(old), new);
+        }
+        // All code is alike, so functions move by changing places.
+        let before = self.code.clone();
+        let movers: Vec<_> =
+            (0..before.len()).filter(|_| rng.u8(..100) < plan.code_moved).collect();
+        for (&function, &other) in movers.iter().zip(movers.iter().cycle().skip(1)) {
+            self.code[function] = before[other];
+            moved(Reference::Target(before[function]), before[other] as u64);
         }
         verdicts
     }

@@ -6,6 +6,7 @@
 use icpatch::Width::{Bits32, Bits64};
 use icpatch::{Block, IndexKey, Layout, MapWord, Tag, Width};
 
+use super::Values;
 pub use super::storage::Holes;
 use super::storage::Slots;
 
@@ -45,6 +46,7 @@ pub struct Dialect {
     pub in_object_hole: Option<u64>,
     pub fields: Option<Slots>,
     pub elements: Option<(Slots, Indexing)>,
+    pub immediates: &'static [Values],
 }
 
 const FIELDS: Slots = Slots {
@@ -54,6 +56,7 @@ const FIELDS: Slots = Slots {
     start: 0,
     stride: 8,
     length: None,
+    capacity: None,
     nullable: false,
     holes: Holes::None,
     empty: NIL,
@@ -73,6 +76,7 @@ pub const PLAIN: Dialect = Dialect {
     in_object_hole: None,
     fields: Some(Slots { nullable: true, ..FIELDS }),
     elements: Some((ELEMENTS, Indexing::LowBit(1))),
+    immediates: &[],
 };
 
 pub const V8: Dialect = Dialect {
@@ -203,7 +207,26 @@ pub const MASKED: Dialect = Dialect {
 pub const DIALECTS: [Dialect; 10] =
     [PLAIN, V8, MONORUBY, CRUBY, BRIMSTONE, WREN, BOA, QUICKJS, CHECKED, MASKED];
 
+/// How many ways [`Dialect::with_capacity`] has.
+pub const CAPACITIES: usize = 5;
+
 impl Dialect {
+    /// Lets elements be appended. Each `way` keeps their length and capacity in other blocks.
+    pub fn with_capacity(self, way: usize) -> Self {
+        use Block::{FirstHop, Object, SecondHop};
+        let ways: [_; CAPACITIES] = [
+            (None, false, (Object, 40, Bits32), (Object, 44, Bits32)),
+            (None, true, (Object, 40, Bits64), (FirstHop, 4, Bits32)),
+            (None, true, (FirstHop, 8, Bits32), (FirstHop, 0, Bits64)),
+            (Some(0), true, (SecondHop, 8, Bits64), (FirstHop, 16, Bits64)),
+            (Some(8), false, (FirstHop, 0, Bits32), (SecondHop, 4, Bits32)),
+        ];
+        let (second, nullable, length, capacity) = ways[way];
+        let (length, capacity) = (Some(length), Some(capacity));
+        let change = |slots| Slots { second, nullable, length, capacity, start: 16, ..slots };
+        Self { elements: self.elements.map(|(slots, index)| (change(slots), index)), ..self }
+    }
+
     pub fn layout(&self) -> Layout {
         let tag = match self.boxing {
             Boxing::None => Tag::none(),
@@ -222,6 +245,9 @@ impl Dialect {
         };
         if let Some(hole) = self.in_object_hole {
             layout = layout.in_object_hole_reads_as(hole, NIL);
+        }
+        for (set, values) in self.immediates.iter().enumerate() {
+            layout = layout.immediate(values.immediate(), self.immediate_map(set));
         }
         match self.elements {
             None => layout,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::storage::{Memory, read, write};
 use super::words::Words;
-use super::{Dialect, FIRST_FIELD, NIL, UNDEFINED};
+use super::{Dialect, FIRST_FIELD, NIL, TOKENS, UNDEFINED};
 
 pub const NAMES: usize = 12;
 pub const FUNCTIONS: usize = 4;
@@ -70,6 +70,8 @@ pub enum Stale {
 pub(super) struct Object {
     fields: [Memory; 2],
     elements: [Memory; 2],
+    /// How many elements there is room for.
+    room: u64,
     /// A dictionary's properties, with the values zeroed.
     dictionary: Vec<(NameId, Property)>,
 }
@@ -82,6 +84,12 @@ pub struct Heap {
     pub changes_maps_in_place: bool,
     pub stale: Vec<Stale>,
     pub last_setter_call: Option<(FunctionId, ObjectId, u64)>,
+    /// That of the globals, and then those of the immediates.
+    pub stand_ins: Vec<ObjectId>,
+    /// The address of each function's code, once there are call sites.
+    pub(super) code: Vec<usize>,
+    pub(super) tokens: Words,
+    pub(super) meanings: [usize; TOKENS],
     pub(super) addresses: Words,
     pub(super) maps: Words,
     pub(super) names: Words,
@@ -132,7 +140,9 @@ impl Heap {
         let high_bit = if dialect.map_width == Width::Bits32 { 1 << 31 } else { 1 << 40 };
         let mut names = Words::new(dialect.first_name(), 16, 1 << 36);
         let mut functions = Words::new(0xf00, 16, 1 << 44);
+        let mut tokens = Words::new(dialect.no_map, 16, 1 << 40);
         (0..NAMES).for_each(|_| _ = names.add());
+        (0..TOKENS).for_each(|_| _ = tokens.add());
         let constants = (0..FUNCTIONS).map(|_| functions.add()).collect::<Vec<_>>();
         let constants = constants.into_iter().map(|id| functions.word(id)).chain([UNDEFINED]);
         Self {
@@ -141,6 +151,10 @@ impl Heap {
             changes_maps_in_place: false,
             stale: Vec::new(),
             last_setter_call: None,
+            stand_ins: Vec::new(),
+            code: Vec::new(),
+            tokens,
+            meanings: std::array::from_fn(|token| token),
             addresses: Words::new(arena.as_ptr() as u64, 2 * size, size),
             maps: Words::new(0x1000, 16, high_bit),
             names,
@@ -269,6 +283,14 @@ impl Heap {
             .map(|at| (at, slots.hole()))
     }
 
+    /// Whether `index` is the length of the object's elements, and is under their capacity.
+    pub fn can_append(&self, object: ObjectId, index: i64) -> bool {
+        let has = |index| self.find_element(object, index).is_some();
+        (0..self.objects[object].room as i64).contains(&index)
+            && !has(index)
+            && (index == 0 || has(index - 1))
+    }
+
     /// What a slot holds, unless it is missing or empty.
     pub fn filled(&self, slot: Option<(u64, u64)>) -> Option<u64> {
         slot.and_then(|(at, hole)| Some(self.peek(at)).filter(|&word| word != hole))
@@ -297,6 +319,7 @@ impl Heap {
         if contents.is_prototype {
             self.stale.push(Stale::Prototype(Validity(object as u64)));
         }
+        self.disturb_stand_in(object);
         change(&mut contents);
         let map = self.map_id(object);
         let in_place = self.changes_maps_in_place
@@ -344,7 +367,7 @@ impl Heap {
             };
             // SAFETY: this is an object's address.
             self.objects[object].fields =
-                unsafe { slots.allocate(self.addresses.word(object), count) };
+                unsafe { slots.allocate(self.addresses.word(object), count, count) };
         }
         for position in 0..NAMES {
             if let Some((at, hole)) = self.find(object, self.slot(position)) {
@@ -358,15 +381,18 @@ impl Heap {
         let Some((slots, _)) = self.dialect.elements else { return };
         let count = values.iter().rposition(|&value| value != UNDEFINED).map_or(0, |at| at + 1);
         let address = self.addresses.word(object);
+        let spare = if slots.capacity.is_some() { self.spare } else { 0 };
+        let room = (count as u64 + spare).min(count.max(MOST_ELEMENTS as usize) as u64);
         // SAFETY: this is an object's address.
-        self.objects[object].elements = unsafe { slots.allocate(address, count as u64) };
+        let elements = unsafe { slots.allocate(address, count as u64, room) };
+        (self.objects[object].elements, self.objects[object].room) = (elements, room);
         for (index, &value) in (0..).zip(values).filter(|(_, value)| **value != UNDEFINED) {
             self.poke(self.find_element(object, index).expect("it was allocated").0, value);
         }
     }
 
     /// Finds `name` on the chain of `object`. `passed` hears of each prototype that is searched.
-    fn search(
+    pub(super) fn search(
         &self,
         object: ObjectId,
         name: NameId,
@@ -402,8 +428,9 @@ impl Heap {
 
     /// Says whether a slot was written.
     pub fn store(&mut self, object: ObjectId, wanted: Wanted, value: u64) -> bool {
+        let has_slots = !self.stand_ins.contains(&object);
         match wanted {
-            Wanted::Index(index @ 0..MOST_ELEMENTS) => {
+            Wanted::Index(index @ 0..MOST_ELEMENTS) if has_slots => {
                 let mut elements = self.elements(object);
                 elements[index as usize] = value;
                 self.set_elements(object, &elements);
@@ -415,6 +442,7 @@ impl Heap {
                     self.last_setter_call = Some((setter, object, value));
                     return false;
                 }
+                _ if !has_slots => return false,
                 Some((holder, at, Property::Data(_)))
                     if holder == object
                         && let Some((slot, _)) = self.find(object, self.slot(at)) =>
@@ -432,7 +460,15 @@ impl Heap {
         if self.shape(object).is_dictionary {
             return Case::uncacheable("dictionary");
         }
-        let Wanted::Name(name) = wanted else { return Case::new(Action::Element) };
+        let has_slots = !self.stand_ins.contains(&object);
+        let Wanted::Name(name) = wanted else {
+            // Prototypes do without, so that one site can meet both cases.
+            let appends = self.dialect.elements.is_some_and(|(slots, _)| slots.capacity.is_some())
+                && kind.is_store()
+                && !self.shape(object).is_prototype;
+            let action = if appends { Action::Append } else { Action::Element };
+            return if has_slots { Case::new(action) } else { Case::uncacheable("immediate") };
+        };
         let mut chain = Vec::new();
         let found = self.search(object, name, |prototype| chain.push(prototype));
         let constant = |at: usize| match kind.is_address() {
@@ -440,6 +476,8 @@ impl Heap {
             false => self.constants[at].get(),
         };
         let action = match (found, kind.is_store()) {
+            (None, _) if kind.is_call() => Action::Uncacheable("missing"),
+            (Some((_, _, it)), _) if kind.is_call() => Action::Call(self.target(it.callee())),
             (Some((_, _, Property::Accessor(id))), _) => Action::Accessor(self.functions.word(id)),
             (None, false) => Action::Absent(constant(FUNCTIONS)),
             (Some((_, _, Property::Method(id))), false) => Action::Constant(constant(id)),
@@ -452,6 +490,7 @@ impl Heap {
                 Property::Data(_) => Action::Field(self.slot(at)),
                 _ => Action::Uncacheable("overwrites a method"),
             },
+            (_, true) if !has_slots => Action::Uncacheable("immediate"),
             (_, true) if self.shape(object).is_prototype => Action::Uncacheable("prototype"),
             (_, true) => {
                 let mut shape = self.shape(object).clone();

@@ -4,20 +4,29 @@
 //! Its heap is behind one lock, so it suits tests on one thread. The others use
 //! [`atomic_vm`](crate::atomic_vm).
 
+mod calls;
+mod choices;
 mod collector;
 mod dialect;
+mod dispatch;
 mod heap;
+mod immediates;
 mod rig;
 mod site;
 mod storage;
 mod subject;
+mod targets;
 mod vm;
 mod words;
 
+pub use choices::{CHOICES, states_of};
 pub use collector::Collection;
 pub use dialect::*;
+pub use dispatch::*;
 pub use heap::*;
+pub use immediates::{IMMEDIATES, Values};
 pub use rig::Rig;
-pub use site::{Embedding, KINDS, Site};
+pub use site::{CALLS, Embedding, KINDS, Site, Style, VALUES};
 pub use subject::{STATES, Sort, Subject};
+pub use targets::Arrival;
 pub use vm::{Vm, meddling};

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use icpatch::{Age, Attempt, Cache, Event, EventKind, Exclusive, Options, Policy};
 use icpatch::{Reference, Thread, Verdict};
 
+use super::targets::Targets;
 use super::{Collection, Contents, Dialect, Heap, NameId, ObjectId, Property, Vm};
 use crate::{Buffer, TestMode, eager};
 
@@ -18,6 +19,7 @@ pub struct Rig<M: TestMode = Exclusive> {
     cache: Box<Cache<Vm, M>>,
     events: Buffer<Event>,
     rng: RefCell<Rng>,
+    pub(super) targets: RefCell<Targets>,
 }
 
 impl Rig {
@@ -44,7 +46,7 @@ impl<M: TestMode> Rig<M> {
         let cache = M::open(dialect.layout(), Vm::new(dialect), options).unwrap();
         let thread = M::register(&cache);
         let (events, rng) = (Buffer::default(), RefCell::new(Rng::with_seed(1)));
-        Self { dialect, thread, cache: Box::new(cache), events, rng }
+        Self { dialect, thread, cache: Box::new(cache), events, rng, targets: RefCell::default() }
     }
 
     pub fn heap(&self) -> MutexGuard<'_, Heap> {
@@ -53,6 +55,12 @@ impl<M: TestMode> Rig<M> {
 
     pub fn safepoint(&self) {
         self.thread.iter().for_each(Thread::safepoint);
+    }
+
+    /// Passes a safepoint, and has the cache notice.
+    pub fn end_grace_period(&self) {
+        self.safepoint();
+        self.ticket();
     }
 
     pub fn events(&self) -> MutexGuard<'_, Vec<Event>> {

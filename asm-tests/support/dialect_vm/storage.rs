@@ -58,6 +58,7 @@ pub struct Slots {
     pub start: u64,
     pub stride: u8,
     pub length: Option<(Block, u64, Width)>,
+    pub capacity: Option<(Block, u64, Width)>,
     pub nullable: bool,
     pub holes: Holes,
     /// What an empty slot loads as.
@@ -72,9 +73,13 @@ impl Slots {
         if let Some(second) = self.second {
             storage = storage.second_hop(behind_pointer(second));
         }
+        let offset =
+            |block, at| if block == Block::Object { at as i32 } else { behind_pointer(at) };
         if let Some((block, at, width)) = self.length {
-            let at = if block == Block::Object { at as i32 } else { behind_pointer(at) };
-            storage = storage.length(block, at, width);
+            storage = storage.length(block, offset(block, at), width);
+        }
+        if let Some((block, at, width)) = self.capacity {
+            storage = storage.capacity(block, offset(block, at), width);
         }
         if self.nullable {
             storage = storage.nullable();
@@ -93,27 +98,30 @@ impl Slots {
         }
     }
 
-    /// Gives `object` new storage of `count` holes, which lasts as long as the result.
+    /// Gives `object` new storage of `count` holes, with room for `room`. It lasts as long as the
+    /// result.
     ///
     /// # Safety
     /// `object` is the address of an object.
-    pub unsafe fn allocate(&self, object: u64, count: u64) -> [Memory; 2] {
+    pub unsafe fn allocate(&self, object: u64, count: u64, room: u64) -> [Memory; 2] {
         let stride = u64::from(self.stride);
-        let memory = [poisoned(32), poisoned((self.start + (count + 2) * stride) as usize)];
+        let memory = [poisoned(32), poisoned((self.start + (room + 2) * stride) as usize)];
         let [middle, last] = [memory[0].as_ptr() as u64, memory[1].as_ptr() as u64];
         let first = if self.second.is_some() { middle } else { last };
-        let pointer = if self.nullable && count == 0 { 0 } else { first + self.pointer_tag };
+        let pointer = if self.nullable && room == 0 { 0 } else { first + self.pointer_tag };
         // SAFETY: each address is in the object, or in one of the two new blocks.
         unsafe {
             write(object + self.first, Width::Bits64, pointer);
             if let Some(second) = self.second {
                 write(middle + second, Width::Bits64, last + self.pointer_tag);
             }
-            match self.length {
-                Some((Block::Object, at, width)) => write(object + at, width, count),
-                Some((Block::FirstHop, at, width)) => write(first + at, width, count),
-                Some((_, at, width)) => write(last + at, width, count),
-                None => {}
+            for (place, number) in [(self.length, count), (self.capacity, room)] {
+                match place {
+                    Some((Block::Object, at, width)) => write(object + at, width, number),
+                    Some((Block::FirstHop, at, width)) => write(first + at, width, number),
+                    Some((_, at, width)) => write(last + at, width, number),
+                    None => {}
+                }
             }
             for index in 0..count {
                 write(last + self.start + index * stride, Width::Bits64, self.hole());

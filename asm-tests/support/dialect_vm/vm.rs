@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use icpatch::{
-    Access, Cache, Call, Case, Host, Key, Kind, Lookup, Map, Mode, Name, Reference, SiteId,
+    Access, Cache, Call, Case, Host, Key, Kind, Lookup, Map, Mode, Name, Reference, SiteId, Target,
 };
 
-use super::{Dialect, Heap, Stale, UNDEFINED, Value, Wanted, getter_result};
+use super::{Dialect, Heap, Stale, UNDEFINED, Value, Wanted, getter_result, is_global, word_count};
 
 thread_local! {
     static MEDDLER: Cell<Option<*const dyn Fn()>> = const { Cell::new(None) };
@@ -39,6 +39,8 @@ pub struct Vm {
     pub held: Mutex<Option<Vec<(SiteId, Reference)>>>,
     /// The count of write barriers, and the last one's receiver and value. Sites write it too.
     pub barrier: [AtomicU64; 3],
+    /// What the last target found. Targets write it.
+    pub(super) arrival: [AtomicU64; 5],
     pub lookups: AtomicU64,
     pub performs: AtomicU64,
     pub accessor_calls: AtomicU64,
@@ -55,6 +57,7 @@ impl Vm {
             replaced_map: Mutex::default(),
             held: Mutex::default(),
             barrier: Default::default(),
+            arrival: Default::default(),
             lookups: AtomicU64::new(0),
             performs: AtomicU64::new(0),
             accessor_calls: AtomicU64::new(0),
@@ -97,7 +100,7 @@ impl Vm {
         let mut heap = self.heap();
         let wanted = heap.wanted(key).expect("a site asked for a name that was moved or freed");
         let mut result = Value::Word(UNDEFINED);
-        match heap.object_of(receiver) {
+        match heap.start(kind, receiver).map(|(object, _)| object) {
             Some(object) if !kind.is_store() => result = heap.load(object, wanted),
             Some(object) if heap.store(object, wanted, value) => self.note_store(receiver, value),
             _ => {}
@@ -107,6 +110,23 @@ impl Vm {
         self.leave(result, kind.is_address())
     }
 
+    /// The slow way to run a site that takes words, and is no call.
+    pub fn choose_slowly(&self, kind: Kind, words: [u64; 2], name: Name) -> u64 {
+        self.leave(Value::Function(self.function(kind, words, name)), false)
+    }
+
+    pub fn resolve_slowly(&self, kind: Kind, words: [u64; 2], name: Name) -> Target {
+        let function = self.function(kind, words, name);
+        run_user_code();
+        self.heap().target(function)
+    }
+
+    fn function(&self, kind: Kind, words: [u64; 2], name: Name) -> usize {
+        enter(&self.performs);
+        let heap = self.heap();
+        heap.function(kind, words, heap.names.id(name.0).expect("a live name"))
+    }
+
     fn note_store(&self, receiver: u64, value: u64) {
         self.barrier[0].fetch_add(1, Relaxed);
         self.barrier[1].store(receiver, Relaxed);
@@ -114,14 +134,24 @@ impl Vm {
     }
 
     fn leave(&self, result: Value, wants_address: bool) -> u64 {
-        if let Some(meddler) = MEDDLER.take() {
-            // SAFETY: `meddling` is still running.
-            unsafe { (*meddler)() };
-        }
+        run_user_code();
         let word = self.heap().word(result);
         self.boxed_result.store(word, Relaxed);
         if wants_address { self.boxed_result.as_ptr() as u64 } else { word }
     }
+}
+
+fn run_user_code() {
+    if let Some(meddler) = MEDDLER.take() {
+        // SAFETY: `meddling` is still running.
+        unsafe { (*meddler)() };
+    }
+}
+
+/// Checks that each word which a site does not take reaches the host as 0.
+fn check_words(kind: Kind, words: [u64; 2]) {
+    let taken = if is_global(kind) { 0 } else { word_count(kind).max(1) };
+    assert!(words[taken..].iter().all(|&word| word == 0), "{kind:?} gave {words:x?}");
 }
 
 /// Counts a call, checks the stack's alignment, and spoils each register that a callee may.
@@ -153,26 +183,36 @@ unsafe impl<M: Mode> Host<M> for Vm {
             return case.clone();
         }
         let mut heap = self.heap();
-        let object = heap.object_of(lookup.receiver()).expect("a lookup's receiver is an object");
-        assert_eq!(heap.map(object), lookup.map());
+        check_words(lookup.kind(), lookup.words());
         let wanted = match lookup.key() {
             Key::Name(name) => Wanted::Name(heap.names.id(name.0).expect("a live name")),
             _ => Wanted::Index(0),
         };
-        let case = heap.case(lookup.kind(), object, wanted);
+        let (map, case) = heap.look_up(lookup.kind(), lookup.words(), wanted).expect("a map");
+        assert_eq!(map, lookup.map());
         self.replaced_map.lock().unwrap().into_iter().fold(case, Case::replacing)
     }
 
     fn perform(&self, cache: &Cache<Self, M>, access: &Access<'_>) -> u64 {
+        check_words(access.kind(), access.words());
+        if word_count(access.kind()) > 0 {
+            return self.choose_slowly(access.kind(), access.words(), Name(access.key_word()));
+        }
         let operands = [access.receiver(), access.key_word(), access.value().unwrap_or(0)];
         self.access_slowly(cache, access.kind(), operands)
+    }
+
+    fn resolve(&self, _: &Cache<Self, M>, access: &Access<'_>) -> Target {
+        check_words(access.kind(), access.words());
+        self.resolve_slowly(access.kind(), access.words(), Name(access.key_word()))
     }
 
     fn call(&self, _: &Cache<Self, M>, call: &Call<'_>) -> u64 {
         enter(&self.accessor_calls);
         let mut heap = self.heap();
         let accessor = heap.functions.id(call.accessor()).expect("a live accessor");
-        let object = heap.object_of(call.receiver()).expect("an accessor's receiver is an object");
+        check_words(call.kind(), [call.receiver(), 0]);
+        let (object, _) = heap.start(call.kind(), call.receiver()).expect("a map");
         if let Some(value) = call.value() {
             heap.last_setter_call = Some((accessor, object, value));
         }

@@ -26,7 +26,7 @@ impl Words {
         self.free.pop().unwrap_or_else(|| {
             let number = self.minted;
             self.minted += 1;
-            self.base + number / 2 * self.step + number % 2 * self.odd
+            self.base.wrapping_add(number / 2 * self.step + number % 2 * self.odd)
         })
     }
 
