@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 
-use icpatch::{Action, EventKind, Kind, Reason, Slot, State, Width};
+use icpatch::{Action, EventKind, Key, Kind, Map, Reason, Slot, State, Width};
 use test_support::dialect_vm::*;
 use test_support::{Distance, TestMode};
 
+use crate::coverage::{case_name, kind_name};
 use crate::oracle::{self, Stored};
 use crate::program::{OBJECTS, Program};
 
@@ -17,46 +18,118 @@ impl<M: TestMode> Program<'_, M> {
         let site = self.sites[number].borrow();
         let site: &Site = site.as_ref().expect("every site is made first");
         let spread = if self.one_in(60) { OBJECTS } else { [1, 2, 4, OBJECTS][number % 4] };
-        let object = (number * 5 + self.below(spread)) % OBJECTS;
+        if site.kind == Kind::InvalidationPoint {
+            return self.pass_point(site, number);
+        } else if word_count(site.kind) > 0 {
+            return self.choose_by_words(site, number, spread);
+        }
+        let receiver = self.receiver(site, number, spread);
+        let object = self.rig.heap().start(site.kind, receiver).map(|(object, _)| object);
+        if site.kind.is_call() {
+            let function = object.map_or(MISSING, |it| self.oracle.borrow().callee(it, site.name));
+            return self.check_choice(site, [receiver, self.value()], function);
+        }
         let wanted = match self.below(4) {
             _ if !site.kind.is_keyed() => Wanted::Name(site.name),
             choice if self.rig.dialect.elements.is_some() && choice < number % 5 => {
                 let odd = [-1, 8, 1 << 30, i32::MAX.into(), i32::MIN.into()];
-                Wanted::Index(if self.one_in(12) { self.pick(&odd) } else { self.below(6) as i64 })
+                let end = (0..MOST_ELEMENTS)
+                    .find(|&at| object.is_some_and(|it| self.rig.heap().can_append(it, at)));
+                Wanted::Index(match end {
+                    _ if self.one_in(12) => self.pick(&odd),
+                    Some(end) if self.one_in(3) => end,
+                    _ => self.below(6) as i64,
+                })
             }
             _ if spread == OBJECTS => Wanted::Name(self.below(NAMES)),
             _ => Wanted::Name(site.name),
         };
-        let non_objects = if self.one_in(50) { self.rig.heap().non_objects() } else { Vec::new() };
-        let trusts_tag =
-            matches!(site.embedding, Embedding::Inline { registers, .. } if !registers.tests_tag);
-        if !non_objects.is_empty() && !trusts_tag {
-            let result = self.rig.access(site, self.pick(&non_objects), wanted, 1);
+        let Some(object) = object else {
+            let result = self.rig.access(site, receiver, wanted, 1);
             return assert_eq!(result, if site.kind.is_store() { 0 } else { UNDEFINED });
-        }
+        };
+        let is_at_end = |index| site.kind.is_store() && self.rig.heap().can_append(object, index);
         let adds = |name| !self.oracle.borrow().0[object].properties.contains_key(&name);
         match wanted {
             // Undoing the store lets the same transition come round again.
             Wanted::Name(name) if site.kind.is_store() && adds(name) && !self.one_in(8) => {
-                self.check_access(site, object, wanted);
-                self.delete(object, name);
+                self.check_access(site, receiver, wanted);
+                if object < OBJECTS {
+                    self.delete(object, name);
+                }
             }
-            _ => self.check_access(site, object, wanted),
+            // And new elements leave room for the next append.
+            Wanted::Index(index) if is_at_end(index) && object < OBJECTS && self.one_in(2) => {
+                self.check_access(site, receiver, wanted);
+                self.fill_elements(object);
+            }
+            _ => self.check_access(site, receiver, wanted),
         }
     }
 
-    fn check_access(&self, site: &Site, object: ObjectId, wanted: Wanted) {
+    /// One of the site's own objects or, at some sites and now and then at all, another value.
+    fn receiver(&self, site: &Site, number: usize, spread: usize) -> u64 {
+        let choice = number * 5 + self.below(spread);
+        let trusts_tag =
+            matches!(site.embedding, Embedding::Inline { registers, .. } if !registers.tests_tag);
+        let likes_immediates = !self.edge_values.is_empty() && number % 3 == 1;
+        let others = match self.below(50) {
+            _ if trusts_tag => &Vec::new(),
+            0 => &self.rig.heap().non_objects(),
+            _ if likes_immediates && (spread == 1 || !choice.is_multiple_of(3)) => {
+                &self.edge_values[choice % self.edge_values.len()]
+            }
+            _ => &Vec::new(),
+        };
+        if others.is_empty() {
+            self.rig.heap().receiver(choice % OBJECTS)
+        } else {
+            self.pick(others)
+        }
+    }
+
+    /// Runs `body`, in which the host may run `check` and then further steps. Says whether it did.
+    pub fn with_user_code(&self, check: &dyn Fn(), body: impl FnOnce()) -> bool {
+        let reentered = Cell::new(false);
+        let user_code = || {
+            if self.depth.get() < DEEPEST_REENTRY && self.one_in(5) {
+                reentered.set(true);
+                check();
+                self.count("operation", "re-entrant");
+                self.depth.set(self.depth.get() + 1);
+                (0..=self.below(3)).for_each(|_| _ = self.step(2 * self.setup.unrest));
+                self.depth.set(self.depth.get() - 1);
+            }
+        };
+        meddling(&user_code, body);
+        reentered.get()
+    }
+
+    /// Whether the log shows no miss after its first `logged` events. A case that is cached, and
+    /// whose checks pass, has to hit.
+    pub fn is_hit(&self, logged: usize, passes_checks: bool) -> bool {
+        let event = self.rig.events().get(logged).cloned();
+        let kind = event.as_ref().map(|event| &event.kind);
+        let is_declined = matches!(kind, Some(EventKind::Miss { reason: Reason::CheckFailed, .. }));
+        assert!(!(is_declined && passes_checks), "a cached case did not hit: {event:x?}");
+        event.is_none() && self.setup.listens
+    }
+
+    fn check_access(&self, site: &Site, receiver: u64, wanted: Wanted) {
         let (rig, kind, value) = (&self.rig, site.kind, self.value());
         self.count("operation", if kind.is_store() { "store" } else { "load" });
+        let (object, map) = rig.heap().start(kind, receiver).expect("it has a map");
         let action = rig.heap().case(kind, object, wanted).action();
-        self.check_inline_case(site, object, action);
-        let passes_checks = self.passes_checks(object, wanted, action);
+        self.check_inline_case(site, map, action);
+        let appends = matches!((action, wanted), (Action::Append, Wanted::Index(index))
+            if rig.heap().can_append(object, index));
+        let passes_checks = appends && !M::IS_SHARED || self.passes_checks(object, wanted, action);
         let (state, logged, barriers) =
             (rig.state(site), rig.events().len(), rig.host().barriers());
         let expected = self.oracle.borrow().load(object, wanted);
-        let stored = kind.is_store().then(|| self.oracle.borrow_mut().store(object, wanted, value));
-        let receiver = rig.heap().receiver(object);
-        let context = || format!("{kind:?} {:?} {state:?} {action:x?} {wanted:?}", site.embedding);
+        let store = || self.oracle.borrow_mut().store(object, object < OBJECTS, wanted, value);
+        let stored = kind.is_store().then(store);
+        let context = || format!("{site:?} {state:?} {action:x?} {receiver:x} {wanted:?}");
 
         // What a store did is checked before user code can change it.
         let check_store = || {
@@ -69,31 +142,24 @@ impl<M: TestMode> Program<'_, M> {
                 if let Stored::BySetter(id) = stored { Some((id, object, value)) } else { None };
             assert_eq!(rig.heap().last_setter_call.take(), setter, "{}", context());
         };
-        let reentered = Cell::new(false);
-        let user_code = || {
-            if self.depth.get() < DEEPEST_REENTRY && self.one_in(5) {
-                reentered.set(true);
-                check_store();
-                self.count("operation", "re-entrant");
-                self.depth.set(self.depth.get() + 1);
-                (0..=self.below(3)).for_each(|_| self.step(2 * self.setup.unrest));
-                self.depth.set(self.depth.get() - 1);
+        let reentered = self.with_user_code(&check_store, || {
+            let result = rig.access(site, receiver, wanted, value);
+            if !kind.is_store() {
+                assert_eq!(result, rig.heap().word(expected), "{}", context());
             }
-        };
-        let result = meddling(&user_code, || rig.access(site, receiver, wanted, value));
-        if !kind.is_store() {
-            assert_eq!(result, rig.heap().word(expected), "{}", context());
-        }
-        if reentered.get() {
+        });
+        if reentered {
             return;
         }
         check_store();
-        match rig.events().get(logged).map(|event| &event.kind) {
-            None if self.setup.listens => self.count_hit(site, state, action),
-            Some(EventKind::Miss { reason: Reason::CheckFailed, .. }) => {
-                assert!(!passes_checks, "a cached case did not hit: {}", context());
-            }
-            _ => {}
+        if self.is_hit(logged, passes_checks) {
+            let grows = appends || matches!(action, Action::Transition { .. });
+            assert!(!(grows && M::IS_SHARED), "a shared object grew in a hit: {}", context());
+            // A store to an element that exists is the same whichever case does it.
+            let action =
+                if action == Action::Append && !appends { Action::Element } else { action };
+            let key = rig.heap().key(wanted);
+            self.count_hit(site, state, action, (map, key));
         }
     }
 
@@ -112,7 +178,7 @@ impl<M: TestMode> Program<'_, M> {
     }
 
     /// Reads a cell as generated code would. If its inline case applies, it must be the true one.
-    fn check_inline_case(&self, site: &Site, object: ObjectId, action: Action) {
+    fn check_inline_case(&self, site: &Site, receivers_map: Map, action: Action) {
         use icpatch::DataCell;
         if site.embedding != Embedding::Cell || site.kind.is_keyed() {
             return;
@@ -130,19 +196,57 @@ impl<M: TestMode> Program<'_, M> {
         if self.rig.dialect.map_width == Width::Bits32 {
             assert_eq!(word, map | u64::from(slot) << 32);
         }
-        if map == self.rig.heap().map(object).0 {
+        if map == receivers_map.0 {
             let in_object = self.rig.dialect.in_object > 0;
             let slot = if in_object { Slot::InObject(slot.into()) } else { Slot::OutOfLine(slot) };
             assert_eq!(action, Action::Field(slot), "a cell's inline case is stale");
         }
     }
 
-    fn count_hit(&self, site: &Site, state: State, action: Action) {
-        self.coverage.borrow_mut().hit(site.embedding == Embedding::Cell, state, action);
+    /// Says whether the case for this map, and key or second word, is inline.
+    pub fn count_hit(
+        &self,
+        site: &Site,
+        state: State,
+        action: Action,
+        (map, key): (Map, u64),
+    ) -> bool {
+        let is_wanted = |wanted: Key| match wanted {
+            Key::Name(name) => !site.kind.is_keyed() || name.0 == key,
+            _ => self.rig.dialect.index_of(key).is_some(),
+        };
+        let is_inline = self.rig.feedback(site.id).unwrap().cases.iter().any(|it| {
+            it.inline
+                && it.map == map
+                && is_wanted(it.key)
+                && it.second_word.is_none_or(|it| it == key)
+        });
+        let (is_cell, kind) = (site.embedding == Embedding::Cell, kind_name(site.kind));
+        let is_immediate = word_count(site.kind) == 0
+            && (0..self.rig.dialect.immediates.len())
+                .any(|it| self.rig.dialect.immediate_map(it) == map);
+        let mut coverage = self.coverage.borrow_mut();
+        if is_immediate {
+            let group = if is_cell { "immediate-cell" } else { "immediate-code" };
+            coverage.count_in(group, state.as_str(), case_name(action));
+        }
+        if is_inline && !site.style.rooms.is_empty() && !is_cell && KINDS.contains(&site.kind) {
+            let group = if site.kind.is_keyed() { "room-keyed" } else { "room-named" };
+            coverage.count(group, case_name(action));
+            coverage.count_everywhere("room", self.rig.dialect.name, M::IS_SHARED);
+        }
+        coverage.count_in(kind, if is_inline { "inline" } else { "beyond" }, state.as_str());
+        drop(coverage);
+        self.count_everywhere(kind);
+        let notable = [
+            (is_immediate, if is_inline { "inline-immediate" } else { "immediate" }),
+            (site.style.is_tail, "tail"),
+            (site.style.has_callee, "callee"),
+        ];
+        notable.into_iter().filter(|it| it.0).for_each(|it| self.count_everywhere(it.1));
+        self.coverage.borrow_mut().hit(is_cell, state, action);
         self.count("all", "hits");
-        self.count("hits-in-layout", self.rig.dialect.name);
         self.count("hits-with-strategy", self.setup.strategy.as_str());
-        self.count("hits-in-mode", if M::IS_SHARED { "shared" } else { "exclusive" });
         let embedding = match site.embedding {
             Embedding::Inline { own_memory: None, .. } => "inline",
             Embedding::Inline { own_memory: Some(Distance::Near), .. } => "near",
@@ -152,16 +256,8 @@ impl<M: TestMode> Program<'_, M> {
             Embedding::Stub => "stub",
             Embedding::Cell => "cell",
         };
-        self.count("hits-embedded", embedding);
-        let kind = match site.kind {
-            Kind::Load => "load",
-            Kind::Store => "store",
-            Kind::Address => "address",
-            Kind::KeyedLoad => "keyed-load",
-            Kind::KeyedStore => "keyed-store",
-            _ => "keyed-address",
-        };
-        self.count("hits-of-kind", kind);
+        self.coverage.borrow_mut().count_in("embedded", kind, embedding);
+        is_inline
     }
 
     /// Checks all of an object's raw memory against the oracle.

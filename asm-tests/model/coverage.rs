@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use icpatch::{Action, Cause, EventKind, Reference, Slot, State, Verdict};
-use test_support::dialect_vm::DIALECTS;
+use icpatch::{Action, Cause, EventKind, Kind, Reference, Slot, State, Verdict};
+use test_support::dialect_vm::{CALLS, DIALECTS, KINDS, VALUES, is_global};
 
 /// Counts under names of up to three words.
 #[derive(Default)]
 pub struct Coverage(BTreeMap<[&'static str; 3], u64>);
 
-const CASES: [&str; 10] = [
+const CASES: [&str; 11] = [
     "in-object",
     "out-of-line",
     "inherited-in-object",
@@ -21,9 +21,21 @@ const CASES: [&str; 10] = [
     "add-in-object",
     "add-out-of-line",
     "element",
+    "append",
 ];
 
-fn case_name(action: Action) -> &'static str {
+pub fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Address => "AddressIC",
+        Kind::KeyedAddress => "KeyedAddressIC",
+        Kind::PairLoad => "PairLoadIC",
+        Kind::PairCall => "PairCallIC",
+        Kind::GlobalAddress => "GlobalAddressIC",
+        other => other.as_str(),
+    }
+}
+
+pub fn case_name(action: Action) -> &'static str {
     let in_object = matches!(action.slot(), Some(Slot::InObject(_)));
     let either = |at: usize| CASES[at + usize::from(!in_object)];
     match action {
@@ -36,13 +48,23 @@ fn case_name(action: Action) -> &'static str {
 
 impl Coverage {
     pub fn count(&mut self, group: &'static str, name: &'static str) {
-        *self.0.entry([group, name, ""]).or_default() += 1;
+        self.count_in(group, name, "");
+    }
+
+    pub fn count_in(&mut self, group: &'static str, name: &'static str, detail: &'static str) {
+        *self.0.entry([group, name, detail]).or_default() += 1;
+    }
+
+    pub fn count_everywhere(&mut self, what: &'static str, layout: &'static str, is_shared: bool) {
+        let mode = if is_shared { "shared" } else { "exclusive" };
+        self.count_in(what, layout, mode);
+        [layout, mode].into_iter().for_each(|either| self.count(what, either));
     }
 
     /// An access that a cache served with no miss.
     pub fn hit(&mut self, is_cell: bool, state: State, action: Action) {
         let group = if is_cell { "hit-cell" } else { "hit-code" };
-        *self.0.entry([group, state.as_str(), case_name(action)]).or_default() += 1;
+        self.count_in(group, state.as_str(), case_name(action));
     }
 
     pub fn event(&mut self, event: &EventKind) {
@@ -62,6 +84,7 @@ impl Coverage {
                     Cause::Map(_) => "map",
                     Cause::Validity(_) => "validity",
                     Cause::All => "all",
+                    Cause::Target(_) => "target",
                     _ => "collection",
                 },
             ),
@@ -74,6 +97,8 @@ impl Coverage {
             Reference::Map(_) => "map",
             Reference::Name(_) => "name",
             Reference::Holder(_) => "holder",
+            Reference::Word(_) => "word",
+            Reference::Target(_) => "target",
             _ => "constant",
         };
         match verdict {
@@ -84,33 +109,60 @@ impl Coverage {
     }
 
     pub fn assert_complete(&self) {
-        let dialects = DIALECTS.map(|dialect| dialect.name).join(" ");
-        let groups = [
-            ("hits-in-layout", &*dialects),
-            ("hits-with-strategy", "dual protect data"),
-            ("hits-in-mode", "exclusive shared"),
-            ("hits-embedded", "inline near far miss offer stub cell"),
-            ("hits-of-kind", "load store address keyed-load keyed-store keyed-address"),
-            ("state", "uninitialized premonomorphic monomorphic polymorphic megamorphic generic"),
-            ("reason", "none no_inline_form inline_taken inline_in_use code_space_full"),
-            ("reason", "not_inobject inherited constant absent accessor transition keyed_by_name"),
-            ("reason", "megamorphic not_an_object uncacheable stale gone warming_up backing_off"),
-            ("reason", "gave_up check_failed"),
-            ("attempt", "recomputed"),
-            ("dropped-by", "site map validity all collection"),
-            ("moved", "map name holder constant"),
-            ("cleared", "map name holder"),
-            ("operation", "re-entrant"),
+        let layouts = &*DIALECTS.map(|dialect| dialect.name).join(" ");
+        let kinds = |keep: fn(Kind) -> bool| {
+            let kinds = [&KINDS[..], &CALLS, &VALUES].concat().into_iter();
+            kinds.filter(|&kind| keep(kind)).map(kind_name).collect::<Vec<_>>().join(" ")
+        };
+        let (all, guarded) = (&*kinds(|_| true), &*kinds(|kind| !is_global(kind)));
+        let (cases, accesses) = (&*CASES.join(" "), &*kinds(|kind| KINDS.contains(&kind)));
+        let (modes, states) = ("exclusive shared", "monomorphic polymorphic megamorphic");
+        let loads = "inherited-in-object inherited-out-of-line constant absent";
+        let rare = "inline-immediate inline-far word-none inline-word-none point-invalidated";
+        // Each row stands for every choice of one word from each of its columns.
+        let rows = [
+            [all, layouts, modes],
+            ["room immediate tail callee retargeted point-armed point-fired", layouts, modes],
+            ["inline-near stub-near stub-far", layouts, modes],
+            [rare, layouts, ""],
+            [rare, modes, ""],
+            ["hit-code hit-cell", states, cases],
+            ["hit-code hit-cell", "generic", "in-object"],
+            ["immediate-code immediate-cell", states, loads],
+            ["immediate-code immediate-cell", states, "accessor"],
+            ["immediate-code", states, "call"],
+            ["room-named room-keyed", loads, ""],
+            ["room-named room-keyed", "in-object out-of-line add-in-object add-out-of-line", ""],
+            ["room-keyed", "element append", ""],
+            [all, "inline beyond", "monomorphic"],
+            [guarded, "inline beyond", "polymorphic"],
+            [guarded, "beyond", "megamorphic"],
+            ["embedded", all, "inline near far miss offer stub"],
+            ["embedded", accesses, "cell"],
+            ["hits-with-strategy", "dual protect data", ""],
+            [
+                "state",
+                "uninitialized premonomorphic monomorphic polymorphic megamorphic generic",
+                "",
+            ],
+            ["reason", "none no_inline_form inline_taken inline_in_use code_space_full", ""],
+            ["reason", "not_inobject inherited constant absent accessor transition", ""],
+            ["reason", "megamorphic not_an_object uncacheable stale gone warming_up", ""],
+            ["reason", "backing_off gave_up check_failed keyed_by_name", ""],
+            ["reason", "append far_target immediate", ""],
+            ["attempt", "recomputed", ""],
+            ["dropped-by", "site map validity all collection target", ""],
+            ["moved", "map name holder constant word target", ""],
+            ["cleared", "map name holder word", ""],
+            ["operation", "re-entrant", ""],
         ];
         let mut wanted: Vec<[&str; 3]> = Vec::new();
-        for (group, names) in groups {
-            wanted.extend(names.split(' ').map(|name| [group, name, ""]));
-        }
-        for group in ["hit-code", "hit-cell"] {
-            for state in ["monomorphic", "polymorphic", "megamorphic"] {
-                wanted.extend(CASES.map(|case| [group, state, case]));
+        for [groups, names, details] in rows {
+            for group in groups.split(' ') {
+                for name in names.split(' ') {
+                    wanted.extend(details.split(' ').map(|detail| [group, name, detail]));
+                }
             }
-            wanted.push([group, "generic", "in-object"]);
         }
         wanted.retain(|name| !self.0.keys().any(|reached| reached == name));
         assert!(wanted.is_empty(), "the programs never reached {wanted:?}");

@@ -8,6 +8,7 @@
 //! ```
 
 mod access;
+mod calls;
 mod coverage;
 mod oracle;
 mod program;
@@ -17,7 +18,7 @@ use icpatch::{Exclusive, Shared};
 use program::Setup;
 use test_support::setting;
 
-const QUICK_SHARE: u64 = 150_000;
+const QUICK_SHARE: u64 = 300_000;
 const OPERATIONS_PER_PROGRAM: u64 = 1_500;
 
 #[test]

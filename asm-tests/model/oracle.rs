@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::iter::successors;
 
 use test_support::dialect_vm::{FunctionId, MOST_ELEMENTS, NameId, ObjectId, Property};
-use test_support::dialect_vm::{UNDEFINED, Value, Wanted, getter_result};
+use test_support::dialect_vm::{MISSING, UNDEFINED, Value, Wanted, getter_result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Object {
@@ -45,13 +45,27 @@ impl Oracle {
         }
     }
 
-    pub fn store(&mut self, object: ObjectId, wanted: Wanted, value: u64) -> Stored {
+    pub fn callee(&self, object: ObjectId, name: NameId) -> FunctionId {
+        self.find(object, name).map_or(MISSING, Property::callee)
+    }
+
+    /// Without slots, as an immediate is, only a setter hears of it.
+    pub fn store(
+        &mut self,
+        object: ObjectId,
+        has_slots: bool,
+        wanted: Wanted,
+        value: u64,
+    ) -> Stored {
         match wanted {
-            Wanted::Index(at @ 0..MOST_ELEMENTS) => _ = self.0[object].elements.insert(at, value),
+            Wanted::Index(at @ 0..MOST_ELEMENTS) if has_slots => {
+                self.0[object].elements.insert(at, value);
+            }
             Wanted::Index(_) => return Stored::Nowhere,
             Wanted::Name(name) => match self.find(object, name) {
                 Some(Property::ReadOnly(_)) => return Stored::Nowhere,
                 Some(Property::Accessor(setter)) => return Stored::BySetter(setter),
+                _ if !has_slots => return Stored::Nowhere,
                 _ => _ = self.0[object].properties.insert(name, Property::Data(value)),
             },
         }

@@ -4,15 +4,17 @@
 use std::cell::{Cell, RefCell};
 
 use fastrand::Rng;
-use icpatch::{Error, Options, Policy, Reason, Sites, Strategy};
+use icpatch::{Error, Kind, Options, Policy, Reason, Sites, Strategy};
 use test_support::dialect_vm::*;
 use test_support::{Distance, Registers, TestMode, eager};
 
+use crate::calls::Point;
 use crate::coverage::Coverage;
 use crate::oracle::{self, Oracle};
 
+/// The stand-ins come after these.
 pub const OBJECTS: usize = 14;
-const SITES: usize = 16;
+const SITES: usize = 28;
 /// Only keyed sites ask for later names, so those can die.
 const SITE_NAMES: usize = 4;
 
@@ -20,6 +22,8 @@ const SITE_NAMES: usize = 4;
 pub struct Setup {
     seed: u64,
     dialect: usize,
+    immediates: Option<usize>,
+    capacity: Option<usize>,
     pub shared: bool,
     pub strategy: Strategy,
     policy: Policy,
@@ -33,31 +37,42 @@ impl Setup {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(!seed);
         let policies = [
-            eager(),
-            eager().max_cases(1),
+            eager().table_bits(7),
+            eager().max_cases(1).table_bits(6),
             eager().max_cases(2).table_bits(1),
             eager().max_cases(9).table_bits(3),
-            Policy::new().table_bits(8),
+            Policy::new().table_bits(6),
             Policy::new().warm_up(3).back_off_after(1).give_up_after(Some(3)).table_bits(5),
         ];
-        let strategy = match rng.u8(..8) {
+        // Seeds go through each layout, and then each mode and list of immediates, in turn.
+        let (dialect, round) = (seed as usize % DIALECTS.len(), seed as usize / DIALECTS.len());
+        let shared = round % 3 == 2;
+        let strategy = match rng.u8(..12) {
             0 => Strategy::Data,
-            1 | 2 => Strategy::Protect,
+            1..4 if !shared => Strategy::Protect,
             _ => Strategy::Dual,
         };
         Self {
             seed,
-            dialect: seed as usize % DIALECTS.len(),
-            shared: strategy != Strategy::Protect && rng.u8(..4) == 0,
+            dialect,
+            immediates: Some(round % 4).filter(|&list| list < IMMEDIATES.len()),
+            capacity: Some((round + dialect) % 7).filter(|&way| way < CAPACITIES),
+            shared,
             strategy,
             policy: rng.choice(policies).unwrap(),
-            code_limit: if rng.u8(..8) == 0 { 16 << 10 } else { 4 << 20 },
+            code_limit: if rng.u8(..8) == 0 { 32 << 10 } else { 4 << 20 },
             listens: rng.u8(..8) != 0,
             unrest: rng.choice([30, 100, 300]).unwrap(),
         }
     }
 
-    fn has_little_code_space(&self) -> bool {
+    fn dialect(&self) -> Dialect {
+        let dialect = DIALECTS[self.dialect];
+        let dialect = self.capacity.map_or(dialect, |way| dialect.with_capacity(way));
+        self.immediates.map_or(dialect, |list| dialect.with_immediates(IMMEDIATES[list]))
+    }
+
+    pub fn has_little_code_space(&self) -> bool {
         self.code_limit < 1 << 20
     }
 }
@@ -68,6 +83,10 @@ pub struct Program<'a, M: TestMode> {
     pub oracle: RefCell<Oracle>,
     /// A site is borrowed while it runs, and cannot be freed then.
     pub sites: [RefCell<Option<Site>>; SITES],
+    /// For those sites that are invalidation points.
+    pub points: [RefCell<Point>; SITES],
+    /// Receivers that are no objects, by set.
+    pub edge_values: Vec<Vec<u64>>,
     rng: RefCell<Rng>,
     pub coverage: RefCell<Coverage>,
     operations: Cell<u64>,
@@ -78,11 +97,15 @@ pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> C
     let options =
         Options::new().strategy(setup.strategy).policy(setup.policy).code_limit(setup.code_limit);
     let open = if setup.listens { Rig::<M>::listening } else { Rig::<M>::silent };
+    let dialect = setup.dialect();
+    let with_stand_ins = OBJECTS + 1 + dialect.immediates.len();
     let program = Program {
         setup,
-        rig: open(DIALECTS[setup.dialect], options),
-        oracle: RefCell::new(Oracle(vec![oracle::Object::default(); OBJECTS])),
+        rig: open(dialect, options),
+        oracle: RefCell::new(Oracle(vec![oracle::Object::default(); with_stand_ins])),
         sites: Default::default(),
+        points: Default::default(),
+        edge_values: dialect.edge_values(),
         rng: RefCell::new(Rng::with_seed(setup.seed)),
         coverage: RefCell::new(coverage),
         operations: Cell::new(0),
@@ -98,15 +121,22 @@ pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> C
     }));
 
     (0..OBJECTS).for_each(|_| _ = program.rig.object(&[]));
-    (0..OBJECTS).for_each(|object| program.rebuild(object));
+    program.rig.heap().create_stand_ins();
+    if setup.strategy != Strategy::Data {
+        program.rig.compile_functions().unwrap();
+    }
+    (0..with_stand_ins).for_each(|object| program.rebuild(object));
     (0..SITES).for_each(|site| program.replace_site(site));
     while program.operations.get() < operations {
-        program.step(setup.unrest);
-        program.rig.verify();
+        // A hit changes nothing, and checking takes longer than all else.
+        let is_access = program.step(setup.unrest);
+        if !(is_access && setup.listens && program.rig.events().is_empty()) {
+            program.rig.verify();
+        }
         let mut coverage = program.coverage.borrow_mut();
         program.rig.take_events().iter().for_each(|event| coverage.event(event));
     }
-    (0..OBJECTS).for_each(|object| program.compare(object));
+    (0..with_stand_ins).for_each(|object| program.compare(object));
     std::panic::set_hook(usual);
     program.coverage.take()
 }
@@ -147,14 +177,21 @@ impl<M: TestMode> Program<'_, M> {
         self.coverage.borrow_mut().count(group, name);
     }
 
-    pub fn step(&self, unrest: u32) {
+    /// Counts something that each layout, and each mode, has to reach.
+    pub fn count_everywhere(&self, what: &'static str) {
+        self.coverage.borrow_mut().count_everywhere(what, self.rig.dialect.name, M::IS_SHARED);
+    }
+
+    /// Says whether it ran a site.
+    pub fn step(&self, unrest: u32) -> bool {
         self.operations.set(self.operations.get() + 1);
         self.count("all", "operations");
         if self.below(1000) >= unrest as usize {
-            return self.access(self.below(SITES));
+            self.access(self.below(SITES));
+            return true;
         }
         let (object, site) = (self.below(OBJECTS), self.below(SITES));
-        let (operation, run): (&str, &dyn Fn()) = match self.below(40) {
+        let (operation, run): (&str, &dyn Fn()) = match self.below(50) {
             0..7 => ("add-or-reconfigure", &|| self.define(object)),
             7..13 => ("delete", &|| self.delete(object, self.name())),
             13..16 => ("change-prototype", &|| self.change_prototype(object)),
@@ -168,10 +205,15 @@ impl<M: TestMode> Program<'_, M> {
             33..36 => ("clear", &|| self.clear(site)),
             36..38 => ("habits", &|| self.change_habits(object)),
             38 if self.setup.has_little_code_space() => ("fill-space", &|| self.fill_code_space()),
+            39..43 => ("recompile", &|| self.recompile()),
+            43 => ("redefine-token", &|| self.redefine_token()),
+            44 => ("end-fact", &|| self.end_fact()),
+            45 => ("change-class", &|| self.rebuild(self.stand_in())),
             _ => ("safepoint", &|| self.rig.safepoint()),
         };
         self.count("operation", operation);
         run();
+        false
     }
 
     fn define(&self, object: ObjectId) {
@@ -187,7 +229,8 @@ impl<M: TestMode> Program<'_, M> {
 
     /// A prototype has a lower number than its children, so there is no cycle.
     fn change_prototype(&self, object: ObjectId) {
-        let prototype = (object > 0 && !self.one_in(4)).then(|| self.below(object.min(4)));
+        let is_orphan = object < OBJECTS && self.one_in(4);
+        let prototype = (object > 0 && !is_orphan).then(|| self.below(object.min(4)));
         self.oracle.borrow_mut().0[object].prototype = prototype;
         self.rig.edit(object, |contents| contents.prototype = prototype);
     }
@@ -197,7 +240,14 @@ impl<M: TestMode> Program<'_, M> {
         self.rig.edit(object, |contents| contents.properties = properties);
     }
 
+    fn stand_in(&self) -> ObjectId {
+        self.pick(&self.rig.heap().stand_ins)
+    }
+
     fn rebuild(&self, object: ObjectId) {
+        if object >= OBJECTS {
+            return self.change_prototype(object);
+        }
         let mut names: Vec<NameId> = (0..NAMES - usize::from(!self.one_in(4))).collect();
         self.rng.borrow_mut().shuffle(&mut names);
         names.truncate(self.below(NAMES));
@@ -220,7 +270,7 @@ impl<M: TestMode> Program<'_, M> {
         self.set_properties(object, properties);
     }
 
-    fn fill_elements(&self, object: ObjectId) {
+    pub fn fill_elements(&self, object: ObjectId) {
         if self.rig.dialect.elements.is_some() {
             let element = |_| if self.one_in(5) { UNDEFINED } else { self.value() };
             let values: Vec<u64> = (0..self.below(MOST_ELEMENTS as usize)).map(element).collect();
@@ -237,13 +287,16 @@ impl<M: TestMode> Program<'_, M> {
             names_moved: share(),
             objects_moved: share(),
             functions_moved: share(),
+            tokens_moved: share(),
+            code_moved: share(),
+            dead_tokens: self.one_in(4).then(|| self.below(TOKENS)).into_iter().collect(),
             is_minor: self.one_in(2),
             ..Collection::default()
         };
         let mut oracle = self.oracle.borrow_mut();
         if self.one_in(3) {
             let descends = |&object: &ObjectId| oracle.chain(object).any(|link| link == victim);
-            plan.dead_objects = (0..OBJECTS).filter(descends).collect();
+            plan.dead_objects = (0..oracle.0.len()).filter(descends).collect();
             plan.dead_objects.iter().for_each(|&dead| oracle.0[dead] = oracle::Object::default());
         }
         let is_unused = |name: &NameId| oracle.0.iter().all(|it| !it.properties.contains_key(name));
@@ -257,8 +310,12 @@ impl<M: TestMode> Program<'_, M> {
 
     fn clear(&self, site: usize) {
         let Some(id) = self.sites[site].borrow().as_ref().map(|site| site.id) else { return };
+        self.points[site].take();
         match self.below(8) {
-            0 => self.rig.invalidate_all().unwrap(),
+            0 => {
+                self.points.iter().for_each(|point| _ = point.take());
+                self.rig.invalidate_all().unwrap();
+            }
             1 => self.rig.disable(id).unwrap(),
             _ => self.rig.clear(id).unwrap(),
         }
@@ -277,24 +334,39 @@ impl<M: TestMode> Program<'_, M> {
     fn replace_site(&self, number: usize) {
         let Ok(mut site) = self.sites[number].try_borrow_mut() else { return };
         site.take().into_iter().for_each(|old| self.rig.free_site(old));
-        let kind = self.pick(&KINDS[..if self.one_in(2) { 4 } else { 6 }]);
+        self.points[number].take();
+        let access = self.pick(&KINDS[..if self.one_in(2) { 4 } else { 6 }]);
+        let kind = match self.below(28) {
+            _ if self.setup.strategy == Strategy::Data => access,
+            0..2 => Kind::Call,
+            2..7 => self.pick(&CALLS),
+            7..11 => self.pick(&VALUES),
+            11 => Kind::InvalidationPoint,
+            _ => access,
+        };
+        let (is_access, style) = (KINDS.contains(&kind), self.random_style(kind));
         let own_memory = self.one_in(4).then(|| self.pick(&[Distance::Near, Distance::Far]));
         let selects = self.rig.dialect.selects_inline() && !kind.is_keyed();
-        let cases = self.pick(&[1, 1, 1, 0, 2, 3, 4][..if selects { 7 } else { 4 }]);
+        let selects = selects && is_access && style.rooms.is_empty();
+        let cases =
+            self.pick(&[1, 1, 1, 1, 1, 0, 2, 3, 4, 2, 3, 4][..if selects { 12 } else { 6 }]);
+        let cases = if kind == Kind::InvalidationPoint { 1 } else { cases };
         let embedding = match self.below(10) {
             _ if self.setup.strategy == Strategy::Data => Embedding::Cell,
-            0..2 => Embedding::Cell,
-            2 => Embedding::Stub,
-            3..5 => Embedding::SlowPath { offers: self.one_in(2), own_memory },
+            0..2 if is_access => Embedding::Cell,
+            2 if kind != Kind::InvalidationPoint => Embedding::Stub,
+            3..5 if kind != Kind::InvalidationPoint => {
+                Embedding::SlowPath { offers: self.one_in(2), own_memory }
+            }
             _ => {
                 let registers = Registers::random(kind, &mut self.rng.borrow_mut());
                 Embedding::Inline { registers, cases, own_memory }
             }
         };
         let name = self.below(SITE_NAMES);
-        *site = Some(match self.rig.try_site(embedding, kind, name) {
+        *site = Some(match self.rig.try_styled(embedding, kind, name, style) {
             Err(Error::NotPlaced(Reason::CodeSpaceFull)) if self.setup.has_little_code_space() => {
-                self.rig.site(Embedding::Cell, kind, name)
+                self.rig.site(Embedding::Cell, access, name)
             }
             other => other.unwrap(),
         });
