@@ -1,5 +1,6 @@
 //! The life of a cache on one thread: its policy, invalidation, collection and freeing.
 
+mod callees;
 mod collection;
 mod cost;
 mod freeing;

@@ -129,6 +129,29 @@ fn each_kind_of_site_logs_under_its_own_name() {
 }
 
 #[test]
+fn calls_words_globals_and_points_log_under_their_own_names() {
+    let buffer = Buffer::default();
+    let rig: Rig =
+        Rig::listening(V8, Options::new().sink(Text::new(buffer.clone()))).give_methods();
+    let site = rig.site(Embedding::INLINE, Kind::Call, X);
+    [0, 0, 1].into_iter().for_each(|choice| rig.choose(&site, choice));
+    rig.recompile(0, None);
+    let [freed, _] = rig.replace_code(0, None).unwrap();
+    rig.free_code(freed);
+    rig.call(&site, [84, 0], MISSING);
+    for kind in [Kind::WordLoad, Kind::PairCall, Kind::Global, Kind::GlobalCall] {
+        let site = rig.site(Embedding::INLINE, kind, X);
+        (0..2).for_each(|_| rig.choose(&site, 0));
+    }
+    let point = rig.site(Embedding::INLINE, Kind::InvalidationPoint, X);
+    rig.arm(rig.ticket(), &[point.id], &[icpatch::Validity(99)]).unwrap();
+    rig.invalidate(icpatch::Validity(99)).unwrap();
+    drop(rig);
+    let text = buffer.text().replace(&format!("{freed:#x}"), "<freed>");
+    expect_file!["golden/call_trace.txt"].assert_eq(&text);
+}
+
+#[test]
 fn an_event_says_where_its_site_is_and_follows_that_of_its_code() {
     let rig = Rig::new(V8);
     let site = rig.site(Embedding::INLINE, Kind::Store, Y);

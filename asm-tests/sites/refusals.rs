@@ -1,6 +1,7 @@
 //! Layouts, forms, options and sites that cannot work are errors that say why.
 
-use icpatch::Register::{RAX, RDI, RSI};
+use icpatch::Register::{R10, RAX, RDI, RSI, RSP};
+use icpatch::{Action, Case, Immediate, Map, Reason, Room, Slot, Target};
 use icpatch::{Block, Cache, Error, Form, IndexKey, Kind, Layout, MapWord, Name, Options, Policy};
 use icpatch::{Position, Shared, SiteId, Sites, Storage, Tag, Width};
 use test_support::dialect_vm::*;
@@ -11,7 +12,16 @@ fn an_impossible_layout_is_refused() {
     let (map, index) = (MapWord::bits64(0, 0), IndexKey::low_bits(1, 1, 1));
     let (plain, storage) = (Layout::new(Tag::none(), map), Storage::at(8));
     let counted = storage.length(Block::Object, 16, Width::Bits32);
+    let (nil, narrow) = (Immediate::word(4), Layout::new(Tag::none(), MapWord::bits32(0, 0)));
     let layouts = [
+        ((1..=9).fold(plain, |layout, map| layout.immediate(nil, Map(map))), "at most 8"),
+        (plain.immediate(Immediate::range(2, 1), Map(1)), "no value"),
+        (plain.immediate(Immediate::low_bits(1, 2), Map(1)), "no value"),
+        (plain.immediate(nil, Map(0)), "the one that nothing has"),
+        (narrow.immediate(nil, Map(1 << 32)), "too wide"),
+        (plain.immediate(nil, Map(1)).immediate(Immediate::word(6), Map(1)), "one map"),
+        (plain.elements(counted.capacity(Block::SecondHop, 0, Width::Bits32), index), "capacity"),
+        (plain.elements(counted.capacity(Block::Object, 1 << 30, Width::Bits32), index), "1 GiB"),
         (Layout::new(Tag::low_bits(1, 2), map), "outside its mask"),
         (Layout::new(Tag::nan_box(0, 0), map), "NaN box"),
         (Layout::new(Tag::nan_box(200, 1), map), "NaN box"),
@@ -47,10 +57,69 @@ fn an_impossible_form_is_refused() {
         (PLAIN, Form::keyed_load(RDI, RSI, RAX).inline_cases(2)),
         (WREN, Form::load(RDI, RAX).inline_cases(2)),
         (QUICKJS, Form::load(RDI, RAX).inline_cases(2)),
+        (PLAIN, Form::load(RDI, RAX).room_for(Room::Constant).inline_cases(2)),
+        (PLAIN, Form::load(RDI, RAX).tail()),
+        (PLAIN, Form::global(RAX).callee(RSI)),
+        (PLAIN, Form::call(RDI).inline_cases(2)),
+        (PLAIN, Form::call(RDI).write_barrier([0x90])),
+        (PLAIN, Form::call(RDI).callee(R10)),
+        (PLAIN, Form::call(RDI).callee(icpatch::Register::None)),
+        (PLAIN, Form::pair_call(RDI, R10)),
+        (PLAIN, Form::word_load(RSP, RAX)),
+        (PLAIN, Form::invalidation_point().inline_cases(0)),
     ];
     for (dialect, form) in forms {
         let template = Rig::new(dialect).template(form.clone());
         assert!(matches!(template, Err(Error::InvalidForm(_))), "{form:?}");
+    }
+}
+
+#[test]
+fn a_cell_is_only_ever_an_access_of_a_receiver() {
+    let rig = Rig::new(V8);
+    for kind in [&CALLS[..], &VALUES, &[Kind::InvalidationPoint]].concat() {
+        let cell = rig.cell(kind, Name(1), "f", Position::default());
+        assert!(matches!(cell, Err(Error::InvalidForm(_))), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_case_that_does_not_suit_its_site_or_its_receiver_is_refused() {
+    let rig = Rig::new(V8.with_immediates(IMMEDIATES[0]));
+    let (object, immediate, slot) = (Map(0x1000), rig.dialect.immediate_map(0), Slot::InObject(48));
+    let (call, field) = (Action::Call(Target::new(0x1000)), Action::Field(slot));
+    let cases = [
+        (Kind::Call, object, Action::Constant(8), "takes only calls"),
+        (Kind::PairCall, object, Action::Accessor(8), "takes only calls"),
+        (Kind::GlobalCall, object, Action::Call(Target::new(0)), "the target is null"),
+        (Kind::Call, Map(V8.no_map), call, "no object can have this map"),
+        (Kind::Load, object, call, "calls nothing"),
+        (Kind::Global, object, Action::Continue, "at another site"),
+        (Kind::InvalidationPoint, object, call, "only continues"),
+        (Kind::WordLoad, object, field, "has no receiver"),
+        (Kind::Global, object, field, "has no receiver"),
+        (Kind::Load, immediate, field, "an immediate has no slots"),
+        (Kind::KeyedLoad, immediate, Action::Element, "an immediate has no slots"),
+        (Kind::Store, object, Action::Transition { slot, map: immediate }, "the new map"),
+        (Kind::KeyedStore, object, Action::Append, "no capacity"),
+    ];
+    let appending = Rig::new(V8.with_capacity(0));
+    let appends = [
+        (Kind::KeyedLoad, object, Action::Append, "a store's case at a load"),
+        (Kind::Store, object, Action::Append, "reached by index"),
+    ];
+    for (rig, cases) in [(&rig, &cases[..]), (&appending, &appends)] {
+        for &(kind, map, action, cause) in cases {
+            let (site, key) = (rig.site(Embedding::INLINE, kind, X), V8.index_key(0));
+            // SAFETY: the case is refused.
+            let attempt = unsafe { rig.offer(rig.ticket(), site.id, map, key, &Case::new(action)) };
+            let reason = attempt.unwrap().outcome.reason();
+            assert!(
+                matches!(reason, Some(Reason::InvalidCase(why)) if why.contains(cause)),
+                "{kind:?} {action:?}: {reason:?}"
+            );
+            assert_eq!(rig.feedback(site.id).unwrap().cases, []);
+        }
     }
 }
 
