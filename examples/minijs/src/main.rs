@@ -1,6 +1,6 @@
-//! A baseline JIT for a subset of JavaScript, whose property accesses are icpatch sites.
+//! A baseline JIT for a subset of JavaScript, whose property accesses and calls are icpatch sites.
 //!
-//! `runtime/ic.rs` and `compile/site.rs` hold all its use of the library.
+//! `runtime/ic.rs`, `runtime/calls.rs` and `compile/site.rs` hold all its use of the library.
 
 mod compile;
 mod runtime;

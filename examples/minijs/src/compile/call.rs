@@ -1,16 +1,19 @@
 //! Calls, and the stubs between JavaScript and Rust.
 //!
 //! The caller lays out the callee's frame in its own temporaries, moves `rbx` up to it, and calls
-//! with the function in `rax` and the number of arguments in `esi`.
+//! with the function in `rax` and the number of arguments in `esi`. The callee puts the function in
+//! its frame, since a method's call site finds it only as it calls.
 
 use anyhow::Result;
 use dynasmrt::{DynasmApi, DynasmLabelApi};
 
 use super::function::Scope;
-use super::{Compiler, Operand, RAX, RCX, TYPE};
+use super::{Compiler, FRAME, FRAME_LIMIT, Operand, RAX, RCX, TYPE};
 use crate::runtime::builtins::Entries;
+use crate::runtime::calls::{Signature, Stubs};
 use crate::runtime::helpers;
-use crate::runtime::value::{CONSTRUCT, ENTRY, Type, Value, bytes};
+use crate::runtime::ic::Mode;
+use crate::runtime::value::{ARRAY_LENGTH, CONSTRUCT, ENTRY, SPILL, Type, Value, bytes};
 use crate::runtime::vm::{ARGUMENTS, CALLEE, THIS, Vm};
 use crate::syntax::ast::{Expression, Node};
 
@@ -23,7 +26,13 @@ impl Compiler<'_> {
                 self.expression(object);
                 self.store(this);
                 self.at = callee.at;
-                self.load_site(Some(name));
+                if self.patches() && arguments.iter().all(|argument| self.is_inert(argument)) {
+                    self.probe_method(name);
+                    self.arguments(arguments, this);
+                    let signature = self.signature(name, arguments, ENTRY);
+                    return self.enter(frame, arguments, |c| c.method_site(signature));
+                }
+                self.method_load_site(name, self.global_name(object).is_some());
             }
             Node::Index(object, key) => {
                 self.expression(object);
@@ -35,7 +44,7 @@ impl Compiler<'_> {
             _ => {
                 self.constant(Value::UNDEFINED);
                 self.store(this);
-                self.expression(callee);
+                self.callee(callee);
             }
         }
         self.invoke(frame, callee, arguments, ENTRY);
@@ -43,7 +52,7 @@ impl Compiler<'_> {
 
     pub(super) fn construct(&mut self, callee: &Expression, arguments: &[Expression]) {
         let frame = self.take_slots(ARGUMENTS);
-        self.expression(callee);
+        self.callee(callee);
         self.invoke(frame, callee, arguments, CONSTRUCT);
         let done = self.label();
         let returned_pointer = self.defer(move |c| {
@@ -56,6 +65,43 @@ impl Compiler<'_> {
         self.bind(done);
     }
 
+    /// A call site finds its method after the arguments have run, and JavaScript does so before.
+    /// Nothing can tell if they are constants, or variables that no getter can reach.
+    fn is_inert(&self, argument: &Expression) -> bool {
+        matches!(self.operand(argument), Some(Operand::Constant(_) | Operand::Slot(_)))
+    }
+
+    /// The name of the global that `expression` is, if globals have sites.
+    fn global_name<'e>(&self, expression: &'e Expression) -> Option<&'e str> {
+        let Node::Variable(name) = &expression.node else { return None };
+        (self.patches() && matches!(self.variable(name), Operand::Static(_))).then_some(name)
+    }
+
+    fn callee(&mut self, callee: &Expression) {
+        let Some(name) = self.global_name(callee) else { return self.expression(callee) };
+        self.at = callee.at;
+        self.expect_defined(name);
+        self.global_site(name);
+    }
+
+    /// Puts the arguments in their slots. `rax` is in `saved`, and is kept.
+    fn arguments(&mut self, arguments: &[Expression], saved: Operand) {
+        for argument in arguments {
+            self.expression(argument);
+            self.spill();
+        }
+        if !arguments.is_empty() {
+            self.load(RAX, saved);
+        }
+    }
+
+    /// Also records the name, for a stub that finds no function.
+    fn signature(&self, name: &str, arguments: &[Expression], entry: usize) -> Signature {
+        let name = self.vm.name(name);
+        self.vm.callees.borrow_mut().insert(self.at, name);
+        Signature { name, arguments: arguments.len(), constructs: entry == CONSTRUCT }
+    }
+
     /// Calls the function in `rax`, through its word `entry`.
     fn invoke(
         &mut self,
@@ -65,31 +111,49 @@ impl Compiler<'_> {
         entry: usize,
     ) {
         self.store(Operand::Slot(frame + CALLEE));
-        for argument in arguments {
-            self.expression(argument);
-            self.spill();
-        }
-        if !arguments.is_empty() {
-            self.load(RAX, Operand::Slot(frame + CALLEE));
+        self.arguments(arguments, Operand::Slot(frame + CALLEE));
+        self.at = callee.at;
+        if let Some(name) = self.global_name(callee) {
+            let signature = self.signature(name, arguments, entry);
+            return self.enter(frame, arguments, |c| c.global_call_site(signature));
         }
         let name = match &callee.node {
             Node::Variable(name) | Node::Member(_, name) => self.vm.name(name),
             _ => Value::UNDEFINED,
         };
-        self.at = callee.at;
         let fail = self.defer(move |c| c.helper(helpers::not_callable as _, name.0));
-        self.note_position();
         self.jump_unless(Type::Function, fail);
-        emit!(self
-            ; mov esi, arguments.len() as i32
-            ; add rbx, bytes(frame)
-            ; call QWORD [rax + bytes(entry)]
-            ; sub rbx, bytes(frame)
-        );
+        match &callee.node {
+            // Its closures come and go, but its code is likely to stay.
+            Node::Variable(name) if self.patches() && self.scope.is_function(name) => {
+                let signature = self.signature(name, arguments, entry);
+                emit!(self; mov rcx, [rax + bytes(entry)]);
+                self.enter(frame, arguments, |c| c.code_site(signature));
+            }
+            // Where the code may vary, a site is slower than this.
+            _ => self.enter(frame, arguments, |c| emit!(c; call QWORD [rax + bytes(entry)])),
+        }
+    }
+
+    fn enter(&mut self, frame: usize, arguments: &[Expression], call: impl FnOnce(&mut Self)) {
+        self.note_position();
+        emit!(self; mov esi, arguments.len() as i32; add rbx, bytes(frame));
+        call(self);
+        emit!(self; sub rbx, bytes(frame));
+    }
+
+    /// Ends a stub that has no frame, by jumping to the word `entry` of the function in `rax`.
+    fn jump_to_function(&mut self, entry: usize) {
+        let not_callable = helpers::not_callable_here as *const () as i64;
+        let fail = self.defer(move |c| {
+            emit!(c; mov rdi, r13; mov rsi, rax; mov rax, QWORD not_callable; jmp rax);
+        });
+        self.jump_unless(Type::Function, fail);
+        emit!(self; jmp QWORD [rax + bytes(entry)]);
     }
 }
 
-/// Installs the stubs through which generated code calls Rust.
+/// Installs the stubs through which generated code calls Rust, and call sites find functions.
 pub fn stubs(vm: &Vm) -> Result<Entries> {
     let scope = Scope::default();
     let stub = |name: &str, body: fn(&mut Compiler)| {
@@ -97,19 +161,77 @@ pub fn stubs(vm: &Vm) -> Result<Entries> {
         emit!(c; push rbp; mov rbp, rsp);
         body(&mut c);
         emit!(c; pop rbp; ret);
-        c.finish()
+        c.finish(false).map(|(address, _)| address)
     };
-    Ok(Entries {
-        native: stub("(built-in)", |c| {
-            emit!(c; mov edx, esi; mov rsi, rbx);
-            c.call_rust(helpers::call_native as _);
+    let finder = |name: &str, entry: usize, find: fn(&mut Compiler)| {
+        let mut c = Compiler::new(vm, &scope, name, 0);
+        c.sites = c.sites.without_frame();
+        find(&mut c);
+        c.jump_to_function(entry);
+        c.finish(false).map(|(address, _)| address)
+    };
+    vm.stubs.set(Stubs {
+        call: finder("(call)", ENTRY, |_| {})?,
+        construct: finder("(new)", CONSTRUCT, |_| {})?,
+        field: finder("(call a field)", ENTRY, |c| {
+            emit!(c; mov eax, eax; add rax, [rbx + bytes(THIS)]; mov rax, [rax]);
         })?,
+        spilt_field: finder("(call a spilt field)", ENTRY, |c| {
+            c.load(RCX, Operand::Slot(THIS));
+            emit!(c; mov eax, eax; add rax, [rcx + bytes(SPILL)]; mov rax, [rax]);
+        })?,
+        by_name: stub("(call by name)", |c| {
+            emit!(c; push rsi; push rsi; mov rsi, [rbx + bytes(THIS)]; mov rcx, rax);
+            c.call_rust(helpers::load as _);
+            emit!(c; pop rsi; pop rsi; pop rbp);
+            c.jump_to_function(ENTRY);
+        })?,
+    });
+    let native = stub("(built-in)", call_native)?;
+    Ok(Entries {
+        native,
         call: stub("Function.prototype.call", function_call)?,
+        push: match vm.caches().mode {
+            Mode::Patch => stub("Array.prototype.push", push)?,
+            Mode::Data | Mode::Off => native,
+        },
         no_construct: stub("(not a constructor)", |c| {
             emit!(c; mov rsi, rax);
             c.call_rust(helpers::not_constructor as _);
         })?,
     })
+}
+
+fn call_native(c: &mut Compiler) {
+    c.store(Operand::Slot(CALLEE));
+    emit!(c; mov edx, esi; mov rsi, rbx);
+    c.call_rust(helpers::call_native as _);
+}
+
+/// `array.push(x)` is `array[array.length] = x`, at a site that appends.
+fn push(c: &mut Compiler) {
+    let done = c.label();
+    let other = c.defer(move |c| {
+        call_native(c);
+        c.jump(done);
+    });
+    emit!(c
+        ; cmp esi, 1
+        ; jne =>other
+        ; mov rcx, [rbx + bytes(THIS)]
+        ; cmp rcx, r14
+        ; jae =>other
+        ; cmp BYTE [rcx + TYPE], Type::Array as i8
+        ; jne =>other
+        // A miss may collect, and the collector must then see this frame.
+        ; cmp rbx, [r13 + FRAME_LIMIT]
+        ; ja =>other
+        ; mov [r13 + FRAME], rbx
+        ; mov rdx, [rcx + bytes(ARRAY_LENGTH)]
+        ; mov rax, [rbx + bytes(ARGUMENTS)]
+    );
+    c.store_site(None);
+    emit!(c; mov rax, [rbx + bytes(THIS)]; mov rax, [rax + bytes(ARRAY_LENGTH)]; =>done);
 }
 
 /// The frame of `f.call(this, ...)`, less its first slot, is the frame that `f` needs.

@@ -118,12 +118,12 @@ impl Compiler<'_> {
         self.bind(end);
     }
 
-    fn variable(&self, name: &str) -> Operand {
+    pub(super) fn variable(&self, name: &str) -> Operand {
         self.scope.resolve(name).unwrap_or_else(|| match name {
             "undefined" => Operand::Constant(Value::UNDEFINED),
             "NaN" => Operand::Constant(Value::number(f64::NAN)),
             "Infinity" => Operand::Constant(Value::number(f64::INFINITY)),
-            _ => Operand::Static(self.vm.global(name)),
+            _ => Operand::Static(self.vm.global(self.vm.name(name))),
         })
     }
 
@@ -232,7 +232,11 @@ impl Compiler<'_> {
                 if self.scope.strict {
                     self.expect_defined(name);
                 }
-                self.store(self.variable(name));
+                let variable = self.variable(name);
+                self.store(variable);
+                if let Operand::Static(index) = variable {
+                    self.report_store(index);
+                }
             }
             Place::Member(object, name) => {
                 self.load(RCX, object);
@@ -246,7 +250,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn expect_defined(&mut self, name: &str) {
+    pub(super) fn expect_defined(&mut self, name: &str) {
         let variable = self.variable(name);
         if self.is_undeclared(variable) {
             let name = self.vm.name(name);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Compiler, FRAME, FRAME_LIMIT, Operand, RAX, RCX};
 use crate::runtime::helpers;
 use crate::runtime::value::{
-    ARRAY_LENGTH, FIRST_SLOT, Header, PROTOTYPE, SCOPE, TEMPLATE, TEMPLATE_PROTOTYPE, Type, bytes,
+    FIRST_SLOT, Header, PROTOTYPE, SCOPE, TEMPLATE, TEMPLATE_PROTOTYPE, Type, bytes,
 };
 use crate::runtime::vm::{ARGUMENTS, CALLEE, FunctionInfo, Static, THIS, Vm};
 use crate::syntax::ast;
@@ -19,10 +19,13 @@ const FIRST_CAPTURED: usize = 2;
 const SPARE_SLOTS: usize = 2;
 const SPARE_SLOTS_IF_SHARED: usize = 6;
 const MAX_SLOTS: usize = 64;
+/// With fewer, a copy for each map saves less than the call's varying target can cost.
+const THIS_USES_TO_COPY: usize = 4;
 
 /// A function's variables. The script's own are globals, and are not here.
 #[derive(Default)]
 pub struct Scope<'a> {
+    function: Option<&'a ast::Function>,
     parent: Option<&'a Scope<'a>>,
     slots: FxHashMap<&'a str, usize>,
     captured: FxHashMap<&'a str, usize>,
@@ -35,7 +38,8 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     fn new(function: &'a ast::Function, parent: Option<&'a Scope<'a>>) -> Self {
         let mut next: usize = ARGUMENTS + function.parameters.len();
-        let mut scope = Self { parent, strict: function.strict, ..Self::default() };
+        let mut scope =
+            Self { function: Some(function), parent, strict: function.strict, ..Self::default() };
         if parent.is_some() {
             scope.slots.extend(function.parameters.iter().map(String::as_str).zip(ARGUMENTS..));
             let captured = function.variables.intersection(&function.captured);
@@ -50,6 +54,23 @@ impl<'a> Scope<'a> {
         scope.block = (!scope.captured.is_empty()).then_some(next);
         scope.frame_slots = next + usize::from(scope.block.is_some());
         scope
+    }
+
+    /// This function and those around it, ending with the script.
+    fn functions(&self) -> impl Iterator<Item = &ast::Function> {
+        std::iter::successors(Some(self), |scope| scope.parent).filter_map(|scope| scope.function)
+    }
+
+    /// Whether a function declaration gives the variable its first value.
+    pub(super) fn is_function(&self, name: &str) -> bool {
+        let owner = self.functions().find(|function| function.variables.contains(name));
+        owner.is_some_and(|function| function.declarations.contains(name))
+    }
+
+    /// Whether a property of this name is likely to be the receiver's own.
+    pub(super) fn is_own_name(&self, name: &str) -> bool {
+        matches!(name, "length" | "prototype")
+            || self.functions().last().is_some_and(|script| script.own_names.contains(name))
     }
 
     /// Where the variable is, unless it is a global.
@@ -67,7 +88,8 @@ impl<'a> Scope<'a> {
 
 /// ```text
 /// construct:  allocate `this`
-/// entry:      check the stack, and set up the variables
+/// entry:      fill in missing arguments, and a missing `this`
+/// unchecked:  check the stack, and set up the variables
 ///             the body
 ///             slow paths
 /// ```
@@ -80,11 +102,16 @@ pub fn compile(vm: &Vm, function: &ast::Function, parent: Option<&Scope>) -> Res
     let capacity = (function.fields.len() + spare).min(MAX_SLOTS);
     compiler.allocate_this(FIRST_SLOT + capacity);
     let entry = compiler.code.offset().0 as u64;
+    let (arity, checks_this) =
+        (function.parameters.len(), function.this_uses > 0 && !function.strict);
+    compiler.fill_in(arity, checks_this);
+    let unchecked = compiler.code.offset().0 as u64;
     compiler.prologue(function);
     function.body.iter().for_each(|statement| compiler.statement(statement));
     emit!(compiler; mov rax, r14; pop rbp; ret);
 
-    let address = compiler.finish()?;
+    let keeps_original = compiler.patches() && function.this_uses >= THIS_USES_TO_COPY;
+    let (address, original) = compiler.finish(keeps_original)?;
     Ok(vm.add_function(FunctionInfo {
         name: function.name.clone(),
         span: function.span.clone(),
@@ -92,6 +119,10 @@ pub fn compile(vm: &Vm, function: &ast::Function, parent: Option<&Scope>) -> Res
         capacity: capacity as u16,
         entry: address + entry,
         construct: address,
+        unchecked: Some(address + unchecked),
+        arity,
+        checks_this,
+        original,
         native: None,
     }))
 }
@@ -114,18 +145,48 @@ impl Compiler<'_> {
         emit!(self; mov rcx, [rcx + bytes(TEMPLATE)]);
         self.copy_template(words);
         self.store(Operand::Slot(THIS));
+        self.load(RAX, Operand::Slot(CALLEE));
         emit!(self; pop rbp);
+    }
+
+    /// Keeps `rax` and `rsi`.
+    fn fill_in(&mut self, arity: usize, checks_this: bool) {
+        if arity > 0 {
+            let done = self.label();
+            let pad = self.defer(move |c| {
+                emit!(c
+                    ; mov edx, esi
+                    ; next:
+                    ; mov [rbx + rdx * 8 + bytes(ARGUMENTS)], r14
+                    ; inc edx
+                    ; cmp edx, arity as i32
+                    ; jb <next
+                    ; jmp =>done
+                );
+            });
+            emit!(self; cmp esi, arity as i32; jb =>pad; =>done);
+        }
+        if checks_this {
+            let done = self.label();
+            let primitive = self.defer(move |c| {
+                emit!(c; mov rcx, [rbx + bytes(THIS)]; and rcx, -2; cmp rcx, r14; jne =>done);
+                c.load(RCX, Operand::Static(Static::Global as usize));
+                emit!(c; mov [rbx + bytes(THIS)], rcx; jmp =>done);
+            });
+            emit!(self; cmp [BYTE rbx + bytes(THIS) as i8], r14; jae =>primitive; =>done);
+        }
     }
 
     fn prologue(&mut self, function: &ast::Function) {
         let (scope, arity) = (self.scope, function.parameters.len());
-        let (reserved, count) = (self.label(), self.label());
+        let reserved = self.label();
         // This is no `detour`, so that an overflow is placed at the call.
         let reserve = self.defer(move |c| {
             emit!(c; push rsi; push rsi);
             c.call_rust(helpers::reserve_frame as _);
             emit!(c; pop rsi; pop rsi; jmp =>reserved);
         });
+        self.store(Operand::Slot(CALLEE));
         emit!(self
             ; push rbp
             ; mov rbp, rsp
@@ -138,29 +199,12 @@ impl Compiler<'_> {
         if function.uses_arguments {
             emit!(self; mov edx, esi; mov rsi, rbx);
             self.call_rust(helpers::new_arguments as _);
-            emit!(self; mov esi, [rax + bytes(ARRAY_LENGTH)]);
-        }
-        if arity > 0 {
-            let pad = self.defer(move |c| {
-                emit!(c; mov [rbx + rsi * 8 + bytes(ARGUMENTS)], r14; inc esi; jmp =>count);
-            });
-            emit!(self; =>count; cmp esi, arity as i32; jb =>pad);
         }
         (ARGUMENTS + arity..scope.frame_slots)
             .for_each(|slot| emit!(self; mov [rbx + bytes(slot)], r14));
         if function.uses_arguments {
             self.store(Operand::Slot(scope.slots["arguments"]));
             self.helper(helpers::safepoint as _, 0);
-        }
-        if function.uses_this && !function.strict {
-            let done = self.label();
-            let primitive = self.defer(move |c| {
-                emit!(c; mov rax, [rbx + bytes(THIS)]; and rax, -2; cmp rax, r14; jne =>done);
-                c.load(RAX, Operand::Static(Static::Global as usize));
-                c.store(Operand::Slot(THIS));
-                c.jump(done);
-            });
-            emit!(self; cmp [BYTE rbx + bytes(THIS) as i8], r14; jae =>primitive; =>done);
         }
         if let Some(name) = &function.own_name {
             self.load(RAX, Operand::Slot(CALLEE));

@@ -35,6 +35,7 @@ use dynasmrt::{DynamicLabel as Label, DynasmApi, DynasmLabelApi, VecAssembler};
 
 use self::function::Scope;
 use self::site::Sites;
+use crate::runtime::calls::Original;
 use crate::runtime::value::{Header, Type, Value, bytes};
 use crate::runtime::vm::Vm;
 use crate::runtime::{builtins, helpers};
@@ -56,7 +57,10 @@ const STATICS: i32 = offset_of!(Vm, words) as i32;
 /// Returns the script's number among the functions.
 pub fn compile(vm: &Vm, script: &ast::Function) -> Result<usize> {
     builtins::install(vm, call::stubs(vm)?);
-    script.variables.iter().for_each(|name| vm.words[vm.global(name)].set(Value::UNDEFINED));
+    script
+        .variables
+        .iter()
+        .for_each(|name| vm.words[vm.global(vm.name(name))].set(Value::UNDEFINED));
     function::compile(vm, script, None)
 }
 
@@ -112,7 +116,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Emits the slow paths, and returns the address of the installed code.
-    fn finish(mut self) -> Result<u64> {
+    fn finish(mut self, keeps_original: bool) -> Result<(u64, Option<Original>)> {
         while !self.deferred.is_empty() {
             for (label, at, emit) in std::mem::take(&mut self.deferred) {
                 self.bind(label);
@@ -121,7 +125,7 @@ impl<'a> Compiler<'a> {
             }
         }
         self.error.map_or(Ok(()), Err)?;
-        self.sites.install(self.vm, self.code.finalize()?)
+        self.sites.install(self.vm, self.code.finalize()?, keeps_original)
     }
 
     fn fail(&mut self, error: anyhow::Error) {

@@ -1,21 +1,24 @@
-//! The compiler's side of icpatch: the code of an access in each mode, and installing a function.
+//! The compiler's side of icpatch: the code of an access in each mode, call sites, and installing
+//! a function.
 //!
 //! ```text
 //! load          rax = rax.name          store          rcx.name = rax
 //! keyed load    rax = rax[rcx]          keyed store    rcx[rdx] = rax
 //! ```
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use dynasmrt::{DynasmApi, DynasmLabelApi};
-use icpatch::{DataCell, Form, Frame, Kind, Name, Position, Register, Source};
+use icpatch::{DataCell, Form, Frame, Kind, Name, Position, Register, Room, Source};
 
-use super::{Compiler, Operand, RAX, RCX, RDX};
+use super::{Compiler, Operand, RAX, RCX, RDX, STATICS};
+use crate::runtime::calls::{Original, Signature, WATCHED, global_changed};
 use crate::runtime::helpers;
 use crate::runtime::ic::{Mode, record_type};
 use crate::runtime::value::{ARRAY_LENGTH, ELEMENTS, Value, bytes};
-use crate::runtime::vm::Vm;
+use crate::runtime::vm::{Static, Vm};
 use crate::syntax::Offset;
 
 /// The sites of one function.
@@ -32,15 +35,40 @@ impl Sites {
         Self { source, sites }
     }
 
+    /// For a stub that pushes nothing.
+    pub fn without_frame(self) -> Self {
+        Self { sites: self.sites.frame(Frame::Leaf), ..self }
+    }
+
     /// Copies the function into executable memory, and returns its address.
-    pub fn install(self, vm: &Vm, code: Vec<u8>) -> Result<u64> {
+    pub fn install(
+        self,
+        vm: &Vm,
+        code: Vec<u8>,
+        keeps_original: bool,
+    ) -> Result<(u64, Option<Original>)> {
+        let original = keeps_original.then(|| Original {
+            code: code.clone(),
+            sites: self.sites.clone(),
+            is_taken: Cell::new(false),
+        });
         let function = vm.caches().cache.install(code, self.sites);
-        Ok(function.context("cannot install the code")?.address() as u64)
+        Ok((function.context("cannot install the code")?.address() as u64, original))
     }
 }
 
 fn receiver(kind: Kind) -> u8 {
     if kind.is_store() { RCX } else { RAX }
+}
+
+fn form(kind: Kind) -> Form {
+    let form = match kind {
+        Kind::Load => Form::load(Register::RAX, Register::RAX),
+        Kind::Store => Form::store(Register::RCX, Register::RAX),
+        Kind::KeyedLoad => Form::keyed_load(Register::RAX, Register::RCX, Register::RAX),
+        _ => Form::keyed_store(Register::RCX, Register::RDX, Register::RAX),
+    };
+    form.without_tag_test()
 }
 
 fn position(vm: &Vm, at: Offset) -> Position {
@@ -49,24 +77,35 @@ fn position(vm: &Vm, at: Offset) -> Position {
 }
 
 impl Compiler<'_> {
-    /// With no name, the site is keyed.
+    /// With no name, the site is keyed. Room costs padding, so a likely field gets none to spare.
     pub(super) fn load_site(&mut self, name: Option<&str>) {
-        self.access(if name.is_some() { Kind::Load } else { Kind::KeyedLoad }, name);
+        match name {
+            None => self.access(Kind::KeyedLoad, None, &[Room::Element]),
+            Some(own) if self.scope.is_own_name(own) => self.access(Kind::Load, name, &[]),
+            Some(_) => self.access(Kind::Load, name, &[Room::Any]),
+        }
+    }
+
+    /// Loads a method. A global such as `Object` may be a function, whose properties are spilt.
+    pub(super) fn method_load_site(&mut self, name: &str, of_global: bool) {
+        let rooms: &[Room] = if of_global { &[Room::OutOfLine] } else { &[Room::Constant] };
+        self.access(Kind::Load, Some(name), rooms);
     }
 
     pub(super) fn store_site(&mut self, name: Option<&str>) {
-        self.access(if name.is_some() { Kind::Store } else { Kind::KeyedStore }, name);
+        match name {
+            None => self.access(Kind::KeyedStore, None, &[Room::Append]),
+            Some(_) => self.access(Kind::Store, name, &[Room::Transition]),
+        }
     }
 
-    fn access(&mut self, kind: Kind, text: Option<&str>) {
+    fn access(&mut self, kind: Kind, text: Option<&str>, rooms: &[Room]) {
         let text = text.unwrap_or("[]");
         self.probe(kind, text);
         let name = Name(self.vm.name(text).0);
-        let emit_cache = match self.vm.caches().mode {
-            Mode::Patch => Self::patched_site,
-            Mode::Data => Self::data_cell,
-            Mode::Off => return self.full_lookup(kind, name),
-        };
+        if self.vm.caches().mode == Mode::Off {
+            return self.full_lookup(kind, name);
+        }
         // With `r14` at hand, our tag test is shorter than the one that the library would emit.
         let done = self.label();
         let no_map = self.defer(move |c| {
@@ -74,24 +113,79 @@ impl Compiler<'_> {
             c.jump(done);
         });
         emit!(self; cmp Rq(receiver(kind)), r14; jae =>no_map);
-        emit_cache(self, kind, name).unwrap_or_else(|error| self.fail(error));
+        if self.patches() {
+            self.site(rooms.iter().copied().fold(form(kind), Form::room_for), name);
+        } else if let Err(error) = self.data_cell(kind, name) {
+            self.fail(error);
+        }
         self.bind(done);
     }
 
     /// The library's bytes go straight into our buffer. They also change `r10` and `r11`.
-    fn patched_site(&mut self, kind: Kind, name: Name) -> Result<()> {
-        let form = match kind {
-            Kind::Load => Form::load(Register::RAX, Register::RAX),
-            Kind::Store => Form::store(Register::RCX, Register::RAX),
-            Kind::KeyedLoad => Form::keyed_load(Register::RAX, Register::RCX, Register::RAX),
-            _ => Form::keyed_store(Register::RCX, Register::RDX, Register::RAX),
+    fn site(&mut self, form: Form, name: Name) {
+        let template = match self.vm.caches().cache.template(form.clobbers_vectors()) {
+            Ok(template) => template,
+            Err(error) => return self.fail(error.into()),
         };
-        let template =
-            self.vm.caches().cache.template(form.without_tag_test().clobbers_vectors())?;
         self.code.extend(template.padding(self.code.offset().0));
         self.sites.sites.add(self.code.offset().0, &template, name, position(self.vm, self.at));
         self.code.extend(template.bytes());
-        Ok(())
+    }
+
+    /// Only patched code has call sites and sites for globals.
+    pub(super) fn patches(&self) -> bool {
+        self.vm.caches().mode == Mode::Patch
+    }
+
+    /// Calls a method of `rax`, with the target's word in `rax`.
+    ///
+    /// ```text
+    ///     cmp  rax, r14
+    ///     jae  <by name>
+    ///     cmp  dword [rax], <map>      ; the site
+    ///     jne  <miss, or a stub>
+    ///     mov  rax, <function>
+    ///     call <its code>
+    /// ```
+    pub(super) fn method_site(&mut self, signature: Signature) {
+        let form = Form::call(Register::RAX).callee(Register::RAX);
+        // Where a number is likely, the library's own tag test lets it hit.
+        if self.vm.has(self.vm.get_static(Static::NumberPrototype), signature.name) {
+            return self.site(form.room_for(Room::Immediate), signature.into());
+        }
+        let (done, by_name) = (self.label(), self.vm.stubs.get().by_name);
+        let no_map = self.defer(move |c| {
+            c.load(RAX, Operand::Constant(signature.name));
+            emit!(c; mov rcx, QWORD by_name as i64; call rcx; jmp =>done);
+        });
+        emit!(self; cmp rax, r14; jae =>no_map);
+        self.site(form.without_tag_test(), signature.into());
+        self.bind(done);
+    }
+
+    /// Calls the code whose address is in `rcx`.
+    pub(super) fn code_site(&mut self, signature: Signature) {
+        self.site(Form::word_call(Register::RCX), signature.into());
+    }
+
+    /// Loads a global that is about to be called.
+    pub(super) fn global_site(&mut self, name: &str) {
+        let form = Form::global(Register::RAX).room_for(Room::Constant).room_for(Room::Inherited);
+        self.site(form, Name(self.vm.name(name).0));
+    }
+
+    /// Calls the function in `rax`, which a [`global_site`](Self::global_site) gave.
+    pub(super) fn global_call_site(&mut self, signature: Signature) {
+        self.site(Form::global_call(), signature.into());
+    }
+
+    /// Follows each store to the global at `index`.
+    pub(super) fn report_store(&mut self, index: usize) {
+        if self.patches() {
+            let done = self.label();
+            let report = self.detour(global_changed as _, index as u64, done);
+            emit!(self; cmp BYTE [r13 + STATICS + bytes(index + 1)], WATCHED.0 as i8; je =>report; =>done);
+        }
     }
 
     /// Tests the cell's inline case, and leaves its other cases to the library's Rust code.
@@ -155,6 +249,10 @@ impl Compiler<'_> {
     fn call_with_operands(&mut self, function: *const ()) {
         emit!(self; mov rsi, rax; mov rdi, rcx; mov rcx, rdx; mov rdx, rdi);
         self.call_rust(function);
+    }
+
+    pub(super) fn probe_method(&mut self, name: &str) {
+        self.probe(Kind::Call, name);
     }
 
     /// Counts the receiver's type, under `--type-profile`.

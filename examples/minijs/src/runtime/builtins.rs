@@ -19,6 +19,8 @@ pub struct Entries {
     pub native: u64,
     /// `Function.prototype.call`.
     pub call: u64,
+    /// `Array.prototype.push`.
+    pub push: u64,
     /// Fails: the function is not a constructor.
     pub no_construct: u64,
 }
@@ -169,7 +171,7 @@ impl Installer<'_> {
     }
 
     fn global(&self, name: &str, value: Value) -> Value {
-        self.vm.words[self.vm.global(name)].set(value);
+        self.vm.words[self.vm.global(self.vm.name(name))].set(value);
         value
     }
 
@@ -222,6 +224,7 @@ pub fn install(vm: &Vm, entries: Entries) {
     call.word(ENTRY).set(Value(entries.call));
     it.property(functions, "call", call);
     it.constructor("Array", array, arrays, ARRAY_PROTOTYPE);
+    vm.get(arrays, vm.name("push")).word(ENTRY).set(Value(entries.push));
     let string: Native = |vm, a| a.all().first().map_or(vm.name(""), |x| vm.to_string(x.get()));
     it.class("String", string, strings, STRING_PROTOTYPE);
     it.methods(numbers, NUMBER_PROTOTYPE);

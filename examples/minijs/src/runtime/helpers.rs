@@ -142,6 +142,11 @@ pub extern "sysv64" fn not_callable(vm: &Vm, value: Value, _: Value, name: Value
     vm.fail(format!("TypeError: {name} is not a function"))
 }
 
+/// The same for a stub, which serves every name.
+pub extern "sysv64" fn not_callable_here(vm: &Vm, value: Value) -> ! {
+    not_callable(vm, value, Value::NONE, vm.callees.borrow()[&vm.position.get()])
+}
+
 pub extern "sysv64" fn not_constructor(vm: &Vm, function: Value) -> ! {
     let name = &vm.function_info(function).name;
     vm.fail(format!("TypeError: minijs does not support new {name}"))

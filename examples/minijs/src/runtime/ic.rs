@@ -1,5 +1,5 @@
 //! The runtime's side of icpatch: the layout, the host, invalidation, collection and tracing.
-//! `compile/site.rs` is the compiler's side. No other file uses the library.
+//! `calls.rs` chooses the targets of calls, and `compile/site.rs` is the compiler's side.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,17 +9,19 @@ use anyhow::{Context, Result, ensure};
 use icpatch::symbols::Symbols;
 use icpatch::trace::{JsonLines, Probe, Text, TypeProfile, V8Log};
 use icpatch::{
-    Access, Action, Block, Cache, Call, Case, Host, IndexKey, Key, Layout, Lookup, Map, MapWord,
-    Name, Options, Reference, Slot, Storage, Strategy, Tag, Validity, Verdict, Width,
+    Access, Action, Block, Cache, Call, Case, Host, Immediate, IndexKey, Key, Kind, Layout, Lookup,
+    Map, MapWord, Name, Options, Reference, Slot, Storage, Strategy, Tag, Target, Validity,
+    Verdict, Width,
 };
 
+use super::calls::Signature;
 use super::heap::Moves;
 use super::helpers;
 use super::maps::{ACCESSOR, HAS_SETTER, Location, PLAIN, Sharing, WRITABLE};
 use super::object::Found;
 use super::operators::type_name;
 use super::value::{ARRAY_LENGTH, ELEMENTS, SPILL, Type, Value, bytes};
-use super::vm::Vm;
+use super::vm::{Static, Vm};
 
 /// The objects of `value.rs`, in the library's terms. A block's header starts with its size.
 const LAYOUT: Layout = Layout::new(Tag::nan_box(16, 0), MapWord::bits32(0, u32::MAX))
@@ -30,12 +32,18 @@ const LAYOUT: Layout = Layout::new(Tag::nan_box(16, 0), MapWord::bits32(0, u32::
         Storage::at(bytes(ELEMENTS))
             .start(8)
             .length(Block::Object, bytes(ARRAY_LENGTH), Width::Bits32)
+            .capacity(Block::FirstHop, 0, Width::Bits32)
             .hole_reads_as(Value::HOLE.0, Value::UNDEFINED.0),
         IndexKey::nan_box((Value::INT_TAG >> 32) as u32),
-    );
+    )
+    .immediate(Immediate::range(Value::INT_TAG.wrapping_neg(), u64::MAX), NUMBER_MAP);
 
-/// Stands for "no prototype has been given another prototype". Every other validity cell is a name,
-/// which never moves, and stands for "no prototype has changed its property of this name".
+/// The map of integers and doubles. It is not in the map space.
+const NUMBER_MAP: Map = Map(u32::MAX as u64 - 1);
+
+/// Stands for "no prototype has been given another prototype". A cell that is a name, which never
+/// moves, stands for "no prototype has changed its property of this name". One that is the index of
+/// a global stands for "it has kept its value".
 const CHAINS: Validity = Validity(0);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -139,25 +147,41 @@ pub struct Caches {
 
 // SAFETY: `LAYOUT` describes every string and object. `Vm::case` says why each case holds, and
 // `object.rs` calls the invalidations below. Maps are reused only by a collection, which ends in
-// `caches_follow`. Names are the words of interned strings, and `lookup` runs no JavaScript.
+// `caches_follow`. Names are the words of interned strings, or signatures, and `lookup` runs no
+// JavaScript. No code is ever freed, so targets stay good. The one holder that is no object is
+// `Vm::words`, which has aligned fields and never moves.
 unsafe impl Host for &'static Vm {
     fn lookup(&self, lookup: &Lookup) -> Case {
         let receiver = Value(lookup.receiver());
-        match lookup.key() {
-            Key::Index if receiver.is(Type::Array) => Case::new(Action::Element),
-            Key::Name(Name(word)) if Value(word).is(Type::Name) => {
-                self.case(receiver, Value(word), lookup.kind().is_store())
+        let kind = lookup.kind();
+        match (kind, lookup.key()) {
+            (Kind::Global | Kind::GlobalCall, Key::Name(name)) => {
+                self.global_case(kind, name.into())
             }
-            Key::Index => Case::uncacheable("the receiver is not an array"),
+            // The word is the address of the code, so every closure of a function has one case.
+            (Kind::WordCall, _) => Case::new(Action::Call(Target::new(receiver.0 as usize))),
+            (Kind::Call, Key::Name(name)) => self.case(receiver, kind, name.into()),
+            (_, Key::Index) if receiver.is(Type::Array) => {
+                let appends = kind.is_store() && self.caches().mode == Mode::Patch;
+                Case::new(if appends { Action::Append } else { Action::Element })
+            }
+            (_, Key::Name(name)) if Value(name.0).is(Type::Name) => {
+                self.case(receiver, kind, name.into())
+            }
+            (_, Key::Index) => Case::uncacheable("the receiver is not an array"),
             _ => Case::uncacheable("the key is not an interned string"),
         }
     }
 
     fn perform(&self, _: &Cache<Self>, access: &Access) -> u64 {
         let at = access.position();
-        self.position.set(self.source.offset(at.line, at.column));
+        // The site in `push` has no place in the script, and fails at that of its caller.
+        if let offset @ 1.. = self.source.offset(at.line, at.column) {
+            self.position.set(offset);
+        }
         let (receiver, key) = (Value(access.receiver()), Value(access.key_word()));
         match access.value() {
+            None if access.kind() == Kind::Global => self.words[self.watch(key)].get().0,
             None => helpers::keyed_load(self, receiver, key).0,
             Some(value) => {
                 helpers::keyed_store(self, Value(value), receiver, key);
@@ -176,8 +200,16 @@ unsafe impl Host for &'static Vm {
         }
     }
 
-    fn name(&self, Name(word): Name) -> String {
-        if Value(word).is_object() { "[object]".to_owned() } else { self.to_text(Value(word)) }
+    fn resolve(&self, _: &Cache<Self>, access: &Access) -> Target {
+        match access.kind() {
+            Kind::WordCall => Target::new(access.receiver() as usize),
+            kind => self.general_target(kind, Name(access.key_word()).into()),
+        }
+    }
+
+    fn name(&self, name: Name) -> String {
+        let Signature { name, .. } = name.into();
+        if name.is_object() { "[object]".to_owned() } else { self.to_text(name) }
     }
 }
 
@@ -205,9 +237,13 @@ impl Vm {
         self.caches.get().expect("the caches are opened first")
     }
 
-    /// What `Vm::get` or `Vm::set` does for every object with the receiver's map.
-    fn case(&self, receiver: Value, name: Value, is_store: bool) -> Case {
-        let sharing = self.maps.borrow()[receiver.map()].sharing;
+    /// What `Vm::get`, `Vm::set` or a call of a method does for every object with the receiver's map.
+    fn case(&self, receiver: Value, kind: Kind, signature: Signature) -> Case {
+        let (name, is_store) = (signature.name, kind.is_store());
+        // A number has no properties but its prototype's.
+        let start =
+            if receiver.is_pointer() { receiver } else { self.get_static(Static::NumberPrototype) };
+        let sharing = self.maps.borrow()[start.map()].sharing;
         let refusal = match (sharing, is_store) {
             _ if self.to_key(name) != name => Some("the key is an index in a string"),
             (Sharing::Dictionary, _) => Some("the receiver is a dictionary"),
@@ -221,9 +257,10 @@ impl Vm {
         if let Some(reason) = refusal {
             return Case::uncacheable(reason);
         }
-        let found = self.find(receiver, name);
+        let found = self.find(start, name);
         let is_own = found.is_some_and(|found| found.holder == receiver);
         let action = match found {
+            _ if kind.is_call() => Action::Call(self.method(receiver, found, signature)),
             Some(Found { property, .. }) if is_store && !property.has(WRITABLE | HAS_SETTER) => {
                 Action::Uncacheable("the property is read-only")
             }
@@ -285,6 +322,7 @@ impl Vm {
     pub fn caches_follow(&self, moves: &Moves) {
         let verdict = |reference: Reference| {
             let moved: Option<u64> = match reference {
+                Reference::Map(NUMBER_MAP) => Some(NUMBER_MAP.0),
                 Reference::Map(Map(map)) => moves.map(map as u32).map(u64::from),
                 _ => moves.value(Value(reference.word())).map(|value| value.0),
             };
@@ -295,7 +333,7 @@ impl Vm {
     }
 
     /// To go on with a stale case would give wrong values.
-    fn must(&self, outcome: Result<(), icpatch::Error>) {
+    pub fn must(&self, outcome: Result<(), icpatch::Error>) {
         if let Err(error) = outcome {
             self.fail(format!("cannot update the inline caches: {error}"));
         }

@@ -79,6 +79,8 @@ pub struct Map {
     /// By key: a name, or an integer that is not negative.
     pub properties: FxHashMap<Value, Property>,
     pub edges: FxHashMap<Edge, u32>,
+    /// Where its objects' copy of a method is, by the address of the method's own code.
+    pub copies: FxHashMap<u64, u64>,
     free_slots: Vec<u32>,
     additions: u32,
 }
@@ -133,6 +135,7 @@ impl Map {
             sharing,
             properties: self.properties.clone(),
             edges: FxHashMap::default(),
+            copies: FxHashMap::default(),
             free_slots: self.free_slots.clone(),
             ..*self
         }

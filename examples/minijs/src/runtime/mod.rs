@@ -1,6 +1,7 @@
 //! Everything that a running script needs: values, the heap, objects and built-in functions.
 
 pub mod builtins;
+pub mod calls;
 mod console;
 mod heap;
 pub mod helpers;

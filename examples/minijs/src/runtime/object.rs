@@ -53,9 +53,8 @@ impl Vm {
     /// An array that starts with `items`, and has holes in its other elements.
     pub fn new_array(&self, length: usize, items: &[Cell<Value>]) -> Value {
         let array = self.new_with_header(self.get_static(Static::ArrayTemplate).header());
-        if length > 0 {
-            array.word(ELEMENTS).set(self.new_block(length, items));
-        }
+        // Even an empty array has a block, from which a site that appends reads the capacity.
+        array.word(ELEMENTS).set(self.new_block(length, items));
         array.word(ARRAY_LENGTH).set(Value::int(length as i32));
         array
     }

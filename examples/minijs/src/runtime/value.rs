@@ -13,7 +13,7 @@
 //!
 //! ```text
 //! object     spill, slots...                       (the spill is a block of further slots, or 0)
-//! array      spill, elements, length               (the elements are a block, or 0)
+//! array      spill, elements, length               (the elements are a block)
 //! function   spill, entry, construct, info, scope, template, template's prototype, prototype
 //! string     length, UTF-16 code units...
 //! block      slots...
@@ -123,7 +123,7 @@ impl Header {
 pub struct Value(pub u64);
 
 impl Value {
-    /// What an absent spill, elements block or scope holds. Scripts never see it.
+    /// What an absent spill or scope holds. Scripts never see it.
     pub const NONE: Self = Self(0);
     pub const UNDEFINED: Self = Self(1 << 48);
     pub const NULL: Self = Self(Self::UNDEFINED.0 + 1);

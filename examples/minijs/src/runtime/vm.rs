@@ -8,6 +8,7 @@ use std::{fmt, process};
 
 use rustc_hash::FxHashMap;
 
+use super::calls::{COPY_BUDGET, Original, Stubs};
 use super::heap::Heap;
 use super::ic::Caches;
 use super::maps::Maps;
@@ -57,6 +58,13 @@ pub struct FunctionInfo {
     pub capacity: u16,
     pub entry: u64,
     pub construct: u64,
+    /// The entry for a caller that gives `arity` arguments or more and, if the function
+    /// `checks_this`, a `this` that is neither null nor undefined.
+    pub unchecked: Option<u64>,
+    pub arity: usize,
+    pub checks_this: bool,
+    /// Kept if the function is worth copying for each map that it is a method of.
+    pub original: Option<Original>,
     pub native: Option<Native>,
 }
 
@@ -134,9 +142,13 @@ pub struct Vm {
     /// The name `length`.
     pub length: Cell<Value>,
     pub kept: RefCell<Vec<Value>>,
-    pub globals: RefCell<FxHashMap<String, usize>>,
+    pub globals: RefCell<FxHashMap<Value, usize>>,
     pub statics: Cell<usize>,
     pub caches: OnceCell<Caches>,
+    pub stubs: Cell<Stubs>,
+    pub copy_budget: Cell<usize>,
+    /// The name that is called at each place that has a call site, for messages.
+    pub callees: RefCell<FxHashMap<Offset, Value>>,
     reentries: Cell<u32>,
     /// The statics (globals and templates), and then the stack.
     pub words: [Cell<Value>; WORDS],
@@ -160,6 +172,9 @@ impl Vm {
             globals: RefCell::default(),
             statics: Cell::new(Static::Count as usize),
             caches: OnceCell::new(),
+            stubs: Cell::default(),
+            copy_budget: Cell::new(COPY_BUDGET),
+            callees: RefCell::default(),
             reentries: Cell::new(0),
             words: [const { Cell::new(Value::NONE) }; WORDS],
         })))
@@ -185,10 +200,11 @@ impl Vm {
         index
     }
 
-    /// The index of the global `name`, which holds a hole until it is declared or assigned.
-    pub fn global(&self, name: &str) -> usize {
-        let mut globals = self.globals.borrow_mut();
-        *globals.entry(name.to_owned()).or_insert_with(|| self.add_static(Value::HOLE))
+    /// The index of the global `name`, which holds a hole until it is declared or assigned. The
+    /// next static says whether it is [watched](Self::watch).
+    pub fn global(&self, name: Value) -> usize {
+        let add = || [Value::HOLE, Value::NONE].map(|word| self.add_static(word))[0];
+        *self.globals.borrow_mut().entry(name).or_insert_with(add)
     }
 
     pub fn name(&self, text: &str) -> Value {
@@ -241,9 +257,10 @@ impl Vm {
         self.end_of_frame(self.frame.get())
     }
 
-    /// Makes sure that there is room for a frame at `frame`.
+    /// Makes sure that there is room for a frame at `frame`, and for the next one's arguments, which
+    /// are filled in before that frame is checked.
     pub fn reserve_frame(&self, frame: u64) {
-        if self.end_of_frame(frame) > WORDS {
+        if self.end_of_frame(frame) + self.max_frame.get() > WORDS {
             self.overflow();
         }
         self.frame_limit.set(self.frame_limit.get().max(frame));

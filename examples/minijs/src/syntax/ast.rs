@@ -21,10 +21,16 @@ pub struct Function {
     pub variables: BTreeSet<String>,
     /// The names that functions inside it use, and do not declare.
     pub captured: BTreeSet<String>,
-    pub uses_this: bool,
+    /// The names of the function declarations among its statements.
+    pub declarations: BTreeSet<String>,
+    /// How often it mentions `this`.
+    pub this_uses: usize,
     pub uses_arguments: bool,
     /// Each `x` of a `this.x = ...`. A constructor's objects get room for them.
     pub fields: BTreeSet<String>,
+    /// The names that literals and assignments, in it or in its functions, give to objects other
+    /// than an `x.prototype`. They move up to the script.
+    pub own_names: BTreeSet<String>,
     /// Whether it hands `this` to a function, which may add more fields.
     pub shares_this: bool,
     pub body: Vec<Statement>,

@@ -99,6 +99,7 @@ impl Lowering<'_> {
         }
         let free = used.union(&function.captured).filter(|n| !function.variables.contains(*n));
         self.function.captured.extend(free.cloned());
+        self.function.own_names.extend(std::mem::take(&mut function.own_names));
         Ok(Node::Function(Box::new(function)))
     }
 
@@ -152,6 +153,7 @@ impl Lowering<'_> {
             S::VariableDeclaration(s) => self.variables(s)?,
             S::FunctionDeclaration(s) => {
                 let name = s.name().map_or(String::new(), |name| name.to_string());
+                self.function.declarations.insert(name.clone());
                 let value = Expression { at: s.span.start, node: self.function(s)? };
                 assignment(self.declare(name, s.span), Box::new(value))
             }
@@ -260,10 +262,13 @@ impl Lowering<'_> {
             (_, Some(member)) => self.member(member)?,
             _ => return self.refuse_text(from.span()),
         };
-        if let Node::Member(object, name) = &target.node
-            && matches!(object.node, Node::This)
-        {
-            self.function.fields.insert(name.clone());
+        if let Node::Member(object, name) = &target.node {
+            if matches!(object.node, Node::This) {
+                self.function.fields.insert(name.clone());
+            }
+            if !matches!(&object.node, Node::Member(_, holder) if holder == "prototype") {
+                self.function.own_names.insert(name.clone());
+            }
         }
         Ok(Box::new(target))
     }
@@ -297,6 +302,7 @@ impl Lowering<'_> {
         }
         let mut value = self.expression(&entry.value)?;
         suggest_name(&mut value, &name);
+        self.function.own_names.insert(name.clone());
         Ok((name, entry.kind, value))
     }
 
@@ -317,7 +323,7 @@ impl Lowering<'_> {
             E::NumericLiteral(e) => Node::Number(e.value),
             E::StringLiteral(e) => Node::String(self.text(e)?),
             E::ThisExpression(_) => {
-                self.function.uses_this = true;
+                self.function.this_uses += 1;
                 Node::This
             }
             E::Identifier(e) => self.variable(e),

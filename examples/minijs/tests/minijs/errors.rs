@@ -79,10 +79,38 @@ fn errors_at_run_time_are_placed() {
     }
 }
 
+/// The site is warm by the time that `bad` runs.
+#[test]
+fn a_call_site_refuses_what_is_no_function() {
+    for (call, bad, message) in [
+        ("o.own(i)", "o.own = 1", "3:3: TypeError: own is not a function"),
+        ("o.spilt(i)", "o.spilt = {}", "3:3: TypeError: spilt is not a function"),
+        ("p.own(i)", "o.own = 'text'", "3:3: TypeError: own is not a function"),
+        ("p.own(i)", "delete o.own", "3:3: TypeError: own is not a function"),
+        ("p.own(i)", "p = 1", "3:3: TypeError: own is not a function"),
+        ("p.own(i)", "p = null", "3:3: TypeError: Cannot read property 'own' of null"),
+        ("p.valueOf()", "p = void 0", "3:3: TypeError: Cannot read property 'valueOf' of"),
+        ("f(i)", "f = null", "3:1: TypeError: f is not a function"),
+        ("new f(i)", "f = o", "3:5: TypeError: f is not a function"),
+        ("new f(i)", "f = Math.abs", "3:5: TypeError: minijs does not support new abs"),
+        ("inner(i)", "inner = 1", "3:1: TypeError: inner is not a function"),
+        ("f(f = inner)", "f = 1", "3:1: TypeError: f is not a function"),
+    ] {
+        let script = format!(
+            "function f() {{}} var o = {{ own: f }}; o.spilt = f; var p = Object.create(o);\n\
+             (function () {{ function inner() {{}} for (var i = 0; i < 9; i++) {{ if (i == 8) {bad};\n\
+             {call} }} }})()"
+        );
+        MODES.iter().for_each(|mode| fails(&script, mode, message));
+    }
+}
+
 #[test]
 fn runaway_recursion_is_an_error() {
     for script in [
         "function f() { f() } f()",
+        "function f(a, b, c) { [].push(a); f() } f()",
+        "function F() {} F.prototype.f = function () { this.f() }; new F().f()",
         "function F() { this.next = new F() } new F()",
         "function f() { f.call(null) } f()",
         "function f() { f.apply(null, arguments) } f(1)",

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::{MODES, run};
 
-fn scripts_in(folder: &str) -> Vec<PathBuf> {
+pub fn scripts_in(folder: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());
     let scripts: Vec<PathBuf> = paths.filter(|path| path.extension().unwrap() == "js").collect();

@@ -1,9 +1,11 @@
 //! The caches work, and the tracing flags show it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use serde_json::{Value, json};
 
+use super::outputs::scripts_in;
 use super::{Run, run};
 
 /// Has each kind of access and case. `ROUNDS` is replaced.
@@ -51,6 +53,60 @@ fn warm_sites_stop_missing() {
         let [few, many] = [50, 500].map(|rounds| count("Miss", rounds, &["--ic", mode]));
         assert!(few > 0 && few == many, "--ic {mode}: {few}, then {many}");
     }
+}
+
+#[test]
+fn every_monomorphic_site_of_the_programs_hits_inline() {
+    let mut kinds: BTreeSet<String> = BTreeSet::new();
+    for program in scripts_in("programs") {
+        let run = run(fs::read(&program).unwrap(), &["--events", "events"]);
+        assert_eq!(run.status, Some(0), "{program:?}");
+        let last_by_site = |kind| -> BTreeMap<u64, Value> {
+            events(&run, kind).into_iter().map(|it| (it["site"].as_u64().unwrap(), it)).collect()
+        };
+        let (mut states, attempts) = (last_by_site("state"), last_by_site("patch"));
+        states.retain(|_, change| change["to"] == "monomorphic");
+        assert!(states.len() > 20, "{program:?}");
+        for attempt in states.keys().map(|site| &attempts[site]) {
+            let is_inline = attempt["succeeded"] == true;
+            assert!(is_inline || attempt["case"] == "accessor", "{program:?}: {attempt}");
+            kinds.insert(attempt["kind"].as_str().unwrap().to_owned());
+        }
+    }
+    for kind in ["CallIC", "WordCallIC", "LoadGlobalIC", "CallGlobalIC"] {
+        assert!(kinds.contains(kind), "no {kind} among {kinds:?}");
+    }
+}
+
+#[test]
+fn callees_that_vary_stop_missing() {
+    let script = "\
+        function make(i) { function inner() { return i; } inner(); return inner; }
+        var global, list = [];
+        for (var i = 0; i < ROUNDS; i++) {
+          global = make(i); global(); new global(); ({ own: global }).own(); i.toString();
+          list.push(i); list[1] = i; list.pop(); list.pop();
+        }";
+    let [few, many] = ["50", "500"].map(|rounds| {
+        let run = run(script.replace("ROUNDS", rounds), &["--events", "events"]);
+        assert_eq!(run.status, Some(0), "{}", run.stderr);
+        ["miss", "patch", "invalidation"].map(|kind| events(&run, kind).len())
+    });
+    assert_eq!(few, many);
+}
+
+#[test]
+fn a_method_is_copied_for_each_map_within_a_budget() {
+    let script = "\
+        var base = { n: 1, sum: function () { return this.n + this.n + this.n + this.n; } }, total = 0;
+        for (var i = 0; i < ROUNDS; i++) total += Object.create(Object.create(base)).sum();
+        console.log(total / i);";
+    let [few, many, more] = ["10", "4000", "5000"].map(|rounds| {
+        let run = run(script.replace("ROUNDS", rounds), &["--events", "events"]);
+        assert_eq!(run.stdout, "4\n");
+        events(&run, "code").iter().filter(|event| event["function"] == "sum").count()
+    });
+    assert!(1 < few && few < many && many == more, "{few}, {many}, {more}");
 }
 
 #[test]

@@ -1,0 +1,172 @@
+//! What call sites call, and when a global counts as a constant.
+//!
+//! A site calls a function's code directly if its guard, or a validity cell, settles which function
+//! that is. Otherwise it calls one of the [`Stubs`], which finds the function and jumps to it.
+
+use std::cell::Cell;
+
+use icpatch::{Action, Case, Kind, Name, Sites, Slot, Target, Validity};
+
+use super::maps::{ACCESSOR, Location};
+use super::object::Found;
+use super::value::{CONSTRUCT, ENTRY, Type, Value, bytes};
+use super::vm::{FunctionInfo, Vm};
+
+/// The targets that serve any function. Each takes a word in `rax`.
+#[derive(Clone, Copy, Default)]
+pub struct Stubs {
+    /// Takes the function.
+    pub call: u64,
+    pub construct: u64,
+    /// Takes the offset of the function in `this`.
+    pub field: u64,
+    /// Takes the offset of the function in the spill of `this`.
+    pub spilt_field: u64,
+    /// Takes the name of the method, and does a full lookup.
+    pub by_name: u64,
+}
+
+/// The [`Name`] of a call site. Sites of one name share their cases, so it holds all that the choice
+/// of a target depends on. It is a word that no value has:
+///
+/// ```text
+/// 0001 pppp pppp pppp    the name's address, with `constructs` in bit 47 and `arguments` in bits 0 to 2
+/// ```
+#[derive(Clone, Copy)]
+pub struct Signature {
+    pub name: Value,
+    /// The site gives at least this many.
+    pub arguments: usize,
+    pub constructs: bool,
+}
+
+impl From<Signature> for Name {
+    fn from(Signature { name, arguments, constructs }: Signature) -> Self {
+        Self(1 << 48 | u64::from(constructs) << 47 | name.0 | arguments.min(7) as u64)
+    }
+}
+
+/// Any other site's name is a value, and stands for itself.
+impl From<Name> for Signature {
+    fn from(Name(word): Name) -> Self {
+        if word >> 48 != 1 || word <= Value::HOLE.0 {
+            return Self { name: Value(word), arguments: 0, constructs: false };
+        }
+        let name = Value(word & ((1 << 47) - 8));
+        Self { name, arguments: word as usize & 7, constructs: word & 1 << 47 != 0 }
+    }
+}
+
+/// A function's code as it was before any site was patched, for [`Vm::customise`].
+pub struct Original {
+    pub code: Vec<u8>,
+    pub sites: Sites,
+    /// Whether some map has been given the function's own code.
+    pub is_taken: Cell<bool>,
+}
+
+/// How many bytes all copies of methods may take, and what each counts for beside its code.
+pub const COPY_BUDGET: usize = 4 << 20;
+const COPY_OVERHEAD: usize = 1 << 10;
+
+/// The states of a global that a site has read: it has kept its value ever since, or it has not.
+pub const WATCHED: Value = Value::TRUE;
+const VARIABLE: Value = Value::FALSE;
+
+fn target(address: u64, word: Value) -> Target {
+    Target::new(address as usize).with_callee(word.0)
+}
+
+impl Vm {
+    /// A target that is right for any call from a method's site, or from a global's.
+    pub fn general_target(&self, kind: Kind, signature: Signature) -> Target {
+        let stubs = self.stubs.get();
+        match kind {
+            Kind::Call => target(stubs.by_name, signature.name),
+            _ if signature.constructs => target(stubs.construct, Value::NONE),
+            _ => target(stubs.call, Value::NONE),
+        }
+    }
+
+    /// Where to enter `function`: past its checks, if the site makes them needless.
+    fn entry(&self, function: Value, signature: Signature, has_this: bool) -> u64 {
+        let info = self.function_info(function);
+        let is_checked = signature.arguments >= info.arity && (has_this || !info.checks_this);
+        match info.unchecked {
+            _ if signature.constructs => function.word(CONSTRUCT).get().0,
+            Some(entry) if is_checked => entry,
+            _ => function.word(ENTRY).get().0,
+        }
+    }
+
+    /// The target of `receiver.f(...)`, where `f` is the property `found`.
+    pub fn method(&self, receiver: Value, found: Option<Found>, signature: Signature) -> Target {
+        let stubs = self.stubs.get();
+        match found.filter(|found| !found.property.has(ACCESSOR)) {
+            // Objects with one map can have different functions in a field.
+            Some(Found { holder, property, .. }) if holder == receiver => {
+                match self.maps.borrow()[holder.map()].locate(property.slot) {
+                    Location::Inside(word) => target(stubs.field, Value::int(bytes(word))),
+                    Location::Spill(at) => target(stubs.spilt_field, Value::int(bytes(1 + at))),
+                }
+            }
+            Some(Found { slot, .. }) if slot.get().is(Type::Function) => {
+                let (function, info) = (slot.get(), self.function_info(slot.get()));
+                let entry = self.entry(function, signature, true);
+                let copy = self.customise(info, receiver);
+                target(copy.map_or(entry, |copy| copy + (entry - info.construct)), function)
+            }
+            _ => self.general_target(Kind::Call, signature),
+        }
+    }
+
+    /// The address of a copy of a method for the receiver's map alone, as in Self. Its sites on
+    /// `this` stay monomorphic however many maps inherit it. Any copy is right for any receiver.
+    fn customise(&self, info: &FunctionInfo, receiver: Value) -> Option<u64> {
+        let original = info.original.as_ref().filter(|_| receiver.is_pointer())?;
+        if let Some(&known) = self.maps.borrow()[receiver.map()].copies.get(&info.construct) {
+            return Some(known);
+        }
+        let mut address = info.construct;
+        if original.is_taken.replace(true) {
+            let cost = original.code.len() + COPY_OVERHEAD;
+            self.copy_budget.set(self.copy_budget.get().checked_sub(cost)?);
+            let copy = self.caches().cache.install(original.code.clone(), original.sites.clone());
+            address = copy.ok()?.address() as u64;
+        }
+        self.maps.borrow_mut()[receiver.map()].copies.insert(info.construct, address);
+        Some(address)
+    }
+
+    /// The index in `words` of a global that a site is about to read. Stores report from now on.
+    pub fn watch(&self, name: Value) -> usize {
+        let index = self.global(name);
+        self.words[index + 1].update(|state| if state == VARIABLE { state } else { WATCHED });
+        index
+    }
+
+    /// `f(...)` has two sites: one reads `f` before the arguments run, and one calls it after them.
+    /// While `f` is watched every read has given the same function, so the call needs no guard.
+    pub fn global_case(&self, kind: Kind, signature: Signature) -> Case {
+        let index = self.watch(signature.name);
+        let value = self.words[index].get();
+        let is_constant = self.words[index + 1].get() == WATCHED && value.is(Type::Function);
+        let action = match (kind.is_call(), is_constant) {
+            (true, true) => Action::Call(target(self.entry(value, signature, false), Value::NONE)),
+            (true, false) => Action::Call(self.general_target(kind, signature)),
+            (false, true) => Action::Constant(value.0),
+            (false, false) => Action::Inherited {
+                holder: self.words.as_ptr() as u64,
+                slot: Slot::InObject(bytes(index).into()),
+            },
+        };
+        Case::new(action).valid_while(Validity(index as u64))
+    }
+}
+
+/// What generated code calls after a store to a watched global, and so at most once for each.
+pub extern "sysv64" fn global_changed(vm: &Vm, value: Value, _: Value, index: usize) -> Value {
+    vm.words[index + 1].set(VARIABLE);
+    vm.must(vm.caches().cache.invalidate(Validity(index as u64)));
+    value
+}
