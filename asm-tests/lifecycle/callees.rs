@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use icpatch::{Age, Error, Exclusive, Kind, Map, Options, Policy, Reason, Reference, Room};
-use icpatch::{Shared, State, Target, Validity, Verdict};
+use icpatch::{Shared, Sites, State, Target, Validity, Verdict};
 use test_support::dialect_vm::*;
 use test_support::{Distance, TestMode, eager};
 
@@ -60,6 +60,25 @@ fn retargeting_from_near_to_far_and_back_causes_no_miss_and_no_strike() {
                 assert_eq!(rig.state(site), State::Megamorphic, "it waits to learn");
             }
         });
+    }
+    check::<Exclusive>();
+    check::<Shared>();
+}
+
+#[test]
+fn retargeting_with_no_space_for_a_stub_still_leaves_no_call_of_the_old_code() {
+    fn check<M: TestMode>() {
+        let options = Options::new().policy(eager()).code_limit(32 << 10);
+        let rig = Rig::<M>::listening(V8, options).give_methods();
+        let sites: Vec<_> = (0..64).map(|_| rig.site(Embedding::Stub, Kind::Call, X)).collect();
+        let misses = || sites.iter().map(|site| rig.choose_each(site, 4)).sum::<usize>();
+        while rig.install(vec![0xC3], Sites::new("ballast")).is_ok() {}
+        misses();
+        assert_eq!(rig.last_attempt().outcome.reason(), Some(Reason::CodeSpaceFull));
+        let before = misses();
+        (0..FUNCTIONS).for_each(|function| rig.recompile(function, FAR));
+        rig.verify();
+        assert!(misses() > before);
     }
     check::<Exclusive>();
     check::<Shared>();

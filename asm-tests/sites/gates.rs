@@ -10,7 +10,7 @@ use expect_test::expect_file;
 use icpatch::Register::{RAX, RDI, RSI};
 use icpatch::asm::{Assembler, Listing};
 use icpatch::{Action, Case, Exclusive, Form, Kind, Map, Name, Outcome, Position, Room, Shared};
-use icpatch::{Sites, Slot, Target};
+use icpatch::{Reason, Sites, Slot, Target};
 use test_support::dialect_vm::*;
 use test_support::{Distance, Registers, TestMode};
 
@@ -180,4 +180,23 @@ fn rule_6_each_field_that_changes_while_threads_run_a_gated_site_lies_in_one_ali
             }
         }
     }
+}
+
+#[test]
+fn a_body_is_not_written_over_a_gate_that_something_else_has_changed() {
+    let rig: Rig = Rig::with_methods(V8);
+    let site = rig.site(Embedding::attached(Distance::Near), Kind::Call, X);
+    let (memory, gate) = (site.memory.clone().unwrap(), rig.site_listing(site.id).unwrap());
+    let found = rig.words(Kind::Call, 0);
+    let (map, case) = rig.heap().look_up(Kind::Call, found, Wanted::Name(X)).unwrap();
+    // A debugger's breakpoint, and then the jump again.
+    for (byte, outcome) in
+        [(0xCC, Outcome::Failed(Reason::UnexpectedBytes)), (0xE9, Outcome::Patched)]
+    {
+        memory.write(gate.address(), &[byte]);
+        // SAFETY: nothing has changed since the lookup.
+        let attempt = unsafe { rig.offer(rig.ticket(), site.id, map, 0, &case) }.unwrap();
+        assert_eq!(attempt.outcome, outcome);
+    }
+    assert_eq!(rig.choose_each(&site, 1), 0);
 }
