@@ -5,7 +5,7 @@ use std::ops::Range;
 use icpatch::Kind::{self, *};
 use icpatch::{Cache, Form, Options, Room, Shared};
 use test_support::atomic_vm::{BOUND, MIXED_STYLES, OF_CLASS, SCATTERED, SEND, SHAPES, STYLES};
-use test_support::atomic_vm::{Site, VARIED, Vm, form, is_guardless};
+use test_support::atomic_vm::{Site, Style, VARIED, Vm, form, is_guardless};
 use test_support::eager;
 
 use crate::{end_grace_period, open};
@@ -75,4 +75,20 @@ fn every_body_covers_its_gate_and_keeps_what_changes_in_one_word() {
             assert!(has_body, "{style:?} {form:?} has no body");
         }
     }
+}
+
+#[test]
+fn a_far_target_may_span_two_words_and_so_changes_only_behind_a_closed_gate() {
+    let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()));
+    let (thread, methods) = (cache.register_thread(), &cache.host().methods);
+    methods.install(&cache);
+    let roomy = form(Call, SEND).room_for(Room::FarTarget);
+    let site = Site::with_form(&cache, roomy, Call, SEND).unwrap();
+    let is_inline = || cache.feedback(site.id).unwrap().cases[0].inline;
+    site.check(&cache, 2, SEND);
+    assert!(is_inline());
+    methods.recompile(&cache, 2).unwrap();
+    assert!(!is_inline());
+    end_grace_period(&cache, &thread);
+    assert!(is_inline());
 }

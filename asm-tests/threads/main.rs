@@ -64,15 +64,14 @@ fn goes_wrong(body: impl FnOnce()) {
     if let Some(Run { code, signal, stderr: report, .. }) = rerun(&[], body) {
         eprintln!("code {code:?}, signal {signal:?}\n{report}");
         let crashed = matches!(signal, Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL));
-        // The last three come from junk in a freed record or cell.
+        // The last two come from junk in a freed record, cell or site, on which the library panics.
         let noticed = [
             "wrong value",
             "wrong slot",
             "runs away",
             trap::RAN_FREED_CODE,
-            "at src/cells/",
+            "panicked at src/",
             "0x5a5a5a5a",
-            "a cell was used with another cache",
         ];
         assert!(crashed || noticed.iter().any(|words| report.contains(words)), "nothing noticed");
     }

@@ -121,10 +121,10 @@ fn a_call_is_retargeted_by_one_store_or_else_moves_to_a_stub() {
     let (_thread, methods) = (cache.register_thread(), &cache.host().methods);
     let observe = |operation: &dyn Fn()| observe(&cache, &site, operation);
     site.check(&cache, 0, SEND);
-    assert_eq!(observe(&|| methods.recompile(&cache, 0)), "target barrier");
+    assert_eq!(observe(&|| methods.recompile(&cache, 0).unwrap()), "target barrier");
     // The next target is far.
     assert_eq!(
-        observe(&|| methods.recompile(&cache, 0)),
+        observe(&|| methods.recompile(&cache, 0).unwrap()),
         "gate barrier stub barrier entry barrier"
     );
 }

@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
-use icpatch::{Kind, Options, State, Validity};
-use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, INHERITED, METHOD, ROVING, Site, Style, Vm};
+use icpatch::{Cache, Kind, Options, Shared, State, Validity};
+use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, INHERITED, METHOD, ROVING, SEND};
+use test_support::atomic_vm::{Site, Style, Vm};
 use test_support::trap::{Registers, single_step};
 use test_support::{eager, never_reuse_memory};
 
@@ -76,6 +77,24 @@ fn a_case_that_another_thread_invalidates_during_its_lookup_is_not_published() {
             (0..3).for_each(|_| site.check(&cache, 0, ROVING));
             assert!(AFTER_LOOKUP.take().is_none());
         }
+    }
+}
+
+#[test]
+fn a_target_that_another_thread_replaces_or_frees_during_its_lookup_is_not_published() {
+    let changes: [fn(&Cache<Vm, Shared>); 2] = [
+        |cache| cache.host().methods.recompile(cache, 0).unwrap(),
+        |cache| cache.host().methods.install(cache),
+    ];
+    for change in changes {
+        let cache = Arc::new(open(Vm::new(Style::Narrow), Options::new().policy(eager())));
+        let (_thread, other) = (cache.register_thread(), Arc::clone(&cache));
+        cache.host().methods.install(&cache);
+        let site = Site::code(&cache, Kind::Call, SEND).unwrap();
+        let change = move || std::thread::spawn(move || change(&other)).join().unwrap();
+        AFTER_LOOKUP.set(Some(Box::new(change)));
+        site.check(&cache, 0, SEND);
+        assert_eq!(cache.feedback(site.id).unwrap().cases, []);
     }
 }
 

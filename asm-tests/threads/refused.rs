@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use icpatch::{Action, Case, Error, Kind, Name, Options, Position, Room, Sites, Target, Writer};
+use icpatch::{Action, Case, Error, Kind, Name, Options, Position, Room, Sites, Target};
+use icpatch::{Validity, Writer};
 use test_support::atomic_vm::{SEND, Site, Style, VARIED, Vm, form, frame};
 use test_support::trap::{Registers, single_step};
 use test_support::{Distance, OwnMemory, eager};
@@ -90,4 +91,20 @@ fn a_target_is_not_freed_while_a_site_that_could_not_be_written_calls_it() {
     let opens = memory.opens();
     free().unwrap();
     assert_eq!(memory.opens(), opens + 1, "the site is written first");
+}
+
+#[test]
+fn a_target_that_could_not_be_replaced_is_gone_after_the_next_invalidation() {
+    let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()).code_limit(1 << 20));
+    let (_thread, methods) = (cache.register_thread(), &cache.host().methods);
+    methods.install(&cache);
+    let memory = OwnMemory::new(1, methods.anchor(), Distance::Near);
+    let site = Site::attached(&cache, form(Kind::Call, SEND), Kind::Call, SEND, memory.clone());
+    let site = site.unwrap();
+    site.check(&cache, 0, SEND);
+    memory.refuse_writes(true);
+    assert!(matches!(methods.recompile(&cache, 0), Err(Error::StillCached(_))));
+    memory.refuse_writes(false);
+    cache.invalidate(Validity(u64::MAX)).unwrap();
+    site.check(&cache, 0, SEND);
 }

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
-use icpatch::{Cache, Function, Mode, Sites};
+use icpatch::{Cache, Error, Function, Mode, Sites};
 
 use super::{SHAPES, Vm};
 use crate::{Distance, OwnMemory};
@@ -73,15 +73,16 @@ impl Methods {
     }
 
     /// Moves `shape` to its next tier, and retargets its callers.
-    pub fn recompile<M: Mode>(&self, cache: &Cache<Vm, M>, shape: usize) {
+    pub fn recompile<M: Mode>(&self, cache: &Cache<Vm, M>, shape: usize) -> Result<(), Error> {
         let _installed = self.installed.lock().unwrap();
         let old = self.tiers[shape].fetch_add(1, SeqCst);
-        for version in 0..2 {
+        let [even, odd] = [0, 1].map(|version| {
             let [old, new] = [old, old + 1].map(|tier| self.at(shape, version, tier));
             // SAFETY: it is the same method.
-            unsafe { cache.retarget(old, new) }.unwrap();
-        }
+            unsafe { cache.retarget(old, new) }
+        });
         self.settled[shape].store(old + 1, SeqCst);
+        even.and(odd)
     }
 
     /// The oldest tier that a call which starts now may enter.

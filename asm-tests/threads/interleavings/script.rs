@@ -162,7 +162,7 @@ impl Stage<'_> {
             b'0'..=b'2' => self.miss(self.accesses[usize::from(step - b'0')]),
             b'a'..=b'c' => change(shape(b'a')),
             b'A'..=b'C' => vm.change(shape(b'A'), || self.invalidate_map(shape(b'A')).unwrap()),
-            b'x'..=b'z' => vm.methods.recompile(cache, shape(b'x')),
+            b'x'..=b'z' => vm.methods.recompile(cache, shape(b'x')).unwrap(),
             b'f' => vm.methods.install(cache),
             b's' => assert_eq!(site.arm(cache, || change(0)), Err(Reason::Stale)),
             b'r' => cache.arm(cache.ticket(), &[site.id], &[Validity(0)]).unwrap(),

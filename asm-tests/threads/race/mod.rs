@@ -143,7 +143,7 @@ impl Race<'_> {
                 bump(&self.counts.frees);
             }
             37..57 if kind.is_call() => {
-                vm.methods.recompile(cache, shape);
+                vm.methods.recompile(cache, shape).unwrap();
                 bump(&self.counts.retargets);
             }
             57..61 if kind.is_call() => {
