@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use icpatch::{Action, EventKind, Key, Kind, Map, Reason, Slot, State, Width};
+use icpatch::{Action, EventKind, Key, Kind, Map, Reason, Room, Slot, State, Width};
 use test_support::dialect_vm::*;
 use test_support::{Distance, TestMode};
 
@@ -31,6 +31,8 @@ impl<M: TestMode> Program<'_, M> {
         }
         let wanted = match self.below(4) {
             _ if !site.kind.is_keyed() => Wanted::Name(site.name),
+            // The last name is the one that objects most often lack.
+            _ if site.style.rooms.contains(&Room::Transition) => Wanted::Name(NAMES - 1),
             choice if self.rig.dialect.elements.is_some() && choice < number % 5 => {
                 let odd = [-1, 8, 1 << 30, i32::MAX.into(), i32::MIN.into()];
                 let end = (0..MOST_ELEMENTS)
