@@ -2,13 +2,13 @@
 //!
 //! The caller lays out the callee's frame in its own temporaries, moves `rbx` up to it, and calls
 //! with the function in `rax` and the number of arguments in `esi`. The callee puts the function in
-//! its frame, since a method's call site finds it only as it calls.
+//! its frame, since a call site finds it only as it calls.
 
 use anyhow::Result;
 use dynasmrt::{DynasmApi, DynasmLabelApi};
 
 use super::function::Scope;
-use super::{Compiler, FRAME, FRAME_LIMIT, Operand, RAX, RCX, TYPE};
+use super::{Compiler, FRAME, FRAME_LIMIT, Operand, RAX, RCX, STATICS, TYPE};
 use crate::runtime::builtins::Entries;
 use crate::runtime::calls::{Signature, Stubs};
 use crate::runtime::helpers;
@@ -23,16 +23,21 @@ impl Compiler<'_> {
         let this = Operand::Slot(frame + THIS);
         match &callee.node {
             Node::Member(object, name) => {
-                self.expression(object);
+                let built_in = self.built_in(object);
+                self.at = object.at;
+                match built_in {
+                    Some(global) => self.global_site(global),
+                    None => self.expression(object),
+                }
                 self.store(this);
                 self.at = callee.at;
                 if self.patches() && arguments.iter().all(|argument| self.is_inert(argument)) {
                     self.probe_method(name);
-                    self.arguments(arguments, this);
+                    self.arguments(arguments, Some(this));
                     let signature = self.signature(name, arguments, ENTRY);
                     return self.enter(frame, arguments, |c| c.method_site(signature));
                 }
-                self.method_load_site(name, self.global_name(object).is_some());
+                self.method_load_site(name, built_in.is_some());
             }
             Node::Index(object, key) => {
                 self.expression(object);
@@ -44,7 +49,7 @@ impl Compiler<'_> {
             _ => {
                 self.constant(Value::UNDEFINED);
                 self.store(this);
-                self.callee(callee);
+                return self.call_function(frame, callee, arguments, ENTRY);
             }
         }
         self.invoke(frame, callee, arguments, ENTRY);
@@ -52,8 +57,7 @@ impl Compiler<'_> {
 
     pub(super) fn construct(&mut self, callee: &Expression, arguments: &[Expression]) {
         let frame = self.take_slots(ARGUMENTS);
-        self.callee(callee);
-        self.invoke(frame, callee, arguments, CONSTRUCT);
+        self.call_function(frame, callee, arguments, CONSTRUCT);
         let done = self.label();
         let returned_pointer = self.defer(move |c| {
             emit!(c; cmp BYTE [rax + TYPE], Type::Object as i8; jae =>done);
@@ -71,26 +75,48 @@ impl Compiler<'_> {
         matches!(self.operand(argument), Some(Operand::Constant(_) | Operand::Slot(_)))
     }
 
-    /// The name of the global that `expression` is, if globals have sites.
-    fn global_name<'e>(&self, expression: &'e Expression) -> Option<&'e str> {
+    /// Whether `name` is a global that only statements of the script itself store to. Those never
+    /// run among a call's arguments.
+    pub(super) fn is_fixed_global(&self, name: &str) -> bool {
+        let is_global = matches!(self.variable(name), Operand::Static(_));
+        self.patches() && is_global && self.scope.is_fixed(name)
+    }
+
+    /// The name of the built-in that `expression` is, if the script leaves it alone.
+    fn built_in<'e>(&self, expression: &'e Expression) -> Option<&'e str> {
         let Node::Variable(name) = &expression.node else { return None };
-        (self.patches() && matches!(self.variable(name), Operand::Static(_))).then_some(name)
+        let is_given = self.scope.owner(name).is_none() && !self.is_undeclared(self.variable(name));
+        (is_given && self.is_fixed_global(name)).then_some(name)
     }
 
-    fn callee(&mut self, callee: &Expression) {
-        let Some(name) = self.global_name(callee) else { return self.expression(callee) };
-        self.at = callee.at;
-        self.expect_defined(name);
-        self.global_site(name);
+    /// Calls what is no property, through its word `entry`.
+    fn call_function(
+        &mut self,
+        frame: usize,
+        callee: &Expression,
+        arguments: &[Expression],
+        entry: usize,
+    ) {
+        if let Node::Variable(name) = &callee.node
+            && self.is_fixed_global(name)
+        {
+            self.at = callee.at;
+            self.expect_defined(name);
+            self.arguments(arguments, None);
+            let signature = self.signature(name, arguments, entry);
+            return self.enter(frame, arguments, |c| c.global_call_site(signature));
+        }
+        self.expression(callee);
+        self.invoke(frame, callee, arguments, entry);
     }
 
-    /// Puts the arguments in their slots. `rax` is in `saved`, and is kept.
-    fn arguments(&mut self, arguments: &[Expression], saved: Operand) {
+    /// Puts the arguments in their slots, and keeps `rax` if it is `saved`.
+    fn arguments(&mut self, arguments: &[Expression], saved: Option<Operand>) {
         for argument in arguments {
             self.expression(argument);
             self.spill();
         }
-        if !arguments.is_empty() {
+        if let Some(saved) = saved.filter(|_| !arguments.is_empty()) {
             self.load(RAX, saved);
         }
     }
@@ -110,22 +136,24 @@ impl Compiler<'_> {
         arguments: &[Expression],
         entry: usize,
     ) {
-        self.store(Operand::Slot(frame + CALLEE));
-        self.arguments(arguments, Operand::Slot(frame + CALLEE));
-        self.at = callee.at;
-        if let Some(name) = self.global_name(callee) {
-            let signature = self.signature(name, arguments, entry);
-            return self.enter(frame, arguments, |c| c.global_call_site(signature));
+        if !arguments.is_empty() {
+            self.store(Operand::Slot(frame + CALLEE));
         }
+        self.arguments(arguments, Some(Operand::Slot(frame + CALLEE)));
+        self.at = callee.at;
         let name = match &callee.node {
             Node::Variable(name) | Node::Member(_, name) => self.vm.name(name),
             _ => Value::UNDEFINED,
         };
         let fail = self.defer(move |c| c.helper(helpers::not_callable as _, name.0));
         self.jump_unless(Type::Function, fail);
+        let is_declared =
+            |name| self.scope.owner(name).is_some_and(|it| it.declarations.contains(name));
         match &callee.node {
-            // Its closures come and go, but its code is likely to stay.
-            Node::Variable(name) if self.patches() && self.scope.is_function(name) => {
+            // Its closures come and go, but its code stays.
+            Node::Variable(name)
+                if self.patches() && is_declared(name) && self.scope.is_fixed(name) =>
+            {
                 let signature = self.signature(name, arguments, entry);
                 emit!(self; mov rcx, [rax + bytes(entry)]);
                 self.enter(frame, arguments, |c| c.code_site(signature));
@@ -171,8 +199,8 @@ pub fn stubs(vm: &Vm) -> Result<Entries> {
         c.finish(false).map(|(address, _)| address)
     };
     vm.stubs.set(Stubs {
-        call: finder("(call)", ENTRY, |_| {})?,
-        construct: finder("(new)", CONSTRUCT, |_| {})?,
+        call: finder("(call)", ENTRY, load_global)?,
+        construct: finder("(new)", CONSTRUCT, load_global)?,
         field: finder("(call a field)", ENTRY, |c| {
             emit!(c; mov eax, eax; add rax, [rbx + bytes(THIS)]; mov rax, [rax]);
         })?,
@@ -200,6 +228,10 @@ pub fn stubs(vm: &Vm) -> Result<Entries> {
             c.call_rust(helpers::not_constructor as _);
         })?,
     })
+}
+
+fn load_global(c: &mut Compiler) {
+    emit!(c; mov eax, eax; mov rax, [r13 + rax * 8 + STATICS]);
 }
 
 fn call_native(c: &mut Compiler) {

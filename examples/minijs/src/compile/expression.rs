@@ -127,7 +127,7 @@ impl Compiler<'_> {
         })
     }
 
-    fn is_undeclared(&self, variable: Operand) -> bool {
+    pub(super) fn is_undeclared(&self, variable: Operand) -> bool {
         matches!(variable, Operand::Static(index) if self.vm.words[index].get() == Value::HOLE)
     }
 
@@ -234,7 +234,9 @@ impl Compiler<'_> {
                 }
                 let variable = self.variable(name);
                 self.store(variable);
-                if let Operand::Static(index) = variable {
+                if let Operand::Static(index) = variable
+                    && self.is_fixed_global(name)
+                {
                     self.report_store(index);
                 }
             }

@@ -61,10 +61,14 @@ impl<'a> Scope<'a> {
         std::iter::successors(Some(self), |scope| scope.parent).filter_map(|scope| scope.function)
     }
 
-    /// Whether a function declaration gives the variable its first value.
-    pub(super) fn is_function(&self, name: &str) -> bool {
-        let owner = self.functions().find(|function| function.variables.contains(name));
-        owner.is_some_and(|function| function.declarations.contains(name))
+    /// The function, or the script, that declares the variable.
+    pub(super) fn owner(&self, name: &str) -> Option<&ast::Function> {
+        self.functions().find(|function| function.variables.contains(name))
+    }
+
+    /// Whether nothing but declarations stores to any variable of this name.
+    pub(super) fn is_fixed(&self, name: &str) -> bool {
+        self.functions().last().is_some_and(|script| !script.assigned.contains(name))
     }
 
     /// Whether a property of this name is likely to be the receiver's own.
@@ -132,6 +136,7 @@ impl Compiler<'_> {
     fn allocate_this(&mut self, words: usize) {
         let ready = self.label();
         let renew = self.detour(helpers::renew_template as _, 0, ready);
+        self.store(Operand::Slot(CALLEE));
         emit!(self
             ; push rbp
             ; mov rbp, rsp

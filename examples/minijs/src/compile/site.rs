@@ -86,9 +86,9 @@ impl Compiler<'_> {
         }
     }
 
-    /// Loads a method. A global such as `Object` may be a function, whose properties are spilt.
-    pub(super) fn method_load_site(&mut self, name: &str, of_global: bool) {
-        let rooms: &[Room] = if of_global { &[Room::OutOfLine] } else { &[Room::Constant] };
+    /// Loads a method. A built-in such as `Object` may be a function, whose properties are spilt.
+    pub(super) fn method_load_site(&mut self, name: &str, of_built_in: bool) {
+        let rooms: &[Room] = if of_built_in { &[Room::OutOfLine] } else { &[Room::Constant] };
         self.access(Kind::Load, Some(name), rooms);
     }
 
@@ -168,24 +168,30 @@ impl Compiler<'_> {
         self.site(Form::word_call(Register::RCX), signature.into());
     }
 
-    /// Loads a global that is about to be called.
+    /// Loads a global that never changes.
     pub(super) fn global_site(&mut self, name: &str) {
-        let form = Form::global(Register::RAX).room_for(Room::Constant).room_for(Room::Inherited);
-        self.site(form, Name(self.vm.name(name).0));
+        self.site(Form::global(Register::RAX), Name(self.vm.name(name).0));
     }
 
-    /// Calls the function in `rax`, which a [`global_site`](Self::global_site) gave.
+    /// Calls a global, with the target's word in `rax`.
+    ///
+    /// ```text
+    ///     mov  rax, <function>
+    ///     call <its code>
+    /// ```
     pub(super) fn global_call_site(&mut self, signature: Signature) {
-        self.site(Form::global_call(), signature.into());
+        self.site(Form::global_call().callee(Register::RAX), signature.into());
     }
 
-    /// Follows each store to the global at `index`.
+    /// Follows each store to a global that may have such a site.
     pub(super) fn report_store(&mut self, index: usize) {
-        if self.patches() {
-            let done = self.label();
-            let report = self.detour(global_changed as _, index as u64, done);
-            emit!(self; cmp BYTE [r13 + STATICS + bytes(index + 1)], WATCHED.0 as i8; je =>report; =>done);
-        }
+        let done = self.label();
+        let report = self.detour(global_changed as _, index as u64, done);
+        emit!(self
+            ; cmp BYTE [r13 + STATICS + bytes(index + 1)], WATCHED.0 as i8
+            ; je =>report
+            ; =>done
+        );
     }
 
     /// Tests the cell's inline case, and leaves its other cases to the library's Rust code.

@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use icpatch::{Action, Case, Kind, Name, Sites, Slot, Target, Validity};
+use icpatch::{Action, Case, Kind, Name, Sites, Target, Validity};
 
 use super::maps::{ACCESSOR, Location};
 use super::object::Found;
@@ -15,7 +15,7 @@ use super::vm::{FunctionInfo, Vm};
 /// The targets that serve any function. Each takes a word in `rax`.
 #[derive(Clone, Copy, Default)]
 pub struct Stubs {
-    /// Takes the function.
+    /// Takes the index of a global.
     pub call: u64,
     pub construct: u64,
     /// Takes the offset of the function in `this`.
@@ -68,8 +68,10 @@ pub struct Original {
 /// How many bytes all copies of methods may take, and what each counts for beside its code.
 pub const COPY_BUDGET: usize = 4 << 20;
 const COPY_OVERHEAD: usize = 1 << 10;
+/// With more copies than a site has cases, a call mispredicts its target more than the copies save.
+const MAX_HEIRS: usize = 4;
 
-/// The states of a global that a site has read: it has kept its value ever since, or it has not.
+/// The states of a global that a site has called: it has kept its value ever since, or it has not.
 pub const WATCHED: Value = Value::TRUE;
 const VARIABLE: Value = Value::FALSE;
 
@@ -81,11 +83,11 @@ impl Vm {
     /// A target that is right for any call from a method's site, or from a global's.
     pub fn general_target(&self, kind: Kind, signature: Signature) -> Target {
         let stubs = self.stubs.get();
-        match kind {
-            Kind::Call => target(stubs.by_name, signature.name),
-            _ if signature.constructs => target(stubs.construct, Value::NONE),
-            _ => target(stubs.call, Value::NONE),
+        if kind == Kind::Call {
+            return target(stubs.by_name, signature.name);
         }
+        let stub = if signature.constructs { stubs.construct } else { stubs.call };
+        target(stub, Value::int(self.global(signature.name) as i32))
     }
 
     /// Where to enter `function`: past its checks, if the site makes them needless.
@@ -110,10 +112,10 @@ impl Vm {
                     Location::Spill(at) => target(stubs.spilt_field, Value::int(bytes(1 + at))),
                 }
             }
-            Some(Found { slot, .. }) if slot.get().is(Type::Function) => {
+            Some(Found { holder, slot, .. }) if slot.get().is(Type::Function) => {
                 let (function, info) = (slot.get(), self.function_info(slot.get()));
                 let entry = self.entry(function, signature, true);
-                let copy = self.customise(info, receiver);
+                let copy = self.customise(info, receiver, holder, signature.name);
                 target(copy.map_or(entry, |copy| copy + (entry - info.construct)), function)
             }
             _ => self.general_target(Kind::Call, signature),
@@ -122,45 +124,47 @@ impl Vm {
 
     /// The address of a copy of a method for the receiver's map alone, as in Self. Its sites on
     /// `this` stay monomorphic however many maps inherit it. Any copy is right for any receiver.
-    fn customise(&self, info: &FunctionInfo, receiver: Value) -> Option<u64> {
+    fn customise(
+        &self,
+        info: &FunctionInfo,
+        receiver: Value,
+        holder: Value,
+        name: Value,
+    ) -> Option<u64> {
         let original = info.original.as_ref().filter(|_| receiver.is_pointer())?;
-        if let Some(&known) = self.maps.borrow()[receiver.map()].copies.get(&info.construct) {
-            return Some(known);
+        let (mut maps, method) = (self.maps.borrow_mut(), info.construct);
+        let known = maps[receiver.map()].copies.get(&method).copied();
+        let heirs = maps[holder.map()].heirs.entry(method).or_default();
+        if *heirs > MAX_HEIRS || known.is_some() {
+            return known.filter(|_| *heirs <= MAX_HEIRS);
         }
-        let mut address = info.construct;
+        *heirs += 1;
+        if *heirs > MAX_HEIRS {
+            // The sites that call copies go back to the method itself.
+            self.prototype_property_changed(name);
+            return None;
+        }
+        let mut address = method;
         if original.is_taken.replace(true) {
             let cost = original.code.len() + COPY_OVERHEAD;
             self.copy_budget.set(self.copy_budget.get().checked_sub(cost)?);
             let copy = self.caches().cache.install(original.code.clone(), original.sites.clone());
             address = copy.ok()?.address() as u64;
         }
-        self.maps.borrow_mut()[receiver.map()].copies.insert(info.construct, address);
+        maps[receiver.map()].copies.insert(method, address);
         Some(address)
     }
 
-    /// The index in `words` of a global that a site is about to read. Stores report from now on.
-    pub fn watch(&self, name: Value) -> usize {
-        let index = self.global(name);
-        self.words[index + 1].update(|state| if state == VARIABLE { state } else { WATCHED });
-        index
-    }
-
-    /// `f(...)` has two sites: one reads `f` before the arguments run, and one calls it after them.
-    /// While `f` is watched every read has given the same function, so the call needs no guard.
-    pub fn global_case(&self, kind: Kind, signature: Signature) -> Case {
-        let index = self.watch(signature.name);
-        let value = self.words[index].get();
-        let is_constant = self.words[index + 1].get() == WATCHED && value.is(Type::Function);
-        let action = match (kind.is_call(), is_constant) {
-            (true, true) => Action::Call(target(self.entry(value, signature, false), Value::NONE)),
-            (true, false) => Action::Call(self.general_target(kind, signature)),
-            (false, true) => Action::Constant(value.0),
-            (false, false) => Action::Inherited {
-                holder: self.words.as_ptr() as u64,
-                slot: Slot::InObject(bytes(index).into()),
-            },
-        };
-        Case::new(action).valid_while(Validity(index as u64))
+    /// A direct call of a global function, with no guard, until the global is next stored to.
+    pub fn global_case(&self, signature: Signature) -> Case {
+        let index = self.global(signature.name);
+        let (function, state) = (self.words[index].get(), &self.words[index + 1]);
+        if state.get() == VARIABLE || !function.is(Type::Function) {
+            return Case::new(Action::Call(self.general_target(Kind::GlobalCall, signature)));
+        }
+        state.set(WATCHED);
+        let direct = target(self.entry(function, signature, false), function);
+        Case::new(Action::Call(direct)).valid_while(Validity(index as u64))
     }
 }
 

@@ -148,16 +148,17 @@ pub struct Caches {
 // SAFETY: `LAYOUT` describes every string and object. `Vm::case` says why each case holds, and
 // `object.rs` calls the invalidations below. Maps are reused only by a collection, which ends in
 // `caches_follow`. Names are the words of interned strings, or signatures, and `lookup` runs no
-// JavaScript. No code is ever freed, so targets stay good. The one holder that is no object is
-// `Vm::words`, which has aligned fields and never moves.
+// JavaScript. No code is ever freed, so targets stay good.
 unsafe impl Host for &'static Vm {
     fn lookup(&self, lookup: &Lookup) -> Case {
         let receiver = Value(lookup.receiver());
         let kind = lookup.kind();
         match (kind, lookup.key()) {
-            (Kind::Global | Kind::GlobalCall, Key::Name(name)) => {
-                self.global_case(kind, name.into())
+            // Only a global that never changes has such a site.
+            (Kind::Global, Key::Name(Name(name))) => {
+                Case::new(Action::Constant(self.words[self.global(Value(name))].get().0))
             }
+            (Kind::GlobalCall, Key::Name(name)) => self.global_case(name.into()),
             // The word is the address of the code, so every closure of a function has one case.
             (Kind::WordCall, _) => Case::new(Action::Call(Target::new(receiver.0 as usize))),
             (Kind::Call, Key::Name(name)) => self.case(receiver, kind, name.into()),
@@ -181,7 +182,7 @@ unsafe impl Host for &'static Vm {
         }
         let (receiver, key) = (Value(access.receiver()), Value(access.key_word()));
         match access.value() {
-            None if access.kind() == Kind::Global => self.words[self.watch(key)].get().0,
+            None if access.kind() == Kind::Global => self.words[self.global(key)].get().0,
             None => helpers::keyed_load(self, receiver, key).0,
             Some(value) => {
                 helpers::keyed_store(self, Value(value), receiver, key);

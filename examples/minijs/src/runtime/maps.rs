@@ -81,6 +81,8 @@ pub struct Map {
     pub edges: FxHashMap<Edge, u32>,
     /// Where its objects' copy of a method is, by the address of the method's own code.
     pub copies: FxHashMap<u64, u64>,
+    /// How many maps have asked for a copy of each method that it holds, by that address.
+    pub heirs: FxHashMap<u64, usize>,
     free_slots: Vec<u32>,
     additions: u32,
 }
@@ -136,6 +138,7 @@ impl Map {
             properties: self.properties.clone(),
             edges: FxHashMap::default(),
             copies: FxHashMap::default(),
+            heirs: FxHashMap::default(),
             free_slots: self.free_slots.clone(),
             ..*self
         }

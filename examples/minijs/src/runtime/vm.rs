@@ -201,7 +201,7 @@ impl Vm {
     }
 
     /// The index of the global `name`, which holds a hole until it is declared or assigned. The
-    /// next static says whether it is [watched](Self::watch).
+    /// next static says whether it is [watched](super::calls::WATCHED).
     pub fn global(&self, name: Value) -> usize {
         let add = || [Value::HOLE, Value::NONE].map(|word| self.add_static(word))[0];
         *self.globals.borrow_mut().entry(name).or_insert_with(add)

@@ -31,6 +31,9 @@ pub struct Function {
     /// The names that literals and assignments, in it or in its functions, give to objects other
     /// than an `x.prototype`. They move up to the script.
     pub own_names: BTreeSet<String>,
+    /// The variables that an expression assigns to, or a `var` after a function declaration. They
+    /// move up to the script too.
+    pub assigned: BTreeSet<String>,
     /// Whether it hands `this` to a function, which may add more fields.
     pub shares_this: bool,
     pub body: Vec<Statement>,

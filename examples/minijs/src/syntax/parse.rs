@@ -100,6 +100,7 @@ impl Lowering<'_> {
         let free = used.union(&function.captured).filter(|n| !function.variables.contains(*n));
         self.function.captured.extend(free.cloned());
         self.function.own_names.extend(std::mem::take(&mut function.own_names));
+        self.function.assigned.extend(std::mem::take(&mut function.assigned));
         Ok(Node::Function(Box::new(function)))
     }
 
@@ -128,7 +129,9 @@ impl Lowering<'_> {
         }
         let mut assignments = Vec::new();
         for declarator in &from.declarations {
-            let target = self.declare(self.binding(&declarator.id)?, declarator.span);
+            let name = self.binding(&declarator.id)?;
+            self.function.assigned.extend(self.function.declarations.get(&name).cloned());
+            let target = self.declare(name, declarator.span);
             if let Some(value) = &declarator.init {
                 assignments.push(assignment(target, self.boxed(value)?));
             }
@@ -257,6 +260,7 @@ impl Lowering<'_> {
     fn target(&mut self, from: &js::SimpleAssignmentTarget) -> Result<Box<Expression>> {
         let target = match (from, from.as_member_expression()) {
             (js::SimpleAssignmentTarget::AssignmentTargetIdentifier(id), _) => {
+                self.function.assigned.insert(id.name.to_string());
                 Expression { at: id.span.start, node: self.variable(id) }
             }
             (_, Some(member)) => self.member(member)?,

@@ -103,6 +103,14 @@ fn a_call_site_refuses_what_is_no_function() {
         );
         MODES.iter().for_each(|mode| fails(&script, mode, message));
     }
+    for (call, message) in
+        [("f(i)", "2:1: TypeError: f is not"), ("new f", "2:5: TypeError: f is not")]
+    {
+        let script = format!(
+            "for (var i = 0; i < 9; i++) {{ if (i % 8 == 0) var f = i || Array;\n{call} }}"
+        );
+        MODES.iter().for_each(|mode| fails(&script, mode, message));
+    }
 }
 
 #[test]

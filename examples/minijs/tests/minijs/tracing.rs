@@ -82,9 +82,9 @@ fn every_monomorphic_site_of_the_programs_hits_inline() {
 fn callees_that_vary_stop_missing() {
     let script = "\
         function make(i) { function inner() { return i; } inner(); return inner; }
-        var global, list = [];
+        var list = [];
         for (var i = 0; i < ROUNDS; i++) {
-          global = make(i); global(); new global(); ({ own: global }).own(); i.toString();
+          var global = make(i); global(); new global(); ({ own: global }).own(); i.toString();
           list.push(i); list[1] = i; list.pop(); list.pop();
         }";
     let [few, many] = ["50", "500"].map(|rounds| {
@@ -96,17 +96,23 @@ fn callees_that_vary_stop_missing() {
 }
 
 #[test]
-fn a_method_is_copied_for_each_map_within_a_budget() {
-    let script = "\
-        var base = { n: 1, sum: function () { return this.n + this.n + this.n + this.n; } }, total = 0;
-        for (var i = 0; i < ROUNDS; i++) total += Object.create(Object.create(base)).sum();
-        console.log(total / i);";
-    let [few, many, more] = ["10", "4000", "5000"].map(|rounds| {
-        let run = run(script.replace("ROUNDS", rounds), &["--events", "events"]);
-        assert_eq!(run.stdout, "4\n");
+fn a_method_is_copied_for_a_few_maps_within_a_budget() {
+    let versions = |holders: u32, heirs: u32| {
+        let script = format!(
+            "function sum() {{ return this.n + this.n + this.n + this.n; }}
+             for (var i = 0, total = 0; i < {holders}; i++) {{
+               var base = {{ n: 1, sum: sum }};
+               for (var j = 0; j < {heirs}; j++) total += Object.create(Object.create(base)).sum();
+             }}
+             console.log(total);"
+        );
+        let run = run(script, &["--events", "events"]);
+        assert_eq!(run.stdout, format!("{}\n", 4 * holders * heirs));
         events(&run, "code").iter().filter(|event| event["function"] == "sum").count()
-    });
-    assert!(1 < few && few < many && many == more, "{few}, {many}, {more}");
+    };
+    assert_eq!([versions(1, 1), versions(1, 4), versions(1, 100)], [1, 3, 4]);
+    assert!(versions(10, 1) > 4);
+    assert_eq!(versions(4000, 1), versions(5000, 1));
 }
 
 #[test]

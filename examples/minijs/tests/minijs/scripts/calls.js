@@ -44,6 +44,16 @@ repeat("global assigned by for-in", function (i) {
   return result;
 });
 repeat("global that is not declared", function (i) { if (i % 6 === 0) late = returning(i); return late(); });
+function callTwin() { return twin() + new Twin().by; }
+function choose(i) { return returning(i); }
+for (var turn = 0; turn < 4; turn++) {
+  var twin = choose(turn), Twin = turn & 1 ? Box : Made;
+  repeat("globals declared again", callTwin);
+}
+repeat("a built-in replaced", function (i) {
+  if (i === 6) Date = { now: returning("never") };
+  return typeof Date.now();
+});
 function Kind() {}
 repeat("constructor with a new prototype", function (i) {
   if (i % 4 === 0) Kind.prototype = { tag: i };
@@ -102,13 +112,13 @@ repeat("a number's method replaced", function (i) {
 });
 delete Object.prototype.kind;
 
-// Each map has a copy of this method, and a collection moves all that the copies hold.
+// Each map has a copy of this method until there are too many, and a collection moves all that the copies hold.
 var shape = { scale: 2, size: function (i) { this.last = [i]; return this.scale * this.w + this.last[0]; } };
 var shapes = [];
 for (m = 0; m < 6; m++) { shapes.push(Object.create(shape)); shapes[m]["p" + m] = 0; shapes[m].w = m; }
-for (m = 0; m < 3; m++) {
-  repeat("copies", function (i) { return shapes[i % 6].size(i); });
-  if (m === 0) shape.scale = 3; else shape.size = function () { return this.w + this.w + this.w + this.scale; };
+for (m = 0; m < 4; m++) {
+  repeat("copies", function (i) { return shapes[i % (m < 2 ? 3 : 6)].size(i); });
+  if (m < 2) shape.scale += 3; else shape.size = function () { return this.w + this.w + this.w + this.scale; };
 }
 
 // Appending, within the capacity and past it.
