@@ -97,6 +97,7 @@ fn a_case_that_does_not_suit_its_site_or_its_receiver_is_refused() {
         (Kind::Global, object, Action::Continue, "at another site"),
         (Kind::InvalidationPoint, object, call, "only continues"),
         (Kind::WordLoad, object, field, "has no receiver"),
+        (Kind::PairLoad, object, Action::Accessor(8), "takes two words"),
         (Kind::Global, object, field, "has no receiver"),
         (Kind::Load, immediate, field, "an immediate has no slots"),
         (Kind::KeyedLoad, immediate, Action::Element, "an immediate has no slots"),

@@ -102,7 +102,10 @@ impl Op {
             Steps::Slot(Holder::Receiver, _, Effect::Access) => kind.is_access(),
             Steps::Slot(Holder::Receiver, _, Effect::Add | Effect::Append) => kind.is_store(),
             Steps::Slot(Holder::Word, ..) | Steps::Constant => kind.has_result(),
-            Steps::Accessor => kind.has_result() || kind.is_store(),
+            // The host would be given only one word of a pair.
+            Steps::Accessor => {
+                kind.is_store() || kind.has_result() && !matches!(kind, Kind::PairLoad)
+            }
             Steps::Call => kind.is_call(),
             Steps::Continue => matches!(kind, Kind::InvalidationPoint),
         }

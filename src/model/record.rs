@@ -273,6 +273,7 @@ fn mismatch(op: Op, kind: Kind) -> &'static str {
         _ if kind == Kind::InvalidationPoint => "an invalidation point only continues",
         Steps::Call => "a call's case at a site that calls nothing",
         Steps::Continue => "the case of an invalidation point at another site",
+        Steps::Accessor => "an accessor at a site that takes two words",
         _ if kind.is_store() => "a load's case at a store",
         _ if !kind.is_access() => "a receiver's slot at a site that has no receiver",
         _ => "a store's case at a load",

@@ -198,7 +198,8 @@ impl Form {
     }
 
     /// Lets a miss or an accessor change the vector, mask and x87 registers, and APX's `r16` to
-    /// `r31`, as a System V call may. That makes both faster.
+    /// `r31`, as a System V call may. That makes both faster. A call site that passes arguments in
+    /// them must not ask for this.
     #[must_use]
     pub fn clobbers_vectors(mut self) -> Self {
         self.saves_vectors = false;

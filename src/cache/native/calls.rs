@@ -9,8 +9,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Makes every case that calls `old` call `new`, with the same callee. It costs in proportion to
     /// those cases. Their sites do not miss, and get no strike.
     ///
-    /// Have [`Host::lookup`] give `new` first. In shared mode, a thread that is in the middle of a
-    /// hit may still enter `old`, until its next safepoint. [`Host::holds`] does not hear of `new`.
+    /// Have [`Host::lookup`] give `new` first. [`Host::holds`] does not hear of `new`. In shared mode, a
+    /// thread that is in the middle of a hit may still enter `old`, until its next safepoint; and one
+    /// that comes by during this call may miss once, if the site is megamorphic or a target is far.
     ///
     /// # Safety
     /// `new` is right for each of those cases.
@@ -30,8 +31,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// For a point that is armed already, these cells take the place of its last.
     ///
     /// Take `ticket`, check that the facts still hold, and then arm. If anything has been invalidated
-    /// or collected since, the error is [`Reason::Stale`]: do all three again. The point that fails,
-    /// and those after it, stay as they were.
+    /// or collected since, the error is [`Reason::Stale`]: do all three again. After any error the
+    /// points beyond the one that failed are as they were. A point may leave by its exit while its
+    /// cells still hold, but never goes on once one has been invalidated.
     pub fn arm(&self, ticket: Ticket, points: &[SiteId], cells: &[Validity]) -> Result<(), Reason> {
         if self.inner.tracer.is_listening() {
             points.iter().for_each(|&point| self.ask_for_name(Caller::Id(point), 0));
