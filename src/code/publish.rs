@@ -29,6 +29,7 @@ impl Code {
         self.contents(at).is_some_and(|contents| contents.holds(cases))
     }
 
+    #[inline]
     pub(crate) fn is_inline(&self, at: Location, record: &Record) -> bool {
         self.contents(at).is_some_and(|contents| contents.is_inline(record))
     }
