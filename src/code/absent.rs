@@ -47,6 +47,7 @@ impl Code {
     pub(crate) fn has_lost_stub(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn has_gate(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn price(&self, _: Location) -> u16 { unreachable!() }
+    pub(crate) fn hits(&self, _: Location, _: &Record) -> bool { unreachable!() }
     pub(crate) fn is_inline(&self, _: Location, _: &Record) -> bool { unreachable!() }
     pub(crate) fn publish(&mut self, _: Location, _: Cases, _: &mut Grace, _: impl FnMut(&Record, Place)) -> Result<(), Reason> { unreachable!() }
     pub(crate) fn withdraw(&mut self, _: Location, _: Cases, _: impl Fn(&Record) -> Option<Record>, _: &mut Withdrawal, _: &mut Grace) { unreachable!() }

@@ -91,13 +91,17 @@ impl Contents {
         self.slots.iter().any(|slot| slot.written == *record)
     }
 
+    #[inline]
+    pub(super) fn hits(&self, record: &Record) -> bool {
+        self.is_inline(record) || self.stub.as_ref().is_some_and(|it| it.records.contains(record))
+    }
+
     /// Whether all of `cases` hit.
     #[inline]
     pub(super) fn holds(&self, cases: Cases<'_>) -> bool {
-        let in_stub = |record| self.stub.as_ref().is_some_and(|it| it.records.contains(record));
         match cases {
             Cases::Table(probe) => self.stub.as_ref().is_some_and(|it| it.probe == Some(probe)),
-            Cases::List(_) => cases.records().all(|it| self.is_inline(it) || in_stub(it)),
+            Cases::List(_) => cases.records().all(|it| self.hits(it)),
         }
     }
 

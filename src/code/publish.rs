@@ -29,7 +29,12 @@ impl Code {
         self.contents(at).is_some_and(|contents| contents.holds(cases))
     }
 
+    /// Whether `record` is inline, or in the site's own stub.
     #[inline]
+    pub(crate) fn hits(&self, at: Location, record: &Record) -> bool {
+        self.contents(at).is_some_and(|contents| contents.hits(record))
+    }
+
     pub(crate) fn is_inline(&self, at: Location, record: &Record) -> bool {
         self.contents(at).is_some_and(|contents| contents.is_inline(record))
     }

@@ -110,9 +110,9 @@ impl Engine {
     /// Either a check in the case's code has failed, or the case has no code at the moment.
     fn miss_known_case(&mut self, site: SiteId, record: &Record) {
         let (before, map) = (self.sites[site].state(), record.map);
-        // A bounds check that fails is the usual cause, and its case is usually inline.
-        let is_inline = matches!(self.sites[site].embedding, Embedding::Code(at) if self.code.is_inline(at, record));
-        if is_inline || self.is_published(site) {
+        let has_code =
+            matches!(self.sites[site].embedding, Embedding::Code(at) if self.code.hits(at, record));
+        if has_code || self.is_published(site) {
             let is_accessor = record.op.steps() == Steps::Accessor;
             let reason = if is_accessor { Reason::Accessor } else { Reason::CheckFailed };
             return self.note_miss(site, before, Some(map), reason);
