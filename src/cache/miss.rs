@@ -102,7 +102,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     pub(super) unsafe fn handle_miss(
         &self,
         caller: Caller,
-        mut operands: Operands<'_>,
+        operands: Operands<'_>,
     ) -> Option<Answer> {
         let (Inner { layout, host, stats, .. }, mut object) = (&*self.inner, 0);
         let _timer = stats.time(Phase::Miss);
@@ -115,19 +115,19 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let (miss, map, next) =
             self.begin_miss(caller, operands.receiver, read_map, operands.key, false)?;
         let Miss { site, position, kind, key, key_word, second } = miss;
-        operands.key = key_word;
-        match kind.guard() {
-            Guard::Map | Guard::Word => {}
-            Guard::Pair => operands.value = second,
-            Guard::None => operands.receiver = 0,
-        }
+        let (receiver, value) = match kind.guard() {
+            Guard::Map | Guard::Word => (operands.receiver, operands.value),
+            Guard::Pair => (operands.receiver, second),
+            Guard::None => (0, operands.value),
+        };
+        // Made anew: a copy of one whose fields were just written stalls on those stores.
+        let operands = Operands { receiver, key: key_word, value, ..operands };
 
         if let Some(map) = map {
             let record = match next {
                 Next::Execute(record) => Some(record),
                 Next::LookUp(ticket) => {
                     let timer = stats.time(Phase::Handler);
-                    let (receiver, during_miss) = (operands.receiver, PhantomData);
                     let case = host.lookup(&Lookup {
                         site,
                         kind,
@@ -135,7 +135,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                         map,
                         key,
                         second,
-                        during_miss,
+                        during_miss: PhantomData,
                     });
                     drop(timer);
                     self.learn(&miss, ticket, map, &case).and_then(|(_, record)| record)
@@ -143,7 +143,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 Next::Skip(_) => None,
             };
             // SAFETY: the record is the host's own answer for this map, and is not stale.
-            let run = |it| unsafe { execute(layout, kind, &it, object, key_word, operands.value) };
+            let run = |it| unsafe { execute(layout, kind, &it, object, key_word, value) };
             if let Some(answer) = record.and_then(|it| self.finish(run(it), kind, operands)) {
                 return Some(answer);
             }

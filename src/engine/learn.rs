@@ -79,7 +79,9 @@ impl Engine {
     /// is newer than any that the site knows.
     #[inline(always)]
     pub(crate) fn begin_miss(&mut self, miss: &Miss, map: Option<Map>, is_offer: bool) -> Next {
-        if let Some(&record) = map.and_then(|map| self.known_case(miss, map)) {
+        if let Some(map) = map
+            && let Some(&record) = self.known_case(miss, map)
+        {
             if !is_offer {
                 self.miss_known_case(miss.site, &record);
                 return Next::Execute(record);
@@ -151,7 +153,7 @@ impl Engine {
         Err(why)
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_miss(&mut self, site: SiteId, from: State, map: Option<Map>, reason: Reason) {
         if self.log.is_on() {
             let (to, map) = (self.sites[site].state(), self.shown(site, map));
