@@ -75,11 +75,12 @@ cfg_if::cfg_if! {
         mod model;
         mod os;
         mod sites;
+        mod sync;
         mod table;
         pub mod trace;
 
         pub use cache::*;
-        pub use cells::DataCell;
+        pub use cells::{DataCell, InlineCell};
         pub use code::SavedRegisters;
         pub use engine::{CachedCase, Feedback, Ticket};
         pub use error::Error;

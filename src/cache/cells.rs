@@ -2,10 +2,10 @@
 
 use super::request::Operands;
 use super::{Cache, Host, Mode};
-use crate::cells::{DataCell, Done, execute, object_and_map};
+use crate::cells::{DataCell, Memory};
 use crate::engine::Caller;
 use crate::error::Error;
-use crate::model::{Kind, Name, Position, Record, SiteId, Source};
+use crate::model::{Answer, CellSite, Guard, Kind, Name, Position, Record, SiteId, Source};
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// A new data cell, which works under every strategy. It stays at its address until
@@ -18,15 +18,17 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         source: impl Into<Source>,
         position: Position,
     ) -> Result<&DataCell, Error> {
-        let source = source.into();
-        let cell = self.step(|engine| engine.add_cell(kind, name, source, position))?;
+        if !kind.is_access() {
+            return Err(Error::InvalidForm("a data cell loads or stores a receiver's property"));
+        }
+        let site = CellSite::new(name, source, position);
+        let (cell, site) = self.step(|engine| engine.add_cell(kind, site, None))?;
+        self.report_name(site, kind, name);
         // SAFETY: the engine keeps the cell until the cache is dropped, or `free_cell` is called.
-        let cell = unsafe { &*cell };
-        self.report_name(cell.site(), kind, name);
-        Ok(cell)
+        Ok(unsafe { self.inner.cells.get(cell) })
     }
 
-    /// Frees the cell of `site`: at once, or in shared mode after every thread has passed a
+    /// Frees the data cell of `site`: at once, or in shared mode after every thread has passed a
     /// safepoint.
     ///
     /// # Safety
@@ -43,8 +45,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// host can act on. In shared mode, this thread is registered and has not stepped out.
     #[inline]
     pub unsafe fn load(&self, cell: &DataCell, receiver: u64) -> u64 {
+        let kind = if cell.kind().is_address() { Kind::Address } else { Kind::Load };
         // SAFETY: the caller's promise.
-        unsafe { self.through::<false, false>(cell, receiver, 0, 0) }
+        unsafe { self.through::<true>(cell, kind, [receiver, 0, 0]) }.word
     }
 
     /// `receiver.x = value`, through a cell of [`Kind::Store`].
@@ -54,7 +57,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     #[inline]
     pub unsafe fn store(&self, cell: &DataCell, receiver: u64, value: u64) {
         // SAFETY: the caller's promise.
-        unsafe { self.through::<false, true>(cell, receiver, 0, value) };
+        unsafe { self.through::<true>(cell, Kind::Store, [receiver, 0, value]) };
     }
 
     /// `receiver[key]`, through a cell of [`Kind::KeyedLoad`] or [`Kind::KeyedAddress`].
@@ -63,8 +66,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// As [`load`](Self::load).
     #[inline]
     pub unsafe fn keyed_load(&self, cell: &DataCell, receiver: u64, key: u64) -> u64 {
+        let kind = if cell.kind().is_address() { Kind::KeyedAddress } else { Kind::KeyedLoad };
         // SAFETY: the caller's promise.
-        unsafe { self.through::<true, false>(cell, receiver, key, 0) }
+        unsafe { self.through::<true>(cell, kind, [receiver, key, 0]) }.word
     }
 
     /// `receiver[key] = value`, through a cell of [`Kind::KeyedStore`].
@@ -74,47 +78,43 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     #[inline]
     pub unsafe fn keyed_store(&self, cell: &DataCell, receiver: u64, key: u64, value: u64) {
         // SAFETY: the caller's promise.
-        unsafe { self.through::<true, true>(cell, receiver, key, value) };
+        unsafe { self.through::<true>(cell, Kind::KeyedStore, [receiver, key, value]) };
     }
 
+    /// Does an access with any of the cell's cases, or else misses. `kind` is passed in so that it
+    /// is a constant. `TRIES_FIRST` is false if the inline case is unlikely, having been tried.
+    ///
     /// # Safety
     /// As `load`.
     #[inline(always)]
-    unsafe fn through<const KEYED: bool, const STORE: bool>(
+    pub(super) unsafe fn through<const TRIES_FIRST: bool>(
         &self,
         cell: &DataCell,
-        receiver: u64,
-        key: u64,
-        value: u64,
-    ) -> u64 {
-        let layout = &self.inner.layout;
+        kind: Kind,
+        [receiver, key, value]: [u64; 3],
+    ) -> Answer {
+        debug_assert_eq!(cell.kind(), kind, "a cell was run as another kind");
+        let objects = self.objects(Memory::Shared);
+        let (layout, guard) = (objects.layout, kind.guard());
+        let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise. No record is read after the host is called.
         unsafe {
-            let (site, cell_kind) = (cell.site(), cell.kind());
-            debug_assert!(cell_kind.is_keyed() == KEYED && cell_kind.is_store() == STORE);
-            // A constant lets the compiler drop the half of `execute` that is not needed.
-            let kind: Kind = match (STORE, cell_kind.is_address()) {
-                (true, _) => Kind::Store,
-                (false, true) => Kind::Address,
-                (false, false) => Kind::Load,
-            };
-            let operands = Operands { receiver, key, value, registers: None };
-            if let Some((object, map)) = object_and_map(layout, receiver) {
-                let done: Done = if !KEYED && let Some(slot) = cell.packed_offset(map) {
-                    let field = Record { slot, ..Record::blank(layout) };
-                    execute(layout, kind, &field, object, key, value)
-                } else if let Some(record) =
-                    cell.find(map, KEYED.then(|| layout.classify(key)), layout)
+            if let Some((object, map)) = objects.subject(guard, receiver) {
+                let run = |record: &Record| self.run(objects, kind, record, object, operands);
+                let answer = if layout.packs_fields(kind)
+                    && let Some(slot) = cell.packed_offset::<TRIES_FIRST>(map)
                 {
-                    execute(layout, kind, record, object, key, value)
+                    run(&Record { slot, ..Record::blank(layout) })
                 } else {
-                    Done::Declined
+                    let second = if guard == Guard::Pair { key } else { 0 };
+                    let key = kind.is_keyed().then(|| layout.classify(key));
+                    cell.find(layout, guard, (map, key, second)).and_then(run)
                 };
-                if let Some(result) = self.finish(done, kind, operands) {
-                    return result.word;
+                if let Some(answer) = answer {
+                    return answer;
                 }
             }
-            self.cell_miss(site, receiver, key, value)
+            self.cell_miss(cell.site(), receiver, key, value)
         }
     }
 
@@ -122,11 +122,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// As `load`.
     #[cold]
     #[inline(never)]
-    unsafe fn cell_miss(&self, site: SiteId, receiver: u64, key: u64, value: u64) -> u64 {
+    unsafe fn cell_miss(&self, site: SiteId, receiver: u64, key: u64, value: u64) -> Answer {
         let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
         unsafe { self.handle_miss(Caller::Id(site), operands) }
             .expect("a cell was used with another cache")
-            .word
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
+use crate::cells::{Directory, Memory, Objects};
 use crate::code::Code;
 use crate::engine::{Engine, Feedback};
 use crate::error::Error;
@@ -43,6 +44,10 @@ use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 ///   and replacing its storage wait until every thread has passed a safepoint. So do using an
 ///   invalidated map's word for another map, and freeing what an invalidated case held.
 pub unsafe trait Host<M: Mode = Exclusive>: Sized {
+    /// The cache's layout, if it is known as the VM is compiled. Cells are then specialised to it,
+    /// which an interpreter needs if they are to be fast. A cache with any other is refused.
+    const FIXED_LAYOUT: Option<Layout> = None;
+
     /// Says how to do this access for all objects with the receiver's map.
     fn lookup(&self, lookup: &Lookup<'_>) -> Case;
 
@@ -100,12 +105,13 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
 /// |---|---|
 /// | put sites in your own functions | [`template`](Self::template), then [`install`](Self::install) or [`attach`](Self::attach) |
 /// | get a function that does one access | [`callable`](Self::callable) |
-/// | cache without executable memory | [`cell`](Self::cell), then [`load`](Self::load) or [`store`](Self::store) |
+/// | cache in an interpreter, or without executable memory | [`at`](Self::at), with an [`InlineCell`](crate::InlineCell) |
 /// | say that something changed | [`invalidate`](Self::invalidate), [`invalidate_map`](Self::invalidate_map) |
 /// | have calls follow recompiled code | [`retarget`](Self::retarget) |
 /// | collect garbage | [`visit`](Self::visit), [`visit_young`](Self::visit_young), [`free`](Self::free) |
 ///
-/// Dropping the cache unmaps its code and frees its cells.
+/// Dropping the cache unmaps its code and frees its data cells. It does not touch inline cells, so
+/// they may go first; those that have run must be zeroed before they run in another cache.
 pub struct Cache<H: Host<M>, M: Mode = Exclusive> {
     /// Thunks hold this address. It is an `Arc` because a `Box` would claim to be the only way in.
     pub(super) inner: Arc<Inner<H, M>>,
@@ -113,6 +119,7 @@ pub struct Cache<H: Host<M>, M: Mode = Exclusive> {
 
 pub(super) struct Inner<H, M: Mode> {
     pub(super) layout: Layout,
+    pub(super) cells: Arc<Directory>,
     engine: M::Lock<Engine>,
     pub(super) tracer: Tracer,
     pub(super) stats: Stats,
@@ -141,6 +148,9 @@ impl<H: Host<Shared> + Send + Sync> Cache<H, Shared> {
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     fn open(layout: Layout, host: H, options: Options) -> Result<Self, Error> {
         layout.check().map_err(Error::InvalidLayout)?;
+        if H::FIXED_LAYOUT.is_some_and(|fixed| fixed != layout) {
+            return Err(Error::InvalidLayout("it is not the host's `FIXED_LAYOUT`"));
+        }
         options.check().map_err(Error::InvalidOptions)?;
         let (tracer, stats) = (Tracer::new(options.sinks), Stats::new(options.runtime_stats));
         let mut log = Log::new(tracer.is_listening());
@@ -153,9 +163,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             return Err(Error::Unavailable { strategy, reason: reason.to_string() });
         }
         let grace = Grace::new(M::SHARED);
-        let engine =
-            M::new_lock(Engine::new(layout, options.policy, code, grace, log, stats.clone()));
-        let inner = Inner { layout, engine, tracer, stats, strategy, fallbacks, host };
+        let engine = Engine::new(layout, options.policy, code, grace, log, stats.clone());
+        let (cells, engine) = (engine.cell_directory(), M::new_lock(engine));
+        let inner = Inner { layout, cells, engine, tracer, stats, strategy, fallbacks, host };
         let cache = Self { inner: Arc::new(inner) };
         cache.step(|_| ());
         Ok(cache)
@@ -182,6 +192,13 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             self.inner.tracer.emit(&events);
         }
         result
+    }
+
+    /// Whatever is inlined around this sees a fixed layout as a constant.
+    #[inline(always)]
+    pub(super) fn objects(&self, memory: Memory) -> Objects<'_> {
+        let fixed: &'static Option<Layout> = const { &H::FIXED_LAYOUT };
+        Objects { layout: if let Some(fixed) = fixed { fixed } else { &self.inner.layout }, memory }
     }
 
     /// Tells the host that a new site holds its name.

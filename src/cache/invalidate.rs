@@ -27,6 +27,19 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.step(|engine| engine.invalidate(Invalidation::All))
     }
 
+    /// Makes every case that calls `old` call `new`, with the same callee. It costs in proportion to
+    /// those cases. Their sites do not miss, and get no strike.
+    ///
+    /// Have [`Host::lookup`] give `new` first. [`Host::holds`] does not hear of `new`. In shared mode, a
+    /// thread that is in the middle of a hit may still enter `old`, until its next safepoint; and one
+    /// that comes by during this call may miss once, if the site is megamorphic or a target is far.
+    ///
+    /// # Safety
+    /// `new` is right for each of those cases.
+    pub unsafe fn retarget(&self, old: usize, new: usize) -> Result<(), Error> {
+        self.step(|engine| engine.retarget(old, new))
+    }
+
     /// Makes a site uninitialized again. The megamorphic table, which it may share, is kept.
     pub fn clear(&self, site: SiteId) -> Result<(), Error> {
         self.step(|engine| engine.invalidate(Invalidation::Site { site, disable: false }))

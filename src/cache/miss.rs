@@ -5,30 +5,12 @@ use std::marker::PhantomData;
 use super::handle::Inner;
 use super::request::Operands;
 use super::{Access, Cache, Call, Host, Lookup, Mode};
-use crate::cells::{Done, execute, object_and_map};
+use crate::cells::{Done, Memory, Objects};
 use crate::engine::{Caller, Miss, Next, Ticket};
 use crate::error::Error;
+use crate::model::{Answer, CaseKind};
 use crate::model::{Attempt, Case, Guard, Key, Kind, Map, Reason, Record, SiteId, Target};
 use crate::trace::Phase;
-
-/// What a miss gives its site: a value, or the address and the callee of a call.
-#[derive(Clone, Copy)]
-pub(super) struct Answer {
-    pub(super) word: u64,
-    pub(super) callee: u64,
-}
-
-impl From<u64> for Answer {
-    fn from(word: u64) -> Self {
-        Self { word, callee: 0 }
-    }
-}
-
-impl From<Target> for Answer {
-    fn from(target: Target) -> Self {
-        Self { word: target.address() as u64, callee: target.callee() }
-    }
-}
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Handles a miss for the VM's [own slow path](crate::Sites::set_slow_path), just as the
@@ -58,8 +40,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     pub unsafe fn miss_call(&self, site: SiteId, words: [u64; 2]) -> Result<Target, Error> {
         let operands = Operands { receiver: words[0], key: words[1], value: 0, registers: None };
         // SAFETY: the caller's promise.
-        let answer = unsafe { self.handle_miss(Caller::Id(site), operands) }.ok_or(Error::Gone)?;
-        Ok(Target::new(answer.word as usize).with_callee(answer.callee))
+        unsafe { self.handle_miss(Caller::Id(site), operands) }
+            .map(Answer::target)
+            .ok_or(Error::Gone)
     }
 
     /// The present moment, for [`offer`](Self::offer) and [`arm`](Self::arm).
@@ -86,7 +69,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         case: &Case,
     ) -> Result<Attempt, Reason> {
         let _timer = self.inner.stats.time(Phase::Miss);
-        let begun = self.begin_miss(Caller::Id(site), map.0, || Some(map), key, true);
+        let filed =
+            |guard| Some(if guard == Guard::None { self.inner.layout.map.none } else { map });
+        let begun = self.begin_miss(Caller::Id(site), filed, key, true);
         match begun.ok_or(Reason::Gone)? {
             (.., Next::Skip(reason)) => Err(reason),
             (miss, filed, _) => {
@@ -104,16 +89,16 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         caller: Caller,
         operands: Operands<'_>,
     ) -> Option<Answer> {
-        let (Inner { layout, host, stats, .. }, mut object) = (&*self.inner, 0);
+        let (Inner { host, stats, .. }, mut object) = (&*self.inner, 0);
+        let objects = self.objects(Memory::Shared);
         let _timer = stats.time(Phase::Miss);
-        let read_map = || {
-            // SAFETY: the caller's promise. This runs only at a site that has a receiver.
-            let (address, map) = unsafe { object_and_map(layout, operands.receiver) }?;
+        let read_map = |guard| {
+            // SAFETY: the caller's promise.
+            let (address, map) = unsafe { objects.subject(guard, operands.receiver) }?;
             object = address;
             Some(map)
         };
-        let (miss, map, next) =
-            self.begin_miss(caller, operands.receiver, read_map, operands.key, false)?;
+        let (miss, map, next) = self.begin_miss(caller, read_map, operands.key, false)?;
         let Miss { site, position, kind, key, key_word, second } = miss;
         let (receiver, value) = match kind.guard() {
             Guard::Map | Guard::Word => (operands.receiver, operands.value),
@@ -143,28 +128,26 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 Next::Skip(_) => None,
             };
             // SAFETY: the record is the host's own answer for this map, and is not stale.
-            let run = |it| unsafe { execute(layout, kind, &it, object, key_word, value) };
-            if let Some(answer) = record.and_then(|it| self.finish(run(it), kind, operands)) {
+            let run = |it| unsafe { self.run(objects, kind, &it, object, operands) };
+            if let Some(answer) = record.and_then(run) {
                 return Some(answer);
             }
         }
         let (_timer, access) =
             (stats.time(Phase::Handler), Access { site, position, kind, operands });
         Some(if kind.is_call() {
-            host.resolve(self, &access).into()
+            Answer::calling(host.resolve(self, &access))
         } else {
-            host.perform(self, &access).into()
+            Answer::of(host.perform(self, &access))
         })
     }
 
-    /// The first half of every way to learn. Also gives the map that the case is filed under: the
-    /// receiver's, or else the `first` word.
+    /// The first half of every way to learn. Also gives the map that the case is filed under.
     #[inline(always)]
     fn begin_miss(
         &self,
         caller: Caller,
-        first: u64,
-        map_of_receiver: impl FnOnce() -> Option<Map>,
+        filed_under: impl FnOnce(Guard) -> Option<Map>,
         key: u64,
         is_offer: bool,
     ) -> Option<(Miss, Option<Map>, Next)> {
@@ -173,11 +156,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
         self.step(|engine| {
             let miss = engine.miss(caller, key)?;
-            let map = match miss.kind.guard() {
-                Guard::Map => map_of_receiver(),
-                Guard::Word | Guard::Pair => Some(Map(first)),
-                Guard::None => Some(self.inner.layout.map.none),
-            };
+            let map = filed_under(miss.kind.guard());
             Some((miss, map, engine.begin_miss(&miss, map, is_offer)))
         })
     }
@@ -202,19 +181,33 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         Some((attempt, record))
     }
 
-    /// Does the host's part of an access that a record has served, unless it has not.
-    #[inline]
-    pub(super) fn finish(&self, done: Done, kind: Kind, operands: Operands<'_>) -> Option<Answer> {
-        match done {
-            Done::Loaded(value) => Some(value.into()),
+    /// Does an access by `record`, with the host's part of it, unless one of its checks fails.
+    ///
+    /// # Safety
+    /// `record` is right for a site of `kind`, and for `object` if it needs one.
+    #[inline(always)]
+    pub(super) unsafe fn run(
+        &self,
+        objects: Objects<'_>,
+        kind: Kind,
+        record: &Record,
+        object: u64,
+        operands @ Operands { receiver, key, value, .. }: Operands<'_>,
+    ) -> Option<Answer> {
+        // Read first, since the record may be freed once the host runs.
+        let case = (CaseKind::of(record), record.tag);
+        // SAFETY: the caller's promise.
+        let answer = match unsafe { objects.execute(kind, record, object, key, value) } {
+            Done::Loaded(value) => Answer::of(value),
             Done::Stored => {
-                self.host().write_barrier(operands.receiver, operands.value);
-                Some(operands.value.into())
+                self.host().write_barrier(receiver, value);
+                Answer::of(value)
             }
-            Done::Accessor(accessor) => Some(self.call(accessor, kind, operands).into()),
-            Done::Call(target) => Some(target.into()),
-            Done::Declined => None,
-        }
+            Done::Accessor(accessor) => Answer::of(self.call(accessor, kind, operands)),
+            Done::Call(target) => Answer::calling(target),
+            Done::Declined => return None,
+        };
+        Some(answer.by(case))
     }
 
     pub(super) fn call(&self, accessor: u64, kind: Kind, operands: Operands<'_>) -> u64 {

@@ -6,6 +6,7 @@
 mod cells;
 mod collect;
 mod handle;
+mod inline;
 mod invalidate;
 mod miss;
 mod mode;
@@ -17,6 +18,7 @@ mod threads;
 
 pub use collect::{Age, Verdict};
 pub use handle::{Cache, Host};
+pub use inline::At;
 pub use mode::{Exclusive, Mode, Shared};
 #[cfg(native)]
 pub use native::{CodeSpace, Sites, Template};

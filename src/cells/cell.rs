@@ -1,12 +1,15 @@
 //! Data cells: sites that patch nothing.
 
 use std::hint::select_unpredictable;
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 
-use crate::model::{Key, Kind, Layout, Map, Name, Op, Probe, Record, Selector, SiteId, Width};
+use crate::model::{Guard, Key, Kind, Layout, Map, Name, Probe, Record, Selector, SiteId};
+use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 use crate::table;
 
 /// A site that keeps its cases in ordinary memory, with the same policy and log as any other.
+///
+/// The cache allocates it. An [`InlineCell`](crate::InlineCell) is faster, costs nothing until it
+/// runs, and serves more kinds of site.
 ///
 /// An interpreter calls [`Cache::load`](crate::Cache::load) or
 /// [`Cache::store`](crate::Cache::store) with it. Generated code first tests the cell's inline case
@@ -41,7 +44,7 @@ use crate::table;
 /// A store tests its cell in the same way. In shared mode, read the word or the pointer exactly
 /// once; in exclusive mode, two 32-bit loads of the word will do.
 #[derive(Debug)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct DataCell {
     inline: AtomicU64,
     /// The inline case or a blank, the other cases, and a last blank. If the site is megamorphic,
@@ -54,8 +57,6 @@ pub struct DataCell {
     site: SiteId,
     kind: Kind,
     table_bits: u8,
-    /// Whether the packed words hold in-object fields, under a 32-bit map.
-    is_packed: bool,
 }
 
 impl DataCell {
@@ -74,13 +75,7 @@ impl DataCell {
     }
 
     /// The cell points to `records`, which are blank, until it is first filled.
-    pub(super) fn new(
-        layout: &Layout,
-        site: SiteId,
-        kind: Kind,
-        bits: u8,
-        records: &[Record],
-    ) -> Self {
+    pub(super) fn new(site: SiteId, kind: Kind, bits: u8, records: &[Record]) -> Self {
         Self {
             inline: AtomicU64::new(records[0].packed()),
             records: AtomicPtr::new(records.as_ptr().cast_mut()),
@@ -89,8 +84,6 @@ impl DataCell {
             site,
             kind,
             table_bits: bits,
-            is_packed: layout.map.width == Width::Bits32
-                && layout.inline_op(kind) == Some(Op::InObject),
         }
     }
 
@@ -104,27 +97,25 @@ impl DataCell {
     pub(super) fn fill(&self, records: &[Record], none: Map, probe: Option<Probe>) {
         self.records.store(records.as_ptr().cast_mut(), Ordering::SeqCst);
         self.inline.store(records[0].packed(), Ordering::SeqCst);
-        let mut fields = records[1..].iter().filter(|record| record.op == Op::InObject);
+        let mut fields = records[1..].iter().filter(|record| record.can_be_packed());
         for word in &self.further {
             word.store(fields.next().map_or(none.0, Record::packed), Ordering::SeqCst);
         }
         self.row.store(probe.and_then(|probe| probe.row).unwrap_or(0), Ordering::SeqCst);
     }
 
-    /// The offset of an own in-object field, if a packed word has it. Which of several words it is
-    /// in is as hard to predict as the receiver, so that is decided without a branch.
+    /// The offset of an own in-object field, if a packed word has it, in a cell whose layout
+    /// [packs fields](Layout::packs_fields). Which of several words it is in is as hard to predict
+    /// as the receiver, so that is decided without a branch.
     #[inline(always)]
-    pub(crate) fn packed_offset(&self, map: Map) -> Option<u32> {
-        if !self.is_packed {
-            return None;
-        }
+    pub(crate) fn packed_offset<const TRIES_FIRST: bool>(&self, map: Map) -> Option<u32> {
         let matches = |word: u64| word as u32 == map.0 as u32;
         let pick = |found: u64, word: &AtomicU64| {
             let word: u64 = word.load(Ordering::Acquire);
             select_unpredictable(matches(word), word, found)
         };
-        let mut found: u64 = self.inline.load(Ordering::Acquire);
-        if !matches(found) {
+        let mut found: u64 = if TRIES_FIRST { self.inline.load(Ordering::Acquire) } else { !map.0 };
+        if !TRIES_FIRST || !matches(found) {
             found = match self.row.load(Ordering::Acquire) {
                 0 => self.further.iter().fold(found, pick),
                 // SAFETY: the row is in a front of the cell's cache, which outlives the cell.
@@ -134,26 +125,33 @@ impl DataCell {
         matches(found).then_some((found >> 32) as u32)
     }
 
-    /// `key` is `None` at a named site, all of whose records have its name.
+    /// The case for `map`, `key` at a keyed site, and a pair's `second` word.
     ///
     /// # Safety
-    /// The result is used only before the next safepoint, or the next call of the cache.
+    /// The cell's kind has this `guard`. The result is used only before the next safepoint, or the
+    /// next call of the cache.
     #[inline(always)]
     pub(crate) unsafe fn find<'a>(
         &self,
-        map: Map,
-        key: Option<Key>,
         layout: &Layout,
+        guard: Guard,
+        (map, key, second): (Map, Option<Key>, u64),
     ) -> Option<&'a Record> {
+        // No receiver has the map of a blank, but a word may be anything.
+        let is_wanted = |record: &Record| {
+            record.map == map
+                && key.is_none_or(|key| record.key() == key)
+                && (guard == Guard::Map || record.guard == guard && record.second == second)
+        };
         let mut at: *const Record = self.records.load(Ordering::Acquire);
         // SAFETY: the list has an end, and it and the table outlive such a caller (rule 5).
         unsafe {
-            while (*at).map != map || key.is_some_and(|key| (*at).key() != key) {
+            while !is_wanted(&*at) {
                 at = at.add(1);
-                if (*at).map == layout.map.none {
+                if (*at).is_blank(layout.map.none) {
                     let levels = Some((*at).word as usize).filter(|&levels| levels != 0)?;
                     let key = key.unwrap_or(Key::Name(Name((*at).name)));
-                    return table::find(levels, self.table_bits, &Selector { map, key, second: 0 });
+                    return table::find(levels, self.table_bits, &Selector { map, key, second });
                 }
             }
             Some(&*at)

@@ -1,9 +1,9 @@
 //! The one interpreter of a case's steps, which does exactly what their machine code would.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-
+use super::memory::{Memory, POINTER};
+use crate::model::Width::Bits64;
 use crate::model::{Area, Block, Effect, Holder, Hole, Kind, Layout, Map, Record, Steps};
-use crate::model::{Length, Storage, Target, Width};
+use crate::model::{Guard, Length, Storage, Target};
 
 pub(crate) enum Done {
     Loaded(u64),
@@ -16,170 +16,167 @@ pub(crate) enum Done {
     Declined,
 }
 
-/// # Safety
-/// An aligned word of the VM's is at `base + offset`. Other threads may be using it.
-#[inline]
-unsafe fn word<'a>(base: u64, offset: i64) -> &'a AtomicU64 {
-    // SAFETY: the caller's promise.
-    unsafe { AtomicU64::from_ptr(base.wrapping_add_signed(offset) as *mut u64) }
+/// A VM's objects: what they look like, and who else may be using them.
+#[derive(Clone, Copy)]
+pub(crate) struct Objects<'a> {
+    pub(crate) layout: &'a Layout,
+    pub(crate) memory: Memory,
 }
 
-/// # Safety
-/// As `word`, for an integer of `width`.
-#[inline]
-unsafe fn read(base: u64, offset: i32, width: Width) -> u64 {
-    let at: u64 = base.wrapping_add_signed(offset.into());
-    // SAFETY: the caller's promise.
-    unsafe {
-        match width {
-            Width::Bits32 => AtomicU32::from_ptr(at as *mut u32).load(Ordering::Acquire).into(),
-            Width::Bits64 => word(at, 0).load(Ordering::Acquire),
+/// A slot, as an address and an offset from it, which an addressing mode can then add up.
+#[derive(Clone, Copy)]
+struct Found {
+    base: u64,
+    offset: i32,
+    hole: Option<Hole>,
+}
+
+impl Objects<'_> {
+    /// The receiver's address, and what a case for it is filed under: its map, if it has one; the
+    /// word itself; or with no guard the map that nothing has. The address of a non-object is 0.
+    ///
+    /// # Safety
+    /// If the guard is a map and `receiver` passes the tag test, the layout describes it.
+    #[inline(always)]
+    pub(crate) unsafe fn subject(self, guard: Guard, receiver: u64) -> Option<(u64, Map)> {
+        let Self { layout, memory } = self;
+        match guard {
+            Guard::Map => {}
+            Guard::Word | Guard::Pair => return Some((0, Map(receiver))),
+            Guard::None => return Some((0, layout.map.none)),
         }
-    }
-}
-
-/// # Safety
-/// As `read`.
-unsafe fn write(base: u64, offset: i32, width: Width, value: u64) {
-    let at: u64 = base.wrapping_add_signed(offset.into());
-    // SAFETY: the caller's promise.
-    unsafe {
-        match width {
-            Width::Bits32 => {
-                AtomicU32::from_ptr(at as *mut u32).store(value as u32, Ordering::Release)
-            }
-            Width::Bits64 => word(at, 0).store(value, Ordering::Release),
-        }
-    }
-}
-
-/// The receiver's address and map, if it has a map. The address of an immediate is 0.
-///
-/// # Safety
-/// If `receiver` passes the tag test, it is an object that `layout` describes.
-#[inline]
-pub(crate) unsafe fn object_and_map(layout: &Layout, receiver: u64) -> Option<(u64, Map)> {
-    let Some(object) = layout.tag.untag(receiver) else {
-        std::hint::cold_path();
-        return Some((0, layout.map_of_immediate(receiver)?));
-    };
-    // SAFETY: the caller's promise.
-    Some((object, Map(unsafe { read(object, layout.map.offset, layout.map.width) })))
-}
-
-/// # Safety
-/// `holder` is an object with this storage, which has slot `index` unless it has a length.
-#[inline]
-unsafe fn find_in<'a>(
-    storage: &Storage,
-    holder: u64,
-    index: u64,
-) -> Option<(&'a AtomicU64, Option<Hole>)> {
-    // SAFETY: the caller's promise. Each block is read only after the checks that come before it.
-    unsafe {
-        let in_bounds = |block: Block, base: u64| match storage.length {
-            Some(length) if length.block == block => {
-                index < read(base, length.offset, length.width)
-            }
-            _ => true,
+        let Some(object) = layout.tag.untag(receiver) else {
+            std::hint::cold_path();
+            return Some((0, layout.map_of_immediate(receiver)?));
         };
-        if !in_bounds(Block::Object, holder) {
-            return None;
+        // SAFETY: the caller's promise.
+        Some((object, Map(unsafe { memory.read(object, layout.map.offset, layout.map.width) })))
+    }
+
+    /// # Safety
+    /// `record` is right for a site of `kind`. If it needs an object, `object` is an untagged one
+    /// with its map.
+    #[inline(always)]
+    pub(crate) unsafe fn execute(
+        self,
+        kind: Kind,
+        record: &Record,
+        object: u64,
+        key: u64,
+        value: u64,
+    ) -> Done {
+        let Self { layout, memory } = self;
+        let (holder, area, effect) = match record.op.steps() {
+            Steps::Constant => return Done::Loaded(record.word),
+            Steps::Accessor => return Done::Accessor(record.word),
+            Steps::Call => return Done::Call(Target::new(record.target).with_callee(record.word)),
+            Steps::Continue => return Done::Loaded(0),
+            Steps::Slot(Holder::Receiver, area, effect) => (object, area, effect),
+            Steps::Slot(Holder::Word, area, effect) => (record.word, area, effect),
+        };
+        // SAFETY: the host vouches that the record's slot is in the holder.
+        let Some(Found { base, offset, hole }) =
+            (unsafe { self.locate(area, holder, record, key) })
+        else {
+            // SAFETY: the caller's promise.
+            let appended =
+                effect == Effect::Append && unsafe { self.append(object, key, value) }.is_some();
+            return if appended { Done::Stored } else { Done::Declined };
+        };
+        // SAFETY: the slot has been found, and the caller says that `object` is one.
+        unsafe {
+            if kind.is_store() {
+                let adds: bool = match effect {
+                    Effect::Access | Effect::Append => false,
+                    Effect::Add => true,
+                };
+                if let Some(Hole { word, reads_as: None }) = hole.filter(|_| !adds)
+                    && memory.read(base, offset, Bits64) == word
+                {
+                    return Done::Declined;
+                }
+                memory.write(base, offset, Bits64, value);
+                if adds {
+                    memory.write(object, layout.map.offset, layout.map.width, record.word);
+                }
+                return Done::Stored;
+            }
+            let loaded: u64 = memory.read(base, offset, Bits64);
+            match hole.filter(|hole| hole.word == loaded) {
+                None if kind.is_address() => Done::Loaded(base.wrapping_add_signed(offset.into())),
+                None => Done::Loaded(loaded),
+                Some(Hole { reads_as: Some(it), .. }) if !kind.is_address() => Done::Loaded(it),
+                Some(_) => Done::Declined,
+            }
         }
-        let mut block: u64 = read(holder, storage.first, Width::Bits64);
-        if storage.nullable && block == 0 || !in_bounds(Block::FirstHop, block) {
-            return None;
-        }
-        if let Some(second) = storage.second {
-            block = read(block, second, Width::Bits64);
-            if !in_bounds(Block::SecondHop, block) {
+    }
+
+    /// # Safety
+    /// `holder` is an object with this area, in which the record's slot is unless it has a length.
+    #[inline(always)]
+    unsafe fn locate(self, area: Area, holder: u64, record: &Record, key: u64) -> Option<Found> {
+        let (storage, index) = match area {
+            Area::InObject => {
+                let (offset, hole) = (record.slot as i32, self.layout.in_object_hole);
+                return Some(Found { base: holder, offset, hole });
+            }
+            Area::OutOfLine => (self.layout.out_of_line.as_ref()?, record.slot.into()),
+            Area::Elements => {
+                let (storage, index) = self.layout.elements.as_ref()?;
+                (storage, u64::try_from(index.decode(key)?).ok()?)
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.find_in(storage, holder, index) }
+    }
+
+    /// # Safety
+    /// `holder` is an object with this storage, which has slot `index` unless it has a length.
+    #[inline(always)]
+    unsafe fn find_in(self, storage: &Storage, holder: u64, index: u64) -> Option<Found> {
+        // SAFETY: the caller's promise. Each block is read only after the checks before it.
+        unsafe {
+            let in_bounds = |block: Block, base: u64| match storage.length {
+                Some(length) if length.block == block => {
+                    index < self.memory.read(base, length.offset, length.width)
+                }
+                _ => true,
+            };
+            if !in_bounds(Block::Object, holder) {
                 return None;
             }
-        }
-        let slots: u64 = block.wrapping_add(index.wrapping_mul(storage.stride.into()));
-        Some((word(slots, storage.start.into()), storage.hole))
-    }
-}
-
-/// # Safety
-/// `record` is right for a site of `kind`. If it needs an object, `object` is an untagged one with
-/// its map.
-#[inline(always)]
-pub(crate) unsafe fn execute(
-    layout: &Layout,
-    kind: Kind,
-    record: &Record,
-    object: u64,
-    key: u64,
-    value: u64,
-) -> Done {
-    let (holder, area, effect) = match record.op.steps() {
-        Steps::Constant => return Done::Loaded(record.word),
-        Steps::Accessor => return Done::Accessor(record.word),
-        Steps::Call => return Done::Call(Target::new(record.target).with_callee(record.word)),
-        Steps::Continue => return Done::Loaded(0),
-        Steps::Slot(Holder::Receiver, area, effect) => (object, area, effect),
-        Steps::Slot(Holder::Word, area, effect) => (record.word, area, effect),
-    };
-    // SAFETY: the host vouches that the record's slot is in the holder.
-    let found = unsafe {
-        match area {
-            Area::InObject => Some((word(holder, record.slot.into()), layout.in_object_hole)),
-            Area::OutOfLine => {
-                layout.out_of_line.as_ref().and_then(|it| find_in(it, holder, record.slot.into()))
+            let mut block: u64 = self.memory.read(holder, storage.first, POINTER);
+            if storage.nullable && block == 0 || !in_bounds(Block::FirstHop, block) {
+                return None;
             }
-            Area::Elements => layout.elements.as_ref().and_then(|(storage, index)| {
-                find_in(storage, holder, u64::try_from(index.decode(key)?).ok()?)
-            }),
+            if let Some(second) = storage.second {
+                block = self.memory.read(block, second, POINTER);
+                if !in_bounds(Block::SecondHop, block) {
+                    return None;
+                }
+            }
+            let base: u64 = block.wrapping_add(index.wrapping_mul(storage.stride.into()));
+            Some(Found { base, offset: storage.start, hole: storage.hole })
         }
-    };
-    let Some((slot, hole)) = found else {
-        // SAFETY: the caller's promise.
-        let appended =
-            effect == Effect::Append && unsafe { append(layout, object, key, value) }.is_some();
-        return if appended { Done::Stored } else { Done::Declined };
-    };
-    if kind.is_store() {
-        let adds: bool = match effect {
-            Effect::Access | Effect::Append => false,
-            Effect::Add => true,
-        };
-        let is_hole =
-            |hole: Hole| hole.reads_as.is_none() && slot.load(Ordering::Relaxed) == hole.word;
-        if !adds && hole.is_some_and(is_hole) {
-            return Done::Declined;
-        }
-        slot.store(value, Ordering::Release);
-        if adds {
-            // SAFETY: the caller says that this is an object.
-            unsafe { write(object, layout.map.offset, layout.map.width, record.word) };
-        }
-        return Done::Stored;
     }
-    let loaded: u64 = slot.load(Ordering::Acquire);
-    match hole.filter(|hole| hole.word == loaded) {
-        None if kind.is_address() => Done::Loaded(slot.as_ptr() as u64),
-        None => Done::Loaded(loaded),
-        Some(Hole { reads_as: Some(value), .. }) if !kind.is_address() => Done::Loaded(value),
-        Some(_) => Done::Declined,
-    }
-}
 
-/// Stores the element after the last, if that is what `key` asks for and there is room.
-///
-/// # Safety
-/// `object` is an untagged object that has the layout's elements.
-unsafe fn append(layout: &Layout, object: u64, key: u64, value: u64) -> Option<()> {
-    let (storage, index) = layout.elements?;
-    let Length { block, offset, width } = storage.length?;
-    let index = u64::try_from(index.decode(key)?).ok()?;
-    // SAFETY: the caller's promise. Finding the slot checks the pointers that lead to the length.
-    unsafe {
-        let (slot, _) = find_in(&storage.spare(), object, index)?;
-        let base = storage.hops_to(block).fold(object, |base, at| read(base, at, Width::Bits64));
-        (index == read(base, offset, width)).then(|| {
-            slot.store(value, Ordering::Release);
-            write(base, offset, width, index + 1);
-        })
+    /// Stores the element after the last, if that is what `key` asks for and there is room.
+    ///
+    /// # Safety
+    /// `object` is an untagged object that has the layout's elements.
+    #[inline]
+    unsafe fn append(self, object: u64, key: u64, value: u64) -> Option<()> {
+        let (memory, (storage, index)) = (self.memory, self.layout.elements?);
+        let Length { block, offset, width } = storage.length?;
+        let index = u64::try_from(index.decode(key)?).ok()?;
+        // SAFETY: the caller's promise. Finding the slot checks the pointers to the length.
+        unsafe {
+            let slot = self.find_in(&storage.spare(), object, index)?;
+            let base = storage.hops_to(block).fold(object, |it, at| memory.read(it, at, POINTER));
+            (index == memory.read(base, offset, width)).then(|| {
+                memory.write(slot.base, slot.offset, Bits64, value);
+                memory.write(base, offset, width, index + 1);
+            })
+        }
     }
 }

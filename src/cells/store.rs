@@ -1,67 +1,122 @@
 //! All the cells of a cache, and putting cases into them.
 
-#![forbid(unsafe_code)]
-
 use std::sync::Arc;
 
-use super::DataCell;
+use super::arena::{Arena, Directory};
+use super::home::{Home, Lent};
+use super::{DataCell, InlineCell};
 use crate::grace::{Garbage, Grace, Records};
 use crate::model::{Cases, CellIndex, Kind, Layout, Place, Reason, Record, SiteId, Slab, Source};
 
 pub(crate) struct Cells {
     layout: Layout,
     table_bits: u8,
+    arena: Arena,
     cells: Slab<CellIndex, Owned>,
     /// What every new cell points to.
     blank: Records,
 }
 
-/// Keeps a cell, and the records that it points to, alive.
+/// Keeps the records that a data cell points to alive.
 struct Owned {
-    cell: Arc<DataCell>,
     records: Records,
     source: Source,
-    is_retired: bool,
+    user: User,
+}
+
+/// How the VM reaches a data cell.
+enum User {
+    Direct,
+    Through(Box<Home>),
+    /// It has freed it.
+    Gone,
 }
 
 impl Cells {
     pub(crate) fn new(layout: Layout, table_bits: u8) -> Self {
-        Self { layout, table_bits, cells: Slab::new(), blank: [Record::blank(&layout); 2].into() }
+        let blank = [Record::blank(&layout); 2].into();
+        Self { layout, table_bits, arena: Arena::new(), cells: Slab::new(), blank }
+    }
+
+    pub(crate) fn directory(&self) -> Arc<Directory> {
+        Arc::clone(self.arena.directory())
     }
 
     pub(crate) fn next(&self) -> CellIndex {
         self.cells.next()
     }
 
-    pub(crate) fn add(&mut self, site: SiteId, kind: Kind, source: Source) -> *const DataCell {
-        let records = Arc::clone(&self.blank);
-        let cell = Arc::new(DataCell::new(&self.layout, site, kind, self.table_bits, &records));
-        let address = Arc::as_ptr(&cell);
-        self.cells.insert(Owned { cell, records, source, is_retired: false });
-        address
+    fn data(&self, cell: CellIndex) -> &DataCell {
+        assert!(self.cells.get(cell).is_some(), "a live cell");
+        // SAFETY: it has been added, and freeing it takes `&mut self`.
+        unsafe { self.arena.directory().get(cell) }
     }
 
-    pub(crate) fn is_retired(&self, cell: CellIndex) -> bool {
-        self.cells[cell].is_retired
+    /// Makes the [`next`](Self::next) data cell, and links `lent` to it.
+    pub(crate) fn add(&mut self, site: SiteId, kind: Kind, source: Source, lent: Option<Lent>) {
+        let user = lent.map_or(User::Direct, |lent| User::Through(Box::new(Home::new(lent))));
+        let cell = self.cells.insert(Owned { records: Arc::clone(&self.blank), source, user });
+        let data = DataCell::new(site, kind, self.table_bits, &self.blank);
+        // SAFETY: a number is used again only after `free`, and so after a grace period.
+        unsafe { self.arena.put(cell, data) };
+        lent.inspect(|lent| lent.cell().set_link(Some(cell)));
     }
 
+    /// Whether the VM has this data cell from `Cache::cell`, and has not freed it.
+    pub(crate) fn is_direct(&self, cell: CellIndex) -> bool {
+        matches!(self.cells[cell].user, User::Direct)
+    }
+
+    pub(crate) fn has_home(&self, cell: CellIndex) -> bool {
+        self.home(cell).is_some()
+    }
+
+    fn home(&self, cell: CellIndex) -> Option<&Home> {
+        if let User::Through(home) = &self.cells.get(cell)?.user { Some(home) } else { None }
+    }
+
+    fn home_mut(&mut self, cell: CellIndex) -> Option<&mut Home> {
+        if let User::Through(home) = &mut self.cells[cell].user { Some(home) } else { None }
+    }
+
+    /// The site of a cell that has run in this cache, and has not moved since.
+    pub(crate) fn site_of(&self, inline: &InlineCell) -> Option<SiteId> {
+        let cell = inline.link()?;
+        std::ptr::eq(self.home(cell)?.lent.cell(), inline).then(|| self.data(cell).site())
+    }
+
+    /// Has `copy` take the place of the cell that it is a copy of, unless that is none of ours.
+    pub(crate) fn follow(&mut self, copy: Lent) -> Option<CellIndex> {
+        let cell = copy.cell().link().filter(|&cell| self.has_home(cell))?;
+        let (layout, kind) = (self.layout, self.data(cell).kind());
+        self.home_mut(cell)?.move_to(copy, &layout, kind);
+        Some(cell)
+    }
+
+    /// Leaves the VM's own memory cold, and never touches it again.
     pub(crate) fn retire(&mut self, cell: CellIndex, grace: &mut Grace) {
-        self.cells[cell].is_retired = true;
+        if let User::Through(home) = std::mem::replace(&mut self.cells[cell].user, User::Gone) {
+            home.lent.cell().empty();
+            home.lent.cell().set_link(None);
+        }
         grace.retire(Garbage::Cell(cell));
     }
 
     /// Frees a cell that no thread can be using, and gives its site.
     pub(crate) fn free(&mut self, cell: CellIndex) -> SiteId {
-        self.cells.remove(cell).cell.site()
+        let site = self.data(cell).site();
+        self.cells.remove(cell);
+        site
     }
 
-    /// The function that a cell belongs to, and the cell's address.
+    /// The function that a cell belongs to, and the address that the VM knows it by.
     pub(crate) fn describe(&self, cell: CellIndex) -> (&Source, usize) {
-        (&self.cells[cell].source, Arc::as_ptr(&self.cells[cell].cell) as usize)
+        let own = std::ptr::from_ref(self.data(cell)) as usize;
+        (&self.cells[cell].source, self.home(cell).map_or(own, |home| home.lent.address()))
     }
 
     pub(crate) fn is_inline(&self, cell: CellIndex, record: &Record) -> bool {
-        self.cells[cell].records[0] == *record
+        self.home(cell).map_or(self.cells[cell].records[0] == *record, |home| home.holds(record))
     }
 
     /// Makes a cell hold exactly `cases`, and tells `placed` where each of them went.
@@ -70,17 +125,45 @@ impl Cells {
         cell: CellIndex,
         cases: Cases<'_>,
         grace: &mut Grace,
-        placed: impl FnMut(&Record, Place),
+        mut placed: impl FnMut(&Record, Place),
     ) {
-        let records = self.arrange(cell, cases, placed);
-        let owned = &mut self.cells[cell];
-        owned.cell.fill(&records, self.layout.map.none, cases.probe());
-        grace.retire(Garbage::Records(std::mem::replace(&mut owned.records, records)));
+        let is_direct = !self.has_home(cell);
+        let records =
+            self.arrange(cell, cases, |record, at| _ = is_direct.then(|| placed(record, at)));
+        let site = self.data(cell).site();
+        self.data(cell).fill(&records, self.layout.map.none, cases.probe());
+        grace.retire(Garbage::Records(std::mem::replace(&mut self.cells[cell].records, records)));
+        if let Some(home) = self.home_mut(cell) {
+            home.withdraw(site, cases, grace);
+        }
+        self.place_first(cell, cases, grace, placed);
     }
 
     /// Takes out of a cell what is not among `cases`. It cannot fail, so it puts the rest in too.
     pub(crate) fn withdraw(&mut self, cell: CellIndex, cases: Cases<'_>, grace: &mut Grace) {
         self.publish(cell, cases, grace, |_, _| ());
+    }
+
+    /// Ends one of a first case's waits. Says whether one of `cases` has become the first.
+    pub(crate) fn reopen(&mut self, cell: CellIndex, cases: Cases<'_>, grace: &Grace) -> bool {
+        let has_first = |cells: &Self| cases.records().any(|record| cells.is_inline(cell, record));
+        let had_first = has_first(self);
+        self.home_mut(cell).map(Home::end_wait);
+        self.place_first(cell, cases, grace, |_, _| ());
+        has_first(self) != had_first
+    }
+
+    fn place_first(
+        &mut self,
+        cell: CellIndex,
+        cases: Cases<'_>,
+        grace: &Grace,
+        mut placed: impl FnMut(&Record, Place),
+    ) {
+        let kind = self.data(cell).kind();
+        if let User::Through(home) = &mut self.cells[cell].user {
+            cases.records().for_each(|it| placed(it, home.place((&self.layout, kind), it, grace)));
+        }
     }
 
     /// Generated code takes the first record for the inline case, so no other kind may be first.
@@ -90,7 +173,7 @@ impl Cells {
         cases: Cases<'_>,
         mut placed: impl FnMut(&Record, Place),
     ) -> Records {
-        let (kind, blank) = (self.cells[cell].cell.kind(), self.blank[0]);
+        let (kind, blank) = (self.data(cell).kind(), self.blank[0]);
         let mut records = vec![blank];
         for record in cases.records() {
             let room = (records[0] == blank).then_some(()).ok_or(&Reason::InlineTaken);
@@ -106,11 +189,15 @@ impl Cells {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.cells.heap_bytes(|owned| size_of::<DataCell>() + size_of_val(&*owned.records))
+        self.cells.heap_bytes(|owned| {
+            let home = if let User::Through(_) = owned.user { size_of::<Home>() } else { 0 };
+            size_of::<DataCell>() + size_of_val(&*owned.records) + home
+        })
     }
 
     pub(crate) fn verify(&self, cell: CellIndex, cases: Cases<'_>) {
         let expected = self.arrange(cell, cases, |_, _| ());
         assert_eq!(self.cells[cell].records, expected, "a cell differs from its site's list");
+        self.home(cell).inspect(|home| home.verify(&self.layout, self.data(cell).kind(), cases));
     }
 }

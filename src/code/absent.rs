@@ -22,6 +22,12 @@ pub(crate) struct Code;
 #[derive(Default)]
 pub(crate) struct Withdrawal;
 
+impl Withdrawal {
+    pub(crate) fn keeping_stubs() -> Self {
+        Self
+    }
+}
+
 type Opened = Result<(Code, Vec<(Strategy, String)>), Error>;
 
 #[rustfmt::skip]

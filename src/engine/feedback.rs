@@ -24,6 +24,8 @@ pub struct CachedCase {
     pub key: Key,
     /// What is done.
     pub action: Action,
+    /// Its [tag](crate::Case::with_tag).
+    pub tag: u8,
     /// The validity cells that it rests on.
     pub validity: Vec<Validity>,
     /// Whether it is in the site's own bytes, or is a cell's inline case.

@@ -103,15 +103,6 @@ impl Engine {
         self.carry_out(&changes, None, unmoved)
     }
 
-    pub(crate) fn free_cell(&mut self, site: SiteId) -> Result<(), Error> {
-        match self.embedding(site)? {
-            Embedding::Cell(cell) if !self.cells.is_retired(cell) => {
-                self.disable_for_good(&[site]).map(|()| self.cells.retire(cell, &mut self.grace))
-            }
-            _ => Err(Error::Gone),
-        }
-    }
-
     /// Withdraws what `changes` took off the lists. Without a cause, only failures are logged.
     fn carry_out(
         &mut self,

@@ -180,7 +180,7 @@ impl Engine {
     ) -> Option<(Attempt, Option<Record>)> {
         let (before, is_disabled) =
             self.sites.get(site).map(|it| (it.state(), it.is_disabled()))?;
-        let record = match Record::lower(&self.layout, kind, &miss.selector(map), &case.action) {
+        let record = match Record::lower(&self.layout, kind, &miss.selector(map), case) {
             _ if is_disabled => Err(Reason::Gone),
             _ if (ticket.cache, ticket.epoch) != (self.now.cache, self.now.epoch) => {
                 Err(Reason::Stale)
@@ -292,7 +292,10 @@ impl Engine {
             Err(_) => self.refuse(site, map),
         }
         let (now, cached) = (&self.sites[site], placed.is_ok());
-        let has_gate = || matches!(now.embedding, Embedding::Code(at) if self.code.has_gate(at));
+        let has_gate = || match now.embedding {
+            Embedding::Code(at) => self.code.has_gate(at),
+            Embedding::Cell(cell) => self.cells.has_home(cell),
+        };
         let (to, outcome) =
             (now.state(), outcome(&self.layout, now.kind, action, placed, has_gate));
         let map = self.shown(site, map);

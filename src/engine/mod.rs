@@ -7,8 +7,8 @@
 #![forbid(unsafe_code)]
 
 mod attempt;
-#[cfg(native)]
 mod calls;
+mod cells;
 mod feedback;
 #[cfg(native)]
 mod functions;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{CachedCase, Feedback};
-use crate::cells::{Cells, DataCell};
+use crate::cells::{Cells, Directory};
 use crate::code::Code;
 use crate::error::Error;
 use crate::grace::{Garbage, Grace};
-use crate::model::{Cases, Event, EventKind, Kind, Layout, ListedCase, Name, Position, Serial};
-use crate::model::{Guard, Scope, SiteId, SiteInfo, Source, State};
+use crate::model::{Cases, Event, EventKind, Layout, ListedCase, Serial};
+use crate::model::{Guard, Scope, SiteId, SiteInfo, State};
 use crate::sites::{Embedding, Policy, SiteStore};
 use crate::table::Tables;
 use crate::trace::{Log, RuntimeStats, Stats};
@@ -81,6 +81,10 @@ impl Engine {
         self.now
     }
 
+    pub(crate) fn cell_directory(&self) -> Arc<Directory> {
+        self.cells.directory()
+    }
+
     pub(crate) fn grace(&mut self) -> &mut Grace {
         &mut self.grace
     }
@@ -138,10 +142,13 @@ impl Engine {
 
     /// A case that had to wait in a stub can now move inline.
     fn reopen_slot(&mut self, site: SiteId, slot: usize) {
-        let Ok(Embedding::Code(at)) = self.embedding(site) else { return };
+        let Ok(embedding) = self.embedding(site) else { return };
         let may_patch = self.sites[site].state() != State::Generic && !self.overdue.contains(&site);
-        let cases = self.sites.cases(site).filter(|_| may_patch).unwrap_or_default();
-        let moved = self.code.reopen_slot(at, slot, Cases::List(cases), &self.grace);
+        let cases = Cases::List(self.sites.cases(site).filter(|_| may_patch).unwrap_or_default());
+        let moved = match embedding {
+            Embedding::Code(at) => self.code.reopen_slot(at, slot, cases, &self.grace),
+            Embedding::Cell(cell) => Ok(self.cells.reopen(cell, cases, &self.grace)),
+        };
         if moved != Ok(false) {
             self.note(site, |address| EventKind::Rewrite { address, failure: moved.err() });
         }
@@ -150,25 +157,6 @@ impl Engine {
     /// Fails if there is no such site.
     pub(super) fn embedding(&self, site: SiteId) -> Result<Embedding, Error> {
         self.sites.get(site).map(|site| site.embedding).ok_or(Error::Gone)
-    }
-
-    pub(crate) fn add_cell(
-        &mut self,
-        kind: Kind,
-        name: Name,
-        source: Source,
-        position: Position,
-    ) -> Result<*const DataCell, Error> {
-        if !kind.is_access() {
-            return Err(Error::InvalidForm("a data cell loads or stores a receiver's property"));
-        } else if !self.sites.has_room_for(1) {
-            return Err(Error::TooMany("sites"));
-        }
-        let index = self.cells.next();
-        let site = self.sites.add(kind, name, position, Embedding::Cell(index));
-        let cell = self.cells.add(site, kind, source);
-        self.log.note_code(self.cells.describe(index).0, cell as usize, size_of::<DataCell>());
-        Ok(cell)
     }
 
     /// Logs an event of `site`, which is built from its address only if someone listens.
@@ -210,6 +198,7 @@ impl Engine {
             second_word: (record.guard == Guard::Pair).then_some(record.second),
             key: record.key(),
             action: record.action(&self.layout),
+            tag: record.tag,
             validity: self.sites.validity(case),
             inline: match embedding {
                 Embedding::Code(at) => self.code.is_inline(at, record),

@@ -1,4 +1,5 @@
 //! What the clock is built from, so that a model checker can stand in for it.
 
 pub(super) use std::sync::Arc;
-pub(super) use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+pub(super) use crate::sync::{AtomicU64, Ordering, fence};

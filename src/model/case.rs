@@ -118,12 +118,13 @@ pub struct Case {
     pub(crate) action: Action,
     pub(crate) validity: Vec<Validity>,
     pub(crate) replaces: Option<Map>,
+    pub(crate) tag: u8,
 }
 
 impl Case {
     /// A case that rests on the receiver's map alone.
     pub const fn new(action: Action) -> Self {
-        Self { action, validity: Vec::new(), replaces: None }
+        Self { action, validity: Vec::new(), replaces: None, tag: 0 }
     }
 
     /// Short for `Case::new(Action::Field(slot))`.
@@ -148,6 +149,15 @@ impl Case {
     #[must_use]
     pub fn replacing(mut self, old: Map) -> Self {
         self.replaces = Some(old);
+        self
+    }
+
+    /// Keeps a byte of the VM's with the case, such as a method's arity. A cell's
+    /// [`Answer`](crate::Answer) gives it back, and so does feedback. The default is 0, with which a
+    /// field is found fastest at a site that has several.
+    #[must_use]
+    pub const fn with_tag(mut self, tag: u8) -> Self {
+        self.tag = tag;
         self
     }
 

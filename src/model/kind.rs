@@ -39,7 +39,7 @@ pub enum Kind {
 
 /// What a site's cases are chosen by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u16)]
+#[repr(u8)]
 pub(crate) enum Guard {
     /// The receiver's map.
     Map,
@@ -51,6 +51,28 @@ pub(crate) enum Guard {
 }
 
 impl Kind {
+    /// In the order of their numbers.
+    pub(crate) const ALL: [Self; 15] = {
+        use Kind::*;
+        [
+            Load,
+            Store,
+            KeyedLoad,
+            KeyedStore,
+            Address,
+            KeyedAddress,
+            Call,
+            WordLoad,
+            WordCall,
+            PairLoad,
+            PairCall,
+            Global,
+            GlobalAddress,
+            GlobalCall,
+            InvalidationPoint,
+        ]
+    };
+
     /// Whether the site writes a value.
     pub const fn is_store(self) -> bool {
         matches!(self, Self::Store | Self::KeyedStore)

@@ -148,7 +148,7 @@ pub(crate) struct Hole {
 }
 
 /// An array of slots outside the object, one or two pointers away. The pointers are used as they
-/// are, so fold any tag of theirs into the offsets.
+/// are, so fold any tag of theirs into the offsets. They are as wide as the target's pointers.
 ///
 /// An access that fails a check here is left to [`Host::perform`](crate::Host::perform).
 ///
@@ -429,6 +429,12 @@ impl Layout {
         }
     }
 
+    /// Whether a cell of `kind` keeps each in-object field in one word, with its map.
+    #[inline]
+    pub(crate) fn packs_fields(&self, kind: Kind) -> bool {
+        self.map.width == Width::Bits32 && self.inline_op(kind) == Some(Op::InObject)
+    }
+
     #[inline]
     pub(crate) fn has(&self, area: Area) -> bool {
         match area {
@@ -439,6 +445,7 @@ impl Layout {
     }
 
     /// Whether it has all that `op` needs.
+    #[inline]
     pub(crate) fn allows(&self, op: Op) -> bool {
         match op.steps() {
             Steps::Slot(_, _, Effect::Append) => {

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod answer;
 mod case;
 mod census;
 mod event;
@@ -19,6 +20,7 @@ mod room;
 mod site;
 mod slab;
 
+pub use answer::{Answer, CaseKind};
 pub use case::{Action, Case, Key, Reference, Slot, Target, Validity};
 pub(crate) use census::{Census, Scope};
 pub(crate) use moves::{Among, Moves};
@@ -39,5 +41,5 @@ pub use reason::Reason;
 pub(crate) use record::{Record, Selector};
 pub use room::Room;
 pub(crate) use room::Rooms;
-pub use site::{Frame, Map, Name, Position, SiteId, Source, State, Strategy};
+pub use site::{CellSite, Frame, Map, Name, Position, SiteId, Source, State, Strategy};
 pub(crate) use slab::Slab;

@@ -48,6 +48,19 @@ numbers! {
     ListIndex,
 }
 
+impl CellIndex {
+    /// Never 0.
+    #[inline(always)]
+    pub(crate) const fn to_bits(self) -> u32 {
+        self.0.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_bits(bits: u32) -> Option<Self> {
+        NonZeroU32::new(bits).map(Self)
+    }
+}
+
 /// A site in machine code: its function, and its position among that function's sites.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Location {

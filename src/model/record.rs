@@ -1,6 +1,6 @@
 //! A case, lowered so that machine code, Rust and the collector can all act on it.
 
-use super::{Action, Area, Effect, Guard, Holder, Key, Kind, Layout, Map, Name, Op, Reason};
+use super::{Action, Area, Case, Effect, Guard, Holder, Key, Kind, Layout, Map, Name, Op, Reason};
 use super::{Moves, Reference, SECOND_FACTOR, Slot, Steps, Target};
 
 /// What chooses among a site's cases.
@@ -38,6 +38,7 @@ pub(crate) struct Record {
     pub(crate) slot: u32,
     pub(crate) op: Op,
     pub(crate) guard: Guard,
+    pub(crate) tag: u8,
     pub(crate) name: u64,
     pub(crate) word: u64,
     pub(crate) second: u64,
@@ -51,7 +52,7 @@ impl Record {
     /// A record that matches no object.
     pub(crate) const fn blank(layout: &Layout) -> Self {
         let (map, op, guard) = (layout.map.none, Op::InObject, Guard::Map);
-        Self { map, slot: 0, op, guard, name: 0, word: 0, second: 0, target: 0 }
+        Self { map, slot: 0, op, guard, tag: 0, name: 0, word: 0, second: 0, target: 0 }
     }
 
     /// Whether it matches nothing. A word of the VM's may well be `none`.
@@ -60,13 +61,13 @@ impl Record {
         self.map == none && self.guard == Guard::Map
     }
 
-    /// Checks that `action` makes sense at a site of `kind`, and that code can express it.
+    /// Checks that the case makes sense at a site of `kind`, and that code can express it.
     #[inline(always)]
     pub(crate) fn lower(
         layout: &Layout,
         kind: Kind,
         selector @ &Selector { map, key, second }: &Selector,
-        &action: &Action,
+        &Case { action, tag, .. }: &Case,
     ) -> Result<Self, Reason> {
         let (op, word) = match action {
             Action::Field(Slot::InObject(_)) => (Op::InObject, 0),
@@ -98,7 +99,7 @@ impl Record {
         let target = if let Action::Call(target) = action { target.address } else { 0 };
         let (guard, name) = (kind.guard(), selector.name());
         let record =
-            Self { map, slot: 0, op, guard, name, word, second, target }.checked(layout)?;
+            Self { map, slot: 0, op, guard, tag, name, word, second, target }.checked(layout)?;
         let is_absent = matches!(action, Action::Absent(_));
         let slot = action.slot().map_or(Ok(is_absent.into()), |slot| flatten(layout, slot))?;
         if kind.is_store() && op.area() == Some(Area::InObject) && layout.map.overlaps(slot) {
@@ -242,6 +243,11 @@ impl Record {
             Steps::Slot(_, Area::OutOfLine, _) => &Reason::NotInObject,
             Steps::Slot(_, Area::InObject, _) => &Reason::NoInlineForm,
         }
+    }
+
+    /// Whether [`packed`](Self::packed) says all that there is to say of it.
+    pub(crate) fn can_be_packed(&self) -> bool {
+        self.op == Op::InObject && self.tag == 0
     }
 
     /// A 32-bit map and its slot, in one word.

@@ -165,6 +165,28 @@ impl From<&Source> for Source {
     }
 }
 
+/// What an [`InlineCell`](crate::InlineCell) stands for, which a cache asks at its first run. A
+/// [`Name`] alone will do.
+#[derive(Clone, Debug)]
+pub struct CellSite {
+    pub(crate) name: Name,
+    pub(crate) source: Source,
+    pub(crate) position: Position,
+}
+
+impl CellSite {
+    /// An access to `name`, at `position` in the function `source`. A keyed cell ignores `name`.
+    pub fn new(name: Name, source: impl Into<Source>, position: Position) -> Self {
+        Self { name, source: source.into(), position }
+    }
+}
+
+impl From<Name> for CellSite {
+    fn from(name: Name) -> Self {
+        Self::new(name, Source::default(), Position::default())
+    }
+}
+
 /// How code is made writable. No mapping is ever writable and executable at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -11,11 +11,10 @@
 //! When rows run short, a sweep takes back those that no site uses. A thread may be paused with such
 //! a row's address, so another name gets it only after a grace period (rule 5).
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Map, Op, Record, front_slot};
+use crate::model::{Map, Record, front_slot};
+use crate::sync::{AtomicU64, Ordering};
 
 #[derive(Debug)]
 #[repr(align(16))]
@@ -106,7 +105,7 @@ impl Front {
     }
 
     fn bucket_of(&self, record: &Record) -> Option<&[AtomicU64; 2]> {
-        let row = self.rows.get(&record.name)?.filter(|_| record.op == Op::InObject)?;
+        let row = self.rows.get(&record.name)?.filter(|_| record.can_be_packed())?;
         Some(&self.buckets[row + front_slot(record.map, self.bits)].0)
     }
 

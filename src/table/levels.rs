@@ -6,9 +6,9 @@
 //! half full. A reader that comes by during such a move only misses.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::model::{EntryIndex, Level, Record, Selector};
+use crate::sync::{AtomicPtr, Ordering};
 
 const MOST_MOVES: usize = 32;
 

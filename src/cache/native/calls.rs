@@ -6,19 +6,6 @@ use crate::error::Error;
 use crate::model::{Action, Case, Reason, SiteId, Validity};
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
-    /// Makes every case that calls `old` call `new`, with the same callee. It costs in proportion to
-    /// those cases. Their sites do not miss, and get no strike.
-    ///
-    /// Have [`Host::lookup`] give `new` first. [`Host::holds`] does not hear of `new`. In shared mode, a
-    /// thread that is in the middle of a hit may still enter `old`, until its next safepoint; and one
-    /// that comes by during this call may miss once, if the site is megamorphic or a target is far.
-    ///
-    /// # Safety
-    /// `new` is right for each of those cases.
-    pub unsafe fn retarget(&self, old: usize, new: usize) -> Result<(), Error> {
-        self.step(|engine| engine.retarget(old, new))
-    }
-
     /// The addresses that a call site's targets return to, for stack maps: the end of the site, and
     /// one in its function's miss code, which jumps there. They never change. A tail call has none,
     /// and neither has a site that is no call.

@@ -15,7 +15,7 @@ use crate::code::{
 };
 use crate::engine::Caller;
 use crate::error::Error;
-use crate::model::{Frame, Name, Position, Reason, SiteId, Source};
+use crate::model::{Answer, Frame, Name, Position, Reason, SiteId, Source};
 use crate::patch::Writer;
 use crate::stub::{ACCESSOR_CALL, CALLABLE, Form};
 use crate::trace::Log;
@@ -39,7 +39,7 @@ unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode>(
         registers: Some(registers),
     };
     let answer = match registers.site_number(convention) {
-        ACCESSOR_CALL => cache.call(word(convention.s1), convention.kind, operands).into(),
+        ACCESSOR_CALL => Answer::of(cache.call(word(convention.s1), convention.kind, operands)),
         // SAFETY: they promised that the operands are values of the VM's, too.
         site => unsafe { cache.handle_miss(Caller::Position(site as usize), operands) }
             .expect("a site ran after its function was freed"),

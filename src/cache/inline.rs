@@ -1,0 +1,215 @@
+//! Running the cells that lie in the VM's own tables.
+
+use super::request::Operands;
+use super::{Cache, Host, Mode};
+use crate::cells::{InlineCell, Lent, Memory, Way};
+use crate::error::Error;
+use crate::model::{Answer, CellIndex, CellSite, Kind, Record, SiteId};
+
+/// An [`InlineCell`] that is about to be run, from [`Cache::at`].
+///
+/// Each method tests the cell's first case in the caller's own code, and calls the library for any
+/// other. Give the host a [`FIXED_LAYOUT`](Host::FIXED_LAYOUT), and that test is the one that you
+/// would write by hand.
+///
+/// # Safety
+///
+/// Every method needs these promises:
+///
+/// - The cell is cold, or has run only in this cache, and only as this [`Kind`].
+/// - From now until [`free_cells`](Cache::free_cells), [`cells_moved`](Cache::cells_moved) or the
+///   end of the cache, the cell stays where it is and only the cache changes it. No `&mut` to it is
+///   in use while the cache is called.
+/// - The site's name and the operands are words that the host can act on.
+/// - In shared mode, this thread is registered and has not stepped out. In exclusive mode, no other
+///   thread writes to the receiver or to a holder meanwhile.
+#[must_use = "it does nothing until one of its methods runs the cell"]
+pub struct At<'a, H: Host<M>, M: Mode, F> {
+    cache: &'a Cache<H, M>,
+    cell: &'a InlineCell,
+    site: F,
+}
+
+macro_rules! runs {
+    ($($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $way:ident, $operands:expr;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// # Safety
+        /// See [`At`].
+        #[inline(always)]
+        pub unsafe fn $name(self, $($operand: u64),*) -> Answer {
+            // SAFETY: the caller's promise.
+            unsafe { self.run::<{ Kind::$kind as usize }>(Way::$way, $operands) }
+        }
+    )*};
+}
+
+impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
+    runs! {
+        /// `receiver.x`, which is likely to be a field.
+        load(receiver) = Load, Field, [receiver, 0, 0];
+        /// The same [`Kind`] as [`load`](Self::load), where a method or another constant is likely.
+        load_method(receiver) = Load, Other, [receiver, 0, 0];
+        /// `receiver.x = value`, where the receiver is likely to have `x`.
+        store(receiver, value) = Store, Field, [receiver, 0, value];
+        /// The same [`Kind`] as [`store`](Self::store), where it is likely to add `x`.
+        store_new(receiver, value) = Store, Other, [receiver, 0, value];
+        /// `receiver[key]`
+        keyed_load(receiver, key) = KeyedLoad, Field, [receiver, key, 0];
+        /// `receiver[key] = value`
+        keyed_store(receiver, key, value) = KeyedStore, Other, [receiver, key, value];
+        /// `&receiver.x`. A constant's word, and what the host returns, are given as they are.
+        address(receiver) = Address, Field, [receiver, 0, 0];
+        /// `&receiver[key]`, as [`address`](Self::address).
+        keyed_address(receiver, key) = KeyedAddress, Field, [receiver, key, 0];
+        /// Finds the [target](Answer::target) of `receiver.f(...)`. The VM calls it, so its address
+        /// can be any word but 0, such as that of a method's bytecode.
+        call(receiver) = Call, Other, [receiver, 0, 0];
+        /// A constant that is chosen by any word of the VM's.
+        word_load(word) = WordLoad, Other, [word, 0, 0];
+        /// A [target](Self::call) that is chosen by any word of the VM's, such as a closure.
+        word_call(word) = WordCall, Other, [word, 0, 0];
+        /// A constant that is chosen by two words.
+        pair_load(first, second) = PairLoad, Other, [first, second, 0];
+        /// A [target](Self::call) that is chosen by two words, such as the types of two operands.
+        pair_call(first, second) = PairCall, Other, [first, second, 0];
+        /// `x`: a constant or, for a variable, an [inherited](crate::Action::Inherited) field.
+        global() = Global, Other, [0; 3];
+        /// `&x`, as [`global`](Self::global) and [`address`](Self::address).
+        global_address() = GlobalAddress, Field, [0; 3];
+        /// The [target](Self::call) of `f(...)` or `super.f(...)`.
+        global_call() = GlobalCall, Other, [0; 3];
+    }
+
+    /// Tries the `likely` guard, and then the other.
+    ///
+    /// # Safety
+    /// See `At`.
+    #[inline(always)]
+    pub(crate) unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
+        let (Self { cache, cell, site }, kind) = (self, const { Kind::ALL[KIND] });
+        let objects = cache.objects(if M::SHARED { Memory::Shared } else { Memory::Private });
+        let [receiver, key, value] = operands;
+        // SAFETY: the caller's promise. A first case is right for as long as its guard matches.
+        unsafe {
+            if let Some((object, map)) = objects.subject(kind.guard(), receiver) {
+                let operands = Operands { receiver, key, value, registers: None };
+                let hit = |way| {
+                    cell.hit(
+                        objects,
+                        (kind, way),
+                        (map, key),
+                        #[inline(always)]
+                        |record: &Record| cache.run(objects, kind, record, object, operands),
+                    )
+                };
+                if let Some(answer) = hit(likely) {
+                    return answer;
+                }
+                std::hint::cold_path();
+                if let Some(answer) = hit(likely.other()) {
+                    return answer;
+                }
+            }
+            std::hint::cold_path();
+            let link = cell.link().unwrap_or_else(|| cache.enrol(cell, kind, site));
+            // Taken apart, so that the answer of a hit need not share its place in memory.
+            let Answer { word, callee, case, tag } =
+                cache.beyond::<KIND>(link, receiver, key, value);
+            Answer { word, callee, case, tag }
+        }
+    }
+}
+
+impl<H: Host<M>, M: Mode> Cache<H, M> {
+    /// Starts an access through `cell`. `site` is called at the cell's first run, and says what it
+    /// stands for: a [`Name`](crate::Name), or a [`CellSite`] with its place in the program.
+    ///
+    /// ```
+    /// # use icpatch::*;
+    /// # unsafe fn get<H: Host>(cache: &Cache<H>, cells: &[InlineCell], names: &[Name], pc: usize, receiver: u64) -> u64 {
+    /// unsafe { cache.at(&cells[pc], || names[pc]).load(receiver) }.value()
+    /// # }
+    /// ```
+    #[inline(always)]
+    pub fn at<'a, F: FnOnce() -> S, S: Into<CellSite>>(
+        &'a self,
+        cell: &'a InlineCell,
+        site: F,
+    ) -> At<'a, H, M, F> {
+        At { cache: self, cell, site }
+    }
+
+    /// The site of `cell`, for invalidation and feedback, if it has run in this cache.
+    pub fn site_of(&self, cell: &InlineCell) -> Option<SiteId> {
+        self.step(|engine| engine.site_of(cell))
+    }
+
+    /// Frees the sites of those of `cells` that have run, and leaves them all cold, so that their
+    /// memory can be freed or used again. If one of them is not this cache's, or has moved unknown
+    /// to it, the error is [`Error::Gone`] and nothing is freed.
+    ///
+    /// # Safety
+    /// No access through them is under way on any thread, but for one that is inside
+    /// [`Host::perform`], [`Host::call`] or [`Host::resolve`], which never returns to its cell.
+    pub unsafe fn free_cells(&self, cells: &[InlineCell]) -> Result<(), Error> {
+        self.step(|engine| engine.free_cells(cells))
+    }
+
+    /// Says that `cells` have been copied here, as by a moving collector or a `Vec` that grew. The
+    /// cache forgets where they were. [`Error::Gone`] means that one of them has not run in this
+    /// cache; the others are followed all the same.
+    ///
+    /// # Safety
+    /// Each is a copy of a cold cell or of one of this cache's, and keeps the promises of [`At`] from
+    /// now on. Neither it nor its original has run since it was made, and the original never runs
+    /// again. If the originals are gone already, no thread has called the cache since they went.
+    pub unsafe fn cells_moved(&self, cells: &[InlineCell]) -> Result<(), Error> {
+        let warm = cells.iter().filter(|cell| cell.link().is_some());
+        // SAFETY: the caller's promise.
+        let copies = warm.map(|cell| unsafe { Lent::new(cell) });
+        self.step(|engine| copies.map(|copy| engine.follow_cell(copy)).fold(Ok(()), Result::and))
+    }
+
+    /// Gives a cold cell its site, unless another thread has just done so.
+    ///
+    /// # Safety
+    /// See `At`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn enrol<S: Into<CellSite>>(
+        &self,
+        cell: &InlineCell,
+        kind: Kind,
+        site: impl FnOnce() -> S,
+    ) -> CellIndex {
+        // SAFETY: the caller's promise.
+        let (site, lent): (CellSite, _) = (site().into(), unsafe { Lent::new(cell) });
+        let name = site.name;
+        let (link, added) = self.step(|engine| match cell.link() {
+            Some(link) => (link, None),
+            None => {
+                // Four billion sites take far more memory than that, which aborts too.
+                let added = engine.add_cell(kind, site, Some(lent)).expect("a number for a site");
+                (added.0, Some(added.1))
+            }
+        });
+        added.inspect(|&site| self.report_name(site, kind, name));
+        link
+    }
+
+    /// # Safety
+    /// `link` is that of a cell which keeps the promises of `At`.
+    #[inline(never)]
+    unsafe fn beyond<const KIND: usize>(
+        &self,
+        link: CellIndex,
+        receiver: u64,
+        key: u64,
+        value: u64,
+    ) -> Answer {
+        let kind = const { Kind::ALL[KIND] };
+        // SAFETY: the caller's promise.
+        unsafe { self.through::<false>(self.inner.cells.get(link), kind, [receiver, key, value]) }
+    }
+}

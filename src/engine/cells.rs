@@ -1,0 +1,66 @@
+//! Sites that come and go with a cell.
+
+use super::Engine;
+use crate::cells::{DataCell, InlineCell, Lent};
+use crate::error::Error;
+use crate::model::{CellIndex, CellSite, Kind, SiteId};
+use crate::sites::Embedding;
+
+impl Engine {
+    /// Makes a data cell: for the VM to use as it is, or as the rest of the cell that it has `lent`.
+    pub(crate) fn add_cell(
+        &mut self,
+        kind: Kind,
+        CellSite { name, source, position }: CellSite,
+        lent: Option<Lent>,
+    ) -> Result<(CellIndex, SiteId), Error> {
+        if !self.sites.has_room_for(1) {
+            return Err(Error::TooMany("sites"));
+        }
+        self.has_calls |= kind.is_call();
+        let cell = self.cells.next();
+        let site = self.sites.add(kind, name, position, Embedding::Cell(cell));
+        self.cells.add(site, kind, source, lent);
+        self.note_cell(cell);
+        Ok((cell, site))
+    }
+
+    fn note_cell(&mut self, cell: CellIndex) {
+        let is_direct = self.cells.is_direct(cell);
+        let size = if is_direct { size_of::<DataCell>() } else { size_of::<InlineCell>() };
+        let (source, address) = self.cells.describe(cell);
+        self.log.note_code(source, address, size);
+    }
+
+    pub(crate) fn site_of(&self, cell: &InlineCell) -> Option<SiteId> {
+        self.cells.site_of(cell)
+    }
+
+    pub(crate) fn follow_cell(&mut self, copy: Lent) -> Result<(), Error> {
+        self.cells.follow(copy).map(|cell| self.note_cell(cell)).ok_or(Error::Gone)
+    }
+
+    pub(crate) fn free_cell(&mut self, site: SiteId) -> Result<(), Error> {
+        match self.embedding(site)? {
+            Embedding::Cell(cell) if self.cells.is_direct(cell) => self.retire_cells(&[site]),
+            _ => Err(Error::Gone),
+        }
+    }
+
+    /// Frees all of `cells` that have run, or none of them.
+    pub(crate) fn free_cells(&mut self, cells: &[InlineCell]) -> Result<(), Error> {
+        let warm = cells.iter().filter(|cell| cell.link().is_some());
+        let sites: Option<Vec<SiteId>> = warm.map(|cell| self.site_of(cell)).collect();
+        self.retire_cells(&sites.ok_or(Error::Gone)?)
+    }
+
+    fn retire_cells(&mut self, sites: &[SiteId]) -> Result<(), Error> {
+        self.disable_for_good(sites)?;
+        for &site in sites {
+            if let Embedding::Cell(cell) = self.sites[site].embedding {
+                self.cells.retire(cell, &mut self.grace);
+            }
+        }
+        Ok(())
+    }
+}
