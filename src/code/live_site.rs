@@ -3,10 +3,10 @@
 use super::contents::{Contents, Stub};
 use super::heap::CodeHeap;
 use super::installed::{Installed, Labels, Memory};
-use super::stencil::Stencils;
+use super::stencil::{EncodeStub, Stencils};
 use crate::model::{Cases, Place, Reason, Record};
 use crate::patch::{Pool, Write};
-use crate::stub::{self, Aims, Entry, Exits, HitPath};
+use crate::stub::{Aims, Entry, Exits, HitPath};
 use crate::trace::Phase;
 
 /// A site's code, and all that it takes to change it.
@@ -16,6 +16,7 @@ pub(super) struct LiveSite<'a> {
     pub(super) contents: &'a mut Contents,
     pub(super) path: &'a HitPath,
     pub(super) start: usize,
+    encode_stub: EncodeStub,
     label: (&'a Labels, usize),
     entry: &'a Entry,
     entry_address: usize,
@@ -45,7 +46,8 @@ impl<'a> LiveSite<'a> {
         let start = memory.range.start + site.offset as usize;
         let miss = entry.miss(entry_address, stencils[site.stencil].thunk);
         let contents = site.contents.get_or_insert_with(|| Contents::new(path));
-        Self { heap, memory, contents, path, start, label, entry, entry_address, miss }
+        let encode_stub = stencils[site.stencil].encode_stub;
+        Self { heap, memory, contents, path, start, encode_stub, label, entry, entry_address, miss }
     }
 
     /// The site's bytes, and the rest of its function.
@@ -171,11 +173,9 @@ impl<'a> LiveSite<'a> {
             call: self.entry.call.map(|call| self.entry_address + call),
             heap: [heap.start, heap.end],
         };
-        let (asm, suffix) = match &probe {
-            Some(probe) => (stub::megamorphic(self.path, probe, &exits), " (megamorphic)"),
-            None => (stub::polymorphic(self.path, &records, &exits), " (stub)"),
-        };
-        let code = asm.finish().map_err(|_| Reason::OutOfRange)?;
+        let code = (self.encode_stub)(self.path, &records, probe.as_ref(), &exits);
+        let code = code.ok_or(Reason::OutOfRange)?;
+        let suffix = if probe.is_some() { " (megamorphic)" } else { " (stub)" };
         let block = self.heap.place(Pool::Stubs, code, self.label.0.site(self.label.1, suffix))?;
         Ok(Box::new(Stub { block, records, probe }))
     }

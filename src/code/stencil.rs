@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 
 use super::Convention;
 use super::heap::CodeHeap;
+use crate::asm::Assembled;
 use crate::error::Error;
 use crate::memory::VectorState;
-use crate::model::{Frame, Layout, Serial};
+use crate::model::{Frame, Layout, Probe, Record, Serial};
 use crate::patch::Pool;
-use crate::stub::{self, Form, HitPath};
+use crate::stub::{self, Exits, Form, HitPath};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StencilIndex(u16);
@@ -22,12 +23,30 @@ pub(crate) struct Handler {
     pub(crate) cache: usize,
 }
 
+/// A miss reaches the encoder only through this pointer, so a linker leaves the encoder out of a
+/// program that makes no template.
+pub(super) type EncodeStub = fn(&HitPath, &[Record], Option<&Probe>, &Exits) -> Option<Assembled>;
+
+fn encode_stub(
+    path: &HitPath,
+    records: &[Record],
+    probe: Option<&Probe>,
+    exits: &Exits,
+) -> Option<Assembled> {
+    let asm = match probe {
+        Some(probe) => stub::megamorphic(path, probe, exits),
+        None => stub::polymorphic(path, records, exits),
+    };
+    asm.finish().ok()
+}
+
 #[derive(Debug)]
 pub(crate) struct Stencil {
     pub(crate) cache: Serial,
     pub(crate) index: StencilIndex,
     pub(crate) path: HitPath,
     pub(super) thunk: usize,
+    pub(super) encode_stub: EncodeStub,
     /// The thunk holds its address.
     _convention: Arc<Convention>,
 }
@@ -79,7 +98,7 @@ impl Stencils {
             .map_err(Error::NotPlaced)?;
 
         let (cache, index, thunk) = (self.cache, StencilIndex(index), thunk.range().start);
-        let stencil = Arc::new(Stencil { cache, index, path, thunk, _convention });
+        let stencil = Arc::new(Stencil { cache, index, path, thunk, encode_stub, _convention });
         self.all.push(Arc::clone(&stencil));
         self.by_form.insert(form, Arc::clone(&stencil));
         Ok(stencil)
