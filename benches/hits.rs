@@ -47,7 +47,7 @@ fn monomorphic(criterion: &mut Criterion) {
             });
             bench(&mut group, "unchecked", sites, || baselines::unchecked(workload));
             bench(&mut group, "data_cache", sites, || baselines::data_cache(workload));
-            bench(&mut group, "cells", sites, || baselines::cells(workload));
+            bench(&mut group, "cells", sites, || support::cells::inline_cells(workload));
             bench(&mut group, "hash_lookup", sites, || baselines::hash_lookup(workload));
         }
     }
@@ -66,7 +66,7 @@ fn varying_receivers(criterion: &mut Criterion) {
             let workload: &Workload = &workload(sites);
             group.throughput(Throughput::Elements(workload.loads() as u64));
             bench(&mut group, "icpatch", sites, || ours::standard(workload));
-            bench(&mut group, "cells", sites, || baselines::cells(workload));
+            bench(&mut group, "cells", sites, || support::cells::inline_cells(workload));
             bench(&mut group, "hash_lookup", sites, || baselines::hash_lookup(workload));
         }
     }

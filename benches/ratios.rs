@@ -8,12 +8,13 @@ use std::alloc::{GlobalAlloc, Layout as Allocation, System};
 use std::sync::atomic::{AtomicIsize, Ordering};
 
 use icpatch::asm::Assembler;
-use icpatch::{Exclusive, Layout, Name, Options, Position, Shared, Sites, Strategy};
+use icpatch::{Exclusive, InlineCell, Layout, Name, Options, Position, Shared, Sites, Strategy};
 use support::hits_of::{By, Sort, hits_of};
+use support::interpreter::{self, Op};
 use support::ours::{self, BenchMode, MAP32, MAP64, UNSIZED};
 use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
 use support::workload::{Flow, MAPS, Workload};
-use support::{baselines, updates};
+use support::{baselines, cells, updates};
 
 const ROUNDS: usize = 61;
 
@@ -87,7 +88,12 @@ fn main() {
         [1_000_000, 100_000]
             .map(|sites| Box::new(move || nanos(updates::emit_and_patch(sites), sites)) as Side<'_>)
     });
+    cell_vs_hand(&report, 128);
+    cell_mix(&report, |mix| Box::new(cells::inline_cells(mix)));
+    cold_cell_bytes(&report);
 
+    cell_vs_hand(&report.variant("_4096_sites"), 4096);
+    cell_mix(&report.variant("_data_cells"), |mix| Box::new(cells::data_cells(mix)));
     hits::<Exclusive>(&report.variant("_disp32"), UNSIZED);
     cold_site_bytes::<Exclusive>(&report.variant("_disp32"), UNSIZED);
     hits::<Exclusive>(&report.variant("_map64"), MAP64);
@@ -105,18 +111,21 @@ fn main() {
     thrashing::<Shared>(&report.variant("_shared"), Strategy::Dual);
     thrashing::<Exclusive>(&report.variant("_protect"), Strategy::Protect);
 
-    let cells = [
+    let workloads = [
         ("hit_speedup_vs_data", Workload::sum(1024)),
         ("mix_speedup_vs_data", Workload::mix(3200)),
     ];
-    for (name, workload) in &cells {
+    for (name, workload) in &workloads {
         report.variant("_cells").compare(name, Target::AtLeast(1.0), ROUNDS, || {
             let loads: usize = workload.loads();
-            [repeated(loads, ours::standard(workload)), repeated(loads, baselines::cells(workload))]
+            [
+                repeated(loads, ours::standard(workload)),
+                repeated(loads, cells::inline_cells(workload)),
+            ]
         });
     }
     for (variant, cases) in [("_2_inline", 2), ("_4_inline", 4)] {
-        let mix: &Workload = &cells[1].1;
+        let mix: &Workload = &workloads[1].1;
         report.variant(variant).compare(
             "mix_speedup_vs_data",
             Target::AtLeast(1.0),
@@ -173,10 +182,7 @@ fn other_hits<M: BenchMode>(report: &Report) {
         }
     }
 
-    let over = |sort: Sort, by: By, count: usize| {
-        let samples = in_turn(ROUNDS, &mut sides(sort, (sort, by), count));
-        median(&samples[0].iter().zip(&samples[1]).map(|(a, b)| a / b).collect::<Vec<_>>())
-    };
+    let over = |sort, by, count| median_ratio(sides(sort, (sort, by), count));
     let counts = [128, 1024, SITES];
     if report.wants("send_vs_hand") {
         let [objects, integers] = [Sort::ObjectSend, Sort::IntegerSend]
@@ -193,6 +199,53 @@ fn other_hits<M: BenchMode>(report: &Report) {
         let detail = format!("{vtable:.2?}, and over a data cell {cell:.2?}, at {counts:?} sites");
         report.line("send_speedup_vs_vtable", vtable[2], Target::AtLeast(1.5), &detail);
     }
+}
+
+/// The first side's time over the second's.
+fn median_ratio(mut sides: [Side<'_>; 2]) -> f64 {
+    let samples = in_turn(ROUNDS, &mut sides);
+    median(&samples[0].iter().zip(&samples[1]).map(|(a, b)| a / b).collect::<Vec<_>>())
+}
+
+fn cell_vs_hand(report: &Report, sites: usize) {
+    const OPS: [Op; 3] = [Op::Field, Op::Method, Op::Add];
+    if !report.wants("cell_vs_hand") {
+        return;
+    }
+    let [narrow, wide] = [false, true].map(|is_wide| {
+        OPS.map(|op| {
+            median_ratio(interpreter::sides(op, is_wide, sites).map(|it| repeated(sites, it)))
+        })
+    });
+    let detail = format!("{OPS:?}: {narrow:.2?} with 32-bit maps, and {wide:.2?} with 64-bit");
+    report.line(
+        "cell_vs_hand",
+        quantile(&[narrow, wide].concat(), 1.0),
+        Target::AtMost(1.1),
+        &detail,
+    );
+}
+
+fn cell_mix(report: &Report, ours: fn(&Workload) -> Box<dyn FnMut() + '_>) {
+    let mix = Workload::mix(3200);
+    report.compare("cell_mix_vs_data", Target::AtMost(1.15), ROUNDS, || {
+        [repeated(mix.loads(), ours(&mix)), repeated(mix.loads(), baselines::data_cache(&mix))]
+    });
+}
+
+/// Counts all that a million cells take from the allocator, beside a cache that has been made.
+fn cold_cell_bytes(report: &Report) {
+    const CELLS: usize = 1_000_000;
+    if !report.wants("cold_cell_bytes") {
+        return;
+    }
+    let (cache, ()) = Exclusive::open(MAP32, Options::new());
+    let before: isize = HEAP.0.load(Ordering::Relaxed);
+    let cells: Vec<InlineCell> =
+        std::hint::black_box((0..CELLS).map(|_| InlineCell::new()).collect());
+    let bytes = (HEAP.0.load(Ordering::Relaxed) - before) as f64 / CELLS as f64;
+    assert!(cells.iter().all(|cell| cache.site_of(cell).is_none()));
+    report.line("cold_cell_bytes", bytes, Target::AtMost(32.0), "all of it the VM's own table");
 }
 
 fn patches(report: &Report, strategy: Strategy) {

@@ -2,14 +2,12 @@
 
 use dynasmrt::x64::Assembler;
 use dynasmrt::{AssemblyOffset, DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
-use icpatch::{Cache, DataCell, Exclusive, Kind, Name, Options, Position, Strategy};
 use rustc_hash::FxHashMap;
 
-use super::ours::{self, BenchMode, MAP32, Vm};
 use super::workload::{Code, Flow, Workload, frame, offset};
 
 /// Assembles a function with `site` for each site, and `tail` after it. `data` goes in `rbp`.
-fn function(
+pub fn function(
     workload: &Workload,
     data: usize,
     mut site: impl FnMut(&mut Assembler, usize, [DynamicLabel; 2]),
@@ -37,7 +35,7 @@ fn function(
 }
 
 /// Tests the (map, offset) pair at `rbp + cell`, and loads the field.
-fn test_pair(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
+pub fn test_pair(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
     dynasm!(asm; .arch x64; mov ecx, [rbp + cell]);
     if flow == Flow::Chain {
         dynasm!(asm; .arch x64; cmp ecx, [rax]; jne =>slow; mov ecx, [rbp + cell + 4]; mov rax, [rax + rcx]);
@@ -47,7 +45,7 @@ fn test_pair(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
 }
 
 /// Puts the receiver in `rdi`, which an earlier call may have changed.
-fn pass_receiver(asm: &mut Assembler, flow: Flow) {
+pub fn pass_receiver(asm: &mut Assembler, flow: Flow) {
     match flow {
         Flow::Chain => dynasm!(asm; .arch x64; mov rdi, rax),
         Flow::Sum => dynasm!(asm; .arch x64; mov rdi, rbx),
@@ -151,47 +149,6 @@ fn insert(table: &mut [u32], bits: u32, mut entry: [u32; 4]) {
         }
     }
     panic!("the baseline's table is too small for this workload");
-}
-
-/// icpatch's own data cells: the inline test in machine code, and `Cache::load` behind it.
-pub fn cells(workload: &Workload) -> impl FnMut() {
-    unsafe extern "C" fn load(receiver: u64, cell: &DataCell, cache: &Cache<Vm>) -> u64 {
-        // SAFETY: the generated code passes one of this cache's cells, and an `Object`.
-        unsafe { cache.load(cell, receiver) }
-    }
-    let cache: Box<Cache<Vm>> = Box::new(
-        Exclusive::open(
-            MAP32,
-            Options::new().strategy(Strategy::Data).policy(ours::policy(workload)),
-        )
-        .0,
-    );
-    let cell =
-        |site: usize| cache.cell(Kind::Load, Name(site as u64), "workload", Position::default());
-    let cells: Vec<isize> =
-        (0..workload.sites()).map(|site| cell(site).unwrap() as *const DataCell as isize).collect();
-    let (base, context) = (cells[0], &raw const *cache as i64);
-    let cells: Vec<i32> = cells.iter().map(|cell| i32::try_from(cell - base).unwrap()).collect();
-
-    let inline: Vec<i32> = cells.clone();
-    let site = move |asm: &mut Assembler, site: usize, [slow, _]: [DynamicLabel; 2]| {
-        test_pair(asm, workload.flow, inline[site] + DataCell::INLINE, slow);
-    };
-    let tail = move |asm: &mut Assembler, labels: &[[DynamicLabel; 2]]| {
-        for (&cell, &[slow, done]) in cells.iter().zip(labels) {
-            dynasm!(asm; .arch x64; =>slow);
-            pass_receiver(asm, workload.flow);
-            dynasm!(asm; .arch x64; lea rsi, [rbp + cell]; mov rdx, [->cache]; call QWORD [->load]);
-            if workload.flow == Flow::Sum {
-                pass_receiver(asm, Flow::Sum);
-            }
-            dynasm!(asm; .arch x64; jmp =>done);
-        }
-        dynasm!(asm; .arch x64; .align 8; ->cache:; .i64 context; ->load:; .i64 load as *const () as i64);
-    };
-    let mut run = function(workload, base as usize, site, tail);
-    (0..8).for_each(|_| run());
-    move || ours::without_misses(cache.host(), workload, &mut run)
 }
 
 /// One `FxHashMap` from (map, name) to offset, behind a call.

@@ -5,7 +5,9 @@
 
 pub mod baselines;
 pub mod cases;
+pub mod cells;
 pub mod hits_of;
+pub mod interpreter;
 pub mod ours;
 pub mod timing;
 pub mod updates;

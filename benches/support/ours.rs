@@ -30,6 +30,13 @@ impl Vm {
         self.misses.load(Ordering::Relaxed)
     }
 
+    pub fn load(&self, access: &Access<'_>) -> u64 {
+        self.count_miss();
+        let object = access.receiver() as *const u64;
+        // SAFETY: every receiver is an `Object`.
+        unsafe { *object.byte_add(offset(*object, access.key_word()) as usize) }
+    }
+
     fn count_miss(&self) {
         self.misses.store(self.misses() + 1, Ordering::Relaxed);
     }
@@ -46,10 +53,7 @@ unsafe impl<M: Mode> Host<M> for Vm {
     }
 
     fn perform(&self, _: &Cache<Self, M>, access: &Access<'_>) -> u64 {
-        self.count_miss();
-        let object = access.receiver() as *const u64;
-        // SAFETY: every receiver is an `Object`.
-        unsafe { *object.byte_add(offset(*object, access.key_word()) as usize) }
+        self.load(access)
     }
 }
 

@@ -1,11 +1,10 @@
 //! Making data cells, and doing accesses through them from Rust.
 
-use super::request::Operands;
+use super::further::Rest;
 use super::{Cache, Host, Mode};
-use crate::cells::{DataCell, Memory};
-use crate::engine::Caller;
+use crate::cells::DataCell;
 use crate::error::Error;
-use crate::model::{Answer, CellSite, Guard, Kind, Name, Position, Record, SiteId, Source};
+use crate::model::{CellSite, Kind, Name, Position, SiteId, Source};
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// A new data cell, which works under every strategy. It stays at its address until
@@ -45,9 +44,13 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// host can act on. In shared mode, this thread is registered and has not stepped out.
     #[inline]
     pub unsafe fn load(&self, cell: &DataCell, receiver: u64) -> u64 {
-        let kind = if cell.kind().is_address() { Kind::Address } else { Kind::Load };
         // SAFETY: the caller's promise.
-        unsafe { self.through::<true>(cell, kind, [receiver, 0, 0]) }.word
+        unsafe {
+            match cell.kind() {
+                Kind::Address => self.through::<{ Kind::Address as usize }>(cell, [receiver, 0, 0]),
+                _ => self.through::<{ Kind::Load as usize }>(cell, [receiver, 0, 0]),
+            }
+        }
     }
 
     /// `receiver.x = value`, through a cell of [`Kind::Store`].
@@ -57,7 +60,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     #[inline]
     pub unsafe fn store(&self, cell: &DataCell, receiver: u64, value: u64) {
         // SAFETY: the caller's promise.
-        unsafe { self.through::<true>(cell, Kind::Store, [receiver, 0, value]) };
+        unsafe { self.through::<{ Kind::Store as usize }>(cell, [receiver, 0, value]) };
     }
 
     /// `receiver[key]`, through a cell of [`Kind::KeyedLoad`] or [`Kind::KeyedAddress`].
@@ -66,9 +69,16 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// As [`load`](Self::load).
     #[inline]
     pub unsafe fn keyed_load(&self, cell: &DataCell, receiver: u64, key: u64) -> u64 {
-        let kind = if cell.kind().is_address() { Kind::KeyedAddress } else { Kind::KeyedLoad };
+        let operands = [receiver, key, 0];
         // SAFETY: the caller's promise.
-        unsafe { self.through::<true>(cell, kind, [receiver, key, 0]) }.word
+        unsafe {
+            match cell.kind() {
+                Kind::KeyedAddress => {
+                    self.through::<{ Kind::KeyedAddress as usize }>(cell, operands)
+                }
+                _ => self.through::<{ Kind::KeyedLoad as usize }>(cell, operands),
+            }
+        }
     }
 
     /// `receiver[key] = value`, through a cell of [`Kind::KeyedStore`].
@@ -78,54 +88,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     #[inline]
     pub unsafe fn keyed_store(&self, cell: &DataCell, receiver: u64, key: u64, value: u64) {
         // SAFETY: the caller's promise.
-        unsafe { self.through::<true>(cell, Kind::KeyedStore, [receiver, key, value]) };
+        unsafe { self.through::<{ Kind::KeyedStore as usize }>(cell, [receiver, key, value]) };
     }
 
-    /// Does an access with any of the cell's cases, or else misses. `kind` is passed in so that it
-    /// is a constant. `TRIES_FIRST` is false if the inline case is unlikely, having been tried.
-    ///
     /// # Safety
     /// As `load`.
     #[inline(always)]
-    pub(super) unsafe fn through<const TRIES_FIRST: bool>(
-        &self,
-        cell: &DataCell,
-        kind: Kind,
-        [receiver, key, value]: [u64; 3],
-    ) -> Answer {
-        debug_assert_eq!(cell.kind(), kind, "a cell was run as another kind");
-        let objects = self.objects(Memory::Shared);
-        let (layout, guard) = (objects.layout, kind.guard());
-        let operands = Operands { receiver, key, value, registers: None };
-        // SAFETY: the caller's promise. No record is read after the host is called.
-        unsafe {
-            if let Some((object, map)) = objects.subject(guard, receiver) {
-                let run = |record: &Record| self.run(objects, kind, record, object, operands);
-                let answer = if layout.packs_fields(kind)
-                    && let Some(slot) = cell.packed_offset::<TRIES_FIRST>(map)
-                {
-                    run(&Record { slot, ..Record::blank(layout) })
-                } else {
-                    let second = if guard == Guard::Pair { key } else { 0 };
-                    let key = kind.is_keyed().then(|| layout.classify(key));
-                    cell.find(layout, guard, (map, key, second)).and_then(run)
-                };
-                if let Some(answer) = answer {
-                    return answer;
-                }
-            }
-            self.cell_miss(cell.site(), receiver, key, value)
-        }
-    }
-
-    /// # Safety
-    /// As `load`.
-    #[cold]
-    #[inline(never)]
-    unsafe fn cell_miss(&self, site: SiteId, receiver: u64, key: u64, value: u64) -> Answer {
-        let operands = Operands { receiver, key, value, registers: None };
+    unsafe fn through<const KIND: usize>(&self, cell: &DataCell, operands: [u64; 3]) -> u64 {
+        let [receiver, key, value] = operands;
         // SAFETY: the caller's promise.
-        unsafe { self.handle_miss(Caller::Id(site), operands) }
-            .expect("a cell was used with another cache")
+        unsafe { self.further::<KIND, true>(cell, receiver, key, value, &mut Rest::new()) }
     }
 }

@@ -1,5 +1,8 @@
 //! Running the cells that lie in the VM's own tables.
 
+use std::hint::cold_path;
+
+use super::further::Rest;
 use super::request::Operands;
 use super::{Cache, Host, Mode};
 use crate::cells::{InlineCell, Lent, Memory, Way};
@@ -28,6 +31,7 @@ pub struct At<'a, H: Host<M>, M: Mode, F> {
     cache: &'a Cache<H, M>,
     cell: &'a InlineCell,
     site: F,
+    is_tested: bool,
 }
 
 macro_rules! runs {
@@ -45,6 +49,14 @@ macro_rules! runs {
 }
 
 impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
+    /// For the slow path of generated code that has tested the first case itself. The access does not
+    /// test it again, and has the search among further fields inlined in its place. It is still
+    /// right if the first case would have hit.
+    #[inline(always)]
+    pub fn after_own_test(self) -> Self {
+        Self { is_tested: true, ..self }
+    }
+
     runs! {
         /// `receiver.x`, which is likely to be a field.
         load(receiver) = Load, Field, [receiver, 0, 0];
@@ -81,42 +93,46 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
         global_call() = GlobalCall, Other, [0; 3];
     }
 
-    /// Tries the `likely` guard, and then the other.
+    /// Tries the `likely` guard, then the other, and then the rest of the site.
     ///
     /// # Safety
     /// See `At`.
     #[inline(always)]
-    pub(crate) unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
-        let (Self { cache, cell, site }, kind) = (self, const { Kind::ALL[KIND] });
+    unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
+        let (Self { cache, cell, site, is_tested }, kind) = (self, const { Kind::ALL[KIND] });
         let objects = cache.objects(if M::SHARED { Memory::Shared } else { Memory::Private });
         let [receiver, key, value] = operands;
         // SAFETY: the caller's promise. A first case is right for as long as its guard matches.
         unsafe {
-            if let Some((object, map)) = objects.subject(kind.guard(), receiver) {
-                let operands = Operands { receiver, key, value, registers: None };
-                let hit = |way| {
-                    cell.hit(
-                        objects,
-                        (kind, way),
-                        (map, key),
-                        #[inline(always)]
-                        |record: &Record| cache.run(objects, kind, record, object, operands),
-                    )
-                };
-                if let Some(answer) = hit(likely) {
-                    return answer;
+            if !is_tested {
+                if let Some((object, map)) = objects.subject(kind.guard(), receiver) {
+                    let operands = Operands { receiver, key, value, registers: None };
+                    for way in [likely, likely.other()] {
+                        if let Some(answer) = cell.hit(
+                            objects,
+                            (kind, way),
+                            (map, key),
+                            #[inline(always)]
+                            |record: &Record| cache.run(objects, kind, record, object, operands),
+                        ) {
+                            return answer;
+                        }
+                        cold_path();
+                    }
                 }
-                std::hint::cold_path();
-                if let Some(answer) = hit(likely.other()) {
-                    return answer;
-                }
+                cold_path();
             }
-            std::hint::cold_path();
-            let link = cell.link().unwrap_or_else(|| cache.enrol(cell, kind, site));
-            // Taken apart, so that the answer of a hit need not share its place in memory.
-            let Answer { word, callee, case, tag } =
-                cache.beyond::<KIND>(link, receiver, key, value);
-            Answer { word, callee, case, tag }
+            // Nothing is live across any of these calls, so they cost a hit no register.
+            let mut rest = Rest::new();
+            let word = match cell.link() {
+                None => cache.first_run::<KIND, _>(cell, site, receiver, key, value, &mut rest),
+                Some(link) if is_tested => {
+                    let cell = cache.inner.cells.get(link);
+                    cache.further::<KIND, false>(cell, receiver, key, value, &mut rest)
+                }
+                Some(link) => cache.beyond::<KIND>(link, receiver, key, value, &mut rest),
+            };
+            rest.with(word)
         }
     }
 }
@@ -137,7 +153,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         cell: &'a InlineCell,
         site: F,
     ) -> At<'a, H, M, F> {
-        At { cache: self, cell, site }
+        At { cache: self, cell, site, is_tested: false }
     }
 
     /// The site of `cell`, for invalidation and feedback, if it has run in this cache.
@@ -171,25 +187,37 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.step(|engine| copies.map(|copy| engine.follow_cell(copy)).fold(Ok(()), Result::and))
     }
 
-    /// Gives a cold cell its site, unless another thread has just done so.
+    /// Gives a cold cell its site, unless another thread has just done so, and runs it.
     ///
     /// # Safety
     /// See `At`.
     #[cold]
     #[inline(never)]
-    unsafe fn enrol<S: Into<CellSite>>(
+    unsafe fn first_run<const KIND: usize, S: Into<CellSite>>(
         &self,
         cell: &InlineCell,
-        kind: Kind,
         site: impl FnOnce() -> S,
-    ) -> CellIndex {
+        receiver: u64,
+        key: u64,
+        value: u64,
+        rest: &mut Rest,
+    ) -> u64 {
         // SAFETY: the caller's promise.
-        let (site, lent): (CellSite, _) = (site().into(), unsafe { Lent::new(cell) });
-        let name = site.name;
+        unsafe {
+            let link = self.enrol(cell, const { Kind::ALL[KIND] }, site().into());
+            self.beyond::<KIND>(link, receiver, key, value, rest)
+        }
+    }
+
+    /// # Safety
+    /// See `At`.
+    unsafe fn enrol(&self, cell: &InlineCell, kind: Kind, site: CellSite) -> CellIndex {
+        // SAFETY: the caller's promise.
+        let (name, lent) = (site.name, unsafe { Lent::new(cell) });
         let (link, added) = self.step(|engine| match cell.link() {
             Some(link) => (link, None),
             None => {
-                // Four billion sites take far more memory than that, which aborts too.
+                // Four billion sites would take half a terabyte, and running out of memory aborts.
                 let added = engine.add_cell(kind, site, Some(lent)).expect("a number for a site");
                 (added.0, Some(added.1))
             }
@@ -207,9 +235,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         receiver: u64,
         key: u64,
         value: u64,
-    ) -> Answer {
-        let kind = const { Kind::ALL[KIND] };
+        rest: &mut Rest,
+    ) -> u64 {
         // SAFETY: the caller's promise.
-        unsafe { self.through::<false>(self.inner.cells.get(link), kind, [receiver, key, value]) }
+        unsafe {
+            self.further::<KIND, false>(self.inner.cells.get(link), receiver, key, value, rest)
+        }
     }
 }

@@ -5,6 +5,7 @@
 
 mod cells;
 mod collect;
+mod further;
 mod handle;
 mod inline;
 mod invalidate;

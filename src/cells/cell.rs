@@ -110,18 +110,21 @@ impl DataCell {
     #[inline(always)]
     pub(crate) fn packed_offset<const TRIES_FIRST: bool>(&self, map: Map) -> Option<u32> {
         let matches = |word: u64| word as u32 == map.0 as u32;
-        let pick = |found: u64, word: &AtomicU64| {
-            let word: u64 = word.load(Ordering::Acquire);
-            select_unpredictable(matches(word), word, found)
-        };
-        let mut found: u64 = if TRIES_FIRST { self.inline.load(Ordering::Acquire) } else { !map.0 };
-        if !TRIES_FIRST || !matches(found) {
-            found = match self.row.load(Ordering::Acquire) {
-                0 => self.further.iter().fold(found, pick),
-                // SAFETY: the row is in a front of the cell's cache, which outlives the cell.
-                row => unsafe { table::bucket(row, map, self.table_bits) }.iter().fold(found, pick),
-            };
+        let pick = |found: u64, word: u64| select_unpredictable(matches(word), word, found);
+        if TRIES_FIRST
+            && let first = self.inline.load(Ordering::Acquire)
+            && matches(first)
+        {
+            return Some((first >> 32) as u32);
         }
+        // So is whether the site is megamorphic, to a predictor that sees all sites here.
+        let row = self.row.load(Ordering::Acquire);
+        let bucket = table::bucket(row, map, self.table_bits).cast();
+        let start: *const AtomicU64 = select_unpredictable(row == 0, self.further.as_ptr(), bucket);
+        // SAFETY: a row is in a front of the cell's cache, which outlives the cell.
+        let [a, b, c] = [0, 1, 1 + usize::from(row == 0)]
+            .map(|at| unsafe { &*start.add(at) }.load(Ordering::Acquire));
+        let found = pick(pick(a, b), c);
         matches(found).then_some((found >> 32) as u32)
     }
 

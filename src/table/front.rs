@@ -17,17 +17,14 @@ use crate::model::{Map, Record, front_slot};
 use crate::sync::{AtomicU64, Ordering};
 
 #[derive(Debug)]
-#[repr(align(16))]
+#[repr(C, align(16))]
 struct Bucket([AtomicU64; 2]);
 
-/// The two words among which `map` may be.
-///
-/// # Safety
-/// `row` is the address of a row of a live front that has `bits` bits.
+/// The two words among which `map` may be, if `row` is the address of a row of a front that has `bits`
+/// bits. A row is followed by a bucket for every hash.
 #[inline]
-pub(crate) unsafe fn bucket<'a>(row: usize, map: Map, bits: u8) -> &'a [AtomicU64; 2] {
-    // SAFETY: a row is followed by a bucket for every hash.
-    unsafe { &(*(row as *const Bucket).add(front_slot(map, bits))).0 }
+pub(crate) fn bucket(row: usize, map: Map, bits: u8) -> *const [AtomicU64; 2] {
+    (row as *const Bucket).wrapping_add(front_slot(map, bits)).cast()
 }
 
 #[derive(Debug)]

@@ -1,0 +1,108 @@
+//! icpatch's cells as generated code uses them: the first case in machine code, and Rust behind it.
+
+use dynasmrt::x64::{Assembler, Rq};
+use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
+use icpatch::{Access, Cache, Case, DataCell, Exclusive, Host, InlineCell, Kind, Layout, Lookup};
+use icpatch::{Name, Options, Position, Strategy};
+
+use super::baselines::{function, pass_receiver, test_pair};
+use super::ours::{self, MAP32, Vm};
+use super::workload::{Flow, Workload};
+
+/// The workloads' VM, which tells the compiler its layout.
+#[derive(Default)]
+struct Fixed(Vm);
+
+// SAFETY: as `Vm`.
+unsafe impl Host for Fixed {
+    const FIXED_LAYOUT: Option<Layout> = Some(MAP32);
+
+    fn lookup(&self, lookup: &Lookup) -> Case {
+        Host::<Exclusive>::lookup(&self.0, lookup)
+    }
+
+    fn perform(&self, _: &Cache<Self>, access: &Access) -> u64 {
+        self.0.load(access)
+    }
+}
+
+/// What the slow path is given beside the receiver and the cell.
+struct Context {
+    cache: Cache<Fixed>,
+    cells: Vec<InlineCell>,
+}
+
+impl Context {
+    fn new(workload: &Workload, cells: usize) -> Box<Self> {
+        let options = Options::new().strategy(Strategy::Data).policy(ours::policy(workload));
+        let cache = Cache::new(MAP32, Fixed::default(), options).unwrap();
+        Box::new(Self { cache, cells: (0..cells).map(|_| InlineCell::new()).collect() })
+    }
+
+    /// Site `i` has `test` for the cell at `base + offsets[i]`, and then calls `slow`.
+    fn warm(
+        self: Box<Self>,
+        workload: &Workload,
+        (base, offsets): (usize, Vec<i32>),
+        test: fn(&mut Assembler, Flow, i32, DynamicLabel),
+        slow: *const (),
+    ) -> impl FnMut() {
+        let (context, inline) = (&raw const *self as i64, offsets.clone());
+        let site = move |asm: &mut Assembler, site: usize, [slow, _]: [DynamicLabel; 2]| {
+            test(asm, workload.flow, inline[site], slow);
+        };
+        let tail = move |asm: &mut Assembler, labels: &[[DynamicLabel; 2]]| {
+            for (&cell, &[slow, done]) in offsets.iter().zip(labels) {
+                dynasm!(asm; .arch x64; =>slow);
+                pass_receiver(asm, workload.flow);
+                dynasm!(asm; .arch x64; lea rsi, [rbp + cell]; mov rdx, [->context]; call QWORD [->slow]);
+                if workload.flow == Flow::Sum {
+                    pass_receiver(asm, Flow::Sum);
+                }
+                dynasm!(asm; .arch x64; jmp =>done);
+            }
+            dynasm!(asm; .arch x64; .align 8; ->context:; .i64 context; ->slow:; .i64 slow as i64);
+        };
+        let mut run = function(workload, base, site, tail);
+        (0..8).for_each(|_| run());
+        move || ours::without_misses(&self.cache.host().0, workload, &mut run)
+    }
+}
+
+/// An array of `InlineCell`s.
+pub fn inline_cells(workload: &Workload) -> impl FnMut() {
+    unsafe extern "C" fn load(receiver: u64, cell: &InlineCell, context: &Context) -> u64 {
+        let name = move || Name(context.cells.element_offset(cell).unwrap() as u64);
+        // SAFETY: the generated code passes one of the context's cells, and an `Object`.
+        unsafe { context.cache.at(cell, name).after_own_test().load(receiver) }.value()
+    }
+    fn test(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
+        let receiver = if flow == Flow::Chain { Rq::RAX } else { Rq::RDI } as u8;
+        dynasm!(asm; .arch x64
+            ; mov ecx, [rbp + cell + InlineCell::FIELD_GUARD]
+            ; cmp ecx, [Rq(receiver)]
+            ; jne =>slow
+            ; movzx ecx, WORD [rbp + cell + InlineCell::SLOT]
+            ; mov rax, [Rq(receiver) + rcx]
+        );
+    }
+    let context = Context::new(workload, workload.sites());
+    let offsets = (0..workload.sites()).map(|site| (site * size_of::<InlineCell>()) as i32);
+    let cells = (context.cells.as_ptr() as usize, offsets.collect());
+    context.warm(workload, cells, test, load as *const ())
+}
+
+/// `DataCell`s, wherever the cache has put them.
+pub fn data_cells(workload: &Workload) -> impl FnMut() {
+    unsafe extern "C" fn load(receiver: u64, cell: &DataCell, context: &Context) -> u64 {
+        // SAFETY: the generated code passes one of this cache's cells, and an `Object`.
+        unsafe { context.cache.load(cell, receiver) }
+    }
+    let context = Context::new(workload, 0);
+    let cell = |name| context.cache.cell(Kind::Load, Name(name), "workload", Position::default());
+    let address = |name| std::ptr::from_ref(cell(name).unwrap()) as isize;
+    let cells: Vec<isize> = (0..workload.sites() as u64).map(address).collect();
+    let offsets = cells.iter().map(|cell| i32::try_from(cell - cells[0]).unwrap()).collect();
+    let test = |asm: &mut _, flow, cell, slow| test_pair(asm, flow, cell + DataCell::INLINE, slow);
+    context.warm(workload, (cells[0] as usize, offsets), test, load as *const ())
+}

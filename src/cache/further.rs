@@ -1,0 +1,115 @@
+//! Doing an access with any of a data cell's cases, or else missing.
+//!
+//! A `KIND` is the number of a [`Kind`], so that each kind gets code of its own. Operands and the
+//! answer's word go in registers, and each step ends with a tail call of the next.
+
+use std::mem::MaybeUninit;
+
+use super::request::Operands;
+use super::{Cache, Host, Mode};
+use crate::cells::{DataCell, Memory};
+use crate::engine::Caller;
+use crate::model::{Answer, CaseKind, Guard, Kind, Record};
+
+/// Room for an [`Answer`] but for its word. Each step fills it before it returns.
+pub(super) struct Rest(MaybeUninit<(u64, Option<CaseKind>, u8)>);
+
+impl Rest {
+    #[inline(always)]
+    pub(super) fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, Answer { word, callee, case, tag }: Answer) -> u64 {
+        self.0.write((callee, case, tag));
+        word
+    }
+
+    /// # Safety
+    /// `word` is what a step returned, which was given this.
+    #[inline(always)]
+    pub(super) unsafe fn with(&self, word: u64) -> Answer {
+        // SAFETY: the caller's promise.
+        let (callee, case, tag) = unsafe { self.0.assume_init() };
+        Answer { word, callee, case, tag }
+    }
+}
+
+impl<H: Host<M>, M: Mode> Cache<H, M> {
+    /// Tries the cell's packed fields, of which the first only if `TRIES_FIRST`, and then searches.
+    ///
+    /// # Safety
+    /// As `Cache::load`, for a cell of any kind.
+    #[inline(always)]
+    pub(super) unsafe fn further<const KIND: usize, const TRIES_FIRST: bool>(
+        &self,
+        cell: &DataCell,
+        receiver: u64,
+        key: u64,
+        value: u64,
+        rest: &mut Rest,
+    ) -> u64 {
+        let (kind, objects) = (const { Kind::ALL[KIND] }, self.objects(Memory::Shared));
+        debug_assert_eq!(cell.kind(), kind, "a cell was run as another kind");
+        let operands = Operands { receiver, key, value, registers: None };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if objects.layout.packs_fields(kind)
+                && let Some((object, map)) = objects.subject(Guard::Map, receiver)
+                && let Some(slot) = cell.packed_offset::<TRIES_FIRST>(map)
+                && let field = (Record { slot, ..Record::blank(objects.layout) })
+                && let Some(answer) = self.run(objects, kind, &field, object, operands)
+            {
+                return rest.keep(answer);
+            }
+            self.search::<KIND>(cell, receiver, key, value, rest)
+        }
+    }
+
+    /// # Safety
+    /// As `further`.
+    #[inline(never)]
+    unsafe fn search<const KIND: usize>(
+        &self,
+        cell: &DataCell,
+        receiver: u64,
+        key: u64,
+        value: u64,
+        rest: &mut Rest,
+    ) -> u64 {
+        let (kind, objects) = (const { Kind::ALL[KIND] }, self.objects(Memory::Shared));
+        let (layout, guard) = (objects.layout, kind.guard());
+        let operands = Operands { receiver, key, value, registers: None };
+        let second = if guard == Guard::Pair { key } else { 0 };
+        let wanted = kind.is_keyed().then(|| layout.classify(key));
+        // SAFETY: the caller's promise. No record is read after the host is called.
+        unsafe {
+            if let Some((object, map)) = objects.subject(guard, receiver)
+                && let Some(record) = cell.find(layout, guard, (map, wanted, second))
+                && let Some(answer) = self.run(objects, kind, record, object, operands)
+            {
+                return rest.keep(answer);
+            }
+            self.cell_miss(cell, receiver, key, value, rest)
+        }
+    }
+
+    /// # Safety
+    /// As `further`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn cell_miss(
+        &self,
+        cell: &DataCell,
+        receiver: u64,
+        key: u64,
+        value: u64,
+        rest: &mut Rest,
+    ) -> u64 {
+        let operands = Operands { receiver, key, value, registers: None };
+        // SAFETY: the caller's promise.
+        let answer = unsafe { self.handle_miss(Caller::Id(cell.site()), operands) };
+        rest.keep(answer.expect("a cell was used with another cache"))
+    }
+}
