@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 use icpatch::asm::Assembler;
 use icpatch::{Exclusive, InlineCell, Layout, Name, Options, Position, Shared, Sites, Strategy};
 use support::hits_of::{By, Sort, hits_of};
-use support::interpreter::{self, Op};
+use support::interpreter::{self, Op, PLACES};
 use support::ours::{self, BenchMode, MAP32, MAP64, UNSIZED};
 use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
 use support::workload::{Flow, MAPS, Workload};
@@ -182,7 +182,10 @@ fn other_hits<M: BenchMode>(report: &Report) {
         }
     }
 
-    let over = |sort, by, count| median_ratio(sides(sort, (sort, by), count));
+    let over = |sort: Sort, by: By, count: usize| {
+        let samples = in_turn(ROUNDS, &mut sides(sort, (sort, by), count));
+        median(&samples[0].iter().zip(&samples[1]).map(|(a, b)| a / b).collect::<Vec<_>>())
+    };
     let counts = [128, 1024, SITES];
     if report.wants("send_vs_hand") {
         let [objects, integers] = [Sort::ObjectSend, Sort::IntegerSend]
@@ -201,22 +204,21 @@ fn other_hits<M: BenchMode>(report: &Report) {
     }
 }
 
-/// The first side's time over the second's.
-fn median_ratio(mut sides: [Side<'_>; 2]) -> f64 {
-    let samples = in_turn(ROUNDS, &mut sides);
-    median(&samples[0].iter().zip(&samples[1]).map(|(a, b)| a / b).collect::<Vec<_>>())
-}
-
 fn cell_vs_hand(report: &Report, sites: usize) {
     const OPS: [Op; 3] = [Op::Field, Op::Method, Op::Add];
     if !report.wants("cell_vs_hand") {
         return;
     }
-    let [narrow, wide] = [false, true].map(|is_wide| {
-        OPS.map(|op| {
-            median_ratio(interpreter::sides(op, is_wide, sites).map(|it| repeated(sites, it)))
-        })
-    });
+    let ratio = |op: Op, is_wide: bool| {
+        let pairs = (0..PLACES).flat_map(|place| interpreter::sides(op, is_wide, sites, place));
+        let mut sides: Vec<Side<'_>> = pairs.map(|run| repeated(sites, run)).collect();
+        let samples = in_turn(ROUNDS / 2, &mut sides);
+        let sum = |side: usize, round: usize| -> f64 {
+            samples[side..].iter().step_by(2).map(|place| place[round]).sum()
+        };
+        median(&(0..ROUNDS / 2).map(|round| sum(0, round) / sum(1, round)).collect::<Vec<_>>())
+    };
+    let [narrow, wide] = [false, true].map(|is_wide| OPS.map(|op| ratio(op, is_wide)));
     let detail = format!("{OPS:?}: {narrow:.2?} with 32-bit maps, and {wide:.2?} with 64-bit");
     report.line(
         "cell_vs_hand",

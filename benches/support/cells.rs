@@ -55,13 +55,13 @@ impl Context {
             for (&cell, &[slow, done]) in offsets.iter().zip(labels) {
                 dynasm!(asm; .arch x64; =>slow);
                 pass_receiver(asm, workload.flow);
-                dynasm!(asm; .arch x64; lea rsi, [rbp + cell]; mov rdx, [->context]; call QWORD [->slow]);
+                dynasm!(asm; .arch x64; lea rsi, [rbp + cell]; call ->further);
                 if workload.flow == Flow::Sum {
                     pass_receiver(asm, Flow::Sum);
                 }
                 dynasm!(asm; .arch x64; jmp =>done);
             }
-            dynasm!(asm; .arch x64; .align 8; ->context:; .i64 context; ->slow:; .i64 slow as i64);
+            dynasm!(asm; .arch x64; .align 32; ->further:; mov rdx, QWORD context; mov rax, QWORD slow as i64; jmp rax);
         };
         let mut run = function(workload, base, site, tail);
         (0..8).for_each(|_| run());

@@ -2,6 +2,7 @@
 //!
 //! Both are the same loop. A program is little else than the instruction that is measured.
 
+use std::arch::asm;
 use std::cell::Cell;
 use std::hint::cold_path;
 
@@ -9,6 +10,10 @@ use icpatch::{Access, Action, Cache, Case, Host, InlineCell, Key, Layout, Lookup
 use icpatch::{Name, Options, Slot, Strategy, Tag};
 
 use super::workload::{Object, offset};
+
+/// Where a loop starts in its cache line is worth more than the difference between the sides, so each
+/// is compiled at every place that the compiler's alignment allows.
+pub const PLACES: usize = 4;
 
 /// Each object gets this many properties, and is then made anew.
 const ADDED: usize = 8;
@@ -232,17 +237,21 @@ macro_rules! by_hand {
 by_hand!(false, u32);
 by_hand!(true, u64);
 
-/// Runs `program`, and adds up what it loads.
+/// Runs `program`, and adds up what it loads. `PADDING` places the loop within its cache line.
 ///
 /// # Safety
 /// It ends in `Halt`, each of its caches is among `entries`, and its receivers are objects.
 #[inline(never)]
-unsafe fn interpret<const WIDE: bool, C: Caches<WIDE>>(
+unsafe fn interpret<const WIDE: bool, const PADDING: usize, C: Caches<WIDE>>(
     caches: &C,
     entries: &[C::Entry],
     program: &[Instruction],
     registers: &mut [u64; 256],
 ) -> u64 {
+    // SAFETY: it does nothing.
+    unsafe {
+        asm!(".p2align 6", ".nops {}", const PADDING, options(nomem, nostack, preserves_flags))
+    };
     let (mut pc, mut sum) = (program.as_ptr(), 0u64);
     loop {
         // SAFETY: the caller's promise.
@@ -263,7 +272,7 @@ unsafe fn interpret<const WIDE: bool, C: Caches<WIDE>>(
 }
 
 /// Runs `sites` warm instructions once each, over four objects, and checks what they did.
-fn warm<const WIDE: bool, C: Caches<WIDE>>(caches: C, sites: usize) -> impl FnMut() {
+fn warm<const WIDE: bool, C: Caches<WIDE>>(caches: C, sites: usize, place: usize) -> impl FnMut() {
     const VALUE: u8 = 4;
     let (op, first_map) = (caches.vm().measured, Vm::<WIDE>::FIRST_MAP);
     let mut program: Vec<Instruction> = Vec::new();
@@ -285,11 +294,17 @@ fn warm<const WIDE: bool, C: Caches<WIDE>>(caches: C, sites: usize) -> impl FnMu
     let sum: u64 = (0..sites as u64).map(loaded).sum();
     let last_map = first_map + if op == Op::Add { ADDED as u64 } else { 0 };
     let entries: Vec<C::Entry> = (0..sites).map(|_| C::Entry::default()).collect();
+    let interpret: [_; PLACES] = [
+        interpret::<WIDE, 16, C>,
+        interpret::<WIDE, 32, C>,
+        interpret::<WIDE, 48, C>,
+        interpret::<WIDE, 64, C>,
+    ];
     let mut registers = [43; 256];
     let mut run = move || {
         registers.iter_mut().zip(&mut *objects).for_each(|(at, it)| *at = it.as_mut_ptr() as u64);
         // SAFETY: the program was made for these entries and registers.
-        let computed = unsafe { interpret(&caches, &entries, &program, &mut registers) };
+        let computed = unsafe { interpret[place](&caches, &entries, &program, &mut registers) };
         assert_eq!([computed, objects[0][0]], [sum, last_map]);
         assert!(op != Op::Add || objects[0][offset(1, 0) as usize / 8] == 43);
         caches.vm().misses.get()
@@ -299,15 +314,15 @@ fn warm<const WIDE: bool, C: Caches<WIDE>>(caches: C, sites: usize) -> impl FnMu
 }
 
 macro_rules! sides {
-    ($wide:literal, $op:expr, $sites:expr) => {{
+    ($wide:literal, $op:expr, $sites:expr, $place:expr) => {{
         let vm = || Vm::<$wide> { measured: $op, misses: Cell::new(0) };
         let (layout, options) = (Vm::<$wide>::FIXED_LAYOUT.unwrap(), Options::new());
         let cache = Cache::new(layout, vm(), options.strategy(Strategy::Data)).unwrap();
-        [Box::new(warm(cache, $sites)), Box::new(warm(vm(), $sites))]
+        [Box::new(warm(cache, $sites, $place)), Box::new(warm(vm(), $sites, $place))]
     }};
 }
 
 /// icpatch's side and the hand-written one.
-pub fn sides(op: Op, is_wide: bool, sites: usize) -> [Box<dyn FnMut()>; 2] {
-    if is_wide { sides!(true, op, sites) } else { sides!(false, op, sites) }
+pub fn sides(op: Op, is_wide: bool, sites: usize, place: usize) -> [Box<dyn FnMut()>; 2] {
+    if is_wide { sides!(true, op, sites, place) } else { sides!(false, op, sites, place) }
 }
