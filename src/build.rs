@@ -1,11 +1,36 @@
-//! Sets `cfg(native)` where there is machine code, unless `--cfg icpatch_no_native` leaves it out.
+//! Names the target, and sets two `cfg`s.
+//!
+//! - `native`: there is machine code, and `--cfg icpatch_no_native` does not leave it out.
+//! - `forks`: there are processes that `fork`, and signals that a write can raise.
+
+use std::env;
+
+/// Systems that Rust counts as Unix, but that have no `fork`.
+const UNIX_WITHOUT_FORK: [&str; 10] = [
+    "emscripten",
+    "espidf",
+    "fuchsia",
+    "horizon",
+    "l4re",
+    "nuttx",
+    "qurt",
+    "rtems",
+    "vita",
+    "vxworks",
+];
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/build.rs\ncargo::rustc-check-cfg=cfg(native)");
-    let cfg = |name: &str| std::env::var(format!("CARGO_CFG_{name}")).ok();
-    let target = ["TARGET_ARCH", "TARGET_OS", "TARGET_POINTER_WIDTH"].map(cfg);
-    let is_supported = target == ["x86_64", "linux", "64"].map(|it| Some(it.to_owned()));
-    if is_supported && cfg("ICPATCH_NO_NATIVE").is_none() {
+    // With no such line, a change to any file of the package would run this again.
+    println!("cargo::rerun-if-env-changed=TARGET");
+    println!("cargo::rustc-check-cfg=cfg(native, forks)");
+    println!("cargo::rustc-env=ICPATCH_TARGET={}", env::var("TARGET").unwrap_or_default());
+    let cfg = |name: &str| env::var(format!("CARGO_CFG_{name}")).ok();
+    let [arch, os, width] =
+        ["TARGET_ARCH", "TARGET_OS", "TARGET_POINTER_WIDTH"].map(|it| cfg(it).unwrap_or_default());
+    if [&arch, &os, &width] == ["x86_64", "linux", "64"] && cfg("ICPATCH_NO_NATIVE").is_none() {
         println!("cargo::rustc-cfg=native");
+    }
+    if cfg("UNIX").is_some() && !UNIX_WITHOUT_FORK.contains(&&*os) {
+        println!("cargo::rustc-cfg=forks");
     }
 }

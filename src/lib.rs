@@ -1,4 +1,4 @@
-//! Inline caches and a patching assembler for native-code VMs, on x86-64 Linux.
+//! Inline caches for VMs: patched machine code on x86-64 Linux, and data cells on every target.
 //!
 //! A *map* is a hidden class. A *site* is one access in the VM's code. A *case* says how to do that
 //! access for one map. The VM describes its objects with a [`Layout`] and supplies its slow lookup
@@ -44,8 +44,15 @@
 //! # Ok::<(), icpatch::Error>(())
 //! ```
 //!
-//! [`Form`], [`Register`], [`SavedRegisters`], [`Platform`] and [`asm`] belong to the architecture,
-//! and the rest does not. iced-x86 1.x is part of this API, and is re-exported.
+//! # Targets
+//!
+//! What makes, patches or describes machine code exists on x86-64 Linux only: [`Form`],
+//! [`Template`], [`Function`], [`CodeSpace`], [`Platform`], [`asm`], [`symbols`], and the methods
+//! that take or give them. iced-x86 1.x is part of that API, and is re-exported.
+//!
+//! The rest is the same wherever there is `std`, so a VM's use of cells needs no `cfg`. There
+//! [`Strategy::Auto`] picks [`Strategy::Data`], and [`Cache::fallbacks`] says why.
+//! `wasm32-unknown-unknown` has no clock, so every time in its events and statistics is zero.
 //!
 //! # Features
 //!
@@ -57,39 +64,33 @@
 //! | `heap` | a small reference object model, for examples |
 
 #![deny(missing_docs)]
-// What only the native part uses stays beside its kin.
-#![cfg_attr(not(native), allow(dead_code, unused_imports))]
+// What only the native part uses stays beside its kin, and the same manual serves every target.
+#![cfg_attr(not(native), allow(dead_code, unused_imports, rustdoc::broken_intra_doc_links))]
 
-cfg_if::cfg_if! {
-    if #[cfg(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64"))] {
-        mod cache;
-        mod cells;
-        #[cfg_attr(not(native), path = "code/absent.rs")]
-        mod code;
-        mod dependents;
-        mod engine;
-        mod error;
-        mod grace;
-        #[cfg(feature = "heap")]
-        pub mod heap;
-        mod model;
-        mod os;
-        mod sites;
-        mod sync;
-        mod table;
-        pub mod trace;
+mod cache;
+mod cells;
+#[cfg_attr(not(native), path = "code/absent.rs")]
+mod code;
+mod dependents;
+mod engine;
+mod error;
+mod grace;
+#[cfg(feature = "heap")]
+pub mod heap;
+mod model;
+mod os;
+mod sites;
+mod sync;
+mod table;
+pub mod trace;
 
-        pub use cache::*;
-        pub use cells::{DataCell, InlineCell};
-        pub use code::SavedRegisters;
-        pub use engine::{CachedCase, Feedback, Ticket};
-        pub use error::Error;
-        pub use model::*;
-        pub use sites::Policy;
-    } else {
-        compile_error!("icpatch supports x86-64 Linux only");
-    }
-}
+pub use cache::*;
+pub use cells::{DataCell, InlineCell};
+pub use code::SavedRegisters;
+pub use engine::{CachedCase, Feedback, Ticket};
+pub use error::Error;
+pub use model::*;
+pub use sites::Policy;
 
 cfg_if::cfg_if! {
     if #[cfg(native)] {

@@ -7,6 +7,8 @@ use crate::grace::{DeadCode, Grace};
 use crate::model::{Cases, Location, Place, Reason, Record, SiteId, Source, Strategy};
 use crate::trace::{Log, Stats};
 
+const WHY: &str = concat!("this build, for ", env!("ICPATCH_TARGET"), ", makes no machine code");
+
 /// The registers at a site in machine code, of which this build has none.
 #[derive(Debug)]
 pub enum SavedRegisters {}
@@ -32,12 +34,14 @@ type Opened = Result<(Code, Vec<(Strategy, String)>), Error>;
 
 #[rustfmt::skip]
 impl Code {
-    pub(crate) fn open(settings: &Settings, _: bool, _: Stats, _: &mut Log) -> Opened {
-        let reason = "this build has no native part".to_owned();
-        match settings.strategy {
-            Strategy::Auto | Strategy::Data => Ok((Self, Vec::new())),
-            strategy => Err(Error::Unavailable { strategy, reason }),
-        }
+    pub(crate) fn open(settings: &Settings, _: bool, _: Stats, log: &mut Log) -> Opened {
+        let fallbacks = match settings.strategy {
+            Strategy::Auto => [Strategy::Dual, Strategy::Protect].map(|it| (it, WHY.into())).into(),
+            Strategy::Data => Vec::new(),
+            strategy => return Err(Error::Unavailable { strategy, reason: WHY.into() }),
+        };
+        log.note_fallbacks(&fallbacks, Strategy::Data);
+        Ok((Self, fallbacks))
     }
 
     pub(crate) fn strategy(&self) -> Strategy { Strategy::Data }

@@ -47,10 +47,7 @@ impl Code {
         let heap = CodeHeap::open(settings, shared, stats, &mut fallbacks)?;
         let (stencils, forks) = (Stencils::new(shared), fork::generation());
         let code = Self { heap, stencils, functions: Slab::new(), retired: Slab::new(), forks };
-        let next = fallbacks.iter().skip(1).map(|&(next, _)| next).chain([code.strategy()]);
-        for (&(from, ref reason), to) in fallbacks.iter().zip(next) {
-            log.note(|| EventKind::Fallback { from, to, reason: reason.as_str().into() });
-        }
+        log.note_fallbacks(&fallbacks, code.strategy());
         Ok((code, fallbacks))
     }
 

@@ -16,7 +16,8 @@
 //! # Ok::<(), icpatch::Error>(())
 //! ```
 //!
-//! A [`Value`] is one word, with a tag in its low three bits. An object looks like this:
+//! A [`Value`] is one word, with a tag in its low three bits. With 64-bit pointers, an object looks
+//! like this:
 //!
 //! ```text
 //!  0  map          32 bits; the same for all objects with the same keys in the same order
@@ -48,6 +49,7 @@ use bumpalo::Bump;
 
 use crate::{Layout, MapWord, Name, Storage, Tag};
 use object::{DICTIONARY_MAP, NO_MAP, Object, Shape};
+use value::Aligned;
 pub use value::{Value, View};
 
 /// Owns objects, strings, names and maps. Any number of threads may use it at once.
@@ -124,7 +126,7 @@ impl Heap {
         let tables = self.tables();
         let bytes: &[u8] = tables.arena.alloc_slice_copy(bytes.as_ref());
         // SAFETY: a string points to a `&[u8]`, and the arena lives as long as the heap.
-        unsafe { Value::from_pointer(tables.arena.alloc(bytes), Value::STRING_TAG) }
+        unsafe { Value::from_pointer(tables.arena.alloc(Aligned(bytes)), Value::STRING_TAG) }
     }
 
     /// A new number of any size. It is kept as the text `digits`, and so is never rounded.
@@ -132,7 +134,7 @@ impl Heap {
         let tables = self.tables();
         let digits: &str = tables.arena.alloc_str(digits);
         // SAFETY: a number points to a `&str`, and the arena lives as long as the heap.
-        unsafe { Value::from_pointer(tables.arena.alloc(digits), Value::NUMBER_TAG) }
+        unsafe { Value::from_pointer(tables.arena.alloc(Aligned(digits)), Value::NUMBER_TAG) }
     }
 
     /// The tables only grow, so a panic under the lock leaves them usable.
@@ -178,7 +180,7 @@ impl Tables {
         let rest: &[Value] = values.get(Heap::IN_OBJECT_FIELDS..).unwrap_or_default();
         let object: &mut Object = self.arena.alloc(Object {
             map: shape.map_or(NO_MAP, |shape| shape.map),
-            length: values.len(),
+            length: values.len() as u64,
             out_of_line: ptr::null(),
             shape: shape.map(NonNull::from),
             fields: array::from_fn(|index| field(values.get(index).unwrap_or(&Value::NULL))),

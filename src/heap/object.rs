@@ -18,7 +18,7 @@ pub(super) const DICTIONARY_MAP: u32 = u32::MAX;
 #[repr(C)]
 pub(super) struct Object {
     pub(super) map: u32,
-    pub(super) length: usize,
+    pub(super) length: u64,
     pub(super) out_of_line: *const AtomicU64,
     /// An array has none.
     pub(super) shape: Option<NonNull<Shape>>,
@@ -38,9 +38,10 @@ impl Object {
 
     /// The in-object fields that are in use, then the out-of-line ones.
     pub(super) fn fields(&self) -> impl Iterator<Item = &AtomicU64> {
-        let inside: usize = self.length.min(Heap::IN_OBJECT_FIELDS);
+        let length = self.length as usize;
+        let inside: usize = length.min(Heap::IN_OBJECT_FIELDS);
         // SAFETY: the heap allocated this many fields there, along with the object.
-        let outside = unsafe { slice::from_raw_parts(self.out_of_line, self.length - inside) };
+        let outside = unsafe { slice::from_raw_parts(self.out_of_line, length - inside) };
         self.fields[..inside].iter().chain(outside)
     }
 }

@@ -35,6 +35,10 @@ pub enum View<'h> {
     Object,
 }
 
+/// Leaves room for a tag in the address of a `T`, which a 32-bit target aligns to four bytes.
+#[repr(C, align(8))]
+pub(super) struct Aligned<T>(pub(super) T);
+
 impl<'h> Value<'h> {
     /// The bits of a word that hold its tag.
     pub const TAG_MASK: u8 = 0b111;

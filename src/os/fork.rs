@@ -13,18 +13,21 @@
 //! gate must shut after it and open before it. `fork` prepares in the reverse order of
 //! registration, so our handlers are registered as the library is loaded. They neither allocate nor
 //! free, since an allocator may be locked by then.
+//!
+//! On a system with no `fork`, the gate costs nothing and the handlers never run.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::linux::{self, Mapping};
+pub(crate) use super::thread::this_thread;
+use super::{Mapping, system};
 use crate::model::Reason;
 
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
 static SHUT: AtomicBool = AtomicBool::new(false);
-static FORKS: AtomicU64 = AtomicU64::new(0);
+static FORKS: AtomicUsize = AtomicUsize::new(0);
 static SURVIVOR: AtomicUsize = AtomicUsize::new(0);
 
 /// Locked only inside the gate, or by the thread that has shut it.
@@ -61,7 +64,7 @@ pub(crate) struct Gate(PhantomData<*const ()>);
 
 #[inline]
 pub(crate) fn enter() -> Gate {
-    if DEPTH.replace(DEPTH.get() + 1) == 0 {
+    if cfg!(forks) && DEPTH.replace(DEPTH.get() + 1) == 0 {
         step_inside();
     }
     Gate(PhantomData)
@@ -82,16 +85,21 @@ fn step_inside() {
 impl Drop for Gate {
     #[inline]
     fn drop(&mut self) {
-        if DEPTH.replace(DEPTH.get() - 1) == 1 {
+        if cfg!(forks) && DEPTH.replace(DEPTH.get() - 1) == 1 {
             INSIDE.fetch_sub(1, Ordering::Release);
         }
     }
 }
 
 /// Runs before `main`, and before the constructors of C and C++, whose priorities start at 101.
+/// Mach-O has no priorities. Under other formats than that and ELF, the first cache does it.
 #[used]
 // SAFETY: the section holds pointers to functions that the loader calls, with arguments to ignore.
-#[unsafe(link_section = ".init_array.00100")]
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func,mod_init_funcs"))]
+#[cfg_attr(
+    all(forks, not(any(target_vendor = "apple", target_os = "aix", target_os = "cygwin"))),
+    unsafe(link_section = ".init_array.00100")
+)]
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn at_load() {
         // The first cache tries again, and can report a failure.
@@ -108,7 +116,7 @@ pub(crate) fn install_handlers() -> Result<(), Reason> {
     // handlers, which is why they count their depth.
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.load(Ordering::Acquire) {
-        linux::at_fork([prepare, parent, child])?;
+        system::at_fork([prepare, parent, child])?;
         INSTALLED.store(true, Ordering::Release);
     }
     Ok(())
@@ -125,20 +133,12 @@ pub(crate) fn forget(views: &dyn SharedPages, _: &Gate) {
 
 /// How many forks lie between this process and the one that installed the handlers.
 pub(crate) fn generation() -> u64 {
-    FORKS.load(Ordering::Relaxed)
+    FORKS.load(Ordering::Relaxed) as u64
 }
 
 /// The [`this_thread`] of the one thread that came through the latest fork.
 pub(crate) fn survivor() -> usize {
     SURVIVOR.load(Ordering::Relaxed)
-}
-
-/// An id of this thread that a fork does not change, and that no later thread gets. An address
-/// would not do: a child's new threads are given the stacks of those that vanished.
-pub(crate) fn this_thread() -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static ID: usize = NEXT.fetch_add(1, Ordering::Relaxed));
-    ID.with(|id| *id)
 }
 
 extern "C" fn prepare() {

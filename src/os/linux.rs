@@ -1,14 +1,11 @@
-//! Every system call, on Linux. Each failure names its call.
+//! The system calls of the native part. Each failure names its call.
 
 use std::fs::{File, OpenOptions};
-use std::hint::black_box;
 use std::io::{self, Write};
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::{mem, ptr};
 
 pub(crate) use libc::ENOMEM as OUT_OF_MEMORY;
 use libc::{c_int, c_void};
@@ -16,6 +13,7 @@ pub(crate) use memmap2::MmapRaw as Mapping;
 use memmap2::{Advice, MmapOptions};
 pub(crate) use region::Protection;
 
+use super::system::QuietWrites;
 use crate::model::Reason;
 
 fn failed(call: &'static str) -> impl Fn(io::Error) -> Reason {
@@ -183,85 +181,12 @@ pub(crate) fn synchronise_cores() -> Result<(), Reason> {
     if done { Ok(()) } else { Err(last_error("membarrier")) }
 }
 
-/// The kernel's id of this thread.
-pub(crate) fn thread_id() -> u32 {
-    // SAFETY: gettid takes nothing and cannot fail.
-    unsafe { libc::gettid() as u32 }
-}
-
-/// Has `fork` call these before it, and afterwards in the parent and in the child.
-pub(super) fn at_fork([prepare, parent, child]: [extern "C" fn(); 3]) -> Result<(), Reason> {
-    // An allocator may register handlers at its first use. They must take its locks after our
-    // `prepare`, which waits for threads that allocate. Rust's allocator need not be C's.
-    drop(black_box(Box::new(0u8)));
-    // SAFETY: the block is freed once, and never used.
-    unsafe { libc::free(black_box(libc::malloc(1))) };
-    // SAFETY: the handlers are functions that live as long as this library.
-    match unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) } {
-        0 => Ok(()),
-        errno => Err(Reason::Refused { call: "pthread_atfork", errno }),
-    }
-}
-
 /// Nanoseconds on the clock that `perf record -k mono` uses.
 pub(crate) fn monotonic_ns() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call writes only `time`.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-/// While one of these lives, a write of this thread's to a closed pipe, or past the limit on file
-/// size, only fails. The signal that comes with it would end the process.
-pub(crate) struct QuietWrites {
-    mask: libc::sigset_t,
-    /// The signals to discard: not one that the VM had blocked, and has yet to take.
-    ours: libc::sigset_t,
-    this_thread: PhantomData<*const ()>,
-}
-
-impl QuietWrites {
-    const SIGNALS: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
-
-    pub(crate) fn begin() -> Self {
-        // SAFETY: zeros are an empty set, and the calls touch only these sets and this thread's
-        // mask.
-        unsafe {
-            let [mut mask, mut ours, mut pending]: [libc::sigset_t; 3] = mem::zeroed();
-            for signal in Self::SIGNALS {
-                libc::sigaddset(&mut ours, signal);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, &ours, &mut mask);
-            for signal in Self::SIGNALS {
-                if libc::sigismember(&mask, signal) == 1
-                    && libc::sigpending(&mut pending) == 0
-                    && libc::sigismember(&pending, signal) == 1
-                {
-                    libc::sigdelset(&mut ours, signal);
-                }
-            }
-            Self { mask, ours, this_thread: PhantomData }
-        }
-    }
-}
-
-impl Drop for QuietWrites {
-    /// It always looks, since a buffering writer may have swallowed the error.
-    fn drop(&mut self) {
-        let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: zeros are a valid `siginfo_t`, and both of these signals come with a sender.
-        unsafe {
-            let mut info: libc::siginfo_t = mem::zeroed();
-            while let signal @ 1.. = libc::sigtimedwait(&self.ours, &mut info, &now) {
-                // The kernel sends them in the writer's name. Another process's is for the VM.
-                if info.si_pid() != libc::getpid() {
-                    libc::sigdelset(&mut self.ours, signal);
-                    libc::kill(libc::getpid(), signal);
-                }
-            }
-            libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut());
-        }
-    }
 }
 
 /// Appends `bytes`, or none of them if they would take `file` past the limit on file size.

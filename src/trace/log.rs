@@ -1,19 +1,17 @@
 //! Events that wait for a lock to be released, since a sink may use the cache.
 
-use std::time::Instant;
-
-use crate::model::{Event, EventKind, SiteInfo, Source};
-use crate::os;
+use crate::model::{Event, EventKind, SiteInfo, Source, Strategy};
+use crate::os::{self, Stopwatch};
 
 pub(crate) struct Log {
     /// `None` if nobody listens.
-    start: Option<Instant>,
+    start: Option<Stopwatch>,
     pending: Vec<Event>,
 }
 
 impl Log {
     pub(crate) fn new(is_on: bool) -> Self {
-        Self { start: is_on.then(Instant::now), pending: Vec::new() }
+        Self { start: is_on.then(Stopwatch::start), pending: Vec::new() }
     }
 
     #[inline]
@@ -35,6 +33,14 @@ impl Log {
             let Source { function, file, position } = source.clone();
             EventKind::Code { function, file: file.unwrap_or_default(), position, address, size }
         });
+    }
+
+    /// Logs each strategy that was passed over on the way to `chosen`, and why.
+    pub(crate) fn note_fallbacks(&mut self, fallbacks: &[(Strategy, String)], chosen: Strategy) {
+        let next = fallbacks.iter().skip(1).map(|&(next, _)| next).chain([chosen]);
+        for (&(from, ref reason), to) in fallbacks.iter().zip(next) {
+            self.note(|| EventKind::Fallback { from, to, reason: reason.as_str().into() });
+        }
     }
 
     #[cold]

@@ -5,10 +5,9 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
-use std::process;
 
 use super::Dropped;
-use crate::os::QuietWrites;
+use crate::os::{QuietWrites, process_id};
 
 /// How many bytes a buffered sink gathers before it writes.
 pub(super) const BUFFERED: usize = 32 * 1024;
@@ -36,7 +35,7 @@ impl<W: Write> Output<W> {
             pending: header.to_owned(),
             preamble: header.len(),
             ends: Vec::new(),
-            pid: process::id(),
+            pid: process_id(),
         };
         // A header that cannot be written now is kept, and the next write reports the failure.
         if !header.is_empty() {
@@ -74,7 +73,7 @@ impl<W: Write> Output<W> {
 
     /// A forked child inherits lines that its parent is going to write.
     fn forget_parent(&mut self) {
-        let pid = process::id();
+        let pid = process_id();
         if self.pid != pid {
             self.pid = pid;
             self.clear();

@@ -6,7 +6,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use crate::os::Stopwatch;
 
 /// A kind of work that a cache counts and times. Hits are never counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,7 +88,7 @@ impl Drop for Timer {
 struct Running {
     counters: Arc<Counters>,
     phase: Phase,
-    started: Instant,
+    started: Stopwatch,
     /// What the enclosing timer's `NESTED_NS` was.
     siblings_ns: u64,
 }
@@ -95,7 +97,7 @@ impl Running {
     #[cold]
     fn start(counters: &Arc<Counters>, phase: Phase) -> Self {
         let (counters, siblings_ns) = (Arc::clone(counters), NESTED_NS.replace(0));
-        Self { counters, phase, siblings_ns, started: Instant::now() }
+        Self { counters, phase, siblings_ns, started: Stopwatch::start() }
     }
 
     fn stop(&self, elapsed: Duration) {

@@ -1,5 +1,6 @@
 //! The `icpatch` program: a demonstration of the library, on its public API alone.
 
+#[cfg(native)]
 mod demo;
 mod doctor;
 mod json;
@@ -36,7 +37,14 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().command.unwrap_or(Command::Demo) {
+        #[cfg(native)]
         Command::Demo => demo::story().and_then(print),
+        #[cfg(not(native))]
+        Command::Demo => Err(anyhow::anyhow!(
+            "the demo patches machine code on x86-64 Linux, and this build, for {}, makes none; \
+             `icpatch load`, `report` and `doctor` still work",
+            env!("ICPATCH_TARGET")
+        )),
         Command::Load(args) => load::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Doctor => doctor::report().and_then(print),

@@ -1,41 +1,41 @@
 //! The input and the logs, opened so that no log can overwrite something else of this run.
 
-use std::fs::{File, Metadata, OpenOptions};
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use same_file::Handle;
 
-/// The files that this run uses, and what for. They are compared by inode, which sees through
-/// links, other spellings and the shell's redirections.
+/// The files that this run uses, and what for. They are compared by identity, which sees through
+/// links, other spellings and the shell's redirections. A Windows console has none.
 #[derive(Default)]
 pub struct Files {
-    in_use: Vec<(Metadata, &'static str)>,
+    in_use: Vec<(Handle, &'static str)>,
     /// Logs whose old contents are still there.
     old_logs: Vec<Log<File>>,
 }
 
 impl Files {
     /// Opens `path`, or standard input for none or `-`. Also gives its name for messages.
-    pub fn input(&mut self, path: Option<&Path>) -> Result<(File, String)> {
-        let (file, name) = match path.filter(|&path| path != "-") {
-            Some(path) => (File::open(path), format!("{path:?}")),
-            None => (duplicate(io::stdin().as_fd()), "standard input".to_owned()),
+    pub fn input(&mut self, path: Option<&Path>) -> Result<(Box<dyn Read>, String)> {
+        let (handle, input, name): (_, Box<dyn Read>, _) = match path.filter(|&path| path != "-") {
+            Some(path) => {
+                let file = File::open(path).with_context(|| format!("cannot open {path:?}"))?;
+                (Handle::from_file(file.try_clone()?), Box::new(file), format!("{path:?}"))
+            }
+            None => (Handle::stdin(), Box::new(io::stdin()), "standard input".to_owned()),
         };
-        let file: File = file.with_context(|| format!("cannot open {name}"))?;
-        self.in_use.push((file.metadata()?, "the input"));
+        self.in_use.extend(handle.map(|handle| (handle, "the input")));
         for (stream, role) in
-            [(io::stdout().as_fd(), "standard output"), (io::stderr().as_fd(), "standard error")]
+            [(Handle::stdout(), "standard output"), (Handle::stderr(), "standard error")]
         {
             // A pipe has no contents to lose, so `--events /dev/stdout | ...` is welcome.
-            let metadata: Metadata = duplicate(stream)?.metadata()?;
-            if metadata.is_file() {
-                self.in_use.push((metadata, role));
-            }
+            let file =
+                stream.ok().filter(|it| it.as_file().metadata().is_ok_and(|it| it.is_file()));
+            self.in_use.extend(file.map(|handle| (handle, role)));
         }
-        Ok((file, name))
+        Ok((input, name))
     }
 
     /// Opens the log that `flag` asks for, and leaves its contents until [`Self::empty_logs`].
@@ -46,18 +46,17 @@ impl Files {
         let name = format!("{flag} {path:?}");
         let file = OpenOptions::new().write(true).create(true).truncate(false).open(path);
         let file: File = file.with_context(|| format!("cannot open {name}"))?;
-        let metadata: Metadata = file.metadata()?;
-        let same =
-            |other: &Metadata| (other.dev(), other.ino()) == (metadata.dev(), metadata.ino());
-        if let Some((_, role)) = self.in_use.iter().find(|(other, _)| same(other))
-            && !metadata.file_type().is_char_device()
+        if !is_device(&file)
+            && let Ok(handle) = Handle::from_file(file.try_clone()?)
         {
-            bail!("{name} is the same file as {role}; give the log a file of its own");
+            if let Some((_, role)) = self.in_use.iter().find(|(other, _)| *other == handle) {
+                bail!("{name} is the same file as {role}; give the log a file of its own");
+            }
+            self.in_use.push((handle, flag));
         }
-        if metadata.is_file() {
+        if file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) {
             self.old_logs.push(Log::new(file.try_clone()?, &name));
         }
-        self.in_use.push((metadata, flag));
         Ok(Some(Log::new(file, &name)))
     }
 
@@ -98,6 +97,15 @@ impl<W: Write> Write for Log<W> {
     }
 }
 
-fn duplicate(stream: BorrowedFd) -> io::Result<File> {
-    stream.try_clone_to_owned().map(File::from)
+/// Whether it is a terminal or `/dev/null`, say, which any number of logs can share.
+#[cfg(unix)]
+fn is_device(file: &File) -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    file.metadata().is_ok_and(|it| it.file_type().is_char_device())
+}
+
+/// Windows has no metadata for a console, or for `NUL`.
+#[cfg(not(unix))]
+fn is_device(file: &File) -> bool {
+    file.metadata().is_err()
 }

@@ -1,8 +1,10 @@
 //! `icpatch load`: runs a path over JSON.
 
 mod files;
+#[cfg(native)]
 mod native;
 pub mod path;
+mod profilers;
 pub mod program;
 mod runs;
 mod types;
@@ -10,19 +12,18 @@ mod types;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU64;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{ValueEnum, value_parser};
 use icpatch::heap::{Heap, Value};
-use icpatch::symbols::Symbols;
 use icpatch::trace::{JsonLines, Text, TypeProfile, V8Log};
 use icpatch::{Cache, Mode, Options, Strategy};
 
 use crate::{CANNOT_PRINT, json};
 use files::Files;
 use path::Step;
+use profilers::Profilers;
 use program::Program;
 use runs::Runs;
 
@@ -59,16 +60,8 @@ pub struct Args {
     #[arg(long, help_heading = "Watching")]
     type_profile: bool,
 
-    /// Name the code in /tmp/perf-PID.map (perf cannot use that with --memory dual)
-    #[arg(long, help_heading = "Profilers and debuggers")]
-    perf_map: bool,
-    /// Describe the code in jit-PID.dump, here or in DIR, for `perf inject --jit`
-    #[arg(long, value_name = "DIR", help_heading = "Profilers and debuggers")]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = ".")]
-    jitdump: Option<PathBuf>,
-    /// Register the code with gdb
-    #[arg(long, help_heading = "Profilers and debuggers")]
-    gdb: bool,
+    #[command(flatten)]
+    profilers: Profilers,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -88,7 +81,7 @@ fn count(text: &str) -> Result<NonZeroU64, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let steps: Vec<Step> = path::parse(args.path.as_bytes()).context("bad PATH")?;
+    let steps: Vec<Step> = path::parse(args.path.as_encoded_bytes()).context("bad PATH")?;
     let mut files = Files::default();
     let (input, input_name) = files.input(args.file.as_deref())?;
     let events = files.log("--events", args.events.as_deref())?;
@@ -131,20 +124,10 @@ impl Args {
             Memory::Protect => Strategy::Protect,
             Memory::Data => Strategy::Data,
         };
-        let options = Options::new().strategy(strategy).symbols(self.symbols());
-        let options: Options = options.runtime_stats(self.runtime_stats);
+        let options = Options::new().strategy(strategy).runtime_stats(self.runtime_stats);
+        #[cfg(native)]
+        let options = options.symbols(self.profilers.symbols());
         if self.trace_ic { options.sink(Text::new(files::stderr())) } else { options }
-    }
-
-    fn symbols(&self) -> Symbols {
-        let mut symbols = Symbols::new();
-        if self.perf_map {
-            symbols = symbols.perf_map();
-        }
-        if let Some(directory) = &self.jitdump {
-            symbols = symbols.jitdump(directory);
-        }
-        if self.gdb { symbols.gdb() } else { symbols }
     }
 }
 
@@ -156,7 +139,7 @@ fn report<M: Mode>(
 ) -> Result<()> {
     let flushed: Result<(), icpatch::Error> = cache.flush();
     let mut stderr = BufWriter::new(files::stderr());
-    if cache.strategy() == Strategy::Data && args.symbols() != Symbols::new() {
+    if cache.strategy() == Strategy::Data && args.profilers.are_wanted() {
         writeln!(
             stderr,
             "icpatch: warning: PATH ran over data cells, so there is no code to name"

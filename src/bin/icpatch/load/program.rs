@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use icpatch::heap::{Heap, Value};
 use icpatch::trace::{Probe, TypeProfile};
-use icpatch::{Cache, DataCell, Function, Kind, Mode, Name, Position, SiteId, Source, Strategy};
+use icpatch::{Cache, DataCell, Kind, Mode, Name, Position, SiteId, Source};
 
 use super::path::Step;
-use super::{native, types};
+use super::types;
 
 /// A step of a path, tied to a heap and a profile.
 pub enum Op {
@@ -26,7 +26,8 @@ pub struct Program<'c, 'h, M: Mode> {
 }
 
 enum Engine<'c> {
-    Native(Function),
+    #[cfg(native)]
+    Native(icpatch::Function),
     /// A cell for each `Op::Load`, in order.
     Cells(Vec<&'c DataCell>),
 }
@@ -50,14 +51,20 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
             }
         }
         let source: Source = Source::new("path").at("PATH", Position::new(1, 1));
-        let engine: Engine = if cache.strategy() == Strategy::Data {
-            let cells = ops.iter().filter_map(|op| match *op {
-                Op::Load(name, position) => Some(cache.cell(Kind::Load, name, &source, position)),
-                Op::Each | Op::Probe(_) => None,
-            });
-            Engine::Cells(cells.collect::<Result<_, _>>()?)
-        } else {
-            Engine::Native(native::compile(cache, &ops, &source)?)
+        let engine: Engine = match cache.strategy() {
+            #[cfg(native)]
+            strategy if strategy != icpatch::Strategy::Data => {
+                Engine::Native(super::native::compile(cache, &ops, &source)?)
+            }
+            _ => {
+                let cells = ops.iter().filter_map(|op| match *op {
+                    Op::Load(name, position) => {
+                        Some(cache.cell(Kind::Load, name, &source, position))
+                    }
+                    Op::Each | Op::Probe(_) => None,
+                });
+                Engine::Cells(cells.collect::<Result<_, _>>()?)
+            }
         };
         Ok(Self { cache, ops, engine })
     }
@@ -65,6 +72,7 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
     /// The site of each name, in order.
     pub fn sites(&self) -> Vec<SiteId> {
         match &self.engine {
+            #[cfg(native)]
             Engine::Native(function) => function.sites().to_vec(),
             Engine::Cells(cells) => cells.iter().map(|cell| cell.site()).collect(),
         }
@@ -78,7 +86,10 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
         // SAFETY: the caller's promise. The function is an `Entry`, and its cache is borrowed.
         unsafe {
             match &self.engine {
-                Engine::Native(function) => function.as_fn::<native::Entry>()(record, results),
+                #[cfg(native)]
+                Engine::Native(function) => {
+                    function.as_fn::<super::native::Entry>()(record, results)
+                }
                 Engine::Cells(cells) => self.interpret(cells, record, results),
             }
         }

@@ -1,27 +1,25 @@
 //! `icpatch doctor`: what this host allows, found out by trying it.
 
+#[cfg(native)]
+mod native;
+mod timing;
+
 use std::fmt::Write as _;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use icpatch::asm::{Assembler, Imm32};
 use icpatch::heap::{Heap, Value};
-use icpatch::iced_x86::{Code, Instruction, Register};
-use icpatch::{
-    Cache, CodeSpace, Error, Mode, Options, Platform, Policy, SiteId, State, Strategy, Thread,
-};
+use icpatch::{Cache, Error, Mode, Options, Policy, SiteId, State, Strategy, Thread};
 
 use crate::load::path;
 use crate::load::program::Program;
+use timing::{ROUNDS, median};
 
 const STRATEGIES: [(Strategy, &str); 3] = [
     (Strategy::Dual, "a memfd mapped twice: once to run, once to write"),
     (Strategy::Protect, "mprotect around each write"),
     (Strategy::Data, "data cells; nothing is executable"),
 ];
-
-const ROUNDS: usize = 15;
-const STEPS_PER_ROUND: u32 = 100;
 
 /// The report. Whatever the host refuses is a finding in it, and no error.
 pub fn report() -> Result<String> {
@@ -39,13 +37,8 @@ pub fn report() -> Result<String> {
         }
     }
 
-    let platform = Platform::detect();
-    writeln!(out, "\nSynchronisation after a patch")?;
-    writeln!(out, "  this thread    {}", platform.serialising_instruction())?;
-    match platform.membarrier() {
-        Ok(()) => writeln!(out, "  other threads  membarrier works")?,
-        Err(reason) => writeln!(out, "  other threads  {reason}")?,
-    }
+    #[cfg(native)]
+    native::synchronisation(&mut out)?;
 
     writeln!(out, "\nWhat auto picks")?;
     writeln!(out, "  one thread     {}", choice(exclusive(Strategy::Auto)))?;
@@ -58,8 +51,9 @@ pub fn report() -> Result<String> {
             Ok(cost) => writeln!(out, "  {strategy:<9}{:>7} ns  {what}", cost.as_nanos()),
             Err(error) => writeln!(out, "  {strategy:<9}{:>10}  {what}: {error}", "failed"),
         };
-        if let Ok(space) = CodeSpace::new(options(strategy)) {
-            row("patch an instruction and run it", patch_cost(&space))?;
+        #[cfg(native)]
+        if let Ok(space) = icpatch::CodeSpace::new(options(strategy)) {
+            row("patch an instruction and run it", native::patch_cost(&space))?;
         }
         if let Ok(cache) = exclusive(strategy) {
             row("clear a site and let it learn again", site_cost(&cache, None))?;
@@ -93,21 +87,6 @@ fn choice<M: Mode>(cache: Result<Cache<&Heap, M>, Error>) -> String {
     format!("{}, {why}{passed_over}", cache.strategy())
 }
 
-fn patch_cost(space: &CodeSpace) -> Result<Duration> {
-    let mut asm = Assembler::new();
-    asm.emit(Instruction::with(Code::Endbr64));
-    let answer = asm.patchable::<Imm32>(Instruction::with2(Code::Mov_r32_imm32, Register::EAX, -1));
-    asm.emit(Instruction::with(Code::Retnq));
-    let function = space.install(asm.finish()?, "answer")?;
-    // SAFETY: the code takes nothing and returns a 32-bit integer, and `space` outlives the calls.
-    let run: extern "C" fn() -> u32 = unsafe { function.as_fn() };
-    median(|step| {
-        space.patch(&function, answer, step.into())?;
-        ensure!(run() == step, "the patch did not take effect");
-        Ok(())
-    })
-}
-
 /// In shared mode, `thread` is this thread's registration with `cache`.
 fn site_cost<M: Mode>(cache: &Cache<&Heap, M>, thread: Option<&Thread>) -> Result<Duration> {
     let program = Program::new(cache, &path::parse(b".x")?, None)?;
@@ -125,16 +104,4 @@ fn site_cost<M: Mode>(cache: &Cache<&Heap, M>, thread: Option<&Thread>) -> Resul
     })?;
     ensure!(cache.feedback(site)?.state == State::Monomorphic, "the site did not learn");
     Ok(cost)
-}
-
-/// The time of one `step`, in the middle round.
-fn median(mut step: impl FnMut(u32) -> Result<()>) -> Result<Duration> {
-    let mut rounds: [Duration; ROUNDS] = [Duration::ZERO; ROUNDS];
-    for round in &mut rounds {
-        let start = Instant::now();
-        (0..STEPS_PER_ROUND).try_for_each(&mut step)?;
-        *round = start.elapsed() / STEPS_PER_ROUND;
-    }
-    rounds.sort_unstable();
-    Ok(rounds[ROUNDS / 2])
 }

@@ -1,0 +1,36 @@
+//! The findings that are about machine code.
+
+use std::fmt::{self, Write as _};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use icpatch::asm::{Assembler, Imm32};
+use icpatch::iced_x86::{Code, Instruction, Register};
+use icpatch::{CodeSpace, Platform};
+
+use super::timing::median;
+
+pub fn synchronisation(out: &mut String) -> fmt::Result {
+    let platform = Platform::detect();
+    writeln!(out, "\nSynchronisation after a patch")?;
+    writeln!(out, "  this thread    {}", platform.serialising_instruction())?;
+    match platform.membarrier() {
+        Ok(()) => writeln!(out, "  other threads  membarrier works"),
+        Err(reason) => writeln!(out, "  other threads  {reason}"),
+    }
+}
+
+pub fn patch_cost(space: &CodeSpace) -> Result<Duration> {
+    let mut asm = Assembler::new();
+    asm.emit(Instruction::with(Code::Endbr64));
+    let answer = asm.patchable::<Imm32>(Instruction::with2(Code::Mov_r32_imm32, Register::EAX, -1));
+    asm.emit(Instruction::with(Code::Retnq));
+    let function = space.install(asm.finish()?, "answer")?;
+    // SAFETY: the code takes nothing and returns a 32-bit integer, and `space` outlives the calls.
+    let run: extern "C" fn() -> u32 = unsafe { function.as_fn() };
+    median(|step| {
+        space.patch(&function, answer, step.into())?;
+        ensure!(run() == step, "the patch did not take effect");
+        Ok(())
+    })
+}
