@@ -1,7 +1,7 @@
 //! The reference heap, as a host for the kinds of site that the program itself does not use.
 
 use icpatch::heap::{Heap, Value};
-use icpatch::{Cache, Form, Function, Kind, Options, Position};
+use icpatch::{Cache, Kind, Options, Position};
 
 fn numbered(heap: &Heap, keys: usize) -> Value<'_> {
     let properties = (0..keys).map(|key| (format!("k{key}"), Value::int(key as i32)));
@@ -23,7 +23,10 @@ fn maps_follow_key_order() {
 }
 
 #[test]
+#[cfg(native)]
 fn stores_keys_and_addresses_agree_with_the_plain_lookup() {
+    use icpatch::{Form, Function};
+
     let heap = Heap::new();
     let cache = Cache::new(Heap::LAYOUT, &heap, Options::new()).unwrap();
     for (key, width) in [("k7", 8), ("k8", 9), ("k150", 200), ("k9", 9), ("k200", 200)] {
@@ -44,6 +47,28 @@ fn stores_keys_and_addresses_agree_with_the_plain_lookup() {
             assert_eq!(call(&keyed, name.0), expected.to_bits());
             // SAFETY: an address site gives the address of a word.
             assert_eq!(unsafe { *(call(&address, 0) as *const u64) }, expected.to_bits());
+        }
+    }
+}
+
+#[test]
+fn cells_for_stores_keys_and_addresses_agree_with_the_plain_lookup() {
+    let heap = Heap::new();
+    let cache = Cache::new(Heap::LAYOUT, &heap, Options::new()).unwrap();
+    for (key, width) in [("k7", 8), ("k8", 9), ("k150", 200), ("k9", 9), ("k200", 200)] {
+        let (name, object) = (heap.intern(key), numbered(&heap, width));
+        let (exists, receiver) = (object.get(name) != Value::NULL, object.to_bits());
+        let [store, keyed, address] = [Kind::Store, Kind::KeyedLoad, Kind::Address]
+            .map(|kind| cache.cell(kind, name, "test", Position::default()).unwrap());
+        for stored in (1000..1004).map(Value::int) {
+            // SAFETY: the cells are given this heap's values and names, and an address is a word's.
+            let loaded = unsafe {
+                cache.store(store, receiver, stored.to_bits());
+                let slot = cache.load(address, receiver) as *const u64;
+                [cache.keyed_load(keyed, receiver, name.0), *slot]
+            };
+            let expected: Value = if exists { stored } else { Value::NULL };
+            assert_eq!((object.get(name), loaded), (expected, [expected.to_bits(); 2]));
         }
     }
 }

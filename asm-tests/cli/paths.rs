@@ -83,6 +83,8 @@ fn a_bad_path_gets_its_position() {
 
 #[test]
 fn a_path_may_be_as_long_as_an_argument_can_be() {
-    assert_loads(&".a".repeat(20_000), r#"{"a":{"a":1}} {"a":2}"#, &["null", "null"]);
-    assert_loads(&format!(".{}", "[]".repeat(60_000)), "[[[1]],[2]]", &[]);
+    // A command line on Windows has at most 32,767 characters.
+    let [names, loops] = if cfg!(windows) { [16_000; 2] } else { [20_000, 60_000] };
+    assert_loads(&".a".repeat(names), r#"{"a":{"a":1}} {"a":2}"#, &["null", "null"]);
+    assert_loads(&format!(".{}", "[]".repeat(loops)), "[[[1]],[2]]", &[]);
 }

@@ -1,23 +1,14 @@
 //! Files, pipes and arguments.
 
 use std::fs::{self, File};
-use std::io::{self, PipeWriter, Write};
-use std::os::unix::fs::symlink;
+use std::io::{self, Write};
 
-use test_support::{piped, run};
+use test_support::run;
 
-use crate::support::{PROGRAM, Scratch, counting, icpatch, load, mixed_records};
+use crate::support::mixed_records;
+use crate::support::{LOGS, SHOWS, STDERR_REPORTS, Scratch, closed_pipe, counting, icpatch, load};
 
-const LOGS: [&str; 2] = ["--events", "--v8-log"];
-const STDERR_REPORTS: [&str; 3] = ["--trace-ic", "--runtime-stats", "--type-profile"];
-
-fn closed_pipe() -> PipeWriter {
-    io::pipe().unwrap().1
-}
-
-fn full_disk() -> File {
-    File::options().write(true).open("/dev/full").unwrap()
-}
+const NULL_DEVICE: &str = if cfg!(windows) { "NUL" } else { "/dev/null" };
 
 #[test]
 fn input_is_a_file_or_standard_input() {
@@ -31,13 +22,15 @@ fn input_is_a_file_or_standard_input() {
 #[test]
 fn an_input_that_cannot_be_read_is_named_with_the_cause() {
     let scratch = Scratch::new();
+    let (missing, directory) = (scratch.path("no\nfile\x1b"), scratch.path(""));
+    let cause = |path: &str| fs::read(path).unwrap_err();
     for (file, message) in [
-        (scratch.path("no\nfile\x1b"), r#"no\nfile\u{1b}": No such file"#),
-        (scratch.path(""), "Is a directory"),
-        (scratch.file("broken.json", "{"), "broken.json\": line 1, column 2"),
+        (missing.clone(), format!(r#"no\nfile\u{{1b}}": {}"#, cause(&missing))),
+        (directory.clone(), cause(&directory).to_string()),
+        (scratch.file("broken.json", "{"), "broken.json\": line 1, column 2".into()),
     ] {
         let error: String = load(".", &[&file], "").error();
-        assert!(error.contains(message), "{error}");
+        assert!(error.contains(&message), "{error}");
     }
 }
 
@@ -51,7 +44,12 @@ fn deep_nesting_is_refused_without_waiting_for_the_rest() {
 }
 
 #[test]
+#[cfg(native)]
 fn depth_takes_no_stack() {
+    use test_support::piped;
+
+    use crate::support::PROGRAM;
+
     let nested: String = "[".repeat(1000) + &"]".repeat(1000) + "\n";
     let long_path = format!(".{}", "[]".repeat(10_000));
     for (path, printed) in [(".", nested.as_str()), (&long_path, "")] {
@@ -65,7 +63,7 @@ fn depth_takes_no_stack() {
 
 #[test]
 fn a_closed_standard_output_ends_quietly() {
-    for arguments in [&["load", ".x"][..], &["demo"], &["doctor"], &["--help"]] {
+    for arguments in [&[&["load", ".x"][..], &["--help"]], SHOWS].concat() {
         let run = run(icpatch(arguments).stdout(closed_pipe()), mixed_records(2, 5000));
         assert_eq!((run.code, run.stderr.as_str()), (Some(0), ""), "{arguments:?}");
     }
@@ -89,40 +87,15 @@ fn a_closed_standard_error_costs_no_result() {
 }
 
 #[test]
-fn a_full_standard_output_is_an_error() {
-    for arguments in [&["load", ".x"][..], &["demo"], &["doctor"]] {
-        let error: String = run(icpatch(arguments).stdout(full_disk()), "{}").error();
-        assert!(error.contains("cannot write standard output: No space left"), "{error}");
-    }
-}
-
-#[test]
-fn a_full_log_is_an_error_that_costs_no_result() {
-    for flag in LOGS {
-        let run = load(".x", &[flag, "/dev/full"], mixed_records(6, 50));
-        assert_eq!((run.code, run.stdout), (Some(1), counting(50)));
-        let message = format!("dropped: cannot write {flag} \"/dev/full\": No space left");
-        assert!(run.stderr.contains(&message), "{}", run.stderr);
-    }
-    for flag in STDERR_REPORTS {
-        let run = run(icpatch(&["load", ".x", flag]).stderr(full_disk()), mixed_records(6, 50));
-        assert_eq!((run.code, run.stdout), (Some(1), counting(50)), "{flag}");
-    }
-}
-
-#[test]
-fn a_closed_standard_output_does_not_hide_a_full_log() {
-    let mut command = icpatch(&["load", ".x", "--events", "/dev/full"]);
-    let error: String = run(command.stdout(closed_pipe()), mixed_records(1, 9)).error();
-    assert!(error.contains("No space left"), "{error}");
-}
-
-#[test]
 fn a_log_never_overwrites_the_input() {
     let scratch = Scratch::new();
     let input: String = scratch.file("input", r#"{"x":1}"#);
     let (soft, hard) = (scratch.path("soft"), scratch.path("hard"));
-    symlink(&input, &soft).unwrap();
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(&input, &soft).unwrap();
+    // A symbolic link takes a privilege on Windows.
+    #[cfg(not(unix))]
+    fs::hard_link(&input, &soft).unwrap();
     fs::hard_link(&input, &hard).unwrap();
     for flag in LOGS {
         for log in [&input, &soft, &hard] {
@@ -148,7 +121,7 @@ fn two_outputs_cannot_share_a_file() {
     assert!(error.contains("is the same file as standard output"), "{error}");
     assert_eq!(fs::read_to_string(log).unwrap(), "precious");
 
-    let discarded = load(".x", &["--events", "/dev/null", "--v8-log", "/dev/null"], "{}");
+    let discarded = load(".x", &["--events", NULL_DEVICE, "--v8-log", NULL_DEVICE], "{}");
     assert_eq!(discarded.output(), "null\n");
 }
 

@@ -1,14 +1,16 @@
 //! The program, and inputs for it.
 
 use std::fs;
+use std::io::{self, PipeWriter};
 use std::process::Command;
 
 use tempfile::TempDir;
-use test_support::{Run, piped, run};
+use test_support::{Run, built, run};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_icpatch");
 
 /// Every way to run a path: both kinds of patched code and data cells, in both modes.
+#[cfg(native)]
 pub const ENGINES: [&[&str]; 5] = [
     &["--memory", "dual"],
     &["--memory", "protect"],
@@ -16,10 +18,23 @@ pub const ENGINES: [&[&str]; 5] = [
     &["--threads", "3"],
     &["--threads", "3", "--memory", "data"],
 ];
+/// Where there is no machine code, `auto` gives cells too.
+#[cfg(not(native))]
+pub const ENGINES: [&[&str]; 2] = [&["--memory", "data"], &["--threads", "3"]];
+
+pub const LOGS: [&str; 2] = ["--events", "--v8-log"];
+pub const STDERR_REPORTS: [&str; 3] = ["--trace-ic", "--runtime-stats", "--type-profile"];
+
+/// The commands that need no input, and succeed on this target.
+pub const SHOWS: &[&[&str]] = if cfg!(native) { &[&["demo"], &["doctor"]] } else { &[&["doctor"]] };
+
+pub fn closed_pipe() -> PipeWriter {
+    io::pipe().unwrap().1
+}
 
 /// The program with `arguments`, and a pipe on each of its standard streams.
 pub fn icpatch(arguments: &[&str]) -> Command {
-    piped(PROGRAM, arguments)
+    built(PROGRAM, arguments)
 }
 
 /// Runs `icpatch load PATH FLAGS`.

@@ -3,9 +3,9 @@
 use std::fs;
 
 use serde_json::Value;
-use test_support::{piped, run};
+use test_support::{BEST_STRATEGY, run};
 
-use crate::support::{ENGINES, PROGRAM, Scratch, counting, icpatch, load};
+use crate::support::{ENGINES, Scratch, counting, icpatch, load};
 use crate::support::{mixed_records, numbered_object};
 
 /// The standard error of a run that succeeds.
@@ -16,7 +16,7 @@ fn stderr(path: &str, flags: &[&str], input: &str) -> String {
 }
 
 /// The events of kind `event` in a run's log.
-fn events(event: &str, path: &str, flags: &[&str], input: &str) -> Vec<Value> {
+pub fn events(event: &str, path: &str, flags: &[&str], input: &str) -> Vec<Value> {
     let scratch = Scratch::new();
     let log: String = scratch.path("events");
     load(path, &[flags, &["--events", &log]].concat(), input).output();
@@ -28,7 +28,7 @@ fn events(event: &str, path: &str, flags: &[&str], input: &str) -> Vec<Value> {
 
 #[test]
 fn a_site_is_patched_once_and_then_says_no_more() {
-    for memory in ["auto", "dual", "protect", "data"] {
+    for memory in if cfg!(native) { &["auto", "dual", "protect", "data"][..] } else { &["data"] } {
         let run = load(".x", &["--trace-ic", "--memory", memory], mixed_records(1, 100));
         assert_eq!(run.stdout, counting(100));
         assert_eq!(run.stderr, "[LoadIC (0->.)#x]\n[LoadIC : inline patch x]\n[LoadIC (.->1)#x]\n");
@@ -107,13 +107,6 @@ fn each_name_is_a_site_with_its_position_in_path() {
 }
 
 #[test]
-fn the_whole_path_is_one_native_function() {
-    let code: Vec<Value> = events("code", ".a[].b[][].c", &[], "");
-    let functions: Vec<&Value> = code.iter().map(|event| &event["function"]).collect();
-    assert_eq!(functions, ["path"]);
-}
-
-#[test]
 fn the_event_log_is_what_report_reads() {
     let scratch = Scratch::new();
     let log: String = scratch.path("events");
@@ -179,64 +172,21 @@ fn watching_changes_neither_results_nor_states() {
         load(".x", &[&flags[..], &["--events", &events, "--v8-log", &v8_log]].concat(), &input);
     assert_eq!((watched.code, watched.stdout), (Some(0), plain.stdout));
     let trace = watched.stderr.lines().filter(|line| line.starts_with("[LoadIC"));
-    assert!(trace.eq(plain.stderr.lines()), "{}", watched.stderr);
+    let is_of_site = |line: &&str| cfg!(native) || line.starts_with("[LoadIC");
+    assert!(trace.eq(plain.stderr.lines().filter(is_of_site)), "{}", watched.stderr);
 }
 
 #[test]
 fn a_name_stays_text_on_standard_error() {
     let key = r#""a\n\u001b[2J\u009b""#;
-    let flags = ["--trace-ic", "--type-profile", "--repeat", "2"];
+    let flags =
+        ["--trace-ic", "--type-profile", "--repeat", "2", "--memory", BEST_STRATEGY.as_str()];
     let text: String = stderr(&format!(".{key}"), &flags, &format!("{{{key}:1}}"));
     assert_eq!(text.lines().count(), 5, "{text}");
     assert!(!text.contains(['\x1b', '\u{9b}']), "{text:?}");
 }
 
 #[test]
-fn a_perf_map_names_the_sites() {
-    // The shell's process id is the program's too.
-    let script = r#"echo $$ && exec "$0" load .x --perf-map"#;
-    let output: String =
-        run(&mut piped("sh", &["-c", script, PROGRAM]), mixed_records(1, 1)).output();
-    let path = format!("/tmp/perf-{}.map", output.lines().next().unwrap());
-    let map: String = fs::read_to_string(&path).unwrap();
-    fs::remove_file(path).unwrap();
-    assert!(map.contains(" LoadIC x in path:1:2\n"), "{map}");
-
-    let error: String = load(".x", &["--perf-map", "--memory", "dual"], "").error();
-    assert!(error.contains("jitdump"), "{error}");
-}
-
-#[test]
-fn a_jitdump_goes_to_the_working_directory_unless_told_otherwise() {
-    for elsewhere in [false, true] {
-        let (here, there) = (Scratch::new(), Scratch::new());
-        let flag =
-            if elsewhere { format!("--jitdump={}", there.path("")) } else { "--jitdump".into() };
-        run(icpatch(&["load", &flag, ".x"]).current_dir(here.path("")), "{}").output();
-        let mut files = fs::read_dir(if elsewhere { &there } else { &here }.path("")).unwrap();
-        let dump: Vec<u8> = fs::read(files.next().unwrap().unwrap().path()).unwrap();
-        assert!(dump.starts_with(b"DTiJ"));
-        assert!(String::from_utf8_lossy(&dump).contains("LoadIC x in path:1:2\0"));
-    }
-}
-
-#[test]
 fn a_profiler_is_told_when_there_is_no_code() {
     assert!(stderr(".x", &["--gdb", "--memory", "data"], "{}").contains("no code to name"));
-}
-
-#[test]
-#[ignore = "needs gdb"]
-fn gdb_names_the_path() {
-    let scratch = Scratch::new();
-    let input: String = scratch.file("input", &mixed_records(1, 3));
-    let backtrace = |flag: &str| {
-        let mut gdb = piped("gdb", &["-nx", "-batch", "-iex", "set debuginfod enabled off"]);
-        // The first write is the trace line of the first miss.
-        gdb.args(["-ex", "catch syscall write", "-ex", "run", "-ex", "backtrace", "--args"]);
-        run(gdb.args([PROGRAM, "load", ".x", &input, "--trace-ic", flag]), "").stdout
-    };
-    let named: String = backtrace("--gdb");
-    assert!(named.contains(" in path ("), "{named}");
-    assert!(!backtrace("--repeat=1").contains(" in path ("));
 }

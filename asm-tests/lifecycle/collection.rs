@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use icpatch::{Action, EventKind, Kind, Map, Policy, Reference, State, Verdict};
+use icpatch::{Action, Kind, Policy, Reference, State, Verdict};
 use test_support::dialect_vm::*;
 use test_support::eager;
 
@@ -35,7 +35,7 @@ fn references(rig: &Rig, kind: Kind, subject: &Subject) -> Vec<Reference> {
 /// Calls `check` with a site that holds every sort of case: on its own list, and in the table.
 fn with_every_case(check: impl Fn(&Rig, &Site, &[Subject])) {
     for (dialect, most) in [(V8, 16), (V8, 1), (MONORUBY, 16), (MONORUBY, 1)] {
-        for embedding in Embedding::THREE_WAYS {
+        for embedding in Embedding::EACH_WAY {
             for kind in [Kind::Load, Kind::Store, Kind::KeyedLoad] {
                 // One strike would be the end of a site, so a collection must not count as one.
                 let rig = Rig::with_policy(dialect, eager().max_cases(most).give_up_after(Some(1)));
@@ -98,22 +98,8 @@ fn clearing_any_one_reference_drops_the_cases_that_hold_it_and_no_others() {
 }
 
 #[test]
-fn an_inline_case_whose_map_moves_is_rewritten_and_logged_and_never_misses() {
-    let rig = Rig::new(BRIMSTONE);
-    let (site, subject) =
-        (rig.site(Embedding::INLINE, Kind::Load, X), rig.subject(Sort::InObject, 1));
-    rig.warm(&site, &[subject]);
-    let old: Map = rig.heap().map(subject.object);
-    rig.take_events();
-    rig.collect(&Collection::moving_everything());
-    assert_ne!(rig.heap().map(subject.object), old);
-    assert!(matches!(rig.take_events()[..], [EventKind::Rewrite { failure: None, .. }]));
-    rig.assert_hits(&site, &[subject]);
-}
-
-#[test]
 fn a_site_that_never_ran_follows_its_name() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let rig = Rig::with_policy(V8, Policy::new());
         let (site, object) = (rig.site(embedding, Kind::Load, X), rig.object_with_x_at(5, 42));
         let old = rig.heap().name(X);
@@ -125,7 +111,7 @@ fn a_site_that_never_ran_follows_its_name() {
 
 #[test]
 fn a_site_whose_name_is_cleared_is_disabled_and_never_shows_that_name_again() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let rig = Rig::new(V8);
         let site = rig.site(embedding, Kind::Load, X);
         rig.warm(&site, &rig.subjects(Sort::InObject, 2));
@@ -141,7 +127,7 @@ fn a_site_whose_name_is_cleared_is_disabled_and_never_shows_that_name_again() {
 
 #[test]
 fn a_freed_site_holds_nothing_and_a_disabled_one_only_its_name() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let rig = Rig::new(V8);
         let site = rig.site(embedding, Kind::Load, X);
         rig.warm(&site, &rig.subjects(Sort::Method, 3));

@@ -1,14 +1,21 @@
 //! The life of a cache on one thread: its policy, invalidation, collection and freeing.
 
+#[cfg(native)]
 mod callees;
+#[cfg(native)]
+mod code;
 mod collection;
+#[cfg(native)]
 mod cost;
 mod freeing;
 mod policy;
 mod recovery;
+#[cfg(native)]
 mod soak;
 mod stale;
 mod table;
+#[cfg(native)]
+mod table_rows;
 mod young;
 
 use icpatch::Kind;
@@ -23,7 +30,7 @@ fn wherever_cached<T>(
 ) {
     // Megamorphic sites probe differently for each width of map.
     for dialect in [V8, PLAIN] {
-        for embedding in Embedding::THREE_WAYS {
+        for embedding in Embedding::EACH_WAY {
             for (state, count) in STATES {
                 let rig = Rig::new(dialect);
                 let site = rig.site(embedding, kind, X);

@@ -25,7 +25,7 @@ fn story(rig: &Rig, accesses: usize, mut access: impl FnMut(usize)) -> String {
 }
 
 fn each_way(policy: Policy, check: impl Fn(&Rig, &Site)) {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let rig = Rig::with_policy(V8, policy);
         check(&rig, &rig.site(embedding, Kind::Load, X));
     }
@@ -59,9 +59,11 @@ fn warm_up_and_the_limit_are_settings_and_a_clear_starts_again() {
 #[test]
 fn code_that_runs_once_is_never_patched_or_looked_up() {
     each_way(Policy::new(), |rig, site| {
+        #[cfg(native)]
         let before = rig.site_listing(site.id).unwrap();
         rig.exercise(site, &rig.subject(Sort::InObject, 0));
         assert_eq!((rig.state(site), rig.host().slow_calls()), (Premonomorphic, [0, 1]));
+        #[cfg(native)]
         assert_eq!(rig.site_listing(site.id).unwrap(), before);
     });
 }
@@ -152,7 +154,7 @@ fn a_site_that_keeps_being_invalidated_backs_off_and_then_stops_patching() {
 
 #[test]
 fn failed_bounds_checks_and_the_odd_receivers_of_a_megamorphic_site_are_no_strikes() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let rig = Rig::with_policy(V8, eager().give_up_after(Some(1)));
         let (site, subjects) =
             (rig.site(embedding, Kind::KeyedLoad, X), rig.subjects(Sort::Element, 6));
@@ -176,6 +178,7 @@ fn when_the_inline_case_is_invalidated_another_takes_its_place() {
         rig.warm(site, &subjects[1..]);
         let feedback = rig.feedback(site.id).unwrap();
         assert!(feedback.state == Monomorphic && feedback.cases[0].inline);
+        #[cfg(native)]
         assert!(rig.stub_listing(site.id).unwrap().is_none());
     });
 }

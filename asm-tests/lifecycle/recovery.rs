@@ -2,11 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use icpatch::{Cache, Exclusive, Kind, Options, Policy, Reference, Shared, State, Strategy};
-use icpatch::{Validity, Verdict};
+use icpatch::{Cache, Exclusive, Kind, Options, Policy, Shared, State, Strategy, Validity};
 use test_support::dialect_vm::{Collection, Embedding, Rig, Sort, V8, X};
 use test_support::number_vm::{DICTIONARIES, NARROW, NO_OBJECT, Site, Vm, misses};
-use test_support::{TestMode, eager};
+use test_support::{BEST_STRATEGY, TestMode, eager};
 
 const NAME: u64 = 0x100;
 
@@ -40,11 +39,13 @@ impl<M: TestMode> Way<M> {
 
 macro_rules! in_every_way {
     ($check:expr) => {{
-        $check(Way::<Exclusive>::new(Strategy::Dual, 32));
-        $check(Way::<Exclusive>::new(Strategy::Protect, 600));
         $check(Way::<Exclusive>::new(Strategy::Data, 32));
-        $check(Way::<Shared>::new(Strategy::Dual, 150));
         $check(Way::<Shared>::new(Strategy::Data, 32));
+        if cfg!(native) {
+            $check(Way::<Exclusive>::new(Strategy::Dual, 32));
+            $check(Way::<Exclusive>::new(Strategy::Protect, 600));
+            $check(Way::<Shared>::new(Strategy::Dual, 150));
+        }
     }};
 }
 
@@ -87,7 +88,10 @@ fn a_site_that_thrashes_waits_for_as_long_as_learning_costs_and_then_recovers() 
 }
 
 #[test]
+#[cfg(native)]
 fn collections_that_keep_taking_a_stub_make_a_site_wait_but_not_for_ever() {
+    use icpatch::{Reference, Verdict};
+
     let way = Way::<Exclusive>::new(Strategy::Dual, 32);
     let stubs = || way.cache.runtime_stats().count(icpatch::trace::Phase::StubBuilding);
     way.load([1, 1, 2]);
@@ -109,7 +113,7 @@ fn collections_that_keep_taking_a_stub_make_a_site_wait_but_not_for_ever() {
 fn cases_that_keep_replacing_each_other_make_a_site_wait() {
     let rig = Rig::with_policy(V8, Policy::new());
     let (site, subjects) =
-        (rig.site(Embedding::Stub, Kind::Load, X), rig.subjects(Sort::Method, 2));
+        (rig.site(Embedding::SIMPLEST, Kind::Load, X), rig.subjects(Sort::Method, 2));
     for at in 0..3200 {
         let other = rig.heap().map(subjects[1 - at % 2].object);
         *rig.host().replaced_map.lock().unwrap() = Some(other);
@@ -143,7 +147,7 @@ fn a_cacheable_receiver_is_cached_among_any_others_and_those_are_seldom_looked_u
 
 #[test]
 fn no_rhythm_of_uncacheable_receivers_keeps_another_out() {
-    let way = Way::<Exclusive>::new(Strategy::Dual, 32);
+    let way = Way::<Exclusive>::new(BEST_STRATEGY, 32);
     for (map, other) in (1..=24).flat_map(|map| (1..=3).map(move |other| (map, other))) {
         let (common, rare) = (DICTIONARIES.start, DICTIONARIES.start + other);
         let bar = |length| {
@@ -160,7 +164,7 @@ fn no_rhythm_of_uncacheable_receivers_keeps_another_out() {
 
 #[test]
 fn most_maps_do_not_wait_for_one_that_cannot_be_cached() {
-    let way = Way::<Exclusive>::new(Strategy::Dual, 32);
+    let way = Way::<Exclusive>::new(BEST_STRATEGY, 32);
     let is_learnt_at_once = |&map: &u64| {
         way.cache.clear(way.site.id).unwrap();
         way.load([DICTIONARIES.start; 100]);
@@ -171,7 +175,7 @@ fn most_maps_do_not_wait_for_one_that_cannot_be_cached() {
 
 #[test]
 fn a_shared_store_that_has_added_properties_still_learns_a_field() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let rig = Rig::<Shared>::listening(V8, Options::new());
         let (site, adding) =
             (rig.site(embedding, Kind::Store, X), rig.subject(Sort::AddInObject, 0));
@@ -184,7 +188,7 @@ fn a_shared_store_that_has_added_properties_still_learns_a_field() {
 #[test]
 fn a_site_keeps_its_cases_across_collections_however_it_is_fed() {
     let fed = [false, true].map(|offers| Embedding::SlowPath { offers, own_memory: None });
-    for embedding in fed.into_iter().chain(Embedding::THREE_WAYS) {
+    for embedding in fed.into_iter().filter(|_| cfg!(native)).chain(Embedding::EACH_WAY) {
         for policy in [Policy::new(), eager().give_up_after(Some(1))] {
             let rig = Rig::with_policy(V8, policy);
             let (site, subjects) =

@@ -139,7 +139,7 @@ fn a_cached_transition_misses_once_its_target_is_freed() {
 
 #[test]
 fn a_dictionary_is_never_cached() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         for (_, count) in STATES {
             let rig = Rig::new(V8);
             let (site, object) = (rig.site(embedding, Kind::Load, X), rig.object(&[]));
@@ -202,7 +202,7 @@ fn a_getter_can_drop_its_site_and_have_its_stubs_memory_used_again() {
     let drop_site = |rig: &Rig, site: &Site, _| {
         rig.disable(site.id).unwrap();
         rig.walk_through_states(
-            &rig.site(Embedding::Stub, Kind::Store, X),
+            &rig.site(Embedding::SIMPLEST, Kind::Store, X),
             &rig.mixed_subjects(Kind::Store),
         );
     };
@@ -225,6 +225,7 @@ fn a_getter_can_run_its_own_site_until_that_is_megamorphic() {
 }
 
 #[test]
+#[cfg(native)]
 fn a_case_that_went_stale_while_its_getter_ran_is_refused_and_logged() {
     let rig = Rig::new(V8);
     let site = rig.site(Embedding::SlowPath { offers: true, own_memory: None }, Kind::Load, X);
@@ -237,7 +238,7 @@ fn a_case_that_went_stale_while_its_getter_ran_is_refused_and_logged() {
 
 #[test]
 fn an_invalidation_drops_only_the_cases_that_rest_on_it() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         for (state, count) in &STATES[1..] {
             let rig = Rig::new(V8);
             let (site, subjects) =
@@ -260,7 +261,7 @@ fn an_invalidation_drops_only_the_cases_that_rest_on_it() {
 
 #[test]
 fn invalidating_everything_empties_the_table_and_clearing_a_site_does_not() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let rig = Rig::new(PLAIN);
         let (site, subjects) =
             (rig.site(embedding, Kind::Load, X), rig.subjects(Sort::InObject, 8));
@@ -275,13 +276,15 @@ fn invalidating_everything_empties_the_table_and_clearing_a_site_does_not() {
 
 #[test]
 fn a_case_may_name_the_same_validity_cell_twice() {
-    let rig = Rig::new(V8);
-    let (site, subject) =
-        (rig.site(Embedding::INLINE, Kind::Load, X), rig.subject(Sort::InObject, 0));
-    let case = Case::field(rig.heap().slot(0)).valid_while(Validity(9)).valid_while(Validity(9));
-    *rig.host().forced_case.lock().unwrap() = Some(case);
-    for _ in 0..3 {
-        assert_eq!(rig.misses(|| rig.warm(&site, &[subject])), 1);
-        rig.invalidate(Validity(9)).unwrap();
+    for embedding in Embedding::EACH_WAY {
+        let rig = Rig::new(V8);
+        let (site, subject) = (rig.site(embedding, Kind::Load, X), rig.subject(Sort::InObject, 0));
+        let case =
+            Case::field(rig.heap().slot(0)).valid_while(Validity(9)).valid_while(Validity(9));
+        *rig.host().forced_case.lock().unwrap() = Some(case);
+        for _ in 0..3 {
+            assert_eq!(rig.misses(|| rig.warm(&site, &[subject])), 1);
+            rig.invalidate(Validity(9)).unwrap();
+        }
     }
 }

@@ -1,16 +1,13 @@
 //! The megamorphic table, with many maps and names.
 
-use icpatch::{Cache, Exclusive, Mode, Name, Options, Policy, Reference, Shared, Verdict};
+use icpatch::{Exclusive, Options, Policy};
 use test_support::number_vm::{NARROW, Site, Vm, WIDE, misses};
-use test_support::trap::single_step;
-use test_support::{TestMode, eager};
-
-use crate::cost::instructions;
 
 #[test]
 fn maps_and_names_that_differ_only_in_high_bits_do_not_evict_each_other() {
-    for (shift, is_cell) in
-        [16, 32, 40, 47, 54].into_iter().flat_map(|it| [(it, false), (it, true)])
+    for (shift, is_cell) in [16, 32, 40, 47, 54]
+        .into_iter()
+        .flat_map(|it| Site::WAYS.iter().map(move |&is_cell| (it, is_cell)))
     {
         let words = || (1..=1000u64).map(|at| 0x5500 + (at << shift));
         for layout in [WIDE, NARROW] {
@@ -28,82 +25,12 @@ fn maps_and_names_that_differ_only_in_high_bits_do_not_evict_each_other() {
     }
 }
 
-fn megamorphic<M: Mode>(cache: &Cache<Vm, M>, is_cell: bool, name: u64) -> Site {
-    let site = Site::new(cache, is_cell, Some(name));
-    [1, 2, 1].into_iter().for_each(|map| site.check(cache, map, name));
-    site
-}
-
-fn small() -> Policy {
-    eager().max_cases(1).table_bits(6)
-}
-
-#[test]
-fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
-    fn check<M: TestMode>(is_cell: bool, is_collected: bool) {
-        let cache = Vm::open::<M>(NARROW, Options::new().policy(small()));
-        let (thread, kept) = (M::register(&cache), megamorphic(&cache, is_cell, 5));
-        let hit = |site: &Site, name| {
-            let mut count = 0;
-            site.check_within(&cache, [1, name], |load| {
-                count = instructions(|| _ = load());
-                load()
-            });
-            count
-        };
-        let (through_the_front, mut slower) = (hit(&kept, 5), 0);
-        for name in 100..600 {
-            let site = megamorphic(&cache, is_cell, name);
-            slower += u32::from(name >= 580 && hit(&site, name) > through_the_front + 4);
-            site.free(&cache);
-            let dies =
-                |it| if it == Reference::Name(Name(name)) { Verdict::Clear } else { Verdict::Keep };
-            // SAFETY: nothing moves, and no site has the name.
-            is_collected.then(|| unsafe { M::visit(&cache, dies) }.unwrap());
-            thread.iter().for_each(icpatch::Thread::safepoint);
-            cache.verify();
-        }
-        // A bucket may happen to be full.
-        assert!(slower <= 5, "{slower} of the last 20 names go without");
-        // So small a table may have lost its entry meanwhile.
-        kept.check(&cache, 1, 5);
-        assert_eq!(hit(&kept, 5), through_the_front);
-    }
-    for (is_cell, is_collected) in [(false, false), (false, true), (true, false)] {
-        check::<Exclusive>(is_cell, is_collected);
-        check::<Shared>(is_cell, is_collected);
-    }
-}
-
-#[test]
-fn a_paused_hit_never_finds_another_name_in_its_row() {
-    for pause in 0..40 {
-        let cache = Vm::open::<Shared>(NARROW, Options::new().policy(small().table_bits(2)));
-        let (_thread, site) = (cache.register_thread(), megamorphic(&cache, false, 7));
-        let (mut steps, mut is_inside) = (0, false);
-        let start = cache.stub_listing(site.id).unwrap().unwrap().address();
-        let between = |registers: &mut test_support::trap::Registers| {
-            is_inside |= registers.get(libc::REG_RIP) == start as u64;
-            steps += u32::from(is_inside);
-            if steps > pause % 12 {
-                cache.clear(site.id).unwrap();
-                // No field of theirs is where the paused name has it.
-                let others = (1..=pause as u64).map(|at| 7 * at + 1 + at % 6);
-                others.for_each(|name| megamorphic(&cache, false, name).free(&cache));
-            }
-            steps <= pause % 12
-        };
-        site.check_within(&cache, [1, 7], |load| single_step(between, load));
-        assert!(is_inside);
-    }
-}
-
 #[test]
 fn maps_and_names_in_even_steps_fill_a_quarter_of_the_table_without_loss() {
     let mut rng = fastrand::Rng::with_seed(1);
     for (map_step, name_step) in [(1, 1), (1, 8), (16, 32), (80, 48)] {
         let cache = Vm::open::<Exclusive>(NARROW, Options::new().policy(Policy::new().warm_up(0)));
-        let (site, mut pairs) = (Site::new(&cache, false, None), Vec::new());
+        let (site, mut pairs) = (Site::new(&cache, Site::WAYS[0], None), Vec::new());
         for name in 0..1024 {
             let maps = rng.choose_multiple(1..=64u64, 8).into_iter();
             pairs.extend(maps.map(|map| (map * map_step, name * name_step)));

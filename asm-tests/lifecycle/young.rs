@@ -27,7 +27,7 @@ fn minor(cache: &Cache<Vm>, age: Age) -> Vec<u64> {
 
 #[test]
 fn a_minor_collection_sees_what_is_new_or_still_young_and_moves_it() {
-    for (is_cell, most_cases) in [(false, 4), (true, 4), (false, 1), (true, 1)] {
+    for (is_cell, most_cases) in Site::WAYS.iter().flat_map(|&it| [(it, 4), (it, 1)]) {
         let cache = Vm::open(NARROW, Options::new().policy(eager().max_cases(most_cases)));
         let site = Site::new(&cache, is_cell, Some(50));
         assert_eq!([minor(&cache, Age::Old), minor(&cache, Age::Old)], [vec![50], vec![]]);
@@ -51,7 +51,7 @@ fn a_minor_collection_sees_what_is_new_or_still_young_and_moves_it() {
 #[test]
 fn a_full_collection_leaves_young_what_was_young() {
     let cache = Vm::open::<Exclusive>(NARROW, Options::new().policy(eager().max_cases(1)));
-    let site = Site::new(&cache, false, Some(500));
+    let site = Site::new(&cache, Site::WAYS[0], Some(500));
     [201, 202].into_iter().for_each(|map| site.check(&cache, map, 500));
     minor(&cache, Age::Old);
     site.check(&cache, 203, 500);
@@ -67,14 +67,14 @@ fn the_host_hears_of_every_reference_that_a_visit_shows() {
     let rig = Rig::new(V8);
     *rig.host().held.lock().unwrap() = Some(Vec::new());
     let cold =
-        (1..).zip(Embedding::THREE_WAYS).map(|(name, way)| (name, rig.site(way, Kind::Load, name)));
+        (1..).zip(Embedding::EACH_WAY).map(|(name, way)| (name, rig.site(way, Kind::Load, name)));
     let cold: Vec<_> =
         cold.map(|(name, site)| (site.id, Reference::Name(rig.heap().name(name)))).collect();
-    rig.site(Embedding::Stub, Kind::KeyedLoad, dialect_vm::X);
+    rig.site(Embedding::SIMPLEST, Kind::KeyedLoad, dialect_vm::X);
     assert_eq!(rig.host().held.lock().unwrap().as_ref(), Some(&cold));
 
     for kind in [Kind::Load, Kind::Store, Kind::KeyedLoad] {
-        rig.warm(&rig.site(Embedding::Stub, kind, dialect_vm::X), &rig.mixed_subjects(kind));
+        rig.warm(&rig.site(Embedding::SIMPLEST, kind, dialect_vm::X), &rig.mixed_subjects(kind));
     }
     let held = rig.host().held.lock().unwrap().take().unwrap();
     let held: HashSet<Reference> = held.into_iter().map(|(_, reference)| reference).collect();

@@ -72,11 +72,9 @@ impl<M: TestMode> Program<'_, M> {
     /// One of the site's own objects or, at some sites and now and then at all, another value.
     fn receiver(&self, site: &Site, number: usize, spread: usize) -> u64 {
         let choice = number * 5 + self.below(spread);
-        let trusts_tag =
-            matches!(site.embedding, Embedding::Inline { registers, .. } if !registers.tests_tag);
         let likes_immediates = !self.edge_values.is_empty() && number % 3 == 1;
         let others = match self.below(50) {
-            _ if trusts_tag => &Vec::new(),
+            _ if !site.embedding.tests_tag() => &Vec::new(),
             0 => &self.rig.heap().non_objects(),
             _ if likes_immediates && (spread == 1 || !choice.is_multiple_of(3)) => {
                 &self.edge_values[choice % self.edge_values.len()]
@@ -223,7 +221,7 @@ impl<M: TestMode> Program<'_, M> {
                 && is_wanted(it.key)
                 && it.second_word.is_none_or(|it| it == key)
         });
-        let (is_cell, kind) = (site.embedding == Embedding::Cell, kind_name(site.kind));
+        let (is_cell, kind) = (site.embedding.is_cell(), kind_name(site.kind));
         let is_immediate = word_count(site.kind) == 0
             && (0..self.rig.dialect.immediates.len())
                 .any(|it| self.rig.dialect.immediate_map(it) == map);

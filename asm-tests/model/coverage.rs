@@ -120,17 +120,42 @@ impl Coverage {
         let loads = "inherited-in-object inherited-out-of-line constant absent";
         let rare = "inline-immediate inline-far word-none inline-word-none point-invalidated";
         // Each row stands for every choice of one word from each of its columns.
-        let rows = [
+        let of_cells = [
+            [accesses, layouts, modes],
+            ["immediate", layouts, modes],
+            ["hit-cell", states, cases],
+            ["hit-cell", "generic", "in-object"],
+            ["immediate-cell", states, loads],
+            ["immediate-cell", states, "accessor"],
+            [accesses, "beyond", states],
+            [accesses, "inline", "monomorphic polymorphic"],
+            ["embedded", accesses, "cell"],
+            ["hits-with-strategy", "data", ""],
+            [
+                "state",
+                "uninitialized premonomorphic monomorphic polymorphic megamorphic generic",
+                "",
+            ],
+            ["reason", "none inline_taken", ""],
+            ["reason", "not_inobject inherited constant absent accessor transition", ""],
+            ["reason", "megamorphic not_an_object uncacheable gone warming_up", ""],
+            ["reason", "backing_off gave_up check_failed keyed_by_name append", ""],
+            ["attempt", "recomputed", ""],
+            ["dropped-by", "site map validity all collection", ""],
+            ["moved", "map name holder constant", ""],
+            ["cleared", "map name holder", ""],
+            ["operation", "re-entrant", ""],
+        ];
+        let of_code = [
             [all, layouts, modes],
-            ["room immediate tail callee retargeted point-armed point-fired", layouts, modes],
+            ["room tail callee retargeted point-armed point-fired", layouts, modes],
             ["inline-near stub-near stub-far", layouts, modes],
             [rare, layouts, ""],
             [rare, modes, ""],
-            ["hit-code hit-cell", states, cases],
-            ["hit-code hit-cell", "generic", "in-object"],
-            ["immediate-code immediate-cell", states, loads],
-            ["immediate-code immediate-cell", states, "accessor"],
-            ["immediate-code", states, "call"],
+            ["hit-code", states, cases],
+            ["hit-code", "generic", "in-object"],
+            ["immediate-code", states, loads],
+            ["immediate-code", states, "accessor call"],
             ["room-named room-keyed", loads, ""],
             ["room-named room-keyed", "in-object out-of-line add-in-object add-out-of-line", ""],
             ["room-keyed", "element append", ""],
@@ -138,24 +163,13 @@ impl Coverage {
             [guarded, "inline beyond", "polymorphic"],
             [guarded, "beyond", "megamorphic"],
             ["embedded", all, "inline near far miss offer stub"],
-            ["embedded", accesses, "cell"],
-            ["hits-with-strategy", "dual protect data", ""],
-            [
-                "state",
-                "uninitialized premonomorphic monomorphic polymorphic megamorphic generic",
-                "",
-            ],
-            ["reason", "none no_inline_form inline_taken inline_in_use code_space_full", ""],
-            ["reason", "not_inobject inherited constant absent accessor transition", ""],
-            ["reason", "megamorphic not_an_object uncacheable stale gone warming_up", ""],
-            ["reason", "backing_off gave_up check_failed keyed_by_name", ""],
-            ["reason", "append far_target immediate", ""],
-            ["attempt", "recomputed", ""],
-            ["dropped-by", "site map validity all collection target", ""],
-            ["moved", "map name holder constant word target", ""],
-            ["cleared", "map name holder word", ""],
-            ["operation", "re-entrant", ""],
+            ["hits-with-strategy", "dual protect", ""],
+            ["reason", "no_inline_form inline_in_use code_space_full stale far_target immediate", ""],
+            ["dropped-by", "target", ""],
+            ["moved", "word target", ""],
+            ["cleared", "word", ""],
         ];
+        let rows = of_cells.into_iter().chain(of_code.into_iter().filter(|_| cfg!(native)));
         let mut wanted: Vec<[&str; 3]> = Vec::new();
         for [groups, names, details] in rows {
             for group in groups.split(' ') {

@@ -9,6 +9,8 @@
 
 mod access;
 mod calls;
+#[cfg_attr(not(native), path = "no_code.rs")]
+mod code;
 mod coverage;
 mod oracle;
 mod program;

@@ -4,11 +4,11 @@
 use std::cell::{Cell, RefCell};
 
 use fastrand::Rng;
-use icpatch::{Error, Kind, Options, Policy, Reason, Sites, Strategy};
+use icpatch::{Options, Policy, Strategy};
 use test_support::dialect_vm::*;
-use test_support::{Distance, Registers, TestMode, eager};
+use test_support::{TestMode, eager};
 
-use crate::calls::Point;
+use crate::code::{self, Point};
 use crate::coverage::Coverage;
 use crate::oracle::{self, Oracle};
 
@@ -16,7 +16,7 @@ use crate::oracle::{self, Oracle};
 pub const OBJECTS: usize = 14;
 const SITES: usize = 28;
 /// Only keyed sites ask for later names, so those can die.
-const SITE_NAMES: usize = 4;
+pub const SITE_NAMES: usize = 4;
 
 #[derive(Debug)]
 pub struct Setup {
@@ -47,11 +47,7 @@ impl Setup {
         // Seeds go through each layout, and then each mode and list of immediates, in turn.
         let (dialect, round) = (seed as usize % DIALECTS.len(), seed as usize / DIALECTS.len());
         let shared = round % 3 == 2;
-        let strategy = match rng.u8(..12) {
-            0 => Strategy::Data,
-            1..4 if !shared => Strategy::Protect,
-            _ => Strategy::Dual,
-        };
+        let strategy = code::strategy(shared, &mut rng);
         Self {
             seed,
             dialect,
@@ -87,7 +83,7 @@ pub struct Program<'a, M: TestMode> {
     pub points: [RefCell<Point>; SITES],
     /// Receivers that are no objects, by set.
     pub edge_values: Vec<Vec<u64>>,
-    rng: RefCell<Rng>,
+    pub rng: RefCell<Rng>,
     pub coverage: RefCell<Coverage>,
     operations: Cell<u64>,
     pub depth: Cell<usize>,
@@ -122,9 +118,7 @@ pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> C
 
     (0..OBJECTS).for_each(|_| _ = program.rig.object(&[]));
     program.rig.heap().create_stand_ins();
-    if setup.strategy != Strategy::Data {
-        program.rig.compile_functions().unwrap();
-    }
+    program.compile_functions();
     (0..with_stand_ins).for_each(|object| program.rebuild(object));
     (0..SITES).for_each(|site| program.replace_site(site));
     while program.operations.get() < operations {
@@ -321,10 +315,6 @@ impl<M: TestMode> Program<'_, M> {
         }
     }
 
-    fn fill_code_space(&self) {
-        while self.rig.install(vec![0xC3; 48], Sites::new("ballast")).is_ok() {}
-    }
-
     fn change_habits(&self, object: ObjectId) {
         let mut heap = self.rig.heap();
         (heap.spare, heap.changes_maps_in_place) = (self.pick(&[0, 0, 1, 3]), self.one_in(3));
@@ -336,39 +326,9 @@ impl<M: TestMode> Program<'_, M> {
         site.take().into_iter().for_each(|old| self.rig.free_site(old));
         self.points[number].take();
         let access = self.pick(&KINDS[..if self.one_in(2) { 4 } else { 6 }]);
-        let kind = match self.below(28) {
-            _ if self.setup.strategy == Strategy::Data => access,
-            0..2 => Kind::Call,
-            2..7 => self.pick(&CALLS),
-            7..11 => self.pick(&VALUES),
-            11 => Kind::InvalidationPoint,
-            _ => access,
-        };
-        let (is_access, style) = (KINDS.contains(&kind), self.random_style(kind));
-        let own_memory = self.one_in(4).then(|| self.pick(&[Distance::Near, Distance::Far]));
-        let selects = self.rig.dialect.selects_inline() && !kind.is_keyed();
-        let selects = selects && is_access && style.rooms.is_empty();
-        let cases =
-            self.pick(&[1, 1, 1, 1, 1, 0, 2, 3, 4, 2, 3, 4][..if selects { 12 } else { 6 }]);
-        let cases = if kind == Kind::InvalidationPoint { 1 } else { cases };
-        let embedding = match self.below(10) {
-            _ if self.setup.strategy == Strategy::Data => Embedding::Cell,
-            0..2 if is_access => Embedding::Cell,
-            2 if kind != Kind::InvalidationPoint => Embedding::Stub,
-            3..5 if kind != Kind::InvalidationPoint => {
-                Embedding::SlowPath { offers: self.one_in(2), own_memory }
-            }
-            _ => {
-                let registers = Registers::random(kind, &mut self.rng.borrow_mut());
-                Embedding::Inline { registers, cases, own_memory }
-            }
-        };
-        let name = self.below(SITE_NAMES);
-        *site = Some(match self.rig.try_styled(embedding, kind, name, style) {
-            Err(Error::NotPlaced(Reason::CodeSpaceFull)) if self.setup.has_little_code_space() => {
-                self.rig.site(Embedding::Cell, access, name)
-            }
-            other => other.unwrap(),
+        *site = Some(match self.setup.strategy {
+            Strategy::Data => self.rig.site(Embedding::Cell, access, self.below(SITE_NAMES)),
+            _ => self.any_site(access),
         });
     }
 }

@@ -5,7 +5,6 @@ mod names;
 mod observers;
 mod perf;
 mod program;
-mod report;
 mod signals;
 mod sinks;
 mod stacks;

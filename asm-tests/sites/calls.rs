@@ -98,7 +98,7 @@ fn an_inline_call_returns_to_the_end_of_its_site_and_any_other_to_one_more_addre
     assert_eq!([0, 0, 1, 1, 0].map(is_direct), [false, true, false, false, true]);
     rig.choose_each(&site, CHOICES);
     assert_eq!(rig.return_addresses(site.id).unwrap(), Some(addresses));
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         assert_eq!(rig.return_addresses(rig.site(embedding, Kind::Load, X).id).unwrap(), None);
     }
 }

@@ -1,13 +1,13 @@
 //! The checks that a layout asks for: tags, the width of maps, holes, lengths and null pointers.
 
 use icpatch::Width::{Bits32, Bits64};
-use icpatch::{Kind, Outcome, Reason, Slot, State};
+use icpatch::{Kind, Reason, Slot, State};
 use test_support::dialect_vm::*;
 
 /// Calls `check` with a site that has learnt `subject`: alone, after another, and among many.
 fn in_every_state(rig: &Rig, kind: Kind, subject: Subject, check: impl Fn(&Site)) {
     let others = rig.subjects(subject.sort, 5);
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         for (state, count) in STATES {
             let site = rig.site(embedding, kind, X);
             rig.warm(&site, &[&others[..count - 1], &[subject]].concat());
@@ -41,7 +41,7 @@ fn each_tag_with_each_map_word_hits_and_turns_away_what_is_no_object() {
             // Neighbouring maps differ in one high bit, and their objects in where `x` is.
             let subjects = rig.subjects(Sort::InObject, 6);
             let non_objects = rig.heap().non_objects();
-            for embedding in [Embedding::INLINE, Embedding::Cell] {
+            for embedding in Embedding::EACH_WAY {
                 let site = rig.site(embedding, Kind::Load, X);
                 for (_, count) in STATES {
                     rig.warm(&site, &subjects[..count]);
@@ -58,6 +58,7 @@ fn each_tag_with_each_map_word_hits_and_turns_away_what_is_no_object() {
 }
 
 #[test]
+#[cfg(native)]
 fn the_field_that_a_layout_holds_inline_is_patched_inline() {
     for dialect in DIALECTS {
         let rig = Rig::new(dialect);
@@ -72,7 +73,11 @@ fn the_field_that_a_layout_holds_inline_is_patched_inline() {
                 rig.exercise(&site, &rig.subject(sort, 1));
                 let attempt = rig.last_attempt();
                 assert!(attempt.cached);
-                assert_eq!(attempt.outcome == Outcome::Patched, sort == inline, "{attempt:?}");
+                assert_eq!(
+                    attempt.outcome == icpatch::Outcome::Patched,
+                    sort == inline,
+                    "{attempt:?}"
+                );
                 assert_eq!(rig.stub_listing(site.id).unwrap().is_none(), sort == inline);
             }
         }
@@ -252,7 +257,7 @@ fn a_case_that_code_cannot_express_is_refused_and_the_host_does_the_access() {
     let rig = Rig::new(WREN);
     let subject = rig.subject(Sort::InObject, 1);
     for (kind, action) in cases {
-        for embedding in Embedding::THREE_WAYS {
+        for embedding in Embedding::EACH_WAY {
             *rig.host().forced_case.lock().unwrap() = Some(Case::new(action));
             let site = rig.site(embedding, kind, X);
             rig.warm(&site, &[subject]);
@@ -272,7 +277,7 @@ fn a_store_to_the_map_word_is_refused_wherever_that_is() {
         let subject = rig.subject(Sort::all(Kind::Store, &dialect)[0], 0);
         let slot = Slot::InObject(dialect.map_offset as i64 / 8 * 8);
         for action in [Action::Field(slot), Action::Transition { slot, map: Map(8) }] {
-            for embedding in Embedding::THREE_WAYS {
+            for embedding in Embedding::EACH_WAY {
                 *rig.host().forced_case.lock().unwrap() = Some(Case::new(action));
                 rig.warm(&rig.site(embedding, Kind::Store, X), &[subject]);
                 let reason = rig.last_attempt().outcome.reason();

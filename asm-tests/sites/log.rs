@@ -34,7 +34,7 @@ fn field_at(position: usize) -> impl FnOnce(&Rig) -> (u64, u64) {
 
 #[test]
 fn an_own_in_object_field_is_an_inline_patch() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         assert_eq!(attempt(embedding, field_at(1)), "[LoadIC : inline patch x]");
     }
 }
@@ -52,7 +52,7 @@ fn a_site_with_no_inline_form_or_an_offset_that_does_not_fit_is_patching_failed(
 
 #[test]
 fn an_out_of_line_field_is_not_inobject() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         assert_eq!(attempt(embedding, field_at(7)), "[LoadIC : no inline patch x (not inobject)]");
     }
 }
@@ -60,7 +60,7 @@ fn an_out_of_line_field_is_not_inobject() {
 #[test]
 fn anything_else_is_not_inlinable() {
     let line = "[LoadIC : no inline patch x (not inlinable)]";
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         for sort in [
             Sort::InheritedInObject,
             Sort::InheritedOutOfLine,
@@ -87,7 +87,7 @@ fn anything_else_is_not_inlinable() {
 
 #[test]
 fn the_whole_life_of_a_site_reads_the_same_however_it_is_embedded() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let text = trace(|rig| {
             let (site, subjects) =
                 (rig.site(embedding, Kind::Load, X), rig.mixed_subjects(Kind::Load));

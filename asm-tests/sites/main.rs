@@ -1,17 +1,33 @@
 //! The machine code of sites, and the cells that stand in for it, run on one thread.
 
+#[cfg(native)]
 mod attach;
+#[cfg(native)]
 mod calls;
+#[cfg(native)]
 mod cells;
+#[cfg(native)]
+mod forms;
+#[cfg(native)]
 mod gates;
+#[cfg(native)]
 mod golden;
+#[cfg(native)]
 mod hazards;
 mod layouts;
+#[cfg(native)]
 mod log;
+#[cfg(not(native))]
+mod no_code;
+#[cfg(native)]
 mod points;
 mod refusals;
+#[cfg(native)]
 mod registers;
+#[cfg(native)]
 mod rooms;
+#[cfg(native)]
 mod slow_path;
+#[cfg(native)]
 mod thunk;
 mod warm;

@@ -1,8 +1,8 @@
 //! In each state, and for each sort of case, a warm site stops calling the handler.
 
-use icpatch::{Exclusive, Kind, Options, Outcome, Reason, Shared, State, Strategy};
+use icpatch::{Exclusive, Kind, Options, Shared, State, Strategy};
 use test_support::dialect_vm::*;
-use test_support::{Registers, TestMode, eager};
+use test_support::{BEST_STRATEGY, TestMode, eager};
 
 fn every_case_hits<M: TestMode>(dialect: Dialect, strategy: Strategy, embedding: Embedding) {
     // The table has its default size: these maps come in pairs with the same low half, which need
@@ -24,6 +24,7 @@ fn every_case_hits<M: TestMode>(dialect: Dialect, strategy: Strategy, embedding:
 }
 
 #[test]
+#[cfg(native)]
 fn inline_sites_stop_missing() {
     for dialect in DIALECTS {
         every_case_hits::<Exclusive>(dialect, Strategy::Dual, Embedding::INLINE);
@@ -31,6 +32,7 @@ fn inline_sites_stop_missing() {
 }
 
 #[test]
+#[cfg(native)]
 fn callable_stubs_stop_missing() {
     for dialect in DIALECTS {
         every_case_hits::<Exclusive>(dialect, Strategy::Protect, Embedding::Stub);
@@ -47,17 +49,20 @@ fn cells_stop_missing() {
 #[test]
 fn the_padded_sites_and_the_cells_of_shared_mode_stop_missing() {
     for dialect in [V8, CHECKED, MASKED] {
+        #[cfg(native)]
         every_case_hits::<Shared>(dialect, Strategy::Dual, Embedding::INLINE);
-        every_case_hits::<Shared>(dialect, Strategy::Dual, Embedding::Cell);
+        every_case_hits::<Shared>(dialect, BEST_STRATEGY, Embedding::Cell);
     }
 }
 
 #[test]
-fn one_stub_serves_every_sort_of_case_at_once() {
+fn one_stub_or_cell_serves_every_sort_of_case_at_once() {
     for dialect in DIALECTS {
-        for kind in KINDS {
+        for (kind, embedding) in
+            KINDS.into_iter().flat_map(|kind| Embedding::EACH_WAY.map(|it| (kind, it)))
+        {
             let rig = Rig::with_policy(dialect, eager().max_cases(16));
-            let (site, subjects) = (rig.site(Embedding::INLINE, kind, X), rig.mixed_subjects(kind));
+            let (site, subjects) = (rig.site(embedding, kind, X), rig.mixed_subjects(kind));
             rig.warm(&site, &subjects);
             assert_eq!(rig.state(&site), State::Polymorphic);
             rig.assert_hits(&site, &subjects);
@@ -66,7 +71,11 @@ fn one_stub_serves_every_sort_of_case_at_once() {
 }
 
 #[test]
+#[cfg(native)]
 fn a_site_holds_as_many_cases_inline_as_its_form_says_and_the_rest_in_a_stub() {
+    use icpatch::{Outcome, Reason};
+    use test_support::Registers;
+
     for dialect in DIALECTS {
         let most = if dialect.selects_inline() { 4 } else { 1 };
         let rig = Rig::with_policy(dialect, eager().max_cases(5));
@@ -94,10 +103,11 @@ fn a_site_holds_as_many_cases_inline_as_its_form_says_and_the_rest_in_a_stub() {
 }
 
 #[test]
+#[cfg(native)]
 fn maps_with_the_same_case_share_its_code() {
     let stub_length = |numbers: [usize; 3]| {
         let rig = Rig::new(CHECKED);
-        let site = rig.site(Embedding::inline(Registers::USUAL, 0), Kind::Load, X);
+        let site = rig.site(Embedding::inline(test_support::Registers::USUAL, 0), Kind::Load, X);
         let subjects = numbers.map(|number| rig.subject(Sort::OutOfLine, number));
         rig.warm(&site, &subjects);
         rig.assert_hits(&site, &subjects);
@@ -110,7 +120,7 @@ fn maps_with_the_same_case_share_its_code() {
 
 #[test]
 fn megamorphic_sites_share_what_any_of_them_learnt_under_the_same_name_only() {
-    for embedding in Embedding::THREE_WAYS {
+    for embedding in Embedding::EACH_WAY {
         let rig = Rig::with_policy(V8, eager().max_cases(1));
         let subjects = rig.subjects(Sort::InObject, 9);
         let teacher = rig.site(Embedding::Cell, Kind::KeyedLoad, X);
@@ -128,7 +138,7 @@ fn megamorphic_sites_share_what_any_of_them_learnt_under_the_same_name_only() {
 #[test]
 fn a_keyed_site_tells_names_apart_on_one_map() {
     for dialect in DIALECTS {
-        for embedding in Embedding::THREE_WAYS {
+        for embedding in Embedding::EACH_WAY {
             let rig = Rig::new(dialect);
             let fields: Vec<_> = (0..9).map(|n| (n, Property::Data(100 + n as u64))).collect();
             let (object, site) = (rig.object(&fields), rig.site(embedding, Kind::KeyedLoad, X));

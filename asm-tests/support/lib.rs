@@ -2,33 +2,34 @@
 //!
 //! There are three VMs: [`dialect_vm`] for what a cache does on one thread, [`atomic_vm`] for
 //! threads, signals and forks, and [`number_vm`] for long lives and large numbers.
+//!
+//! What needs machine code or Linux is in `native`, and in each VM's `code`. On other targets
+//! `absent` stands in for all of those.
+
+// As in the library, what only the native part uses stays beside its kin.
+#![cfg_attr(not(native), allow(dead_code, unused_imports))]
 
 pub mod atomic_vm;
-pub mod child;
 pub mod dialect_vm;
 pub mod number_vm;
-pub mod restrict;
-pub mod seccomp;
-pub mod trap;
 
 mod allocator;
 mod buffer;
+mod distance;
 mod environment;
 mod events;
-mod harness;
-mod mappings;
 mod mode;
+#[cfg_attr(not(native), path = "absent.rs")]
+mod native;
 mod options;
-mod own_memory;
 mod program;
 
 pub use allocator::{Allocations, allocations, never_reuse_memory};
 pub use buffer::Buffer;
+pub use distance::Distance;
 pub use environment::setting;
 pub use events::refusals;
-pub use harness::{GENERAL, Registers, enter_and_leave};
-pub use mappings::{Mapping, mappings, overwrite, resident_bytes};
 pub use mode::TestMode;
-pub use options::{STRATEGIES, eager, logged};
-pub use own_memory::{Distance, OwnMemory};
-pub use program::{Run, piped, run};
+pub use native::*;
+pub use options::{BEST_STRATEGY, STRATEGIES, eager, logged};
+pub use program::{Run, built, piped, run};

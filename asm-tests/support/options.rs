@@ -6,6 +6,9 @@ use icpatch::{Options, Policy, Strategy};
 /// The strategies that have executable memory.
 pub const STRATEGIES: [Strategy; 2] = [Strategy::Dual, Strategy::Protect];
 
+/// What `Auto` picks on a host that refuses nothing.
+pub const BEST_STRATEGY: Strategy = if cfg!(native) { Strategy::Dual } else { Strategy::Data };
+
 /// A policy that learns at the first miss, and never backs off.
 pub fn eager() -> Policy {
     Policy::new().warm_up(0).back_off_after(u8::MAX).give_up_after(None).table_bits(10)

@@ -1,7 +1,6 @@
 //! Runs programs, ours and others.
 
 use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output, Stdio};
 use std::thread;
 
@@ -42,7 +41,11 @@ impl Run {
 impl From<Output> for Run {
     fn from(Output { status, stdout, stderr }: Output) -> Self {
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
-        Self { code: status.code(), signal: status.signal(), stdout, stderr }
+        #[cfg(unix)]
+        let signal = std::os::unix::process::ExitStatusExt::signal(&status);
+        #[cfg(not(unix))]
+        let signal = None;
+        Self { code: status.code(), signal, stdout, stderr }
     }
 }
 
@@ -51,6 +54,15 @@ pub fn piped(program: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
+}
+
+/// As [`piped`], for a program that was built for the same target as the tests. If they run under
+/// an emulator, `ICPATCH_TEST_EMULATOR` names it.
+pub fn built(program: &str, arguments: &[&str]) -> Command {
+    match std::env::var("ICPATCH_TEST_EMULATOR") {
+        Ok(emulator) => piped(&emulator, &[&[program], arguments].concat()),
+        Err(_) => piped(program, arguments),
+    }
 }
 
 /// Runs `command` to its end, with `input` on its standard input if that is a pipe. What it

@@ -10,22 +10,29 @@
 //! | `refused` | what running threads find while a write is refused and taken back |
 //! | `grace_model` | the grace period's atomics, under loom |
 //!
-//! All but `fields` and `refused` also run against a broken protocol, and must notice.
+//! All but `fields` and `refused` also run against a broken protocol, and must notice. Where there
+//! is no machine code, only `race` runs, over cells.
 
+#[cfg(native)]
 mod fields;
+#[cfg(native)]
 mod grace_model;
+#[cfg(native)]
 mod interleavings;
+#[cfg(native)]
 mod order;
+#[cfg(native)]
 mod paused;
 mod race;
+#[cfg(native)]
 mod refused;
 
-use icpatch::{Cache, Options, Shared, Stopped, Strategy, Thread};
+use icpatch::{Cache, Options, Shared, Stopped};
+use test_support::BEST_STRATEGY;
 use test_support::atomic_vm::Vm;
-use test_support::child::rerun;
-use test_support::{Run, trap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(native), expect(dead_code, reason = "only a paused thread is sure to see the harm"))]
 enum Protocol {
     Sound,
     /// The reader has stopped the world, and an unregistered thread changes the cache.
@@ -42,6 +49,7 @@ impl Protocol {
     }
 
     /// Runs `change` on the thread that changes the cache.
+    #[cfg(native)]
     fn change(self, change: impl FnOnce() + Send) {
         match self {
             Self::Bystander => std::thread::scope(|scope| scope.spawn(change).join().unwrap()),
@@ -51,16 +59,20 @@ impl Protocol {
 }
 
 fn open(vm: Vm, options: Options) -> Cache<Vm, Shared> {
-    vm.open(options.strategy(Strategy::Dual)).unwrap()
+    vm.open(options.strategy(BEST_STRATEGY)).unwrap()
 }
 
-fn end_grace_period(cache: &Cache<Vm, Shared>, thread: &Thread) {
+#[cfg(native)]
+fn end_grace_period(cache: &Cache<Vm, Shared>, thread: &icpatch::Thread) {
     thread.safepoint();
     assert_eq!(cache.reclaim(), 0);
 }
 
 /// Checks that `body`, run in a process of its own, finds a wrong value or crashes.
+#[cfg(native)]
 fn goes_wrong(body: impl FnOnce()) {
+    use test_support::{Run, child::rerun, trap};
+
     if let Some(Run { code, signal, stderr: report, .. }) = rerun(&[], body) {
         eprintln!("code {code:?}, signal {signal:?}\n{report}");
         let crashed = matches!(signal, Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL));

@@ -6,63 +6,35 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
-use icpatch::{Cache, Error, Function, Mode, Sites};
-
-use super::{SHAPES, Vm};
-use crate::{Distance, OwnMemory};
+use super::SHAPES;
+use crate::{Function, OwnMemory};
 
 const TIERS: usize = 8;
-const COUNT: usize = 2 * SHAPES * TIERS;
-const SIZE: usize = 8;
+pub(super) const COUNT: usize = 2 * SHAPES * TIERS;
+pub(super) const SIZE: usize = 8;
 
 #[derive(Default)]
 pub struct Methods {
-    near: AtomicUsize,
-    far: OnceLock<OwnMemory>,
+    pub(super) near: AtomicUsize,
+    pub(super) far: OnceLock<OwnMemory>,
     /// What is at `near`. Whoever replaces methods holds this, and no access takes it.
-    installed: Mutex<Option<Function>>,
-    tiers: [AtomicU64; SHAPES],
+    pub(super) installed: Mutex<Option<Function>>,
+    pub(super) tiers: [AtomicU64; SHAPES],
     /// The latest tier of each shape whose retargeting has returned.
-    settled: [AtomicU64; SHAPES],
+    pub(super) settled: [AtomicU64; SHAPES],
 }
 
 fn number(shape: usize, version: u64, tier: u64) -> usize {
     (2 * shape + version as usize % 2) * TIERS + tier as usize % TIERS
 }
 
-/// ```text
-///     lea  rax, [rcx + COUNT + <number>]
-///     ret
-/// ```
-fn code() -> Vec<u8> {
-    let method = |[low, high]: [u8; 2]| [0x48, 0x8D, 0x81, low, high, 0, 0, 0xC3];
-    (COUNT..2 * COUNT).flat_map(|gives| method((gives as u16).to_le_bytes())).collect()
-}
-
 impl Methods {
-    /// Puts the near methods in the cache, and frees any that were there. No call can be made
-    /// before the first time.
-    pub fn install<M: Mode>(&self, cache: &Cache<Vm, M>) {
-        let mut installed = self.installed.lock().unwrap();
-        let new = cache.install(code(), Sites::new("methods")).unwrap();
-        self.far.get_or_init(|| {
-            let far = OwnMemory::new(COUNT * SIZE, new.address(), Distance::Far);
-            far.write(far.address(), &code());
-            far
-        });
-        self.near.store(new.address(), SeqCst);
-        if let Some(old) = installed.replace(new) {
-            // SAFETY: no lookup gives it now, and no method passes a safepoint.
-            unsafe { cache.free(&old) }.unwrap();
-        }
-    }
-
     /// An address in the cache's memory.
     pub fn anchor(&self) -> usize {
         self.near.load(SeqCst)
     }
 
-    fn at(&self, shape: usize, version: u64, tier: u64) -> usize {
+    pub(super) fn at(&self, shape: usize, version: u64, tier: u64) -> usize {
         let far = self.far.get().expect("the methods are installed").address();
         let table = if (shape + tier as usize) % 4 < 2 { self.anchor() } else { far };
         table + SIZE * number(shape, version, tier)
@@ -70,19 +42,6 @@ impl Methods {
 
     pub(super) fn address(&self, shape: usize, version: u64) -> usize {
         self.at(shape, version, self.tiers[shape].load(SeqCst))
-    }
-
-    /// Moves `shape` to its next tier, and retargets its callers.
-    pub fn recompile<M: Mode>(&self, cache: &Cache<Vm, M>, shape: usize) -> Result<(), Error> {
-        let _installed = self.installed.lock().unwrap();
-        let old = self.tiers[shape].fetch_add(1, SeqCst);
-        let [even, odd] = [0, 1].map(|version| {
-            let [old, new] = [old, old + 1].map(|tier| self.at(shape, version, tier));
-            // SAFETY: it is the same method.
-            unsafe { cache.retarget(old, new) }
-        });
-        self.settled[shape].store(old + 1, SeqCst);
-        even.and(odd)
     }
 
     /// The oldest tier that a call which starts now may enter.

@@ -4,12 +4,16 @@
 //! Unlike [`dialect_vm`](crate::dialect_vm), it has a fixed set of objects and takes no lock. So
 //! threads really race in it, and a thread can be paused, or the process forked, anywhere.
 
+#[cfg(native)]
+mod code;
 mod host;
 mod methods;
 mod site;
 mod vm;
 
+#[cfg(native)]
+pub use code::{form, frame};
 pub use host::AFTER_LOOKUP;
 pub use methods::Methods;
-pub use site::{Site, form, frame};
+pub use site::Site;
 pub use vm::*;

@@ -4,8 +4,9 @@
 //! Its heap is behind one lock, so it suits tests on one thread. The others use
 //! [`atomic_vm`](crate::atomic_vm).
 
-mod calls;
 mod choices;
+#[cfg(native)]
+mod code;
 mod collector;
 mod dialect;
 mod dispatch;
@@ -15,7 +16,6 @@ mod rig;
 mod site;
 mod storage;
 mod subject;
-mod targets;
 mod vm;
 mod words;
 
@@ -28,5 +28,4 @@ pub use immediates::{IMMEDIATES, Values};
 pub use rig::Rig;
 pub use site::{CALLS, Embedding, KINDS, Site, Style, VALUES};
 pub use subject::{STATES, Sort, Subject};
-pub use targets::Arrival;
 pub use vm::{Vm, meddling};

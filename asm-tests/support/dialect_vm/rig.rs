@@ -8,9 +8,8 @@ use fastrand::Rng;
 use icpatch::{Age, Attempt, Cache, Event, EventKind, Exclusive, Options, Policy};
 use icpatch::{Reference, Thread, Verdict};
 
-use super::targets::Targets;
 use super::{Collection, Contents, Dialect, Heap, NameId, ObjectId, Property, Vm};
-use crate::{Buffer, TestMode, eager};
+use crate::{Buffer, Function, OwnMemory, TestMode, eager};
 
 pub struct Rig<M: TestMode = Exclusive> {
     pub dialect: Dialect,
@@ -20,6 +19,15 @@ pub struct Rig<M: TestMode = Exclusive> {
     events: Buffer<Event>,
     rng: RefCell<Rng>,
     pub(super) targets: RefCell<Targets>,
+}
+
+/// The code that call sites call.
+#[derive(Default)]
+pub(super) struct Targets {
+    /// Near to the cache's memory, and far from it.
+    pub own: Vec<OwnMemory>,
+    pub installed: Vec<Function>,
+    pub next_slot: usize,
 }
 
 impl Rig {

@@ -1,6 +1,5 @@
 //! The test heap as a cache's host.
 
-use std::arch::asm;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -154,24 +153,10 @@ fn check_words(kind: Kind, words: [u64; 2]) {
     assert!(words[taken..].iter().all(|&word| word == 0), "{kind:?} gave {words:x?}");
 }
 
-/// Counts a call, checks the stack's alignment, and spoils each register that a callee may.
+/// Counts a call of the host, and does the worst that its caller has to allow for.
 fn enter(counter: &AtomicU64) {
     counter.fetch_add(1, Relaxed);
-    let stack: u64;
-    // SAFETY: only registers that the C convention gives up are written.
-    unsafe {
-        asm!(
-            ".irp r, rcx, rdx, rsi, rdi, r8, r9, r10, r11", "mov \\r, -1", ".endr",
-            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", "pcmpeqd xmm\\n, xmm\\n", ".endr",
-            "mov rax, rsp",
-            out("rax") stack,
-            clobber_abi("C"),
-        );
-        if is_x86_feature_detected!("avx") {
-            asm!("vzeroall", clobber_abi("C"));
-        }
-    }
-    assert_eq!(stack % 16, 0, "the host was called on a misaligned stack");
+    crate::act_as_callee();
 }
 
 // SAFETY: the heap is laid out as its dialect says, and every change to it is followed by

@@ -20,7 +20,8 @@ pub struct Counts {
     /// Times that a thread came to an invalidation point.
     pub points: AtomicU64,
     pub misses: AtomicU64,
-    /// Misses that rewrote a site's code: its inline case, or its jump to a new stub.
+    /// Misses that rewrote a site's code: its inline case, or its jump to a new stub. Where there
+    /// is no code, those that rewrote a cell.
     pub patches: AtomicU64,
     pub inline_patches: AtomicU64,
     pub invalidations: AtomicU64,
@@ -52,7 +53,9 @@ impl Counts {
                 self.states.lock().unwrap().insert((to, is_code));
             }
             EventKind::Patch(attempt)
-                if is_code && attempt.cached && attempt.from != State::Megamorphic =>
+                if is_code == cfg!(native)
+                    && attempt.cached
+                    && attempt.from != State::Megamorphic =>
             {
                 bump(&self.patches);
                 self.inline_patches
@@ -73,9 +76,11 @@ impl Counts {
     }
 
     pub fn saw_everything(&self) -> bool {
-        let runs = [&self.stores, &self.calls, &self.points, &self.runs_alone];
-        let changes = [&self.inline_patches, &self.retargets, &self.collections];
-        let mut all = runs.into_iter().chain(changes).chain([&self.frees, &self.freed_targets]);
-        all.all(|counter| counter.load(Relaxed) > 0) && self.states.lock().unwrap().len() == 12
+        let of_cells =
+            [&self.stores, &self.runs_alone, &self.inline_patches, &self.collections, &self.frees];
+        let of_code = [&self.calls, &self.points, &self.retargets, &self.freed_targets];
+        let (of_code, states) = if cfg!(native) { (&of_code[..], 12) } else { (&[][..], 6) };
+        let mut all = of_cells.iter().chain(of_code);
+        all.all(|counter| counter.load(Relaxed) > 0) && self.states.lock().unwrap().len() == states
     }
 }

@@ -2,7 +2,10 @@
 //! retargets, frees and collects. Every value and every call is checked.
 //!
 //! `ICPATCH_RACE_LOADS` and `ICPATCH_RACE_PATCHES` set how long it goes on. Calls count as loads.
+//! Where there is no machine code the sites are cells, and only the scheduler pauses a thread.
 
+#[cfg_attr(not(native), path = "no_code.rs")]
+mod code;
 mod counts;
 mod places;
 mod world;
@@ -14,12 +17,12 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use icpatch::{Cache, Event, Options, Policy, Shared, Validity};
 use test_support::atomic_vm::{MIXED_STYLES, SHAPES, STYLES, Site, Style, Vm, is_guardless};
-use test_support::{setting, trap};
+use test_support::setting;
 
 use self::counts::{Counts, MISSES, bump};
 use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Place, Plan, WORDS};
 use self::world::{Mutator, World, mutator, user_code};
-use crate::{Protocol, goes_wrong, open};
+use crate::{Protocol, open};
 
 /// A thread leaves a site after this many misses, which would otherwise take most of the time.
 const MOST_MISSES: u64 = 8;
@@ -102,25 +105,6 @@ impl Race<'_> {
         self.counts.checked(site.kind).fetch_add(done, Relaxed);
     }
 
-    /// Sleeps after one of the access's first instructions, which the scheduler alone seldom does.
-    fn pause_within(&self, at: usize, site: &Site, run: &dyn Fn() -> u64, rng: &mut Rng) -> u64 {
-        let mut is_inside: bool = site.function.is_none();
-        let most: u32 = if is_inside { 60 } else { [8, 8, 24][rng.usize(..3)] };
-        let mut steps: u32 = rng.u32(1..most);
-        let between = |registers: &mut trap::Registers| {
-            is_inside |= registers.get(libc::REG_RIP) == site.address as u64;
-            steps -= u32::from(is_inside);
-            if steps == 0 {
-                self.paused_at.store(at, Relaxed);
-                std::thread::sleep(Duration::from_micros(500));
-                _ = self.paused_at.compare_exchange(at, NOWHERE, Relaxed, Relaxed);
-                bump(&self.counts.pauses);
-            }
-            steps > 0
-        };
-        trap::single_step(between, run)
-    }
-
     fn disturb(&self, place: &Place, rng: &mut Rng) {
         let (cache, vm, shape) = (self.cache, self.cache.host(), rng.usize(..SHAPES));
         let kind = place.site.lock().unwrap().kind;
@@ -142,14 +126,8 @@ impl Race<'_> {
                 unsafe { place.renew(cache, self.style, rng).free(cache) }.unwrap();
                 bump(&self.counts.frees);
             }
-            37..57 if kind.is_call() => {
-                vm.methods.recompile(cache, shape).unwrap();
-                bump(&self.counts.retargets);
-            }
-            57..61 if kind.is_call() => {
-                vm.methods.install(cache);
-                bump(&self.counts.freed_targets);
-            }
+            37..57 if kind.is_call() => self.recompile(shape),
+            57..61 if kind.is_call() => self.free_methods(),
             _ => {
                 let count: usize = [1, 1, 1, 2, 3, SHAPES][rng.usize(..6)];
                 place.shapes.store((shape + SHAPES * count) as u64, Relaxed);
@@ -208,7 +186,6 @@ impl Race<'_> {
 }
 
 fn race(style: Style, plans: &[Plan], protocol: Protocol, loads: u64, patches: u64) {
-    trap::install_handler();
     let threads: usize = std::thread::available_parallelism().unwrap().get() + 4;
     let counts: Arc<Counts> = Arc::default();
     let listener: Arc<Counts> = Arc::clone(&counts);
@@ -216,7 +193,7 @@ fn race(style: Style, plans: &[Plan], protocol: Protocol, loads: u64, patches: u
     let policy = Policy::new().max_cases(3).give_up_after(Some(8)).table_bits(5);
     let options = Options::new().policy(policy).sink(move |event: &Event| listener.record(event));
     let cache: &Cache<Vm, Shared> = &open(Vm::with_owners(style, threads, user_code), options);
-    cache.host().methods.install(cache);
+    code::prepare(cache);
 
     let mut rng = Rng::with_seed(style as u64);
     let places = plans.iter().flat_map(|&plan| Place::all(cache, style, plan, &mut rng)).collect();
@@ -241,34 +218,4 @@ fn no_access_goes_wrong_while_sites_are_patched_invalidated_and_freed() {
     let loads: u64 = share("ICPATCH_RACE_LOADS", 300_000);
     let patches: u64 = share("ICPATCH_RACE_PATCHES", 3_000);
     styles.into_iter().for_each(|style| race(style, &plans, Protocol::Sound, loads, patches));
-}
-
-fn catches_the_unsound_protocol(style: Style, plans: &[Plan]) {
-    // It ends at the first wrong value, long before these counts.
-    goes_wrong(|| race(style, plans, Protocol::Unsound, 100_000_000, 10_000_000));
-}
-
-#[test]
-fn the_race_catches_the_unsound_protocol_in_fields_and_cells() {
-    catches_the_unsound_protocol(Style::Narrow, ACCESSES);
-}
-
-#[test]
-fn the_race_catches_the_unsound_protocol_in_bodies() {
-    catches_the_unsound_protocol(Style::Mixed, BODIES);
-}
-
-#[test]
-fn the_race_catches_the_unsound_protocol_in_calls() {
-    catches_the_unsound_protocol(Style::Mixed, CALLS);
-}
-
-#[test]
-fn the_race_catches_the_unsound_protocol_at_words() {
-    catches_the_unsound_protocol(Style::Wide, WORDS);
-}
-
-#[test]
-fn the_race_catches_the_unsound_protocol_with_no_guard() {
-    catches_the_unsound_protocol(Style::Narrow, GUARDLESS);
 }

@@ -8,8 +8,9 @@ use icpatch::Kind::{self, *};
 use icpatch::{Cache, Room, Shared};
 use test_support::atomic_vm::{ACCESSOR, BOUND, ELEMENT, FIELD, INHERITED, METHOD, OF_CLASS};
 use test_support::atomic_vm::{ROVING, SCATTERED, SEND, SHAPES, SPILT, UNCACHEABLE, VARIED};
-use test_support::atomic_vm::{Site, Style, Vm, form};
-use test_support::{Distance, OwnMemory};
+use test_support::atomic_vm::{Site, Style, Vm};
+
+use super::code;
 
 /// A site, and the keys that it sees. Without rooms, an access is raced as a cell too.
 pub type Plan = (Kind, &'static [u64], &'static [Room]);
@@ -77,7 +78,8 @@ impl Place {
             let site = Mutex::new(new_site(cache, style, plan, is_code, rng));
             Self { site, plan, is_freed, shapes: (SHAPES as u64).into() }
         };
-        ways[..if is_gated(plan) { 2 } else { 4 }].iter().map(place).collect()
+        let exists = |&&(is_code, _): &&_| if is_code { cfg!(native) } else { !is_gated(plan) };
+        ways.iter().filter(exists).map(place).collect()
     }
 
     pub fn keys(&self) -> &'static [u64] {
@@ -97,32 +99,19 @@ impl Place {
     }
 }
 
-fn is_gated((kind, _, rooms): Plan) -> bool {
+pub fn is_gated((kind, _, rooms): Plan) -> bool {
     !rooms.is_empty() || !matches!(kind, Load | Store | KeyedLoad | KeyedStore)
 }
 
 fn new_site(
     cache: &Cache<Vm, Shared>,
     style: Style,
-    plan @ (kind, keys, rooms): Plan,
+    plan @ (kind, keys, _): Plan,
     is_code: bool,
     rng: &mut Rng,
 ) -> Site {
     if !is_code {
         return Site::cell(cache, kind, keys[0]);
     }
-    let is_boxed = matches!(style, Style::Boxed | Style::MixedBoxed);
-    let most = if kind.is_keyed() || is_boxed || is_gated(plan) { 1 } else { 3 };
-    let least = usize::from(kind == InvalidationPoint);
-    let form = form(kind, keys[0]).inline_cases([1, 1, most, least][rng.usize(..4)]);
-    let form = rooms.iter().fold(form, |form, &room| form.room_for(room));
-    let form = if kind.is_call() && rng.bool() { form.tail() } else { form };
-    let site = match [Distance::Near, Distance::Far].get(rng.usize(..8)) {
-        Some(&distance) => {
-            let memory = OwnMemory::new(1, cache.host().methods.anchor(), distance);
-            Site::attached(cache, form, kind, keys[0], memory)
-        }
-        None => Site::with_form(cache, form, kind, keys[0]),
-    };
-    site.unwrap()
+    code::new_site(cache, style, plan, rng)
 }

@@ -3,9 +3,9 @@
 use icpatch::Register::{RAX, RCX, RIP, RSP};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
-use icpatch::{Error, Function, Sites};
+use icpatch::{Error, Sites};
 
-use super::{FunctionId, MISSING, Rig};
+use crate::dialect_vm::{FunctionId, MISSING, Rig};
 use crate::{Distance, OwnMemory, TestMode};
 
 const SLOT: usize = 128;
@@ -19,14 +19,6 @@ pub struct Arrival {
     pub return_address: usize,
     /// The two words above the return address.
     pub arguments: [u64; 2],
-}
-
-#[derive(Default)]
-pub(super) struct Targets {
-    /// Near to the cache's memory, and far from it.
-    own: Vec<OwnMemory>,
-    installed: Vec<Function>,
-    next_slot: usize,
 }
 
 impl<M: TestMode> Rig<M> {

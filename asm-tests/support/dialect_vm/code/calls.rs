@@ -5,8 +5,8 @@ use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
 use icpatch::{Name, Position, Sites, Template};
 
-use super::{Embedding, FunctionId, Rig, Site};
 use crate::TestMode;
+use crate::dialect_vm::{Embedding, FunctionId, Rig, Site};
 
 const STACK_ARGUMENT: i32 = 0x5eed;
 
@@ -87,7 +87,7 @@ impl<M: TestMode> Rig<M> {
     /// Runs a call site, and checks that it reaches `function` as a direct call would. Says whether
     /// the call returned straight to the end of the site.
     #[track_caller]
-    pub fn call(&self, site: &Site, words: [u64; 2], function: FunctionId) -> bool {
+    pub(crate) fn call_code(&self, site: &Site, words: [u64; 2], function: FunctionId) -> bool {
         let callee = self.run(site, [words[0], words[1], 0]);
         let (found, target) = (self.take_arrival().expect("a call"), self.heap().target(function));
         let context = || format!("{} {site:?} {words:x?} {found:x?}", self.dialect.name);

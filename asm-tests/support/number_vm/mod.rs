@@ -3,15 +3,18 @@
 //! Each word stands for a *seed*: itself, unless it is [defined](Vm::define). A field's place
 //! follows from the seeds of the map and the name, and objects are made up for each access.
 
+#[cfg(native)]
+mod code;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use icpatch::trace::Phase;
-use icpatch::{Access, Cache, Case, DataCell, Form, Function, Host, Key, Kind, Layout, Lookup};
+use icpatch::{Access, Cache, Case, DataCell, Host, Key, Kind, Layout, Lookup};
 use icpatch::{MapWord, Mode, Name, Options, Position, SiteId, Slot, Tag, Validity};
 use rustc_hash::FxHashMap;
 
-use crate::TestMode;
+use crate::{Function, TestMode};
 
 /// Odd words are no objects.
 pub const NARROW: Layout = Layout::new(Tag::low_bits(1, 0), MapWord::bits32(0, 0));
@@ -91,6 +94,9 @@ pub struct Site {
 }
 
 impl Site {
+    /// Each `is_cell` that this target has.
+    pub const WAYS: &[bool] = if cfg!(native) { &[false, true] } else { &[true] };
+
     /// Without a name it is keyed.
     pub fn new<M: Mode>(cache: &Cache<Vm, M>, is_cell: bool, name: Option<u64>) -> Self {
         let (is_keyed, at) = (name.is_none(), Position::default());
@@ -99,8 +105,7 @@ impl Site {
             let cell = cache.cell(kind, name, "cell", at).unwrap();
             return Self { id: cell.site(), function: None, cell, is_keyed };
         }
-        let template = cache.template(Form::callable(kind)).unwrap();
-        let function = cache.callable(&template, name, "code", at).unwrap();
+        let function = Self::callable(cache, kind, name);
         Self { id: function.sites()[0], function: Some(function), cell: std::ptr::null(), is_keyed }
     }
 
@@ -135,8 +140,6 @@ impl Site {
 
     pub fn free<M: Mode>(self, cache: &Cache<Vm, M>) {
         // SAFETY: running the site borrows it.
-        let freed =
-            unsafe { self.function.map_or_else(|| cache.free_cell(self.id), |it| cache.free(&it)) };
-        freed.unwrap();
+        unsafe { crate::free(cache, self.id, self.function.as_ref()) }.unwrap();
     }
 }

@@ -8,15 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use icpatch::Writer;
 use libc::{MAP_FAILED, MAP_FIXED_NOREPLACE, MAP_SHARED, PROT_EXEC, PROT_NONE, PROT_READ};
 
-const PAGE: usize = 4096;
+use crate::Distance;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Distance {
-    /// Within a rel32.
-    Near,
-    /// More than 4 GiB away.
-    Far,
-}
+const PAGE: usize = 4096;
 
 /// Two views of one file. The second can be written only where, and while, it is open.
 #[derive(Clone)]

@@ -1,14 +1,18 @@
 //! `icpatch report`, on logs that are whole, damaged or from another version.
 
 use expect_test::{expect, expect_file};
-use test_support::{Run, piped, run};
+use test_support::{Run, run};
 
-use crate::program::{ICPATCH, report};
+use crate::support::icpatch;
 
 /// A log as version 1 was first written. It is never regenerated: users keep their old logs.
-const VERSION_1: &str = include_str!("fixtures/version-1.jsonl");
+const VERSION_1: &str = include_str!("../observe/fixtures/version-1.jsonl");
 
 const HEADER: &str = "{\"format\":\"icpatch-events\",\"version\":1}\n";
+
+fn report(log: impl AsRef<[u8]>, flags: &[&str]) -> Run {
+    run(icpatch(&["report", "-"]).args(flags), log)
+}
 
 /// A miss at `site`, with only the keys that the table needs.
 fn miss(site: usize, map: usize) -> String {
@@ -25,13 +29,14 @@ fn refusal(run: Run) -> String {
 fn a_version_1_log_gives_its_table() {
     let run = report(VERSION_1, &[]).ok();
     assert_eq!(run.stderr, "");
-    expect_file!["fixtures/version-1.table"].assert_eq(&run.stdout);
+    expect_file!["../observe/fixtures/version-1.table"].assert_eq(&run.stdout);
 }
 
 #[test]
 fn a_version_1_log_gives_histories() {
     let history = |site: &str| report(VERSION_1, &["--site", site]).ok().stdout;
-    expect_file!["fixtures/version-1.history"].assert_eq(&["0", "1"].map(history).join("\n"));
+    expect_file!["../observe/fixtures/version-1.history"]
+        .assert_eq(&["0", "1"].map(history).join("\n"));
     let message = refusal(report(VERSION_1, &["--site", "999"]));
     assert_eq!(message, "icpatch: the log has no event of site 999\n");
 }
@@ -73,15 +78,20 @@ fn damaged_lines_and_unknown_events_are_skipped_with_a_warning() {
 #[test]
 fn what_is_no_version_1_log_is_refused_by_name() {
     let logs = [HEADER.replace('1', "2"), String::new(), miss(1, 1), HEADER.repeat(2)];
-    let mut messages: String = logs.map(|log| refusal(report(log, &[]))).concat();
-    messages += &refusal(run(&mut piped(ICPATCH, &["report", "no\nsuch"]), ""));
+    let messages: String = logs.map(|log| refusal(report(log, &[]))).concat();
     expect![[r#"
         icpatch: cannot read "-": it is icpatch-events version 2, and this icpatch reads only version 1
         icpatch: cannot read "-": it is empty, and an event log has at least a header
         icpatch: cannot read "-": it is not an event log: line 1 is not {"format":"icpatch-events","version":1}
         icpatch: a second log starts at line 2; its site numbers would clash with the first's
-        icpatch: cannot read "no\nsuch": No such file or directory (os error 2)
     "#]].assert_eq(&messages);
+}
+
+#[test]
+fn a_log_that_cannot_be_opened_is_named_with_the_cause() {
+    let cause = std::fs::File::open("no\nsuch").unwrap_err();
+    let message = refusal(run(&mut icpatch(&["report", "no\nsuch"]), ""));
+    assert_eq!(message, format!("icpatch: cannot read \"no\\nsuch\": {cause}\n"));
 }
 
 #[test]
@@ -90,13 +100,16 @@ fn a_log_without_events_is_an_empty_report() {
 }
 
 #[test]
+#[cfg(native)]
 fn memory_follows_the_sites_and_not_the_events() {
     const EVENTS: usize = 150_000;
     let mut log = HEADER.to_owned();
     log.extend((0..EVENTS).map(|event| miss(event % 3, event)));
     // A heap of a quarter of the log's size, and 14 bytes for each of its maps.
     let script = r#"ulimit -d 2048 && exec "$0" report -"#;
-    let table = run(&mut piped("sh", &["-c", script, ICPATCH]), log).ok().stdout;
+    let table = run(&mut test_support::piped("sh", &["-c", script, crate::support::PROGRAM]), log)
+        .ok()
+        .stdout;
     assert_eq!(table.matches("generic   50000  100+").count(), 3, "{table}");
 }
 

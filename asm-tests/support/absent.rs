@@ -1,0 +1,67 @@
+//! What stands in for `native`, and for each VM's `code`, where every site is a cell. A test that
+//! asks for code here fails.
+
+use std::convert::Infallible;
+
+use icpatch::{Cache, Error, Host, Kind, Mode, Name, Reason, SiteId};
+
+use crate::dialect_vm::{Embedding, FunctionId, NameId, Rig, Site, Style};
+use crate::{TestMode, atomic_vm, number_vm};
+
+#[derive(Clone, Debug)]
+pub struct Function(Infallible);
+
+pub struct OwnMemory(Infallible);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registers {
+    pub(crate) tests_tag: bool,
+    none: Infallible,
+}
+
+#[rustfmt::skip]
+impl Function {
+    pub fn address(&self) -> usize { match self.0 {} }
+    pub(crate) fn sites(&self) -> &[SiteId] { match self.0 {} }
+    pub(crate) unsafe fn as_fn<F>(&self) -> F { match self.0 {} }
+}
+
+#[rustfmt::skip]
+impl OwnMemory {
+    pub(crate) fn address(&self) -> usize { match self.0 {} }
+}
+
+pub(crate) fn act_as_callee() {}
+
+/// # Safety
+/// As `Cache::free_cell`.
+pub unsafe fn free<H: Host<M>, M: Mode>(
+    cache: &Cache<H, M>,
+    id: SiteId,
+    _: Option<&Function>,
+) -> Result<(), Error> {
+    // SAFETY: the caller's promise.
+    unsafe { cache.free_cell(id) }
+}
+
+impl Embedding {
+    pub const EACH_WAY: [Self; 1] = [Self::Cell];
+    pub const SIMPLEST: Self = Self::Cell;
+}
+
+#[rustfmt::skip]
+impl<M: TestMode> Rig<M> {
+    pub(crate) fn code_site(&self, _: Embedding, _: Kind, _: NameId, _: Style) -> Result<Site, Error> { Err(Error::NoExecutableMemory) }
+    pub(crate) fn run_code(&self, _: &Site, _: [u64; 3]) -> u64 { unreachable!() }
+    pub(crate) fn call_code(&self, _: &Site, _: [u64; 2], _: FunctionId) -> bool { unreachable!() }
+}
+
+#[rustfmt::skip]
+impl atomic_vm::Site {
+    pub(crate) fn arm<M: Mode>(&self, _: &Cache<atomic_vm::Vm, M>, _: impl FnOnce()) -> Result<(), Reason> { unreachable!() }
+}
+
+#[rustfmt::skip]
+impl number_vm::Site {
+    pub(crate) fn callable<M: Mode>(_: &Cache<number_vm::Vm, M>, _: Kind, _: Name) -> Function { panic!("{}", Error::NoExecutableMemory) }
+}

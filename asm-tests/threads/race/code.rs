@@ -1,0 +1,109 @@
+//! What a race needs x86-64 for: sites and methods in code, and pausing a thread inside an access.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use fastrand::Rng;
+use icpatch::Kind::InvalidationPoint;
+use icpatch::{Cache, Shared};
+use test_support::atomic_vm::{Site, Style, Vm, form};
+use test_support::{Distance, OwnMemory, trap};
+
+use super::counts::bump;
+use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, WORDS, is_gated};
+use super::{NOWHERE, Race, race};
+use crate::{Protocol, goes_wrong};
+
+pub fn prepare(cache: &Cache<Vm, Shared>) {
+    trap::install_handler();
+    cache.host().methods.install(cache);
+}
+
+pub fn new_site(
+    cache: &Cache<Vm, Shared>,
+    style: Style,
+    plan @ (kind, keys, rooms): Plan,
+    rng: &mut Rng,
+) -> Site {
+    let is_boxed = matches!(style, Style::Boxed | Style::MixedBoxed);
+    let most = if kind.is_keyed() || is_boxed || is_gated(plan) { 1 } else { 3 };
+    let least = usize::from(kind == InvalidationPoint);
+    let form = form(kind, keys[0]).inline_cases([1, 1, most, least][rng.usize(..4)]);
+    let form = rooms.iter().fold(form, |form, &room| form.room_for(room));
+    let form = if kind.is_call() && rng.bool() { form.tail() } else { form };
+    let site = match [Distance::Near, Distance::Far].get(rng.usize(..8)) {
+        Some(&distance) => {
+            let memory = OwnMemory::new(1, cache.host().methods.anchor(), distance);
+            Site::attached(cache, form, kind, keys[0], memory)
+        }
+        None => Site::with_form(cache, form, kind, keys[0]),
+    };
+    site.unwrap()
+}
+
+impl Race<'_> {
+    /// Sleeps after one of the access's first instructions, which the scheduler alone seldom does.
+    pub fn pause_within(
+        &self,
+        at: usize,
+        site: &Site,
+        run: &dyn Fn() -> u64,
+        rng: &mut Rng,
+    ) -> u64 {
+        let mut is_inside: bool = site.function.is_none();
+        let most: u32 = if is_inside { 60 } else { [8, 8, 24][rng.usize(..3)] };
+        let mut steps: u32 = rng.u32(1..most);
+        let between = |registers: &mut trap::Registers| {
+            is_inside |= registers.get(libc::REG_RIP) == site.address as u64;
+            steps -= u32::from(is_inside);
+            if steps == 0 {
+                self.paused_at.store(at, Relaxed);
+                std::thread::sleep(Duration::from_micros(500));
+                _ = self.paused_at.compare_exchange(at, NOWHERE, Relaxed, Relaxed);
+                bump(&self.counts.pauses);
+            }
+            steps > 0
+        };
+        trap::single_step(between, run)
+    }
+
+    pub fn recompile(&self, shape: usize) {
+        self.cache.host().methods.recompile(self.cache, shape).unwrap();
+        bump(&self.counts.retargets);
+    }
+
+    pub fn free_methods(&self) {
+        self.cache.host().methods.install(self.cache);
+        bump(&self.counts.freed_targets);
+    }
+}
+
+fn catches_the_unsound_protocol(style: Style, plans: &[Plan]) {
+    // It ends at the first wrong value, long before these counts.
+    goes_wrong(|| race(style, plans, Protocol::Unsound, 100_000_000, 10_000_000));
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_in_fields_and_cells() {
+    catches_the_unsound_protocol(Style::Narrow, ACCESSES);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_in_bodies() {
+    catches_the_unsound_protocol(Style::Mixed, BODIES);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_in_calls() {
+    catches_the_unsound_protocol(Style::Mixed, CALLS);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_at_words() {
+    catches_the_unsound_protocol(Style::Wide, WORDS);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_with_no_guard() {
+    catches_the_unsound_protocol(Style::Narrow, GUARDLESS);
+}
