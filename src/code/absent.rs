@@ -22,11 +22,11 @@ pub(crate) struct Settings {
 pub(crate) struct Code;
 
 #[derive(Default)]
-pub(crate) struct Withdrawal;
+pub(crate) struct Withdrawal {}
 
 impl Withdrawal {
     pub(crate) fn keeping_stubs() -> Self {
-        Self
+        Self {}
     }
 }
 

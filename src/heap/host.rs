@@ -1,10 +1,11 @@
 //! The heap's side of an inline cache.
 
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use super::object::{DICTIONARY_MAP, Object};
 use super::{Heap, Value};
+use crate::sync::AtomicU64;
 use crate::{Access, Action, Cache, Case, Host, Key, Lookup, Mode, Name, Slot};
 
 /// What an address site gives for a missing property. It is not to be written.

@@ -41,12 +41,12 @@ mod value;
 use std::collections::HashMap;
 use std::mem::offset_of;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{array, fmt};
 
 use bumpalo::Bump;
 
+use crate::sync::AtomicU64;
 use crate::{Layout, MapWord, Name, Storage, Tag};
 use object::{DICTIONARY_MAP, NO_MAP, Object, Shape};
 use value::Aligned;

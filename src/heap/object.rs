@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use super::Heap;
 use crate::Name;
+use crate::sync::AtomicU64;
 
 /// The map that no object has.
 pub(super) const NO_MAP: u32 = 0;

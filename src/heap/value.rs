@@ -1,11 +1,12 @@
 //! Tagged values.
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::{fmt, ptr};
 
 use super::Heap;
 use super::object::Object;
+use crate::sync::AtomicU64;
 use crate::{Map, Name};
 
 /// One word: a small value, or a pointer into a [`Heap`]. Two values are equal if their words are.

@@ -1,7 +1,9 @@
 //! Numbers of different kinds, as different types.
 
 use std::num::{NonZeroU32, NonZeroU64};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+
+use crate::sync::AtomicU64;
 
 /// Names a record of a [`Slab`](super::Slab).
 pub(crate) trait Number: Copy {

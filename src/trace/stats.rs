@@ -5,10 +5,11 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::os::Stopwatch;
+use crate::sync::AtomicU64;
 
 /// A kind of work that a cache counts and times. Hits are never counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

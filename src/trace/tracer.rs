@@ -7,12 +7,13 @@
 use std::cell::Cell;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::{Dropped, Sink, lock};
 use crate::model::Event;
+use crate::sync::AtomicU64;
 
 /// How long a chain of events, each caused by a sink's handling of the last, may grow. A sink that
 /// misses on every event would otherwise never let the VM go on.
