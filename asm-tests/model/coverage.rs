@@ -164,7 +164,11 @@ impl Coverage {
             [guarded, "beyond", "megamorphic"],
             ["embedded", all, "inline near far miss offer stub"],
             ["hits-with-strategy", "dual protect", ""],
-            ["reason", "no_inline_form inline_in_use code_space_full stale far_target immediate", ""],
+            [
+                "reason",
+                "no_inline_form inline_in_use code_space_full stale far_target immediate",
+                "",
+            ],
             ["dropped-by", "target", ""],
             ["moved", "word target", ""],
             ["cleared", "word", ""],

@@ -1,7 +1,10 @@
-//! A VM that needs no machine code. `.ci/no-native` builds it without the native part.
+//! A VM that needs no machine code. `.ci/targets` runs it as WebAssembly, which has 32-bit
+//! pointers, and no clock or processes.
 
+use icpatch::heap::{Heap, Value, View};
+use icpatch::trace::{JsonLines, Phase, Ring};
 use icpatch::{Access, Cache, Case, Host, Kind, Layout, Lookup, Map, MapWord, Name, Options};
-use icpatch::{Position, Slot, State, Tag};
+use icpatch::{EventKind, Position, Slot, State, Tag};
 
 /// An object's map is the index of its field `x`.
 struct Vm;
@@ -20,6 +23,11 @@ unsafe impl Host for Vm {
 }
 
 pub fn main() {
+    a_cell_goes_through_every_state();
+    the_reference_heap_is_read_in_shared_mode_with_logs();
+}
+
+fn a_cell_goes_through_every_state() {
     let layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
     let cache = Cache::new(layout, Vm, Options::new()).unwrap();
     let cell = cache.cell(Kind::Load, Name(0), "get_x", Position::default()).unwrap();
@@ -34,4 +42,26 @@ pub fn main() {
     assert_eq!([run(1), run(2)], [State::Monomorphic, State::Polymorphic]);
     cache.invalidate_map(Map(2)).unwrap();
     assert_eq!([run(1), run(7)], [State::Monomorphic, State::Megamorphic]);
+}
+
+fn the_reference_heap_is_read_in_shared_mode_with_logs() {
+    let (heap, log) = (Heap::new(), Ring::new(64));
+    let options = Options::new().sink(log.clone()).sink(JsonLines::new(std::io::sink()));
+    let cache = Cache::shared(Heap::LAYOUT, &heap, options.runtime_stats(true)).unwrap();
+    let _thread = cache.register_thread();
+    // The last two fields are out of line.
+    let keys = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
+    let object = heap.object(&keys.map(|key| (key, heap.string(key))));
+    for key in keys {
+        let cell = cache.cell(Kind::Load, heap.intern(key), "get", Position::default()).unwrap();
+        for _ in 0..5 {
+            // SAFETY: the cell is this cache's, and the receiver and its fields are this heap's.
+            let value = unsafe { Value::from_bits(cache.load(cell, object.to_bits())) };
+            assert_eq!(value.view(), View::String(key.as_bytes()));
+        }
+    }
+    assert_eq!(cache.runtime_stats().count(Phase::Miss), 20);
+    let patches = log.events().into_iter().filter(|it| matches!(it.kind, EventKind::Patch(_)));
+    assert_eq!(patches.count(), 10);
+    cache.flush().unwrap();
 }
