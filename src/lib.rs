@@ -58,9 +58,10 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `cli` (default) | the `icpatch` program, and all of the below. A VM turns it off |
+//! | `cli` (default) | the `icpatch` program, with `symbols`, `tracing` and `heap`. A VM turns it off |
 //! | `symbols` | gdb's JIT interface, and unwind information. perf's files need no feature |
 //! | `tracing` | a sink for the `tracing` crate |
+//! | `capi` | the C interface, which `docs/c.md` describes. It includes `symbols` |
 //! | `heap` | a small reference object model, for examples |
 
 #![deny(missing_docs)]
@@ -68,6 +69,8 @@
 #![cfg_attr(not(native), allow(dead_code, unused_imports, rustdoc::broken_intra_doc_links))]
 
 mod cache;
+#[cfg(feature = "capi")]
+mod capi;
 mod cells;
 #[cfg_attr(not(native), path = "code/absent.rs")]
 mod code;

@@ -10,7 +10,7 @@ fn sources(folder: &str, found: &mut BTreeMap<String, String>) {
     for entry in fs::read_dir(root.join(folder)).unwrap().map(Result::unwrap) {
         let path = format!("{folder}{}", entry.file_name().display());
         match path.strip_suffix(".rs") {
-            None if path != "bin" => sources(&format!("{path}/"), found),
+            None if entry.path().is_dir() && path != "bin" => sources(&format!("{path}/"), found),
             None | Some("lib" | "build" | "code/absent") => {}
             Some(file) => {
                 let text = fs::read_to_string(entry.path()).unwrap();

@@ -110,6 +110,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
         let answer = unsafe { self.handle_miss(Caller::Id(cell.site()), operands) };
-        rest.keep(answer.expect("a cell was used with another cache"))
+        rest.keep(Self::contained(|| answer.expect("a cell was used with another cache")))
     }
 }

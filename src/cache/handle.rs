@@ -48,6 +48,10 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     /// which an interpreter needs if they are to be fast. A cache with any other is refused.
     const FIXED_LAYOUT: Option<Layout> = None;
 
+    /// For icpatch's C interface, whose callers cannot take a panic.
+    #[doc(hidden)]
+    const IS_FOREIGN: bool = false;
+
     /// Says how to do this access for all objects with the receiver's map.
     fn lookup(&self, lookup: &Lookup<'_>) -> Case;
 
@@ -194,6 +198,13 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         result
     }
 
+    /// Runs a part of an access that could panic. For a foreign host that aborts, so only the host's
+    /// own errors leave an access, and the frames that they pass have nothing to drop.
+    #[inline(always)]
+    pub(super) fn contained<T>(part: impl FnOnce() -> T) -> T {
+        if H::IS_FOREIGN { without_unwinding(part) } else { part() }
+    }
+
     /// Whatever is inlined around this sees a fixed layout as a constant.
     #[inline(always)]
     pub(super) fn objects(&self, memory: Memory) -> Objects<'_> {
@@ -250,6 +261,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.inner.tracer.flush()?;
         self.step(|engine| engine.code().0.flush())
     }
+}
+
+/// Aborts, with a message, if a panic or a C++ exception leaves `work`.
+#[inline(always)]
+pub(crate) extern "C" fn without_unwinding<T, F: FnOnce() -> T>(work: F) -> T {
+    work()
 }
 
 impl<H: Host<M>, M: Mode> fmt::Debug for Cache<H, M> {

@@ -161,6 +161,17 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.step(|engine| engine.site_of(cell))
     }
 
+    /// What `cell` has run as, unless it is cold.
+    ///
+    /// # Safety
+    /// It is cold, or this cache's.
+    #[cfg(feature = "capi")]
+    #[inline(always)]
+    pub(crate) unsafe fn kind_of(&self, cell: &InlineCell) -> Option<Kind> {
+        // SAFETY: the caller's promise.
+        cell.link().map(|link| unsafe { self.inner.cells.get(link) }.kind())
+    }
+
     /// Frees the sites of those of `cells` that have run, and leaves them all cold, so that their
     /// memory can be freed or used again. If one of them is not this cache's, or has moved unknown
     /// to it, the error is [`Error::Gone`] and nothing is freed.
@@ -204,7 +215,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ) -> u64 {
         // SAFETY: the caller's promise.
         unsafe {
-            let link = self.enrol(cell, const { Kind::ALL[KIND] }, site().into());
+            let link = Self::contained(|| self.enrol(cell, Kind::ALL[KIND], site().into()));
             self.beyond::<KIND>(link, receiver, key, value, rest)
         }
     }

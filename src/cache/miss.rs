@@ -27,9 +27,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         key: u64,
         value: u64,
     ) -> Result<u64, Error> {
-        let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
-        unsafe { self.handle_miss(Caller::Id(site), operands) }.map(|it| it.word).ok_or(Error::Gone)
+        unsafe { self.miss_at(site, [receiver, key, value]) }.map(Answer::value).ok_or(Error::Gone)
     }
 
     /// As [`miss`](Self::miss), for a call site: gives what the slow path is to jump to. `words` are
@@ -38,11 +37,19 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// As `miss`, and the site is a call site.
     pub unsafe fn miss_call(&self, site: SiteId, words: [u64; 2]) -> Result<Target, Error> {
-        let operands = Operands { receiver: words[0], key: words[1], value: 0, registers: None };
         // SAFETY: the caller's promise.
-        unsafe { self.handle_miss(Caller::Id(site), operands) }
+        unsafe { self.miss_at(site, [words[0], words[1], 0]) }
             .map(Answer::target)
             .ok_or(Error::Gone)
+    }
+
+    /// # Safety
+    /// As `miss`.
+    pub(crate) unsafe fn miss_at(&self, site: SiteId, operands: [u64; 3]) -> Option<Answer> {
+        let [receiver, key, value] = operands;
+        let operands = Operands { receiver, key, value, registers: None };
+        // SAFETY: the caller's promise.
+        unsafe { self.handle_miss(Caller::Id(site), operands) }
     }
 
     /// The present moment, for [`offer`](Self::offer) and [`arm`](Self::arm).
@@ -98,7 +105,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             object = address;
             Some(map)
         };
-        let (miss, map, next) = self.begin_miss(caller, read_map, operands.key, false)?;
+        let (miss, map, next) = Self::contained(
+            #[inline(always)]
+            || self.begin_miss(caller, read_map, operands.key, false),
+        )?;
         let Miss { site, position, kind, key, key_word, second } = miss;
         let (receiver, value) = match kind.guard() {
             Guard::Map | Guard::Word => (operands.receiver, operands.value),
@@ -111,20 +121,23 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if let Some(map) = map {
             let record = match next {
                 Next::Execute(record) => Some(record),
-                Next::LookUp(ticket) => {
-                    let timer = stats.time(Phase::Handler);
-                    let case = host.lookup(&Lookup {
-                        site,
-                        kind,
-                        receiver,
-                        map,
-                        key,
-                        second,
-                        during_miss: PhantomData,
-                    });
-                    drop(timer);
-                    self.learn(&miss, ticket, map, &case).and_then(|(_, record)| record)
-                }
+                Next::LookUp(ticket) => Self::contained(
+                    #[inline(always)]
+                    || {
+                        let timer = stats.time(Phase::Handler);
+                        let case = host.lookup(&Lookup {
+                            site,
+                            kind,
+                            receiver,
+                            map,
+                            key,
+                            second,
+                            during_miss: PhantomData,
+                        });
+                        drop(timer);
+                        self.learn(&miss, ticket, map, &case).and_then(|(_, record)| record)
+                    },
+                ),
                 Next::Skip(_) => None,
             };
             // SAFETY: the record is the host's own answer for this map, and is not stale.

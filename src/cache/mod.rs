@@ -18,6 +18,8 @@ mod request;
 mod threads;
 
 pub use collect::{Age, Verdict};
+#[cfg(feature = "capi")]
+pub(crate) use handle::without_unwinding;
 pub use handle::{Cache, Host};
 pub use inline::At;
 pub use mode::{Exclusive, Mode, Shared};

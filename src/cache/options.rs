@@ -74,7 +74,7 @@ impl Options {
         self
     }
 
-    pub(super) fn check(&self) -> Result<(), &'static str> {
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
         if !(1 << 10..1 << 31).contains(&self.code.limit) {
             return Err("the code limit must be at least 1 KiB, and under 2 GiB");
         }

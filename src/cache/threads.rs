@@ -41,6 +41,16 @@ impl Thread {
         self.reader.step_out();
         wait()
     }
+
+    /// The two halves of `blocking`, for a language without closures.
+    #[cfg(feature = "capi")]
+    pub(crate) fn set_blocking(&self, is_blocking: bool) {
+        if is_blocking {
+            self.reader.step_out();
+        } else if self.reader.is_out() {
+            self.reader.step_in();
+        }
+    }
 }
 
 /// A shared cache while the world is stopped. Like a lock's guard, it stays on its thread.

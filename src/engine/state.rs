@@ -25,6 +25,17 @@ pub struct Ticket {
     pub(super) epoch: u64,
 }
 
+#[cfg(feature = "capi")]
+impl Ticket {
+    pub(crate) fn to_words(self) -> [u64; 2] {
+        [self.cache.0.get(), self.epoch]
+    }
+
+    pub(crate) fn from_words([cache, epoch]: [u64; 2]) -> Option<Self> {
+        Some(Self { cache: Serial(cache.try_into().ok()?), epoch })
+    }
+}
+
 pub(crate) struct Engine {
     pub(super) layout: Layout,
     pub(super) now: Ticket,

@@ -72,7 +72,7 @@ pub(crate) struct Location {
 
 /// A number that nothing else in this process has, so that a handle fits only what made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Serial(NonZeroU64);
+pub(crate) struct Serial(pub(crate) NonZeroU64);
 
 impl Serial {
     pub(crate) fn new() -> Self {

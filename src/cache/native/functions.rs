@@ -40,9 +40,11 @@ unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode>(
     };
     let answer = match registers.site_number(convention) {
         ACCESSOR_CALL => Answer::of(cache.call(word(convention.s1), convention.kind, operands)),
-        // SAFETY: they promised that the operands are values of the VM's, too.
-        site => unsafe { cache.handle_miss(Caller::Position(site as usize), operands) }
-            .expect("a site ran after its function was freed"),
+        site => {
+            // SAFETY: they promised that the operands are values of the VM's, too.
+            let answer = unsafe { cache.handle_miss(Caller::Position(site as usize), operands) };
+            Cache::<H, M>::contained(|| answer.expect("a site ran after its function was freed"))
+        }
     };
     let is_call = convention.kind.is_call();
     registers.word(convention.s1).set(answer.word);

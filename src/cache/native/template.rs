@@ -55,6 +55,24 @@ impl<M: Mode> Template<M> {
     }
 }
 
+#[cfg(feature = "capi")]
+impl<M: Mode> Template<M> {
+    /// A pointer that holds for as long as the cache, which keeps each of its templates.
+    pub(crate) fn as_ptr(&self) -> *const () {
+        Arc::as_ptr(&self.stencil).cast()
+    }
+
+    /// # Safety
+    /// `pointer` is from `as_ptr`, in either mode, and its cache is alive.
+    pub(crate) unsafe fn from_ptr(pointer: *const ()) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Arc::increment_strong_count(pointer.cast::<Stencil>());
+            Self { stencil: Arc::from_raw(pointer.cast()), mode: PhantomData }
+        }
+    }
+}
+
 impl<M: Mode> Clone for Template<M> {
     fn clone(&self) -> Self {
         Self { stencil: Arc::clone(&self.stencil), mode: PhantomData }

@@ -1,0 +1,25 @@
+//! The header is what cbindgen makes of the source.
+
+use std::fs;
+use std::path::Path;
+
+/// `UPDATE_EXPECT=1 cargo test --test c header` writes it afresh.
+#[test]
+fn the_header_is_up_to_date() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/capi");
+    let generate = |module| {
+        let config = cbindgen::Config::from_file(folder.join("cbindgen.toml")).unwrap();
+        let builder = cbindgen::Builder::new().with_config(config).with_src(folder.join(module));
+        let mut text = Vec::new();
+        builder.generate().unwrap().write(&mut text);
+        String::from_utf8(text).unwrap()
+    };
+    let [start, hits] =
+        ["start.h", "hits.h"].map(|it| fs::read_to_string(folder.join(it)).unwrap());
+    // One `#ifdef` for all of it, where cbindgen would give one to each variant.
+    let native = generate("native/mod.rs");
+    let native =
+        format!("#ifdef ICPATCH_MACHINE_CODE\n\n{native}\n#endif // ICPATCH_MACHINE_CODE\n");
+    let header = [start, generate("mod.rs"), native, hits].join("\n");
+    expect_test::expect_file![folder.join("icpatch.h")].assert_eq(&header);
+}

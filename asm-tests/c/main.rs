@@ -1,0 +1,3 @@
+//! The C interface, as C uses it.
+
+mod header;

@@ -1,0 +1,163 @@
+//! Checking what C passes.
+//!
+//! # Safety
+//! Every function here, and every exported one, needs what `start.h` asks of C: a pointer is null,
+//! or points to as much of its type as it is said to.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
+use std::path::PathBuf;
+
+use super::status::{Failure, Outcome};
+
+/// Far more than any struct will grow to, so that a `size` that was never set is refused.
+const LARGEST_STRUCT: usize = 1024;
+
+/// A struct that starts with its size.
+///
+/// # Safety
+/// Its first field is that `usize`, and any of the others may be zero.
+pub(super) unsafe trait Growable: Copy {}
+
+/// For a count whose default is not zero, this says zero.
+pub const ICPATCH_NONE: i32 = -1;
+
+#[inline(always)]
+pub(super) fn check_pointer<T>(pointer: *const T, what: &str) -> Outcome {
+    if !pointer.is_null() && pointer.is_aligned() {
+        return Ok(());
+    }
+    let problem = if pointer.is_null() { "null" } else { "not aligned" };
+    Err(Failure::bad(format_args!("`{what}` is {problem}")))
+}
+
+#[inline(always)]
+pub(super) unsafe fn reference<'a, T>(pointer: *const T, what: &str) -> Outcome<&'a T> {
+    // SAFETY: C's promise.
+    check_pointer(pointer, what).map(|()| unsafe { &*pointer })
+}
+
+/// Where a result is to go. It is zeroed, so that it means nothing after an error.
+pub(super) unsafe fn output<'a, T>(pointer: *mut T, what: &str) -> Outcome<&'a mut MaybeUninit<T>> {
+    check_pointer(pointer, what)?;
+    // SAFETY: C's promise.
+    unsafe {
+        pointer.write_bytes(0, 1);
+        Ok(&mut *pointer.cast())
+    }
+}
+
+pub(super) fn callback<F>(function: Option<F>, what: &str) -> Outcome<F> {
+    function.ok_or_else(|| Failure::bad(format_args!("`{what}` is null")))
+}
+
+fn check_array<T>(start: *const T, count: usize, stride: usize, what: &str) -> Outcome {
+    check_pointer(start, what)?;
+    let end = count.checked_mul(stride).filter(|&bytes| bytes <= isize::MAX as usize);
+    let end = end.and_then(|bytes| start.addr().checked_add(bytes));
+    end.map(drop).ok_or_else(|| Failure::bad(format_args!("`{what}` cannot have {count} items")))
+}
+
+pub(super) unsafe fn slice<'a, T>(start: *const T, count: usize, what: &str) -> Outcome<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    check_array(start, count, size_of::<T>(), what)?;
+    // SAFETY: C's promise.
+    Ok(unsafe { std::slice::from_raw_parts(start, count) })
+}
+
+unsafe fn size_of_given<T: Growable>(pointer: *const T, what: &str) -> Outcome<usize> {
+    check_pointer(pointer, what)?;
+    // SAFETY: C's promise.
+    let size: usize = unsafe { pointer.cast::<usize>().read() };
+    if (1..=LARGEST_STRUCT).contains(&size) && size.is_multiple_of(align_of::<T>()) {
+        return Ok(size);
+    }
+    Err(Failure::bad(format_args!("the `size` of `{what}` is {size}; set it to the struct's size")))
+}
+
+/// A copy in which the fields that the caller's header lacked are zero.
+pub(super) unsafe fn read<T: Growable>(pointer: *const T, what: &str) -> Outcome<T> {
+    let (bytes, mut copy) = (pointer.cast::<u8>(), MaybeUninit::<T>::zeroed());
+    // SAFETY: C's promise.
+    unsafe {
+        let size = size_of_given(pointer, what)?;
+        if (size_of::<T>()..size).any(|at| bytes.add(at).read_volatile() != 0) {
+            return Err(Failure::bad(format_args!("`{what}` uses fields of a later icpatch")));
+        }
+        bytes.copy_to_nonoverlapping(copy.as_mut_ptr().cast(), size.min(size_of::<T>()));
+        Ok(copy.assume_init())
+    }
+}
+
+pub(super) unsafe fn read_optional<T: Growable>(
+    pointer: *const T,
+    what: &str,
+) -> Outcome<Option<T>> {
+    // SAFETY: C's promise.
+    (!pointer.is_null()).then(|| unsafe { read(pointer, what) }).transpose()
+}
+
+/// The items are as far apart as the first says.
+pub(super) unsafe fn read_all<T: Growable>(
+    start: *const T,
+    count: usize,
+    what: &str,
+) -> Outcome<Vec<T>> {
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    // SAFETY: C's promise.
+    unsafe {
+        let stride = size_of_given(start, what)?;
+        check_array(start, count, stride, what)?;
+        let item = |at: usize| match start.byte_add(at * stride) {
+            item if size_of_given(item, what)? == stride => read(item, what),
+            _ => Err(Failure::bad(format_args!("the items of `{what}` differ in `size`"))),
+        };
+        (0..count).map(item).collect()
+    }
+}
+
+/// # Safety
+/// `E` is a C enum that counts from 0 to `last`, and `given` is some number.
+#[inline(always)]
+pub(super) unsafe fn variant<E: Copy>(given: MaybeUninit<E>, last: E, what: &str) -> Outcome<E> {
+    const { assert!(size_of::<E>() == size_of::<u32>()) };
+    // SAFETY: the caller's promise.
+    unsafe {
+        let [number, last] = [given.as_ptr(), &raw const last].map(|it| it.cast::<u32>().read());
+        if number > last {
+            return Err(Failure::bad(format_args!("`{what}` cannot be {number}")));
+        }
+        Ok(given.assume_init())
+    }
+}
+
+/// `None` for 0, which asks for the default.
+pub(super) fn count<T: TryFrom<i32>>(given: i32, what: &str) -> Outcome<Option<T>> {
+    let number = T::try_from(if given == ICPATCH_NONE { 0 } else { given });
+    let number = number.map_err(|_| Failure::bad(format_args!("`{what}` cannot be {given}")))?;
+    Ok((given != 0).then_some(number))
+}
+
+pub(super) unsafe fn text<'a>(pointer: *const c_char) -> Option<Cow<'a, str>> {
+    // SAFETY: C's promise.
+    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy())
+}
+
+pub(super) unsafe fn path(pointer: *const c_char) -> Option<PathBuf> {
+    cfg_if::cfg_if! {
+        if #[cfg(unix)] {
+            use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+            // SAFETY: C's promise.
+            let name = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
+            name.map(|name| OsStr::from_bytes(name.to_bytes()).into())
+        } else {
+            // SAFETY: C's promise.
+            unsafe { text(pointer) }.map(|name| name.into_owned().into())
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The cache as C holds it.
+
+use std::ffi::{CString, c_char, c_void};
+
+use super::argument::{output, reference};
+use super::host::{Foreign, icpatch_host};
+use super::options::{icpatch_options, icpatch_strategy, read_options};
+use super::status::{Outcome, icpatch_status, status, to_c};
+use crate::cache::{Cache, Shared};
+use crate::error::Error;
+
+/// The inline caches of one VM.
+pub struct icpatch_cache(());
+
+/// What an `icpatch_cache` really is.
+#[repr(C)]
+pub(super) struct Handle {
+    /// First, where `hits.h` finds it for the write barrier.
+    vm: *mut c_void,
+    pub(super) cache: Either,
+    fallbacks: CString,
+    #[cfg(native)]
+    pub(super) functions: super::functions::Functions,
+}
+
+pub(super) enum Either {
+    Exclusive(Cache<Foreign>),
+    Shared(Cache<Foreign, Shared>),
+}
+
+/// Compiles `$body` for the cache of each mode.
+macro_rules! either {
+    ($cache:expr, |$name:ident| $body:expr) => {
+        match $cache {
+            $crate::capi::cache::Either::Exclusive($name) => $body,
+            $crate::capi::cache::Either::Shared($name) => $body,
+        }
+    };
+}
+pub(super) use either;
+
+#[inline(always)]
+pub(super) unsafe fn handle<'a>(cache: *const icpatch_cache) -> Outcome<&'a Handle> {
+    // SAFETY: C's promise.
+    unsafe { reference(cache.cast(), "cache") }
+}
+
+/// The status of `$body`, which gives a `Result`, for the cache behind a pointer from C.
+macro_rules! with_cache {
+    ($cache:ident, $body:expr) => {
+        $crate::capi::status::status(|| {
+            Ok($crate::capi::cache::either!(
+                &$crate::capi::cache::handle($cache)?.cache,
+                |$cache| $body?
+            ))
+        })
+    };
+}
+pub(super) use with_cache;
+
+/// Makes a cache. Each of the host's callbacks is given `vm`. `options` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_new(
+    host: *const icpatch_host,
+    vm: *mut c_void,
+    options: *const icpatch_options,
+    cache: *mut *mut icpatch_cache,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        let (result, (host, layout)) = (output(cache, "cache")?, Foreign::read(host, vm)?);
+        // Before a log is opened, which empties its file.
+        layout.check().map_err(Error::InvalidLayout)?;
+        let options = read_options(options)?;
+        let cache = match host.is_shared() {
+            true => Either::Shared(Cache::shared(layout, host, options)?),
+            false => Either::Exclusive(Cache::new(layout, host, options)?),
+        };
+        let line = |(strategy, why)| format!("{strategy}: {why}\n");
+        let fallbacks: String = either!(&cache, |cache| cache.fallbacks().map(line).collect());
+        let handle = Handle {
+            vm,
+            cache,
+            fallbacks: to_c(&fallbacks),
+            #[cfg(native)]
+            functions: Default::default(),
+        };
+        result.write(Box::into_raw(Box::new(handle)).cast());
+        Ok(())
+    })
+}
+
+/// Frees a cache, its templates and its code, which nothing may be running. It does not touch the
+/// VM's cells, so they may go first. A null cache is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_free(cache: *mut icpatch_cache) {
+    if !cache.is_null() {
+        // SAFETY: C's promise.
+        drop(unsafe { Box::from_raw(cache.cast::<Handle>()) });
+    }
+}
+
+/// Gives the strategy in use, and a line for each that `ICPATCH_AUTO` passed over, which says why.
+/// The text lasts as long as the cache.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_get_strategy(
+    cache: *const icpatch_cache,
+    strategy: *mut icpatch_strategy,
+    fallbacks: *mut *const c_char,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        let (strategy, fallbacks) =
+            (output(strategy, "strategy")?, output(fallbacks, "fallbacks")?);
+        let handle = handle(cache)?;
+        strategy.write(either!(&handle.cache, |cache| cache.strategy()).into());
+        fallbacks.write(handle.fallbacks.as_ptr());
+        Ok(())
+    })
+}
+
+/// Writes the logs out, and reports what they have lost. `icpatch_free` writes them out too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_flush(cache: *mut icpatch_cache) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe { with_cache!(cache, cache.flush()) }
+}

@@ -1,0 +1,193 @@
+//! Cases and answers, in C's terms.
+
+use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
+
+use super::argument::{Growable, read, slice, variant};
+use super::status::{Failure, Outcome, icpatch_status};
+use crate::engine::CachedCase;
+use crate::model::{Action, Answer, Case, CaseKind, Map, Slot, Target, Validity};
+
+/// How to do an access for one map.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum icpatch_action {
+    /// There is no case: leave it to `perform` or `resolve`.
+    ICPATCH_UNCACHED,
+    /// Load or store the receiver's own field at `slot`.
+    ICPATCH_FIELD,
+    /// Load the field at `slot` of the object `word`, which is tagged as a receiver is.
+    ICPATCH_INHERITED,
+    /// Load `word`: a method, say.
+    ICPATCH_CONSTANT,
+    /// The property does not exist: load `word`.
+    ICPATCH_ABSENT,
+    /// Hand `word` to the host's `call`: a getter at a load, a setter at a store.
+    ICPATCH_ACCESSOR,
+    /// Add a property: store the field at `slot`, and give the receiver the map `word`.
+    ICPATCH_TRANSITION,
+    /// Load or store a dense element. One case serves every index.
+    ICPATCH_ELEMENT,
+    /// Store an element, or append one if there is room. An answer calls this `ICPATCH_ELEMENT`.
+    ICPATCH_APPEND,
+    /// Call the address `word`, with `callee`. For a cell, the address is any word but 0.
+    ICPATCH_TARGET,
+    /// What an armed invalidation point does.
+    ICPATCH_CONTINUE,
+}
+use icpatch_action::*;
+
+/// An action, and the facts that it rests on. It must be right for every object with the receiver's
+/// map, at every site of that name and kind, until that map or one of `validity` is invalidated.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_case {
+    size: usize,
+    action: MaybeUninit<icpatch_action>,
+    /// A byte of the VM's, which a cell's answer gives back. With 0, fields are found fastest.
+    tag: u8,
+    /// Whether `slot` is an index in the layout's `out_of_line`.
+    out_of_line: bool,
+    /// Whether the receiver's map supersedes `old_map`, so that this case takes the place of its.
+    replaces: bool,
+    /// An offset in the untagged object, which is a multiple of 8; or an index.
+    slot: i64,
+    word: u64,
+    /// A word that goes with a target, such as the method's object. A collector sees it.
+    callee: u64,
+    old_map: u64,
+    /// Words of the VM's choosing, each of which stands for a fact, such as "this class's methods
+    /// are unchanged". A hit never reads them, and a collector does not see them.
+    validity: *const u64,
+    validity_count: usize,
+    /// Why there is no case, for logs: UTF-8 that lasts as long as the cache.
+    reason: *const c_char,
+}
+
+// SAFETY: it starts with its size, and is otherwise numbers and pointers.
+unsafe impl Growable for icpatch_case {}
+
+pub(super) const NO_CASE: &str = "the host gave no case";
+
+/// What an access gives. It never grows.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_answer {
+    /// What was loaded, its address, or the address to call. After a store it means nothing.
+    value: u64,
+    /// The word that goes with the address to call.
+    callee: u64,
+    /// If it is not `ICPATCH_OK`, there was no access, and the rest is zero.
+    status: icpatch_status,
+    /// The `icpatch_action` of the case that answered.
+    action: u8,
+    /// That case's tag.
+    tag: u8,
+}
+
+impl From<Answer> for icpatch_answer {
+    #[inline(always)]
+    fn from(Answer { word, callee, case, tag }: Answer) -> Self {
+        let action = match case {
+            None => ICPATCH_UNCACHED,
+            Some(CaseKind::Field) => ICPATCH_FIELD,
+            Some(CaseKind::Inherited) => ICPATCH_INHERITED,
+            Some(CaseKind::Constant) => ICPATCH_CONSTANT,
+            Some(CaseKind::Absent) => ICPATCH_ABSENT,
+            Some(CaseKind::Accessor) => ICPATCH_ACCESSOR,
+            Some(CaseKind::Transition) => ICPATCH_TRANSITION,
+            Some(CaseKind::Element) => ICPATCH_ELEMENT,
+            Some(CaseKind::Call) => ICPATCH_TARGET,
+        };
+        Self { value: word, callee, status: icpatch_status::ICPATCH_OK, action: action as u8, tag }
+    }
+}
+
+impl From<Failure> for icpatch_answer {
+    #[cold]
+    fn from(failure: Failure) -> Self {
+        Self { status: failure.report(), ..Answer::of(0).into() }
+    }
+}
+
+pub(super) unsafe fn read_case(given: *const icpatch_case) -> Outcome<Case> {
+    // SAFETY: C's promise.
+    unsafe {
+        let it = read(given, "case")?;
+        let mut case = Case::new(it.action()?).with_tag(it.tag);
+        if it.replaces {
+            case = case.replacing(Map(it.old_map));
+        }
+        let validity = slice(it.validity, it.validity_count, "validity")?;
+        Ok(validity.iter().copied().map(Validity).fold(case, Case::valid_while))
+    }
+}
+
+impl icpatch_case {
+    unsafe fn action(&self) -> Outcome<Action> {
+        let bad = |what: &str| Failure::bad(format_args!("the case's {what}"));
+        let slot = match self.out_of_line {
+            true => Slot::OutOfLine(self.slot.try_into().map_err(|_| bad("`slot` is no index"))?),
+            false => Slot::InObject(self.slot),
+        };
+        let word = self.word;
+        // SAFETY: that is the last, and the struct came from C.
+        Ok(match unsafe { variant(self.action, ICPATCH_CONTINUE, "action") }? {
+            ICPATCH_UNCACHED if self.reason.is_null() => Action::Uncacheable(NO_CASE),
+            ICPATCH_UNCACHED => {
+                // SAFETY: C's promise. No reason outlives its cache, since C's sinks keep only text.
+                let reason = unsafe { CStr::from_ptr(self.reason) };
+                Action::Uncacheable(reason.to_str().map_err(|_| bad("`reason` is not UTF-8"))?)
+            }
+            ICPATCH_FIELD => Action::Field(slot),
+            ICPATCH_INHERITED => Action::Inherited { holder: word, slot },
+            ICPATCH_CONSTANT => Action::Constant(word),
+            ICPATCH_ABSENT => Action::Absent(word),
+            ICPATCH_ACCESSOR => Action::Accessor(word),
+            ICPATCH_TRANSITION => Action::Transition { slot, map: Map(word) },
+            ICPATCH_ELEMENT => Action::Element,
+            ICPATCH_APPEND => Action::Append,
+            ICPATCH_TARGET => {
+                let address = word.try_into().map_err(|_| bad("`word` is no address"))?;
+                Action::Call(Target::new(address).with_callee(self.callee))
+            }
+            ICPATCH_CONTINUE => Action::Continue,
+        })
+    }
+
+    /// `validity` has the words of the case's cells.
+    pub(super) fn of(case: &CachedCase, validity: &[u64]) -> Self {
+        let (action, word, callee) = match case.action {
+            Action::Uncacheable(_) => (ICPATCH_UNCACHED, 0, 0),
+            Action::Field(_) => (ICPATCH_FIELD, 0, 0),
+            Action::Inherited { holder, .. } => (ICPATCH_INHERITED, holder, 0),
+            Action::Constant(word) => (ICPATCH_CONSTANT, word, 0),
+            Action::Absent(word) => (ICPATCH_ABSENT, word, 0),
+            Action::Accessor(word) => (ICPATCH_ACCESSOR, word, 0),
+            Action::Transition { map, .. } => (ICPATCH_TRANSITION, map.0, 0),
+            Action::Element => (ICPATCH_ELEMENT, 0, 0),
+            Action::Append => (ICPATCH_APPEND, 0, 0),
+            Action::Call(target) => (ICPATCH_TARGET, target.address() as u64, target.callee()),
+            Action::Continue => (ICPATCH_CONTINUE, 0, 0),
+        };
+        let (out_of_line, slot) = match case.action.slot() {
+            Some(Slot::OutOfLine(index)) => (true, index.into()),
+            Some(Slot::InObject(offset)) => (false, offset),
+            None => (false, 0),
+        };
+        Self {
+            size: size_of::<Self>(),
+            action: MaybeUninit::new(action),
+            tag: case.tag,
+            out_of_line,
+            replaces: false,
+            slot,
+            word,
+            callee,
+            old_map: 0,
+            validity: validity.as_ptr(),
+            validity_count: validity.len(),
+            reason: std::ptr::null(),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Running, moving and freeing cells.
+
+use std::mem::MaybeUninit;
+
+use super::argument::{output, reference, slice};
+use super::cache::{either, handle, icpatch_cache, with_cache};
+use super::case::icpatch_answer;
+use super::host::{Foreign, icpatch_cell};
+use super::site::{icpatch_kind, read_kind};
+use super::status::{Failure, Outcome, icpatch_status};
+use crate::cache::{Cache, Mode};
+use crate::cells::InlineCell;
+use crate::error::Error;
+use crate::model::{Answer, Kind, Name};
+
+/// Does an access through a cell, with any of its cases. `icpatch_load` and its kin call this when
+/// the first case does not hit; call it yourself from generated code, or from another language.
+///
+/// `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
+/// `receiver` and `value`. An operand that the kind lacks is ignored. A cell's first run fixes its
+/// kind and its name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn icpatch_run(
+    cache: *mut icpatch_cache,
+    cell: *mut icpatch_cell,
+    kind: MaybeUninit<icpatch_kind>,
+    receiver: u64,
+    name: u64,
+    value: u64,
+) -> icpatch_answer {
+    // SAFETY: C's promise.
+    let answer = (|| unsafe {
+        let (cell, kind) = (reference(cell.cast(), "cell")?, read_kind(kind)?);
+        either!(&handle(cache)?.cache, |cache| run(cache, cell, kind, [receiver, name, value]))
+    })();
+    answer.map_or_else(Into::into, Into::into)
+}
+
+#[inline(always)]
+unsafe fn run<M: Mode>(
+    cache: &Cache<Foreign, M>,
+    cell: &InlineCell,
+    kind: Kind,
+    [receiver, name, value]: [u64; 3],
+) -> Outcome<Answer> {
+    // SAFETY: C's promise, and the cell is cold or of this kind.
+    unsafe {
+        match cache.kind_of(cell) {
+            Some(first) if first == kind => {}
+            Some(first) => {
+                return Err(Failure::bad(format_args!(
+                    "the cell first ran as {first:?}, and now as {kind:?}"
+                )));
+            }
+            None if kind.is_call() => cache.host().check_calls()?,
+            None => {}
+        }
+        let at = cache.at(cell, move || cache.host().locate(cell, Name(name))).after_own_test();
+        Ok(match kind {
+            Kind::Load => at.load(receiver),
+            Kind::Store => at.store(receiver, value),
+            Kind::KeyedLoad => at.keyed_load(receiver, name),
+            Kind::KeyedStore => at.keyed_store(receiver, name, value),
+            Kind::Address => at.address(receiver),
+            Kind::KeyedAddress => at.keyed_address(receiver, name),
+            Kind::Call => at.call(receiver),
+            Kind::WordLoad => at.word_load(receiver),
+            Kind::WordCall => at.word_call(receiver),
+            Kind::PairLoad => at.pair_load(receiver, value),
+            Kind::PairCall => at.pair_call(receiver, value),
+            Kind::Global => at.global(),
+            Kind::GlobalAddress => at.global_address(),
+            Kind::GlobalCall => at.global_call(),
+            Kind::InvalidationPoint => return Err(Failure::bad("a cell is no invalidation point")),
+        })
+    }
+}
+
+/// Gives the site of a cell, or `ICPATCH_GONE` if it has not run in this cache.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_site_of(
+    cache: *mut icpatch_cache,
+    cell: *const icpatch_cell,
+    site: *mut u64,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe {
+        with_cache!(cache, {
+            let (result, cell) = (output(site, "site")?, reference(cell.cast(), "cell")?);
+            cache.site_of(cell).map(|site| _ = result.write(site.to_bits())).ok_or(Error::Gone)
+        })
+    }
+}
+
+/// Frees the sites of those cells that have run, and leaves them all cold. No access through them
+/// may be under way, but for one that is inside `perform`, `call` or `resolve`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_free_cells(
+    cache: *mut icpatch_cache,
+    cells: *mut icpatch_cell,
+    count: usize,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe { with_cache!(cache, cache.free_cells(slice(cells.cast(), count, "cells")?)) }
+}
+
+/// Says that cells have been copied here, as by `realloc` or a moving collector. Call it before
+/// they run and, if the originals are gone, before any other function of the cache.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_cells_moved(
+    cache: *mut icpatch_cache,
+    cells: *mut icpatch_cell,
+    count: usize,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe { with_cache!(cache, cache.cells_moved(slice(cells.cast(), count, "cells")?)) }
+}

@@ -1,0 +1,288 @@
+// Accesses through cells. Each tests the cell's first case in the caller's own code, and calls
+// `icpatch_run` for any other. `host` is the one that the cache was made with. That test trusts
+// `host`, `cache` and `cell`, as a hand-written one would. Names that end with `_` are not for use.
+
+#if defined(__GNUC__)
+#define ICPATCH_INLINE_ static inline __attribute__((always_inline, unused))
+#define ICPATCH_LIKELY_(condition) __builtin_expect(!!(condition), 1)
+#define ICPATCH_HAS_ATOMICS_ 1
+#define ICPATCH_ACQUIRE_(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
+#define ICPATCH_RELEASE_(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
+typedef uint32_t __attribute__((may_alias)) icpatch_u32_;
+typedef uint64_t __attribute__((may_alias)) icpatch_u64_;
+#else
+// With no atomics, the cells of a shared cache always call the library.
+#define ICPATCH_INLINE_ static inline
+#define ICPATCH_LIKELY_(condition) (condition)
+#define ICPATCH_HAS_ATOMICS_ 0
+#define ICPATCH_ACQUIRE_(place) (*(place))
+#define ICPATCH_RELEASE_(place, value) (*(place) = (value))
+typedef uint32_t icpatch_u32_;
+typedef uint64_t icpatch_u64_;
+#endif
+
+#define ICPATCH_PEEK_(field) (host->shared ? ICPATCH_ACQUIRE_(&cell->field) : cell->field)
+
+ICPATCH_INLINE_ uint64_t icpatch_read_(const icpatch_host *host, uint64_t base, int64_t offset,
+                                       size_t bytes) {
+    const void *at = (const char *)(uintptr_t)base + offset;
+    const icpatch_u32_ *narrow = (const icpatch_u32_ *)at;
+    const icpatch_u64_ *wide = (const icpatch_u64_ *)at;
+    if (bytes == 4) return host->shared ? ICPATCH_ACQUIRE_(narrow) : *narrow;
+    return host->shared ? ICPATCH_ACQUIRE_(wide) : *wide;
+}
+
+ICPATCH_INLINE_ void icpatch_write_(const icpatch_host *host, uint64_t base, int64_t offset,
+                                    size_t bytes, uint64_t value) {
+    void *at = (char *)(uintptr_t)base + offset;
+    if (host->shared && bytes == 4) ICPATCH_RELEASE_((icpatch_u32_ *)at, (uint32_t)value);
+    else if (host->shared) ICPATCH_RELEASE_((icpatch_u64_ *)at, value);
+    else if (bytes == 4) *(icpatch_u32_ *)at = (uint32_t)value;
+    else *(icpatch_u64_ *)at = value;
+}
+
+ICPATCH_INLINE_ bool icpatch_in_bounds_(const icpatch_host *host, const icpatch_count *length,
+                                        icpatch_block block, uint64_t base, uint64_t index) {
+    return length->bytes == 0 || length->block != block ||
+           ICPATCH_LIKELY_(index < icpatch_read_(host, base, length->offset, length->bytes));
+}
+
+// Follows `storage` from the object `*base` to its last block, unless a check fails.
+ICPATCH_INLINE_ bool icpatch_follow_(const icpatch_host *host, const icpatch_storage *storage,
+                                     uint64_t *base, uint64_t index) {
+    if (!icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_OBJECT, *base, index)) return false;
+    *base = icpatch_read_(host, *base, storage->first_hop, sizeof(void *));
+    if (storage->nullable && !ICPATCH_LIKELY_(*base)) return false;
+    if (!icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_FIRST_HOP, *base, index))
+        return false;
+    if (!storage->has_second_hop) return true;
+    *base = icpatch_read_(host, *base, storage->second_hop, sizeof(void *));
+    return icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_SECOND_HOP, *base, index);
+}
+
+// One access, as far as it has got.
+typedef struct {
+    const icpatch_host *host;
+    icpatch_cache *cache;
+    const icpatch_cell *cell;
+    icpatch_kind kind;
+    uint64_t receiver, name, value, object, guard;
+    icpatch_answer answer;
+} icpatch_try_;
+
+// Does the access at a slot of `base`: an index in `storage`, or with none an offset. Holes are
+// left to the library.
+ICPATCH_INLINE_ bool icpatch_slot_(icpatch_try_ *it, icpatch_action action,
+                                   const icpatch_storage *storage, uint64_t base, uint64_t slot) {
+    const icpatch_host *host = it->host;
+    const icpatch_layout *layout = host->layout;
+    const icpatch_cell *cell = it->cell;
+    bool is_store = it->kind == ICPATCH_STORE || it->kind == ICPATCH_KEYED_STORE;
+    bool is_address = it->kind == ICPATCH_ADDRESS || it->kind == ICPATCH_KEYED_ADDRESS ||
+                      it->kind == ICPATCH_GLOBAL_ADDRESS;
+    bool has_hole = storage ? storage->has_hole || storage->reads_hole : layout->reads_hole;
+    int64_t offset = (int64_t)slot;
+    if (storage) {
+        if (!icpatch_follow_(host, storage, &base, slot)) return false;
+        offset = storage->start + (int64_t)(slot * (storage->stride ? storage->stride : 8));
+    }
+    if (is_store && (action == ICPATCH_TRANSITION || !storage || storage->reads_hole))
+        has_hole = false;
+    if (has_hole || !(is_store || is_address)) {
+        uint64_t found = it->answer.value = icpatch_read_(host, base, offset, 8);
+        if (has_hole && !ICPATCH_LIKELY_(found != (storage ? storage->hole : layout->hole)))
+            return false;
+    }
+    it->answer.action = (uint8_t)action;
+    it->answer.tag = ICPATCH_PEEK_(tag);
+    if (is_address) it->answer.value = base + (uint64_t)offset;
+    if (!is_store) return true;
+    icpatch_write_(host, base, offset, 8, it->value);
+    if (action == ICPATCH_TRANSITION)
+        icpatch_write_(host, it->object, layout->map_offset, layout->map_bytes,
+                       ICPATCH_PEEK_(word));
+    if (host->write_barrier)
+        host->write_barrier(*(void **)(void *)it->cache, it->receiver, it->value);
+    return true;
+}
+
+ICPATCH_INLINE_ bool icpatch_element_(icpatch_try_ *it) {
+    const icpatch_layout *layout = it->host->layout;
+    int64_t index = layout->index_mask >> 32 ? (int32_t)(uint32_t)it->name
+                                             : (int64_t)it->name >> layout->index_shift;
+    return layout->elements &&
+           ICPATCH_LIKELY_((it->name & layout->index_mask) == layout->index_bits && index >= 0) &&
+           icpatch_slot_(it, ICPATCH_ELEMENT, layout->elements, it->object, (uint64_t)index);
+}
+
+// The first case, if it is a field or an element.
+ICPATCH_INLINE_ bool icpatch_try_field_(icpatch_try_ *it) {
+    const icpatch_host *host = it->host;
+    const icpatch_cell *cell = it->cell;
+    const icpatch_storage *storage =
+        host->layout->only_out_of_line ? host->layout->out_of_line : NULL;
+    bool is_global = it->kind == ICPATCH_GLOBAL || it->kind == ICPATCH_GLOBAL_ADDRESS;
+    if (!is_global && it->kind >= ICPATCH_CALL) return false;
+    if (!ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->guard)) return false;
+    if (is_global)
+        return icpatch_slot_(it, ICPATCH_INHERITED, storage, ICPATCH_PEEK_(word),
+                             ICPATCH_PEEK_(slot));
+    if (it->kind == ICPATCH_LOAD || it->kind == ICPATCH_STORE || it->kind == ICPATCH_ADDRESS)
+        return icpatch_slot_(it, ICPATCH_FIELD, storage, it->object, ICPATCH_PEEK_(slot));
+    return icpatch_element_(it);
+}
+
+// The first case, if it is any other.
+ICPATCH_INLINE_ bool icpatch_try_other_(icpatch_try_ *it) {
+    const icpatch_host *host = it->host;
+    const icpatch_cell *cell = it->cell;
+    const icpatch_storage *spilt = host->layout->out_of_line;
+    icpatch_kind kind = it->kind;
+    bool has_both = spilt && !host->layout->only_out_of_line;
+    bool is_named = kind == ICPATCH_LOAD || kind == ICPATCH_STORE || kind == ICPATCH_ADDRESS;
+    bool is_pair = kind == ICPATCH_PAIR_LOAD || kind == ICPATCH_PAIR_CALL;
+    bool has_callee =
+        kind == ICPATCH_CALL || kind == ICPATCH_WORD_CALL || kind == ICPATCH_GLOBAL_CALL;
+    uint8_t sort;
+    if (kind == ICPATCH_KEYED_LOAD || kind == ICPATCH_KEYED_ADDRESS) return false;
+    if (!ICPATCH_LIKELY_(ICPATCH_PEEK_(guard) == it->guard)) return false;
+    if (is_pair && !ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->value)) return false;
+    if (kind == ICPATCH_KEYED_STORE) return icpatch_element_(it);
+    sort = is_named && has_both ? ICPATCH_PEEK_(sort) : 0;
+    if (sort == 1) return icpatch_slot_(it, ICPATCH_FIELD, spilt, it->object, ICPATCH_PEEK_(slot));
+    if (kind == ICPATCH_STORE && has_both && sort == 0)
+        return icpatch_slot_(it, ICPATCH_TRANSITION, NULL, it->object, ICPATCH_PEEK_(slot));
+    if (kind == ICPATCH_STORE)
+        return icpatch_slot_(it, ICPATCH_TRANSITION, spilt, it->object, ICPATCH_PEEK_(slot));
+    it->answer.value = ICPATCH_PEEK_(word);
+    it->answer.tag = ICPATCH_PEEK_(tag);
+    if (has_callee) it->answer.callee = ICPATCH_PEEK_(field_guard);
+    if (has_callee || kind == ICPATCH_PAIR_CALL) it->answer.action = ICPATCH_TARGET;
+    else it->answer.action = (uint8_t)(ICPATCH_PEEK_(slot) ? ICPATCH_ABSENT : ICPATCH_CONSTANT);
+    return true;
+}
+
+// Finds what a guard would have to be, unless no first case can serve this receiver.
+ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
+    const icpatch_layout *layout = it->host->layout;
+    uint64_t receiver = it->receiver;
+    size_t set;
+    if (it->kind >= ICPATCH_GLOBAL) return (it->guard = 1) != 0;
+    if (it->kind > ICPATCH_CALL) return ICPATCH_LIKELY_(it->guard = receiver ^ layout->no_map);
+    if (ICPATCH_LIKELY_((receiver & layout->tag_mask) == layout->tag_bits &&
+                        (receiver || !layout->nonzero))) {
+        it->object = receiver - layout->tag_bits;
+        it->guard = icpatch_read_(it->host, it->object, layout->map_offset, layout->map_bytes) ^
+                    layout->no_map;
+        return true;
+    }
+    for (set = 0; set < layout->immediate_count; set++) {
+        const icpatch_immediate *values = &layout->immediates[set];
+        it->guard = values->map ^ layout->no_map;
+        if (values->mask ? (receiver & values->mask) == values->bits
+                         : values->first <= receiver && receiver <= values->last)
+            return true;
+    }
+    return false;
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch_cache *cache,
+                                               icpatch_cell *cell, icpatch_kind kind,
+                                               bool is_field_likely, uint64_t receiver,
+                                               uint64_t name, uint64_t value) {
+    icpatch_try_ it = {host, cache, cell, kind, receiver,
+                       name, value, 0,    0,    {0, 0, ICPATCH_OK, 0, 0}};
+    if (!ICPATCH_LIKELY_((ICPATCH_HAS_ATOMICS_ || !host->shared) && icpatch_subject_(&it) &&
+                         (is_field_likely ? icpatch_try_field_(&it) || icpatch_try_other_(&it)
+                                          : icpatch_try_other_(&it) || icpatch_try_field_(&it)))) {
+        // Copied field by field, so that a hit's answer stays in registers.
+        icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);
+        it.answer.value = slow.value;
+        it.answer.callee = slow.callee;
+        it.answer.status = slow.status;
+        it.answer.action = slow.action;
+        it.answer.tag = slow.tag;
+    }
+    return it.answer;
+}
+
+#define ICPATCH_CELL_ const icpatch_host *host, icpatch_cache *cache, icpatch_cell *cell
+
+// `receiver.name`, which is likely to be a field.
+ICPATCH_INLINE_ icpatch_answer icpatch_load(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_LOAD, true, receiver, name, 0);
+}
+
+// The same kind as `icpatch_load`, where a method or another constant is likely.
+ICPATCH_INLINE_ icpatch_answer icpatch_load_method(ICPATCH_CELL_, uint64_t receiver,
+                                                   uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_LOAD, false, receiver, name, 0);
+}
+
+// `receiver.name = value`, where the receiver is likely to have that property.
+ICPATCH_INLINE_ icpatch_answer icpatch_store(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
+                                             uint64_t value) {
+    return icpatch_access_(host, cache, cell, ICPATCH_STORE, true, receiver, name, value);
+}
+
+// The same kind as `icpatch_store`, where it is likely to add the property.
+ICPATCH_INLINE_ icpatch_answer icpatch_store_new(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
+                                                 uint64_t value) {
+    return icpatch_access_(host, cache, cell, ICPATCH_STORE, false, receiver, name, value);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_keyed_load(ICPATCH_CELL_, uint64_t receiver, uint64_t key) {
+    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_LOAD, true, receiver, key, 0);
+}
+
+// The library does an append.
+ICPATCH_INLINE_ icpatch_answer icpatch_keyed_store(ICPATCH_CELL_, uint64_t receiver, uint64_t key,
+                                                   uint64_t value) {
+    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_STORE, false, receiver, key, value);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_ADDRESS, true, receiver, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_keyed_address(ICPATCH_CELL_, uint64_t receiver,
+                                                     uint64_t key) {
+    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_ADDRESS, true, receiver, key, 0);
+}
+
+// Finds the target of `receiver.name(...)`, for the VM to call.
+ICPATCH_INLINE_ icpatch_answer icpatch_call(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_CALL, false, receiver, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_word_load(ICPATCH_CELL_, uint64_t word, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_WORD_LOAD, false, word, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_word_call(ICPATCH_CELL_, uint64_t word, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_WORD_CALL, false, word, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_pair_load(ICPATCH_CELL_, uint64_t first, uint64_t second,
+                                                 uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_PAIR_LOAD, false, first, name, second);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_pair_call(ICPATCH_CELL_, uint64_t first, uint64_t second,
+                                                 uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_PAIR_CALL, false, first, name, second);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_global(ICPATCH_CELL_, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL, false, 0, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_global_address(ICPATCH_CELL_, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL_ADDRESS, true, 0, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_global_call(ICPATCH_CELL_, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL_CALL, false, 0, name, 0);
+}
+
+#endif // ICPATCH_H

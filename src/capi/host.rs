@@ -1,0 +1,369 @@
+//! A host whose methods are C's callbacks.
+//!
+//! `perform`, `call` and `resolve` may be left by `longjmp`, so they hold nothing to drop.
+
+use std::cell::Cell;
+use std::ffi::{c_char, c_void};
+use std::ptr;
+
+use super::argument::{Growable, callback, read, reference, text};
+use super::case::{NO_CASE, icpatch_case, read_case};
+use super::layout::{icpatch_layout, read_layout};
+use super::site::{icpatch_kind, icpatch_source};
+use super::status::{Failure, Outcome, icpatch_status, status};
+use crate::cache::{Access, Cache, Call, Host, Lookup, Mode};
+use crate::cells::InlineCell;
+use crate::code::SavedRegisters;
+use crate::model::{Action, Case, CellSite, Key, Layout, Name, Reference, SiteId, Target};
+
+/// A site of 32 bytes that lies in the VM's own tables. All zeros is a cold cell. Only the cache
+/// writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
+/// `icpatch_cells_moved` or the end of the cache. It never grows.
+///
+/// Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
+#[repr(C)]
+pub struct icpatch_cell {
+    field_guard: u64,
+    guard: u64,
+    word: u64,
+    slot: u16,
+    tag: u8,
+    sort: u8,
+    link: u32,
+}
+
+const _: () = {
+    use std::mem::offset_of;
+    assert!(size_of::<icpatch_cell>() == size_of::<InlineCell>());
+    assert!(offset_of!(icpatch_cell, field_guard) == InlineCell::FIELD_GUARD as usize);
+    assert!(offset_of!(icpatch_cell, guard) == InlineCell::GUARD as usize);
+    assert!(offset_of!(icpatch_cell, word) == InlineCell::WORD as usize);
+    assert!(offset_of!(icpatch_cell, slot) == InlineCell::SLOT as usize);
+    assert!(offset_of!(icpatch_cell, tag) == InlineCell::TAG as usize);
+    assert!(offset_of!(icpatch_cell, sort) == InlineCell::SORT as usize);
+};
+
+/// The general registers at a site in machine code.
+pub struct icpatch_registers(());
+
+/// A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
+#[repr(C)]
+pub struct icpatch_lookup {
+    site: u64,
+    kind: icpatch_kind,
+    /// Whether an element is asked for, and not `name`.
+    is_index: bool,
+    /// With its tag; the first word at a site that takes words; and otherwise 0.
+    receiver: u64,
+    /// The second word of a pair.
+    second: u64,
+    /// In shared mode, answer for this map even if the receiver's has changed.
+    map: u64,
+    /// The site's name. At a keyed site, it is the key.
+    name: u64,
+    /// For `icpatch_found`.
+    found: *const c_void,
+}
+
+/// An access for the host to do. Its words are copies, which the cache does not use again.
+#[repr(C)]
+pub struct icpatch_access {
+    site: u64,
+    kind: icpatch_kind,
+    line: u32,
+    column: u32,
+    /// Any value; the first word at a site that takes words; and otherwise 0.
+    receiver: u64,
+    /// The second word of a pair.
+    second: u64,
+    /// The site's name. At a keyed site it is the key, which can be any value.
+    name: u64,
+    /// What is to be stored.
+    value: u64,
+    /// Null unless the access came from machine code.
+    registers: *const icpatch_registers,
+}
+
+/// A getter or a setter for the host to call.
+#[repr(C)]
+pub struct icpatch_accessor {
+    kind: icpatch_kind,
+    /// The `word` of the case.
+    accessor: u64,
+    receiver: u64,
+    /// What a setter is given.
+    value: u64,
+    /// Null unless the access came from machine code.
+    registers: *const icpatch_registers,
+}
+
+/// What a word that the cache holds is. Not every one need be a pointer.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum icpatch_reference {
+    /// A receiver's map, or the new map of a transition.
+    ICPATCH_HOLDS_MAP,
+    /// The name of a site, or the key of a case.
+    ICPATCH_HOLDS_NAME,
+    /// The holder of an inherited field.
+    ICPATCH_HOLDS_HOLDER,
+    /// The word of a constant, of an absent property or of an accessor; or a callee.
+    ICPATCH_HOLDS_CONSTANT,
+    /// One of the words of a site that takes words.
+    ICPATCH_HOLDS_WORD,
+    /// The address of a target.
+    ICPATCH_HOLDS_TARGET,
+}
+
+impl From<Reference> for icpatch_reference {
+    fn from(reference: Reference) -> Self {
+        match reference {
+            Reference::Map(_) => Self::ICPATCH_HOLDS_MAP,
+            Reference::Name(_) => Self::ICPATCH_HOLDS_NAME,
+            Reference::Holder(_) => Self::ICPATCH_HOLDS_HOLDER,
+            Reference::Constant(_) => Self::ICPATCH_HOLDS_CONSTANT,
+            Reference::Word(_) => Self::ICPATCH_HOLDS_WORD,
+            Reference::Target(_) => Self::ICPATCH_HOLDS_TARGET,
+        }
+    }
+}
+
+/// The VM's side of a cache. Make it `static const`, with all that it points to, and the compiler
+/// specialises a cell's hit to it.
+///
+/// Only `perform`, `call` and `resolve` may run user code, change objects, collect, pass a safepoint,
+/// or raise an error by `longjmp` or a C++ exception. No lock is held during any callback.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_host {
+    size: usize,
+    layout: *const icpatch_layout,
+    /// Whether many threads run the cache's sites, each of them registered. If not, only the thread
+    /// that made the cache uses it.
+    shared: bool,
+    /// Says how to do this access for all objects with the receiver's map, by calling
+    /// `icpatch_found`. If it does not, the access goes uncached.
+    lookup: Option<unsafe extern "C-unwind" fn(vm: *mut c_void, lookup: *const icpatch_lookup)>,
+    /// Does the whole access the slow way, and gives the value or its address.
+    perform:
+        Option<unsafe extern "C-unwind" fn(vm: *mut c_void, access: *const icpatch_access) -> u64>,
+    /// Calls a getter or a setter. A host that has no accessors needs none.
+    call: Option<
+        unsafe extern "C-unwind" fn(vm: *mut c_void, accessor: *const icpatch_accessor) -> u64,
+    >,
+    /// Gives the address that a call is to go to this once, and may set `*callee`. A host that has no
+    /// call sites needs none.
+    resolve: Option<
+        unsafe extern "C-unwind" fn(
+            vm: *mut c_void,
+            access: *const icpatch_access,
+            callee: *mut u64,
+        ) -> usize,
+    >,
+    /// Optional. Runs after each store that a cell or a miss has done by a case. A hit in machine
+    /// code runs its form's `write_barrier` instead.
+    write_barrier: Option<unsafe extern "C-unwind" fn(vm: *mut c_void, receiver: u64, value: u64)>,
+    /// Optional. Tells a generational or concurrent collector that `site` now holds `word`.
+    holds: Option<
+        unsafe extern "C-unwind" fn(vm: *mut c_void, site: u64, what: icpatch_reference, word: u64),
+    >,
+    /// Optional. Gives the text of a name or a key for logs, which is copied at once. It ends at a
+    /// zero byte, unless `*length` is set.
+    name: Option<
+        unsafe extern "C-unwind" fn(
+            vm: *mut c_void,
+            name: u64,
+            length: *mut usize,
+        ) -> *const c_char,
+    >,
+    /// Optional. Fills in where a cell is in the user's program, at the cell's first run.
+    locate: Option<
+        unsafe extern "C-unwind" fn(
+            vm: *mut c_void,
+            cell: *const icpatch_cell,
+            source: *mut icpatch_source,
+        ),
+    >,
+}
+
+// SAFETY: it starts with its size, and is otherwise numbers and pointers.
+unsafe impl Growable for icpatch_host {}
+
+/// Its `lookup` and `perform` are not null.
+pub(super) struct Foreign {
+    callbacks: icpatch_host,
+    vm: *mut c_void,
+}
+
+// SAFETY: a cache leaves its thread only if C has said that the host is shared.
+unsafe impl Send for Foreign {}
+// SAFETY: likewise.
+unsafe impl Sync for Foreign {}
+
+/// Where `icpatch_found` leaves its case.
+struct Found {
+    case: Cell<Option<Case>>,
+    takes_accessors: bool,
+}
+
+impl Foreign {
+    pub(super) unsafe fn read(
+        host: *const icpatch_host,
+        vm: *mut c_void,
+    ) -> Outcome<(Self, Layout)> {
+        // SAFETY: C's promise.
+        unsafe {
+            let callbacks = read(host, "host")?;
+            callback(callbacks.lookup, "lookup").and(callback(callbacks.perform, "perform"))?;
+            Ok((Self { callbacks, vm }, read_layout(callbacks.layout)?))
+        }
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.callbacks.shared
+    }
+
+    /// Whether the host has the callback that a call site needs.
+    #[inline]
+    pub(super) fn check_calls(&self) -> Outcome {
+        self.callbacks
+            .resolve
+            .map(drop)
+            .ok_or_else(|| Failure::bad("a call needs the host's `resolve`"))
+    }
+
+    pub(super) fn takes_accessors(&self) -> bool {
+        self.callbacks.call.is_some()
+    }
+
+    pub(super) fn locate(&self, cell: &InlineCell, name: Name) -> CellSite {
+        let mut source = icpatch_source::UNKNOWN;
+        // SAFETY: C's promise.
+        unsafe {
+            if let Some(locate) = self.callbacks.locate {
+                locate(self.vm, ptr::from_ref(cell).cast(), &raw mut source);
+            }
+            CellSite::new(name, source.convert(), source.position())
+        }
+    }
+}
+
+pub(super) unsafe fn read_case_for(
+    takes_accessors: bool,
+    case: *const icpatch_case,
+) -> Outcome<Case> {
+    // SAFETY: C's promise.
+    let case = unsafe { read_case(case) }?;
+    if matches!(case.action(), Action::Accessor(_)) && !takes_accessors {
+        return Err(Failure::bad("an accessor needs the host's `call`"));
+    }
+    Ok(case)
+}
+
+fn registers(saved: Option<&SavedRegisters>) -> *const icpatch_registers {
+    saved.map_or(ptr::null(), |it| ptr::from_ref(it).cast())
+}
+
+impl From<&Access<'_>> for icpatch_access {
+    fn from(access: &Access<'_>) -> Self {
+        Self {
+            site: access.site().to_bits(),
+            kind: access.kind().into(),
+            line: access.position().line,
+            column: access.position().column,
+            receiver: access.receiver(),
+            second: access.words()[1],
+            name: access.key_word(),
+            value: access.value().unwrap_or(0),
+            registers: registers(access.registers()),
+        }
+    }
+}
+
+// SAFETY: the header asks the same of C. Each callback is given what its type says. Those that a
+// method needs are there: a site or a case that would need a missing one is refused.
+unsafe impl<M: Mode> Host<M> for Foreign {
+    const IS_FOREIGN: bool = true;
+
+    fn lookup(&self, lookup: &Lookup<'_>) -> Case {
+        let found = Found { case: Cell::new(None), takes_accessors: self.takes_accessors() };
+        let request = icpatch_lookup {
+            site: lookup.site().to_bits(),
+            kind: lookup.kind().into(),
+            is_index: lookup.key() == Key::Index,
+            receiver: lookup.receiver(),
+            second: lookup.words()[1],
+            map: lookup.map().0,
+            name: if let Key::Name(name) = lookup.key() { name.0 } else { 0 },
+            found: ptr::from_ref(&found).cast(),
+        };
+        // SAFETY: see above.
+        self.callbacks.lookup.inspect(|lookup| unsafe { lookup(self.vm, &request) });
+        found.case.take().unwrap_or(Case::uncacheable(NO_CASE))
+    }
+
+    fn perform(&self, _: &Cache<Self, M>, access: &Access<'_>) -> u64 {
+        // SAFETY: see above.
+        self.callbacks.perform.map_or(0, |perform| unsafe { perform(self.vm, &access.into()) })
+    }
+
+    fn call(&self, _: &Cache<Self, M>, call: &Call<'_>) -> u64 {
+        let accessor = icpatch_accessor {
+            kind: call.kind().into(),
+            accessor: call.accessor(),
+            receiver: call.receiver(),
+            value: call.value().unwrap_or(0),
+            registers: registers(call.registers()),
+        };
+        // SAFETY: see above.
+        self.callbacks.call.map_or(0, |call| unsafe { call(self.vm, &accessor) })
+    }
+
+    fn resolve(&self, _: &Cache<Self, M>, access: &Access<'_>) -> Target {
+        let (mut callee, resolve) = (0, self.callbacks.resolve);
+        // SAFETY: see above.
+        let address = resolve.map_or(0, |it| unsafe { it(self.vm, &access.into(), &mut callee) });
+        Target::new(address).with_callee(callee)
+    }
+
+    fn name(&self, Name(name): Name) -> String {
+        let mut length = usize::MAX;
+        // SAFETY: see above.
+        let text = self.callbacks.name.and_then(|text_of| unsafe {
+            match text_of(self.vm, name, &mut length) {
+                start if start.is_null() || length == usize::MAX => text(start),
+                start => {
+                    Some(String::from_utf8_lossy(std::slice::from_raw_parts(start.cast(), length)))
+                }
+            }
+        });
+        text.map_or_else(|| format!("{name:#x}"), String::from)
+    }
+
+    #[inline]
+    fn write_barrier(&self, receiver: u64, value: u64) {
+        // SAFETY: see above.
+        self.callbacks.write_barrier.inspect(|it| unsafe { it(self.vm, receiver, value) });
+    }
+
+    fn holds(&self, site: SiteId, reference: Reference) {
+        let (site, what, word) = (site.to_bits(), reference.into(), reference.word());
+        // SAFETY: see above.
+        self.callbacks.holds.inspect(|holds| unsafe { holds(self.vm, site, what, word) });
+    }
+}
+
+/// Answers a lookup, from within the host's `lookup`. After an error the access goes uncached.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_found(
+    lookup: *const icpatch_lookup,
+    found: *const icpatch_case,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        let slot: &Found = reference(reference(lookup, "lookup")?.found.cast(), "lookup->found")?;
+        slot.case.set(Some(Case::uncacheable("`icpatch_found` refused the host's case")));
+        slot.case.set(Some(read_case_for(slot.takes_accessors, found)?));
+        Ok(())
+    })
+}

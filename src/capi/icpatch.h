@@ -1,0 +1,1127 @@
+// icpatch: inline caches for VMs. docs/c.md is the manual of this interface.
+//
+// icpatch.h is generated: edit the other files of src/capi, and then run
+// `UPDATE_EXPECT=1 cargo test --test c header`.
+//
+// - A struct that starts with `size` can grow. Set that to the struct's size, and leave at zero
+// each
+//   field whose default you want. The library copies what it keeps, unless a field says otherwise.
+// - A struct that a callback is given can grow too, and lasts until the callback returns.
+// - A pointer that is null or misaligned, and a number that is out of range, give an error. Any
+// other
+//   pointer must point to what its type says, and a handle must not have been freed.
+// - No Rust panic reaches C. Should icpatch find that it has a bug, it says so and aborts.
+
+#ifndef ICPATCH_H
+#define ICPATCH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Cells work everywhere. Sites in machine code need this.
+#if defined(__x86_64__) && defined(__linux__) && defined(__LP64__) && !defined(__ANDROID__)
+#define ICPATCH_MACHINE_CODE 1
+#endif
+
+// The library takes an enum to be 4 bytes, so `-fshort-enums` will not do.
+enum icpatch_any_enum_ { ICPATCH_ANY_ENUM_ };
+typedef char icpatch_enums_have_4_bytes_[sizeof(enum icpatch_any_enum_) == 4 ? 1 : -1];
+
+#ifndef __cplusplus
+// A pointer to a struct that has its size and these fields, which lasts until the end of the block:
+// `ICPATCH_MAKE(icpatch_case, .action = ICPATCH_FIELD, .slot = 16)`.
+#define ICPATCH_MAKE(type, ...) (&(const type){.size = sizeof(type), __VA_ARGS__})
+#endif
+
+// For a count whose default is not zero, this says zero.
+#define ICPATCH_NONE -1
+
+// What became of a call. After any but `ICPATCH_OK`, `icpatch_error` says why.
+typedef enum {
+    ICPATCH_OK,
+    // An argument is null, out of range, or at odds with another. Nothing was done.
+    ICPATCH_BAD_ARGUMENT,
+    // The strategy or the tool cannot work here, or there is no executable memory.
+    ICPATCH_UNAVAILABLE,
+    // The site, cell or function has been freed, or is another cache's.
+    ICPATCH_GONE,
+    // Something was invalidated or collected since the ticket was taken.
+    ICPATCH_STALE,
+    // The system, a limit or the site's policy said no.
+    ICPATCH_REFUSED,
+    // Stale cases are still in machine code. Do not run it until a later invalidation succeeds.
+    ICPATCH_STILL_CACHED,
+    // A log could not be opened, or has lost events.
+    ICPATCH_LOG_FAILED,
+} icpatch_status;
+
+// One of the blocks of memory on the way from an object to its storage.
+typedef enum {
+    ICPATCH_IN_OBJECT,
+    ICPATCH_IN_FIRST_HOP,
+    ICPATCH_IN_SECOND_HOP,
+} icpatch_block;
+
+// What a site does.
+typedef enum {
+    // `o.x`
+    ICPATCH_LOAD,
+    // `o.x = v`
+    ICPATCH_STORE,
+    // `o[k]`
+    ICPATCH_KEYED_LOAD,
+    // `o[k] = v`
+    ICPATCH_KEYED_STORE,
+    // `&o.x`, for values wider than a word. A constant, and what the host returns, are given as
+    // they are.
+    ICPATCH_ADDRESS,
+    // `&o[k]`
+    ICPATCH_KEYED_ADDRESS,
+    // `o.f(...)`
+    ICPATCH_CALL,
+    // A constant that is chosen by any word of the VM's.
+    ICPATCH_WORD_LOAD,
+    // A call that is chosen by any word of the VM's, such as a closure.
+    ICPATCH_WORD_CALL,
+    // A constant that is chosen by two words.
+    ICPATCH_PAIR_LOAD,
+    // A call that is chosen by two words, such as the types of two operands.
+    ICPATCH_PAIR_CALL,
+    // `x`: a constant or, for a variable, an inherited field.
+    ICPATCH_GLOBAL,
+    // `&x`
+    ICPATCH_GLOBAL_ADDRESS,
+    // `f(...)` or `super.f(...)`
+    ICPATCH_GLOBAL_CALL,
+    // Machine code that does nothing while it is armed, and otherwise takes its slow path.
+    ICPATCH_INVALIDATION_POINT,
+} icpatch_kind;
+
+// What a word that the cache holds is. Not every one need be a pointer.
+typedef enum {
+    // A receiver's map, or the new map of a transition.
+    ICPATCH_HOLDS_MAP,
+    // The name of a site, or the key of a case.
+    ICPATCH_HOLDS_NAME,
+    // The holder of an inherited field.
+    ICPATCH_HOLDS_HOLDER,
+    // The word of a constant, of an absent property or of an accessor; or a callee.
+    ICPATCH_HOLDS_CONSTANT,
+    // One of the words of a site that takes words.
+    ICPATCH_HOLDS_WORD,
+    // The address of a target.
+    ICPATCH_HOLDS_TARGET,
+} icpatch_reference;
+
+// How code is made writable. No mapping is ever writable and executable at once.
+typedef enum {
+    // The first of the others that works on this host.
+    ICPATCH_AUTO,
+    // A memfd that is mapped twice: once to run, once to write.
+    ICPATCH_DUAL,
+    // `mprotect` around each write. It does not serve a shared cache.
+    ICPATCH_PROTECT,
+    // No executable memory: cells only. A VM that has only cells starts sooner with this.
+    ICPATCH_DATA,
+} icpatch_strategy;
+
+typedef enum {
+    // Lines such as `[LoadIC : inline patch x]`. Unless they go to a path, each is written at once.
+    ICPATCH_TEXT,
+    // Every event, for `icpatch report` and for scripts.
+    ICPATCH_JSON_LINES,
+    // V8's log, for its viewers.
+    ICPATCH_V8_LOG,
+} icpatch_log_format;
+
+// How much a site has learnt.
+typedef enum {
+    ICPATCH_UNINITIALIZED,
+    // It has run, and holds no case yet.
+    ICPATCH_PREMONOMORPHIC,
+    ICPATCH_MONOMORPHIC,
+    ICPATCH_POLYMORPHIC,
+    // It saw too many maps, and has its cases in a table that all such sites share.
+    ICPATCH_MEGAMORPHIC,
+    // It learns nothing more.
+    ICPATCH_GENERIC,
+} icpatch_state;
+
+// How to do an access for one map.
+typedef enum {
+    // There is no case: leave it to `perform` or `resolve`.
+    ICPATCH_UNCACHED,
+    // Load or store the receiver's own field at `slot`.
+    ICPATCH_FIELD,
+    // Load the field at `slot` of the object `word`, which is tagged as a receiver is.
+    ICPATCH_INHERITED,
+    // Load `word`: a method, say.
+    ICPATCH_CONSTANT,
+    // The property does not exist: load `word`.
+    ICPATCH_ABSENT,
+    // Hand `word` to the host's `call`: a getter at a load, a setter at a store.
+    ICPATCH_ACCESSOR,
+    // Add a property: store the field at `slot`, and give the receiver the map `word`.
+    ICPATCH_TRANSITION,
+    // Load or store a dense element. One case serves every index.
+    ICPATCH_ELEMENT,
+    // Store an element, or append one if there is room. An answer calls this `ICPATCH_ELEMENT`.
+    ICPATCH_APPEND,
+    // Call the address `word`, with `callee`. For a cell, the address is any word but 0.
+    ICPATCH_TARGET,
+    // What an armed invalidation point does.
+    ICPATCH_CONTINUE,
+} icpatch_action;
+
+// The inline caches of one VM.
+typedef struct icpatch_cache icpatch_cache;
+
+// The general registers at a site in machine code.
+typedef struct icpatch_registers icpatch_registers;
+
+// One thread's leave to run a shared cache's sites. It stays on that thread.
+typedef struct icpatch_thread icpatch_thread;
+
+// Where storage keeps a number of slots.
+typedef struct {
+    // 4 or 8, or 0 if there is no such number.
+    uint32_t bytes;
+    icpatch_block block;
+    int32_t offset;
+} icpatch_count;
+
+// An array of slots outside the object, one or two pointers away. The pointers are used as they
+// are, so fold any tag of theirs into the offsets. An access that fails a check goes to `perform`.
+typedef struct {
+    size_t size;
+    // The offset of the pointer in the untagged object.
+    int32_t first_hop;
+    // The offset of a pointer in the block that the first leads to, if `has_second_hop`.
+    int32_t second_hop;
+    bool has_second_hop;
+    // The first pointer may be null.
+    bool nullable;
+    // A slot that holds `hole` is left to `perform`; or with `reads_hole`, loads as `hole_value`.
+    bool has_hole;
+    bool reads_hole;
+    // The offset of slot 0 in the last block.
+    int32_t start;
+    // The bytes from one slot to the next: a power of two from 8, which is the default, to 128.
+    uint32_t stride;
+    // Each index is checked against this.
+    icpatch_count length;
+    // Elements may be appended while the length is under this.
+    icpatch_count capacity;
+    uint64_t hole;
+    uint64_t hole_value;
+} icpatch_storage;
+
+// Values that are no objects and have a map all the same, such as the small integers.
+typedef struct {
+    size_t size;
+    // No object and no other set has it.
+    uint64_t map;
+    // The values for which `(value & mask) == bits`.
+    uint8_t mask;
+    uint8_t bits;
+    // Or if `mask` is 0, the values from `first` to `last`.
+    uint64_t first;
+    uint64_t last;
+} icpatch_immediate;
+
+// A VM's objects, as far as a cache needs to know them. Values are 64-bit words.
+typedef struct {
+    size_t size;
+    // A value is an object if `(value & tag_mask) == tag_bits`, and its address is
+    // `value - tag_bits`. The mask lies in the low byte, or is the top 1 to 32 bits. If it is 0,
+    // every receiver is a pointer.
+    uint64_t tag_mask;
+    uint64_t tag_bits;
+    // The word 0 is not an object either.
+    bool nonzero;
+    // All fields are out of line, so sites and cells hold such fields inline.
+    bool only_out_of_line;
+    // An in-object field that holds `hole` loads as `hole_value`.
+    bool reads_hole;
+    // The map is an unsigned integer of 4 or 8 bytes, at `map_offset` in the untagged object.
+    uint32_t map_bytes;
+    int32_t map_offset;
+    // All in-object fields lie within this many bytes. With 128 or fewer, sites are shorter.
+    uint32_t max_object_size;
+    // A map that no object ever has.
+    uint64_t no_map;
+    uint64_t hole;
+    uint64_t hole_value;
+    // Where out-of-line fields are, if there are any.
+    const icpatch_storage *out_of_line;
+    // Where dense elements are, if there are any. They need a length.
+    const icpatch_storage *elements;
+    // A key is an index if `(key & index_mask) == index_bits`. With a mask in the low byte, the
+    // index is `key >> index_shift`, signed. With a mask of the top 32 bits, it is the other 32.
+    uint64_t index_mask;
+    uint64_t index_bits;
+    uint8_t index_shift;
+    // Up to 8 sets. A value that is no object has the map of the first that it is in.
+    const icpatch_immediate *immediates;
+    size_t immediate_count;
+} icpatch_layout;
+
+// A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
+typedef struct {
+    uint64_t site;
+    icpatch_kind kind;
+    // Whether an element is asked for, and not `name`.
+    bool is_index;
+    // With its tag; the first word at a site that takes words; and otherwise 0.
+    uint64_t receiver;
+    // The second word of a pair.
+    uint64_t second;
+    // In shared mode, answer for this map even if the receiver's has changed.
+    uint64_t map;
+    // The site's name. At a keyed site, it is the key.
+    uint64_t name;
+    // For `icpatch_found`.
+    const void *found;
+} icpatch_lookup;
+
+// An access for the host to do. Its words are copies, which the cache does not use again.
+typedef struct {
+    uint64_t site;
+    icpatch_kind kind;
+    uint32_t line;
+    uint32_t column;
+    // Any value; the first word at a site that takes words; and otherwise 0.
+    uint64_t receiver;
+    // The second word of a pair.
+    uint64_t second;
+    // The site's name. At a keyed site it is the key, which can be any value.
+    uint64_t name;
+    // What is to be stored.
+    uint64_t value;
+    // Null unless the access came from machine code.
+    const icpatch_registers *registers;
+} icpatch_access;
+
+// A getter or a setter for the host to call.
+typedef struct {
+    icpatch_kind kind;
+    // The `word` of the case.
+    uint64_t accessor;
+    uint64_t receiver;
+    // What a setter is given.
+    uint64_t value;
+    // Null unless the access came from machine code.
+    const icpatch_registers *registers;
+} icpatch_accessor;
+
+// A site of 32 bytes that lies in the VM's own tables. All zeros is a cold cell. Only the cache
+// writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
+// `icpatch_cells_moved` or the end of the cache. It never grows.
+//
+// Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
+typedef struct {
+    uint64_t field_guard;
+    uint64_t guard;
+    uint64_t word;
+    uint16_t slot;
+    uint8_t tag;
+    uint8_t sort;
+    uint32_t link;
+} icpatch_cell;
+
+// A place in the user's program, for logs and profilers. Lines and columns count from 1.
+typedef struct {
+    size_t size;
+    const char *function;
+    const char *file;
+    uint32_t line;
+    uint32_t column;
+} icpatch_source;
+
+// The VM's side of a cache. Make it `static const`, with all that it points to, and the compiler
+// specialises a cell's hit to it.
+//
+// Only `perform`, `call` and `resolve` may run user code, change objects, collect, pass a safepoint,
+// or raise an error by `longjmp` or a C++ exception. No lock is held during any callback.
+typedef struct {
+    size_t size;
+    const icpatch_layout *layout;
+    // Whether many threads run the cache's sites, each of them registered. If not, only the thread
+    // that made the cache uses it.
+    bool shared;
+    // Says how to do this access for all objects with the receiver's map, by calling
+    // `icpatch_found`. If it does not, the access goes uncached.
+    void (*lookup)(void *vm, const icpatch_lookup *lookup);
+    // Does the whole access the slow way, and gives the value or its address.
+    uint64_t (*perform)(void *vm, const icpatch_access *access);
+    // Calls a getter or a setter. A host that has no accessors needs none.
+    uint64_t (*call)(void *vm, const icpatch_accessor *accessor);
+    // Gives the address that a call is to go to this once, and may set `*callee`. A host that has no
+    // call sites needs none.
+    size_t (*resolve)(void *vm, const icpatch_access *access, uint64_t *callee);
+    // Optional. Runs after each store that a cell or a miss has done by a case. A hit in machine
+    // code runs its form's `write_barrier` instead.
+    void (*write_barrier)(void *vm, uint64_t receiver, uint64_t value);
+    // Optional. Tells a generational or concurrent collector that `site` now holds `word`.
+    void (*holds)(void *vm, uint64_t site, icpatch_reference what, uint64_t word);
+    // Optional. Gives the text of a name or a key for logs, which is copied at once. It ends at a
+    // zero byte, unless `*length` is set.
+    const char *(*name)(void *vm, uint64_t name, size_t *length);
+    // Optional. Fills in where a cell is in the user's program, at the cell's first run.
+    void (*locate)(void *vm, const icpatch_cell *cell, icpatch_source *source);
+} icpatch_host;
+
+// A log. With neither `path` nor `write`, it goes to standard error.
+typedef struct {
+    size_t size;
+    icpatch_log_format format;
+    // A file to create, or to empty.
+    const char *path;
+    // Takes whole lines, on one thread at a time, and gives 0 or an error number. It does not fork,
+    // or wait for another thread.
+    int (*write)(void *context, const char *text, size_t length);
+    void *context;
+} icpatch_log;
+
+typedef struct {
+    size_t size;
+    icpatch_strategy strategy;
+    // How many misses pass before a site's first attempt: 1 by default, or `ICPATCH_NONE`.
+    int32_t warm_up;
+    // How many cases a site holds before it goes megamorphic: 4 by default, and at most 255.
+    int32_t max_cases;
+    // How many failed attempts and lost cases are free, before a site waits between attempts: 4 by
+    // default, or `ICPATCH_NONE`.
+    int32_t back_off_after;
+    // How many of those make a site stop learning. By default it never does.
+    int32_t give_up_after;
+    // Each level of a megamorphic table has `1 << table_bits` entries: 14 by default, and at most 24.
+    int32_t table_bits;
+    // The most bytes of machine code: 256 MiB by default, and under 2 GiB.
+    size_t code_limit;
+    const icpatch_log *logs;
+    size_t log_count;
+    // Registers unwind information, so that a backtrace or a C++ exception passes through a site in
+    // machine code.
+    bool unwind;
+    // Names machine code for gdb.
+    bool gdb;
+    // Names it in `/tmp/perf-PID.map`.
+    bool perf_map;
+    // A directory for `jit-PID.dump`, which `perf inject --jit` reads.
+    const char *jitdump;
+} icpatch_options;
+
+// What an access gives. It never grows.
+typedef struct {
+    // What was loaded, its address, or the address to call. After a store it means nothing.
+    uint64_t value;
+    // The word that goes with the address to call.
+    uint64_t callee;
+    // If it is not `ICPATCH_OK`, there was no access, and the rest is zero.
+    icpatch_status status;
+    // The `icpatch_action` of the case that answered.
+    uint8_t action;
+    // That case's tag.
+    uint8_t tag;
+} icpatch_answer;
+
+// A word that the cache holds, for a collector to decide about.
+typedef struct {
+    icpatch_reference what;
+    // Set it to drop the cases that hold the word. A site whose own name is dead never runs again.
+    bool is_dead;
+    // Set it, in a minor collection, if no later one will move or free the thing.
+    bool is_old;
+    // Change it if the thing has moved.
+    uint64_t word;
+} icpatch_held;
+
+// It does not run a site, or raise an error.
+typedef void (*icpatch_visitor)(void *context, icpatch_held *held);
+
+// An action, and the facts that it rests on. It must be right for every object with the receiver's
+// map, at every site of that name and kind, until that map or one of `validity` is invalidated.
+typedef struct {
+    size_t size;
+    icpatch_action action;
+    // A byte of the VM's, which a cell's answer gives back. With 0, fields are found fastest.
+    uint8_t tag;
+    // Whether `slot` is an index in the layout's `out_of_line`.
+    bool out_of_line;
+    // Whether the receiver's map supersedes `old_map`, so that this case takes the place of its.
+    bool replaces;
+    // An offset in the untagged object, which is a multiple of 8; or an index.
+    int64_t slot;
+    uint64_t word;
+    // A word that goes with a target, such as the method's object. A collector sees it.
+    uint64_t callee;
+    uint64_t old_map;
+    // Words of the VM's choosing, each of which stands for a fact, such as "this class's methods
+    // are unchanged". A hit never reads them, and a collector does not see them.
+    const uint64_t *validity;
+    size_t validity_count;
+    // Why there is no case, for logs: UTF-8 that lasts as long as the cache.
+    const char *reason;
+} icpatch_case;
+
+// One case of a site.
+typedef struct {
+    // The receiver's map, or the first word.
+    uint64_t map;
+    uint64_t second;
+    // What is asked for, unless `is_index`.
+    uint64_t name;
+    bool is_index;
+    // Whether it is in the site's own bytes, or is a cell's first case.
+    bool is_inline;
+    const icpatch_case *how;
+} icpatch_cached;
+
+// A moment in a cache's history. It never grows.
+typedef struct {
+    uint64_t opaque[2];
+} icpatch_ticket;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Makes a cache. Each of the host's callbacks is given `vm`. `options` may be null.
+icpatch_status icpatch_new(const icpatch_host *host,
+                           void *vm,
+                           const icpatch_options *options,
+                           icpatch_cache **cache);
+
+// Frees a cache, its templates and its code, which nothing may be running. It does not touch the
+// VM's cells, so they may go first. A null cache is ignored.
+void icpatch_free(icpatch_cache *cache);
+
+// Gives the strategy in use, and a line for each that `ICPATCH_AUTO` passed over, which says why.
+// The text lasts as long as the cache.
+icpatch_status icpatch_get_strategy(const icpatch_cache *cache,
+                                    icpatch_strategy *strategy,
+                                    const char **fallbacks);
+
+// Writes the logs out, and reports what they have lost. `icpatch_free` writes them out too.
+icpatch_status icpatch_flush(icpatch_cache *cache);
+
+// Does an access through a cell, with any of its cases. `icpatch_load` and its kin call this when
+// the first case does not hit; call it yourself from generated code, or from another language.
+//
+// `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
+// `receiver` and `value`. An operand that the kind lacks is ignored. A cell's first run fixes its
+// kind and its name.
+icpatch_answer icpatch_run(icpatch_cache *cache,
+                           icpatch_cell *cell,
+                           icpatch_kind kind,
+                           uint64_t receiver,
+                           uint64_t name,
+                           uint64_t value);
+
+// Gives the site of a cell, or `ICPATCH_GONE` if it has not run in this cache.
+icpatch_status icpatch_site_of(icpatch_cache *cache, const icpatch_cell *cell, uint64_t *site);
+
+// Frees the sites of those cells that have run, and leaves them all cold. No access through them
+// may be under way, but for one that is inside `perform`, `call` or `resolve`.
+icpatch_status icpatch_free_cells(icpatch_cache *cache, icpatch_cell *cells, size_t count);
+
+// Says that cells have been copied here, as by `realloc` or a moving collector. Call it before
+// they run and, if the originals are gone, before any other function of the cache.
+icpatch_status icpatch_cells_moved(icpatch_cache *cache, icpatch_cell *cells, size_t count);
+
+// Shows `visitor` each distinct word that the cache holds, and then follows what it decided. Call
+// it at each collection that moves or frees any: after tracing to treat them as weak, and while
+// tracing too for those that are strong. In shared mode every other thread is at a safepoint, or has
+// stepped out, and none makes a site, looks a case up or retargets.
+icpatch_status icpatch_visit(icpatch_cache *cache,
+                             icpatch_visitor visitor,
+                             void *context);
+
+// As `icpatch_visit`, for a minor collection. It shows, and costs, only the cases that are new or
+// that hold something not yet called old.
+icpatch_status icpatch_visit_young(icpatch_cache *cache, icpatch_visitor visitor, void *context);
+
+// Gives a site's state, and shows its cases, oldest first, to `each` unless that is null.
+icpatch_status icpatch_feedback(icpatch_cache *cache,
+                                uint64_t site,
+                                icpatch_state *state,
+                                void (*each)(void *context, const icpatch_cached *cached),
+                                void *context);
+
+// Answers a lookup, from within the host's `lookup`. After an error the access goes uncached.
+icpatch_status icpatch_found(const icpatch_lookup *lookup, const icpatch_case *found);
+
+// Drops every case that rests on `validity`. Make the change first. Once this or any other
+// invalidation returns, no thread starts a hit on what it dropped.
+icpatch_status icpatch_invalidate(icpatch_cache *cache, uint64_t validity);
+
+// Drops every case for a map or a word, and every transition to it. Call it before that word is used
+// for another.
+icpatch_status icpatch_invalidate_map(icpatch_cache *cache,
+                                      uint64_t map);
+
+// Drops every case.
+icpatch_status icpatch_invalidate_all(icpatch_cache *cache);
+
+// Makes every case that calls `from` call `to`, with no miss. Have `lookup` give `to` first. In
+// shared mode a thread may still enter `from` until its next safepoint.
+icpatch_status icpatch_retarget(icpatch_cache *cache, size_t from, size_t to);
+
+// Makes a site forget all that it has learnt.
+icpatch_status icpatch_clear(icpatch_cache *cache, uint64_t site);
+
+// Makes a site cache nothing, for good. It still works.
+icpatch_status icpatch_disable(icpatch_cache *cache, uint64_t site);
+
+// Handles a miss for a site's own slow path, just as the built-in one would. A site that takes
+// words has them in `receiver` and `key`. An operand that the site lacks is ignored.
+icpatch_answer icpatch_miss(icpatch_cache *cache,
+                            uint64_t site,
+                            uint64_t receiver,
+                            uint64_t key,
+                            uint64_t value);
+
+// Gives the present moment, for `icpatch_offer` and `icpatch_arm`.
+icpatch_status icpatch_take_ticket(icpatch_cache *cache, icpatch_ticket *ticket);
+
+// Counts a miss at `site` and offers it a case, for a VM that looks up and accesses in one go. Take
+// the ticket before looking up. `key` counts only at a keyed site, and a site that takes words has
+// them in `map` and `key`. It gives `ICPATCH_OK` if the case is now cached.
+icpatch_status icpatch_offer(icpatch_cache *cache,
+                             const icpatch_ticket *ticket,
+                             uint64_t site,
+                             uint64_t map,
+                             uint64_t key,
+                             const icpatch_case *offered);
+
+// The message of this thread's latest error, or "". It holds until the thread's next error.
+const char *icpatch_error(void);
+
+icpatch_status icpatch_register_thread(icpatch_cache *cache, icpatch_thread **thread);
+
+// It may come before or after `icpatch_free`. A null thread is ignored.
+void icpatch_unregister_thread(icpatch_thread *thread);
+
+// Says that this thread is not in the middle of a hit. Call it now and then: until every thread has,
+// old cases are not freed, and a site's first case is not replaced.
+icpatch_status icpatch_safepoint(icpatch_thread *thread);
+
+// Says that this thread runs no site until `icpatch_step_in`, so that it holds nothing up while it
+// blocks. These two do not nest.
+icpatch_status icpatch_step_out(icpatch_thread *thread);
+
+icpatch_status icpatch_step_in(icpatch_thread *thread);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#ifdef ICPATCH_MACHINE_CODE
+
+// A function's stack frame at its sites and calls, for unwinders.
+typedef enum {
+    // A backtrace ends here, and no C++ exception passes.
+    ICPATCH_FRAME_UNKNOWN,
+    // The return address is on top of the stack, and no callee-saved register has changed.
+    ICPATCH_FRAME_LEAF,
+    // `push rbp; mov rbp, rsp` has run, and no other callee-saved register has changed.
+    ICPATCH_FRAME_POINTER,
+} icpatch_frame;
+
+// Each is one more than its number in an instruction.
+typedef enum {
+    ICPATCH_NO_REGISTER,
+    ICPATCH_RAX,
+    ICPATCH_RCX,
+    ICPATCH_RDX,
+    ICPATCH_RBX,
+    ICPATCH_RSP,
+    ICPATCH_RBP,
+    ICPATCH_RSI,
+    ICPATCH_RDI,
+    ICPATCH_R8,
+    ICPATCH_R9,
+    ICPATCH_R10,
+    ICPATCH_R11,
+    ICPATCH_R12,
+    ICPATCH_R13,
+    ICPATCH_R14,
+    ICPATCH_R15,
+} icpatch_register;
+
+// The sorts of case that a site's own bytes can have room for. They are bits, to be combined.
+typedef enum {
+    ICPATCH_ROOM_FIELD = 1,
+    ICPATCH_ROOM_OUT_OF_LINE = 2,
+    ICPATCH_ROOM_CONSTANT = 4,
+    ICPATCH_ROOM_INHERITED = 8,
+    ICPATCH_ROOM_TRANSITION = 16,
+    ICPATCH_ROOM_ELEMENT = 32,
+    ICPATCH_ROOM_APPEND = 64,
+    // A target that is over 2 GiB from the site, as the VM's own functions may be.
+    ICPATCH_ROOM_FAR_TARGET = 128,
+    // The site's other cases, for each of the layout's immediates.
+    ICPATCH_ROOM_IMMEDIATE = 256,
+    ICPATCH_ROOM_ANY = 512,
+} icpatch_room;
+
+// The bytes of a site, for the VM's assembler to copy. It lasts as long as its cache.
+typedef struct icpatch_template icpatch_template;
+
+// A site whose bytes the VM's assembler has copied.
+typedef struct {
+    size_t size;
+    const icpatch_template *code_template;
+    // Where its bytes start in the function, after any padding.
+    size_t offset;
+    // A keyed site has none.
+    uint64_t name;
+    uint32_t line;
+    uint32_t column;
+    // If it is not 0, the site misses by jumping to this offset in the function, with its operands
+    // as they were and its id in the first scratch register. That code calls `icpatch_miss` or
+    // `icpatch_offer`, and goes on after the site, or jumps to the target. An invalidation point must
+    // have one, where it finds every register as it was.
+    size_t slow_path;
+} icpatch_site;
+
+// A function that the VM has assembled.
+typedef struct {
+    size_t size;
+    const uint8_t *bytes;
+    size_t length;
+    const icpatch_site *sites;
+    size_t site_count;
+    // Optional.
+    const icpatch_source *source;
+    icpatch_frame frame;
+} icpatch_code;
+
+// Makes the VM's own code writable for a moment. icpatch does the stores, and synchronises. The
+// callbacks run while the cache is locked, so they do not call it, fork or raise an error.
+typedef struct {
+    size_t size;
+    // Gives 0 or an error number. `*writable` starts as `start`. For a second view of the code, set
+    // it to the same place there; a shared cache needs one, since the code stays executable.
+    int (*open)(void *context, const uint8_t *start, size_t length, uint8_t **writable);
+    // Optional. Makes the code executable again.
+    void (*close)(void *context, const uint8_t *start, size_t length);
+    void *context;
+} icpatch_writer;
+
+// The registers and options of a site. It has those registers that its kind needs, and no other.
+//
+// A site changes its result, its scratch registers, the flags, and the 128 bytes below `rsp`. It
+// keeps every other register, on a miss too. A miss needs 16 KiB of stack beside the host's own.
+typedef struct {
+    size_t size;
+    icpatch_kind kind;
+    // Or the first word.
+    icpatch_register receiver;
+    // Or the second word.
+    icpatch_register key;
+    icpatch_register value;
+    // A call site may have one too, and puts the target's callee there.
+    icpatch_register result;
+    // `r10` and `r11` by default.
+    icpatch_register scratch[2];
+    // How many cases the site's own bytes hold: 1 by default, at most 4, or `ICPATCH_NONE`.
+    int32_t inline_cases;
+    // Bits of `icpatch_room`. By default a site has room for an own field, an element or a near target.
+    uint32_t room;
+    // Only objects reach the site.
+    bool without_tag_test;
+    // A miss may change the vector registers, as a C call may, which makes it faster.
+    bool clobbers_vectors;
+    // A call site jumps to its target.
+    bool tail;
+    // Position-independent code that runs after each store that hits, and falls through.
+    const uint8_t *write_barrier;
+    size_t write_barrier_length;
+} icpatch_form;
+
+// Bytes that the library keeps. It never grows.
+typedef struct {
+    const uint8_t *start;
+    size_t length;
+} icpatch_bytes;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Copies position-independent code into the cache's executable memory, at a multiple of 16, and gives
+// its address. `site_ids` is null, or has room for the id of each site.
+icpatch_status icpatch_install(icpatch_cache *cache,
+                               const icpatch_code *code,
+                               size_t *address,
+                               uint64_t *site_ids);
+
+// Gives the number of bytes that `icpatch_attach` needs after the instructions of `code`. It reads only
+// the sites.
+icpatch_status icpatch_tail_size(const icpatch_code *code,
+                                 size_t *tail_size);
+
+// Attaches the sites of a function that stays in the VM's own executable memory, where `code->bytes`
+// is its address. Its `length` includes the tail, which the cache fills with miss code. Nothing runs
+// it meanwhile, and it stays mapped and readable until it is freed.
+icpatch_status icpatch_attach(icpatch_cache *cache,
+                              const icpatch_code *code,
+                              const icpatch_writer *writer,
+                              uint64_t *site_ids);
+
+// Makes a C function that is one site and nothing else. It takes the receiver or the words, then any
+// key, then any value. A call passes all its arguments on. `source` and `site_id` may be null.
+icpatch_status icpatch_callable(icpatch_cache *cache,
+                                icpatch_kind kind,
+                                uint64_t name,
+                                const icpatch_source *source,
+                                size_t *address,
+                                uint64_t *site_id);
+
+// Frees the function at `address`, and its sites, and drops every case that calls into it. No frame is
+// in it. In shared mode other threads may still be, if each leaves by its next safepoint.
+icpatch_status icpatch_free_code(icpatch_cache *cache,
+                                 size_t address);
+
+// Shows `take` the disassembly of the function at `address`, as it is now.
+icpatch_status icpatch_listing(icpatch_cache *cache,
+                               size_t address,
+                               void (*take)(void *context, const char *text),
+                               void *context);
+
+// Gives the two addresses that a call site's targets return to, for stack maps. For a tail call, or a
+// site that is no call, both are 0.
+icpatch_status icpatch_return_addresses(icpatch_cache *cache,
+                                        uint64_t site,
+                                        size_t *after_hit,
+                                        size_t *after_miss);
+
+// Makes invalidation points do nothing until one of `validity` is invalidated. Take the ticket, check
+// that the facts still hold, and then arm. After `ICPATCH_STALE`, do all three again.
+icpatch_status icpatch_arm(icpatch_cache *cache,
+                           const icpatch_ticket *ticket,
+                           const uint64_t *points,
+                           size_t point_count,
+                           const uint64_t *validity,
+                           size_t validity_count);
+
+// Gives the place where a register other than `rsp` is saved, which a moving collector can update
+// until the callback returns.
+icpatch_status icpatch_saved_register(const icpatch_registers *registers,
+                                      icpatch_register which,
+                                      uint64_t **slot);
+
+// Gives the site's `rsp`, and the address just after the site, which is the key for a stack map.
+icpatch_status icpatch_saved_frame(const icpatch_registers *registers,
+                                   size_t *stack_pointer,
+                                   size_t *resume_address);
+
+// Gives the template for a form, which is encoded the first time.
+icpatch_status icpatch_get_template(icpatch_cache *cache,
+                                    const icpatch_form *form,
+                                    const icpatch_template **code_template);
+
+// Gives what an assembler that has reached `offset` in its function is to copy there: `padding`, which
+// is a no-op that aligns the site and is empty unless the cache is shared, and then `site`.
+icpatch_status icpatch_template_bytes(const icpatch_template *code_template,
+                                      size_t offset,
+                                      icpatch_bytes *padding,
+                                      icpatch_bytes *site);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif // ICPATCH_MACHINE_CODE
+
+// Accesses through cells. Each tests the cell's first case in the caller's own code, and calls
+// `icpatch_run` for any other. `host` is the one that the cache was made with. That test trusts
+// `host`, `cache` and `cell`, as a hand-written one would. Names that end with `_` are not for use.
+
+#if defined(__GNUC__)
+#define ICPATCH_INLINE_ static inline __attribute__((always_inline, unused))
+#define ICPATCH_LIKELY_(condition) __builtin_expect(!!(condition), 1)
+#define ICPATCH_HAS_ATOMICS_ 1
+#define ICPATCH_ACQUIRE_(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
+#define ICPATCH_RELEASE_(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
+typedef uint32_t __attribute__((may_alias)) icpatch_u32_;
+typedef uint64_t __attribute__((may_alias)) icpatch_u64_;
+#else
+// With no atomics, the cells of a shared cache always call the library.
+#define ICPATCH_INLINE_ static inline
+#define ICPATCH_LIKELY_(condition) (condition)
+#define ICPATCH_HAS_ATOMICS_ 0
+#define ICPATCH_ACQUIRE_(place) (*(place))
+#define ICPATCH_RELEASE_(place, value) (*(place) = (value))
+typedef uint32_t icpatch_u32_;
+typedef uint64_t icpatch_u64_;
+#endif
+
+#define ICPATCH_PEEK_(field) (host->shared ? ICPATCH_ACQUIRE_(&cell->field) : cell->field)
+
+ICPATCH_INLINE_ uint64_t icpatch_read_(const icpatch_host *host, uint64_t base, int64_t offset,
+                                       size_t bytes) {
+    const void *at = (const char *)(uintptr_t)base + offset;
+    const icpatch_u32_ *narrow = (const icpatch_u32_ *)at;
+    const icpatch_u64_ *wide = (const icpatch_u64_ *)at;
+    if (bytes == 4) return host->shared ? ICPATCH_ACQUIRE_(narrow) : *narrow;
+    return host->shared ? ICPATCH_ACQUIRE_(wide) : *wide;
+}
+
+ICPATCH_INLINE_ void icpatch_write_(const icpatch_host *host, uint64_t base, int64_t offset,
+                                    size_t bytes, uint64_t value) {
+    void *at = (char *)(uintptr_t)base + offset;
+    if (host->shared && bytes == 4) ICPATCH_RELEASE_((icpatch_u32_ *)at, (uint32_t)value);
+    else if (host->shared) ICPATCH_RELEASE_((icpatch_u64_ *)at, value);
+    else if (bytes == 4) *(icpatch_u32_ *)at = (uint32_t)value;
+    else *(icpatch_u64_ *)at = value;
+}
+
+ICPATCH_INLINE_ bool icpatch_in_bounds_(const icpatch_host *host, const icpatch_count *length,
+                                        icpatch_block block, uint64_t base, uint64_t index) {
+    return length->bytes == 0 || length->block != block ||
+           ICPATCH_LIKELY_(index < icpatch_read_(host, base, length->offset, length->bytes));
+}
+
+// Follows `storage` from the object `*base` to its last block, unless a check fails.
+ICPATCH_INLINE_ bool icpatch_follow_(const icpatch_host *host, const icpatch_storage *storage,
+                                     uint64_t *base, uint64_t index) {
+    if (!icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_OBJECT, *base, index)) return false;
+    *base = icpatch_read_(host, *base, storage->first_hop, sizeof(void *));
+    if (storage->nullable && !ICPATCH_LIKELY_(*base)) return false;
+    if (!icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_FIRST_HOP, *base, index))
+        return false;
+    if (!storage->has_second_hop) return true;
+    *base = icpatch_read_(host, *base, storage->second_hop, sizeof(void *));
+    return icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_SECOND_HOP, *base, index);
+}
+
+// One access, as far as it has got.
+typedef struct {
+    const icpatch_host *host;
+    icpatch_cache *cache;
+    const icpatch_cell *cell;
+    icpatch_kind kind;
+    uint64_t receiver, name, value, object, guard;
+    icpatch_answer answer;
+} icpatch_try_;
+
+// Does the access at a slot of `base`: an index in `storage`, or with none an offset. Holes are
+// left to the library.
+ICPATCH_INLINE_ bool icpatch_slot_(icpatch_try_ *it, icpatch_action action,
+                                   const icpatch_storage *storage, uint64_t base, uint64_t slot) {
+    const icpatch_host *host = it->host;
+    const icpatch_layout *layout = host->layout;
+    const icpatch_cell *cell = it->cell;
+    bool is_store = it->kind == ICPATCH_STORE || it->kind == ICPATCH_KEYED_STORE;
+    bool is_address = it->kind == ICPATCH_ADDRESS || it->kind == ICPATCH_KEYED_ADDRESS ||
+                      it->kind == ICPATCH_GLOBAL_ADDRESS;
+    bool has_hole = storage ? storage->has_hole || storage->reads_hole : layout->reads_hole;
+    int64_t offset = (int64_t)slot;
+    if (storage) {
+        if (!icpatch_follow_(host, storage, &base, slot)) return false;
+        offset = storage->start + (int64_t)(slot * (storage->stride ? storage->stride : 8));
+    }
+    if (is_store && (action == ICPATCH_TRANSITION || !storage || storage->reads_hole))
+        has_hole = false;
+    if (has_hole || !(is_store || is_address)) {
+        uint64_t found = it->answer.value = icpatch_read_(host, base, offset, 8);
+        if (has_hole && !ICPATCH_LIKELY_(found != (storage ? storage->hole : layout->hole)))
+            return false;
+    }
+    it->answer.action = (uint8_t)action;
+    it->answer.tag = ICPATCH_PEEK_(tag);
+    if (is_address) it->answer.value = base + (uint64_t)offset;
+    if (!is_store) return true;
+    icpatch_write_(host, base, offset, 8, it->value);
+    if (action == ICPATCH_TRANSITION)
+        icpatch_write_(host, it->object, layout->map_offset, layout->map_bytes,
+                       ICPATCH_PEEK_(word));
+    if (host->write_barrier)
+        host->write_barrier(*(void **)(void *)it->cache, it->receiver, it->value);
+    return true;
+}
+
+ICPATCH_INLINE_ bool icpatch_element_(icpatch_try_ *it) {
+    const icpatch_layout *layout = it->host->layout;
+    int64_t index = layout->index_mask >> 32 ? (int32_t)(uint32_t)it->name
+                                             : (int64_t)it->name >> layout->index_shift;
+    return layout->elements &&
+           ICPATCH_LIKELY_((it->name & layout->index_mask) == layout->index_bits && index >= 0) &&
+           icpatch_slot_(it, ICPATCH_ELEMENT, layout->elements, it->object, (uint64_t)index);
+}
+
+// The first case, if it is a field or an element.
+ICPATCH_INLINE_ bool icpatch_try_field_(icpatch_try_ *it) {
+    const icpatch_host *host = it->host;
+    const icpatch_cell *cell = it->cell;
+    const icpatch_storage *storage =
+        host->layout->only_out_of_line ? host->layout->out_of_line : NULL;
+    bool is_global = it->kind == ICPATCH_GLOBAL || it->kind == ICPATCH_GLOBAL_ADDRESS;
+    if (!is_global && it->kind >= ICPATCH_CALL) return false;
+    if (!ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->guard)) return false;
+    if (is_global)
+        return icpatch_slot_(it, ICPATCH_INHERITED, storage, ICPATCH_PEEK_(word),
+                             ICPATCH_PEEK_(slot));
+    if (it->kind == ICPATCH_LOAD || it->kind == ICPATCH_STORE || it->kind == ICPATCH_ADDRESS)
+        return icpatch_slot_(it, ICPATCH_FIELD, storage, it->object, ICPATCH_PEEK_(slot));
+    return icpatch_element_(it);
+}
+
+// The first case, if it is any other.
+ICPATCH_INLINE_ bool icpatch_try_other_(icpatch_try_ *it) {
+    const icpatch_host *host = it->host;
+    const icpatch_cell *cell = it->cell;
+    const icpatch_storage *spilt = host->layout->out_of_line;
+    icpatch_kind kind = it->kind;
+    bool has_both = spilt && !host->layout->only_out_of_line;
+    bool is_named = kind == ICPATCH_LOAD || kind == ICPATCH_STORE || kind == ICPATCH_ADDRESS;
+    bool is_pair = kind == ICPATCH_PAIR_LOAD || kind == ICPATCH_PAIR_CALL;
+    bool has_callee =
+        kind == ICPATCH_CALL || kind == ICPATCH_WORD_CALL || kind == ICPATCH_GLOBAL_CALL;
+    uint8_t sort;
+    if (kind == ICPATCH_KEYED_LOAD || kind == ICPATCH_KEYED_ADDRESS) return false;
+    if (!ICPATCH_LIKELY_(ICPATCH_PEEK_(guard) == it->guard)) return false;
+    if (is_pair && !ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->value)) return false;
+    if (kind == ICPATCH_KEYED_STORE) return icpatch_element_(it);
+    sort = is_named && has_both ? ICPATCH_PEEK_(sort) : 0;
+    if (sort == 1) return icpatch_slot_(it, ICPATCH_FIELD, spilt, it->object, ICPATCH_PEEK_(slot));
+    if (kind == ICPATCH_STORE && has_both && sort == 0)
+        return icpatch_slot_(it, ICPATCH_TRANSITION, NULL, it->object, ICPATCH_PEEK_(slot));
+    if (kind == ICPATCH_STORE)
+        return icpatch_slot_(it, ICPATCH_TRANSITION, spilt, it->object, ICPATCH_PEEK_(slot));
+    it->answer.value = ICPATCH_PEEK_(word);
+    it->answer.tag = ICPATCH_PEEK_(tag);
+    if (has_callee) it->answer.callee = ICPATCH_PEEK_(field_guard);
+    if (has_callee || kind == ICPATCH_PAIR_CALL) it->answer.action = ICPATCH_TARGET;
+    else it->answer.action = (uint8_t)(ICPATCH_PEEK_(slot) ? ICPATCH_ABSENT : ICPATCH_CONSTANT);
+    return true;
+}
+
+// Finds what a guard would have to be, unless no first case can serve this receiver.
+ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
+    const icpatch_layout *layout = it->host->layout;
+    uint64_t receiver = it->receiver;
+    size_t set;
+    if (it->kind >= ICPATCH_GLOBAL) return (it->guard = 1) != 0;
+    if (it->kind > ICPATCH_CALL) return ICPATCH_LIKELY_(it->guard = receiver ^ layout->no_map);
+    if (ICPATCH_LIKELY_((receiver & layout->tag_mask) == layout->tag_bits &&
+                        (receiver || !layout->nonzero))) {
+        it->object = receiver - layout->tag_bits;
+        it->guard = icpatch_read_(it->host, it->object, layout->map_offset, layout->map_bytes) ^
+                    layout->no_map;
+        return true;
+    }
+    for (set = 0; set < layout->immediate_count; set++) {
+        const icpatch_immediate *values = &layout->immediates[set];
+        it->guard = values->map ^ layout->no_map;
+        if (values->mask ? (receiver & values->mask) == values->bits
+                         : values->first <= receiver && receiver <= values->last)
+            return true;
+    }
+    return false;
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch_cache *cache,
+                                               icpatch_cell *cell, icpatch_kind kind,
+                                               bool is_field_likely, uint64_t receiver,
+                                               uint64_t name, uint64_t value) {
+    icpatch_try_ it = {host, cache, cell, kind, receiver,
+                       name, value, 0,    0,    {0, 0, ICPATCH_OK, 0, 0}};
+    if (!ICPATCH_LIKELY_((ICPATCH_HAS_ATOMICS_ || !host->shared) && icpatch_subject_(&it) &&
+                         (is_field_likely ? icpatch_try_field_(&it) || icpatch_try_other_(&it)
+                                          : icpatch_try_other_(&it) || icpatch_try_field_(&it)))) {
+        // Copied field by field, so that a hit's answer stays in registers.
+        icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);
+        it.answer.value = slow.value;
+        it.answer.callee = slow.callee;
+        it.answer.status = slow.status;
+        it.answer.action = slow.action;
+        it.answer.tag = slow.tag;
+    }
+    return it.answer;
+}
+
+#define ICPATCH_CELL_ const icpatch_host *host, icpatch_cache *cache, icpatch_cell *cell
+
+// `receiver.name`, which is likely to be a field.
+ICPATCH_INLINE_ icpatch_answer icpatch_load(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_LOAD, true, receiver, name, 0);
+}
+
+// The same kind as `icpatch_load`, where a method or another constant is likely.
+ICPATCH_INLINE_ icpatch_answer icpatch_load_method(ICPATCH_CELL_, uint64_t receiver,
+                                                   uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_LOAD, false, receiver, name, 0);
+}
+
+// `receiver.name = value`, where the receiver is likely to have that property.
+ICPATCH_INLINE_ icpatch_answer icpatch_store(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
+                                             uint64_t value) {
+    return icpatch_access_(host, cache, cell, ICPATCH_STORE, true, receiver, name, value);
+}
+
+// The same kind as `icpatch_store`, where it is likely to add the property.
+ICPATCH_INLINE_ icpatch_answer icpatch_store_new(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
+                                                 uint64_t value) {
+    return icpatch_access_(host, cache, cell, ICPATCH_STORE, false, receiver, name, value);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_keyed_load(ICPATCH_CELL_, uint64_t receiver, uint64_t key) {
+    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_LOAD, true, receiver, key, 0);
+}
+
+// The library does an append.
+ICPATCH_INLINE_ icpatch_answer icpatch_keyed_store(ICPATCH_CELL_, uint64_t receiver, uint64_t key,
+                                                   uint64_t value) {
+    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_STORE, false, receiver, key, value);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_ADDRESS, true, receiver, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_keyed_address(ICPATCH_CELL_, uint64_t receiver,
+                                                     uint64_t key) {
+    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_ADDRESS, true, receiver, key, 0);
+}
+
+// Finds the target of `receiver.name(...)`, for the VM to call.
+ICPATCH_INLINE_ icpatch_answer icpatch_call(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_CALL, false, receiver, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_word_load(ICPATCH_CELL_, uint64_t word, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_WORD_LOAD, false, word, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_word_call(ICPATCH_CELL_, uint64_t word, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_WORD_CALL, false, word, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_pair_load(ICPATCH_CELL_, uint64_t first, uint64_t second,
+                                                 uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_PAIR_LOAD, false, first, name, second);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_pair_call(ICPATCH_CELL_, uint64_t first, uint64_t second,
+                                                 uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_PAIR_CALL, false, first, name, second);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_global(ICPATCH_CELL_, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL, false, 0, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_global_address(ICPATCH_CELL_, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL_ADDRESS, true, 0, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_global_call(ICPATCH_CELL_, uint64_t name) {
+    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL_CALL, false, 0, name, 0);
+}
+
+#endif // ICPATCH_H

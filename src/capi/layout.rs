@@ -1,0 +1,234 @@
+//! How a C VM describes its objects.
+
+use std::mem::MaybeUninit;
+
+use super::argument::{Growable, read, read_all, read_optional, variant};
+use super::status::{Failure, Outcome};
+use crate::model::{Block, Immediate, IndexKey, Layout, Map, MapWord, Storage, Tag, Width};
+
+/// One of the blocks of memory on the way from an object to its storage.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum icpatch_block {
+    ICPATCH_IN_OBJECT,
+    ICPATCH_IN_FIRST_HOP,
+    ICPATCH_IN_SECOND_HOP,
+}
+use icpatch_block::*;
+
+/// Where storage keeps a number of slots.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_count {
+    /// 4 or 8, or 0 if there is no such number.
+    bytes: u32,
+    block: MaybeUninit<icpatch_block>,
+    offset: i32,
+}
+
+/// An array of slots outside the object, one or two pointers away. The pointers are used as they
+/// are, so fold any tag of theirs into the offsets. An access that fails a check goes to `perform`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_storage {
+    size: usize,
+    /// The offset of the pointer in the untagged object.
+    first_hop: i32,
+    /// The offset of a pointer in the block that the first leads to, if `has_second_hop`.
+    second_hop: i32,
+    has_second_hop: bool,
+    /// The first pointer may be null.
+    nullable: bool,
+    /// A slot that holds `hole` is left to `perform`; or with `reads_hole`, loads as `hole_value`.
+    has_hole: bool,
+    reads_hole: bool,
+    /// The offset of slot 0 in the last block.
+    start: i32,
+    /// The bytes from one slot to the next: a power of two from 8, which is the default, to 128.
+    stride: u32,
+    /// Each index is checked against this.
+    length: icpatch_count,
+    /// Elements may be appended while the length is under this.
+    capacity: icpatch_count,
+    hole: u64,
+    hole_value: u64,
+}
+
+/// Values that are no objects and have a map all the same, such as the small integers.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_immediate {
+    size: usize,
+    /// No object and no other set has it.
+    map: u64,
+    /// The values for which `(value & mask) == bits`.
+    mask: u8,
+    bits: u8,
+    /// Or if `mask` is 0, the values from `first` to `last`.
+    first: u64,
+    last: u64,
+}
+
+/// A VM's objects, as far as a cache needs to know them. Values are 64-bit words.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_layout {
+    size: usize,
+    /// A value is an object if `(value & tag_mask) == tag_bits`, and its address is
+    /// `value - tag_bits`. The mask lies in the low byte, or is the top 1 to 32 bits. If it is 0,
+    /// every receiver is a pointer.
+    tag_mask: u64,
+    tag_bits: u64,
+    /// The word 0 is not an object either.
+    nonzero: bool,
+    /// All fields are out of line, so sites and cells hold such fields inline.
+    only_out_of_line: bool,
+    /// An in-object field that holds `hole` loads as `hole_value`.
+    reads_hole: bool,
+    /// The map is an unsigned integer of 4 or 8 bytes, at `map_offset` in the untagged object.
+    map_bytes: u32,
+    map_offset: i32,
+    /// All in-object fields lie within this many bytes. With 128 or fewer, sites are shorter.
+    max_object_size: u32,
+    /// A map that no object ever has.
+    no_map: u64,
+    hole: u64,
+    hole_value: u64,
+    /// Where out-of-line fields are, if there are any.
+    out_of_line: *const icpatch_storage,
+    /// Where dense elements are, if there are any. They need a length.
+    elements: *const icpatch_storage,
+    /// A key is an index if `(key & index_mask) == index_bits`. With a mask in the low byte, the
+    /// index is `key >> index_shift`, signed. With a mask of the top 32 bits, it is the other 32.
+    index_mask: u64,
+    index_bits: u64,
+    index_shift: u8,
+    /// Up to 8 sets. A value that is no object has the map of the first that it is in.
+    immediates: *const icpatch_immediate,
+    immediate_count: usize,
+}
+
+// SAFETY: each starts with its size, and is otherwise numbers and pointers.
+unsafe impl Growable for icpatch_storage {}
+// SAFETY: likewise.
+unsafe impl Growable for icpatch_immediate {}
+// SAFETY: likewise.
+unsafe impl Growable for icpatch_layout {}
+
+fn width(bytes: u32, what: &str) -> Outcome<Width> {
+    match bytes {
+        4 => Ok(Width::Bits32),
+        8 => Ok(Width::Bits64),
+        _ => Err(Failure::bad(format_args!("`{what}` is {bytes}, and must be 4 or 8"))),
+    }
+}
+
+impl icpatch_count {
+    fn add_to(
+        self,
+        storage: Storage,
+        add: fn(Storage, Block, i32, Width) -> Storage,
+    ) -> Outcome<Storage> {
+        if self.bytes == 0 {
+            return Ok(storage);
+        }
+        // SAFETY: that is the last, and the struct came from C.
+        let block = match unsafe { variant(self.block, ICPATCH_IN_SECOND_HOP, "block") }? {
+            ICPATCH_IN_OBJECT => Block::Object,
+            ICPATCH_IN_FIRST_HOP => Block::FirstHop,
+            ICPATCH_IN_SECOND_HOP => Block::SecondHop,
+        };
+        Ok(add(storage, block, self.offset, width(self.bytes, "bytes")?))
+    }
+}
+
+impl icpatch_storage {
+    fn convert(self) -> Outcome<Storage> {
+        let mut storage = Storage::at(self.first_hop).start(self.start);
+        if self.stride != 0 {
+            let too_long = |_| Failure::bad("a stride is at most 128");
+            storage = storage.stride(self.stride.try_into().map_err(too_long)?);
+        }
+        if self.has_second_hop {
+            storage = storage.second_hop(self.second_hop);
+        }
+        if self.nullable {
+            storage = storage.nullable();
+        }
+        if self.reads_hole {
+            storage = storage.hole_reads_as(self.hole, self.hole_value);
+        } else if self.has_hole {
+            storage = storage.hole(self.hole);
+        }
+        self.capacity.add_to(self.length.add_to(storage, Storage::length)?, Storage::capacity)
+    }
+}
+
+impl icpatch_layout {
+    fn tag(&self) -> Outcome<Tag> {
+        let (mask, bits, count) = (self.tag_mask, self.tag_bits, self.tag_mask.leading_ones());
+        let tag = match mask {
+            _ if bits & !mask != 0 => return Err(Failure::bad("`tag_bits` is outside `tag_mask`")),
+            0 => Tag::none(),
+            1..=0xff => Tag::low_bits(mask as u8, bits as u8),
+            _ if count <= 32 && count == mask.count_ones() => {
+                Tag::nan_box(count as u8, (bits >> (64 - count)) as u32)
+            }
+            _ => {
+                return Err(Failure::bad("`tag_mask` is in the low byte, or the top 1 to 32 bits"));
+            }
+        };
+        Ok(if self.nonzero { tag.nonzero() } else { tag })
+    }
+
+    fn map_word(&self) -> Outcome<MapWord> {
+        match (width(self.map_bytes, "map_bytes")?, self.no_map.try_into()) {
+            (Width::Bits64, _) => Ok(MapWord::bits64(self.map_offset, self.no_map)),
+            (Width::Bits32, Ok(none)) => Ok(MapWord::bits32(self.map_offset, none)),
+            (Width::Bits32, Err(_)) => Err(Failure::bad("`no_map` does not fit in 4 bytes")),
+        }
+    }
+
+    fn index_key(&self) -> Outcome<IndexKey> {
+        let (mask, bits) = (self.index_mask, self.index_bits);
+        match mask {
+            _ if bits & !mask != 0 => Err(Failure::bad("`index_bits` is outside `index_mask`")),
+            ..=0xff => Ok(IndexKey::low_bits(mask as u8, bits as u8, self.index_shift)),
+            0xffff_ffff_0000_0000 => Ok(IndexKey::nan_box((bits >> 32) as u32)),
+            _ => Err(Failure::bad("`index_mask` is in the low byte, or the top 32 bits")),
+        }
+    }
+}
+
+pub(super) unsafe fn read_layout(given: *const icpatch_layout) -> Outcome<Layout> {
+    // SAFETY: C's promise.
+    let (given, out_of_line, elements, immediates) = unsafe {
+        let it = read(given, "layout")?;
+        let immediates = read_all(it.immediates, it.immediate_count, "immediates")?;
+        let out_of_line = read_optional(it.out_of_line, "out_of_line")?;
+        (it, out_of_line, read_optional(it.elements, "elements")?, immediates)
+    };
+    let mut layout = Layout::new(given.tag()?, given.map_word()?);
+    if given.max_object_size != 0 {
+        layout = layout.max_object_size(given.max_object_size);
+    }
+    if given.reads_hole {
+        layout = layout.in_object_hole_reads_as(given.hole, given.hole_value);
+    }
+    layout = match (out_of_line, given.only_out_of_line) {
+        (None, false) => layout,
+        (None, true) => return Err(Failure::bad("`only_out_of_line` needs `out_of_line`")),
+        (Some(storage), false) => layout.out_of_line(storage.convert()?),
+        (Some(storage), true) => layout.only_out_of_line(storage.convert()?),
+    };
+    if let Some(storage) = elements {
+        layout = layout.elements(storage.convert()?, given.index_key()?);
+    }
+    Ok(immediates.into_iter().fold(layout, |layout, it| {
+        let values = match it.mask {
+            0 => Immediate::range(it.first, it.last),
+            mask => Immediate::low_bits(mask, it.bits),
+        };
+        layout.immediate(values, Map(it.map))
+    }))
+}

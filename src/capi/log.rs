@@ -1,0 +1,90 @@
+//! Logs that go to a file, to a callback, or to standard error.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+
+use super::argument::{Growable, path, variant};
+use super::status::{Failure, Outcome, icpatch_status};
+use crate::cache::without_unwinding;
+use crate::trace::{JsonLines, Sink, Text, V8Log};
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum icpatch_log_format {
+    /// Lines such as `[LoadIC : inline patch x]`. Unless they go to a path, each is written at once.
+    ICPATCH_TEXT,
+    /// Every event, for `icpatch report` and for scripts.
+    ICPATCH_JSON_LINES,
+    /// V8's log, for its viewers.
+    ICPATCH_V8_LOG,
+}
+use icpatch_log_format::*;
+
+/// A log. With neither `path` nor `write`, it goes to standard error.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_log {
+    size: usize,
+    format: MaybeUninit<icpatch_log_format>,
+    /// A file to create, or to empty.
+    path: *const c_char,
+    /// Takes whole lines, on one thread at a time, and gives 0 or an error number. It does not fork,
+    /// or wait for another thread.
+    write: Option<
+        unsafe extern "C-unwind" fn(
+            context: *mut c_void,
+            text: *const c_char,
+            length: usize,
+        ) -> c_int,
+    >,
+    context: *mut c_void,
+}
+
+// SAFETY: it starts with its size, and is otherwise numbers and pointers.
+unsafe impl Growable for icpatch_log {}
+
+// SAFETY: C knows that any thread of a shared cache may call `write`.
+unsafe impl Send for icpatch_log {}
+
+impl Write for icpatch_log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let Some(write) = self.write else { return io::stderr().write(bytes) };
+        // SAFETY: C's promise.
+        match without_unwinding(|| unsafe {
+            write(self.context, bytes.as_ptr().cast(), bytes.len())
+        }) {
+            0 => Ok(bytes.len()),
+            error => Err(io::Error::from_raw_os_error(error)),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl icpatch_log {
+    pub(super) unsafe fn open(self) -> Outcome<Box<dyn Sink>> {
+        // SAFETY: C's promise, and that is the last format.
+        let (format, path) =
+            unsafe { (variant(self.format, ICPATCH_V8_LOG, "format")?, path(self.path)) };
+        let writer: Box<dyn Write + Send> = match &path {
+            Some(_) if self.write.is_some() => {
+                return Err(Failure::bad("a log has `path` or `write`, not both"));
+            }
+            Some(path) => Box::new(File::create(path).map_err(|error| {
+                let message = format!("cannot create {path:?}: {error}");
+                Failure::new(icpatch_status::ICPATCH_LOG_FAILED, message)
+            })?),
+            None => Box::new(self),
+        };
+        Ok(match format {
+            ICPATCH_TEXT if path.is_some() => Box::new(Text::buffered(writer)),
+            ICPATCH_TEXT => Box::new(Text::new(writer)),
+            ICPATCH_JSON_LINES => Box::new(JsonLines::new(writer)),
+            ICPATCH_V8_LOG => Box::new(V8Log::new(writer)),
+        })
+    }
+}

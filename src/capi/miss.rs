@@ -1,0 +1,81 @@
+//! A VM's own slow path.
+
+use super::argument::{output, reference};
+use super::cache::{either, handle, icpatch_cache, with_cache};
+use super::case::{icpatch_answer, icpatch_case};
+use super::host::read_case_for;
+use super::status::{Failure, Outcome, icpatch_status};
+use crate::engine::Ticket;
+use crate::error::Error;
+use crate::model::{Map, SiteId};
+
+/// A moment in a cache's history. It never grows.
+#[repr(C)]
+pub struct icpatch_ticket {
+    opaque: [u64; 2],
+}
+
+pub(super) unsafe fn read_ticket(ticket: *const icpatch_ticket) -> Outcome<Ticket> {
+    // SAFETY: C's promise.
+    let words = unsafe { reference(ticket, "ticket") }?.opaque;
+    Ticket::from_words(words).ok_or_else(|| Failure::bad("`ticket` was never taken"))
+}
+
+/// Handles a miss for a site's own slow path, just as the built-in one would. A site that takes
+/// words has them in `receiver` and `key`. An operand that the site lacks is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn icpatch_miss(
+    cache: *mut icpatch_cache,
+    site: u64,
+    receiver: u64,
+    key: u64,
+    value: u64,
+) -> icpatch_answer {
+    let (site, operands) = (SiteId::from_bits(site), [receiver, key, value]);
+    // SAFETY: C's promise.
+    let answer = unsafe { handle(cache) }.and_then(|handle| unsafe {
+        either!(&handle.cache, |cache| cache.miss_at(site, operands))
+            .ok_or_else(|| Error::Gone.into())
+    });
+    answer.map_or_else(Into::into, Into::into)
+}
+
+/// Gives the present moment, for `icpatch_offer` and `icpatch_arm`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_take_ticket(
+    cache: *mut icpatch_cache,
+    ticket: *mut icpatch_ticket,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe {
+        with_cache!(
+            cache,
+            output(ticket, "ticket").map(|result| {
+                result.write(icpatch_ticket { opaque: cache.ticket().to_words() });
+            })
+        )
+    }
+}
+
+/// Counts a miss at `site` and offers it a case, for a VM that looks up and accesses in one go. Take
+/// the ticket before looking up. `key` counts only at a keyed site, and a site that takes words has
+/// them in `map` and `key`. It gives `ICPATCH_OK` if the case is now cached.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_offer(
+    cache: *mut icpatch_cache,
+    ticket: *const icpatch_ticket,
+    site: u64,
+    map: u64,
+    key: u64,
+    offered: *const icpatch_case,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe {
+        with_cache!(cache, {
+            let (ticket, site) = (read_ticket(ticket)?, SiteId::from_bits(site));
+            let case = read_case_for(cache.host().takes_accessors(), offered)?;
+            let attempt = cache.offer(ticket, site, Map(map), key, &case)?;
+            attempt.outcome.reason().filter(|_| !attempt.cached).map_or(Ok(()), Err)
+        })
+    }
+}

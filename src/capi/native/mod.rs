@@ -1,0 +1,6 @@
+//! Sites in machine code.
+
+mod code;
+mod registers;
+mod template;
+mod writer;

@@ -1,0 +1,208 @@
+//! Forms, and their templates as bytes.
+
+use std::mem::MaybeUninit;
+
+use iced_x86::Register;
+
+use super::registers::{icpatch_register, read_register};
+use crate::cache::{Cache, Mode, Template};
+use crate::capi::argument::{Growable, check_pointer, count, output, read, slice};
+use crate::capi::cache::{icpatch_cache, with_cache};
+use crate::capi::host::Foreign;
+use crate::capi::site::{icpatch_kind, read_kind};
+use crate::capi::status::{Failure, Outcome, icpatch_status, status};
+use crate::model::{Kind, Room};
+use crate::stub::Form;
+
+/// The sorts of case that a site's own bytes can have room for. They are bits, to be combined.
+#[repr(C)]
+pub enum icpatch_room {
+    ICPATCH_ROOM_FIELD = 1,
+    ICPATCH_ROOM_OUT_OF_LINE = 2,
+    ICPATCH_ROOM_CONSTANT = 4,
+    ICPATCH_ROOM_INHERITED = 8,
+    ICPATCH_ROOM_TRANSITION = 16,
+    ICPATCH_ROOM_ELEMENT = 32,
+    ICPATCH_ROOM_APPEND = 64,
+    /// A target that is over 2 GiB from the site, as the VM's own functions may be.
+    ICPATCH_ROOM_FAR_TARGET = 128,
+    /// The site's other cases, for each of the layout's immediates.
+    ICPATCH_ROOM_IMMEDIATE = 256,
+    ICPATCH_ROOM_ANY = 512,
+}
+
+/// In the order of their bits.
+const ROOMS: [Room; 10] = {
+    use Room::*;
+    [Field, OutOfLine, Constant, Inherited, Transition, Element, Append, FarTarget, Immediate, Any]
+};
+
+/// The registers and options of a site. It has those registers that its kind needs, and no other.
+///
+/// A site changes its result, its scratch registers, the flags, and the 128 bytes below `rsp`. It
+/// keeps every other register, on a miss too. A miss needs 16 KiB of stack beside the host's own.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_form {
+    size: usize,
+    kind: MaybeUninit<icpatch_kind>,
+    /// Or the first word.
+    receiver: MaybeUninit<icpatch_register>,
+    /// Or the second word.
+    key: MaybeUninit<icpatch_register>,
+    value: MaybeUninit<icpatch_register>,
+    /// A call site may have one too, and puts the target's callee there.
+    result: MaybeUninit<icpatch_register>,
+    /// `r10` and `r11` by default.
+    scratch: [MaybeUninit<icpatch_register>; 2],
+    /// How many cases the site's own bytes hold: 1 by default, at most 4, or `ICPATCH_NONE`.
+    inline_cases: i32,
+    /// Bits of `icpatch_room`. By default a site has room for an own field, an element or a near target.
+    room: u32,
+    /// Only objects reach the site.
+    without_tag_test: bool,
+    /// A miss may change the vector registers, as a C call may, which makes it faster.
+    clobbers_vectors: bool,
+    /// A call site jumps to its target.
+    tail: bool,
+    /// Position-independent code that runs after each store that hits, and falls through.
+    write_barrier: *const u8,
+    write_barrier_length: usize,
+}
+
+// SAFETY: it starts with its size, and is otherwise numbers and pointers.
+unsafe impl Growable for icpatch_form {}
+
+/// The bytes of a site, for the VM's assembler to copy. It lasts as long as its cache.
+pub struct icpatch_template(());
+
+impl icpatch_form {
+    unsafe fn with_registers(&self) -> Outcome<Form> {
+        // SAFETY: the struct came from C.
+        let register = |given, what| unsafe { read_register(given, what) };
+        let (receiver, key) = (register(self.receiver, "receiver")?, register(self.key, "key")?);
+        let (value, result) = (register(self.value, "value")?, register(self.result, "result")?);
+        // SAFETY: likewise.
+        let kind = unsafe { read_kind(self.kind) }?;
+        let mut form = match kind {
+            Kind::Load => Form::load(receiver, result),
+            Kind::Store => Form::store(receiver, value),
+            Kind::KeyedLoad => Form::keyed_load(receiver, key, result),
+            Kind::KeyedStore => Form::keyed_store(receiver, key, value),
+            Kind::Address => Form::address(receiver, result),
+            Kind::KeyedAddress => Form::keyed_address(receiver, key, result),
+            Kind::Call => Form::call(receiver),
+            Kind::WordLoad => Form::word_load(receiver, result),
+            Kind::WordCall => Form::word_call(receiver),
+            Kind::PairLoad => Form::pair_load(receiver, key, result),
+            Kind::PairCall => Form::pair_call(receiver, key),
+            Kind::Global => Form::global(result),
+            Kind::GlobalAddress => Form::global_address(result),
+            Kind::GlobalCall => Form::global_call(),
+            Kind::InvalidationPoint => Form::invalidation_point(),
+        };
+        if kind.is_call() && result != Register::None {
+            form = form.callee(result);
+        }
+        if [form.receiver, form.key, form.value, form.result] != [receiver, key, value, result] {
+            return Err(Failure::bad(format_args!("the form has a register that {kind:?} lacks")));
+        }
+        Ok(match (register(self.scratch[0], "scratch")?, register(self.scratch[1], "scratch")?) {
+            (Register::None, Register::None) => form,
+            (first, second) => form.scratch(first, second),
+        })
+    }
+
+    unsafe fn convert(&self) -> Outcome<Form> {
+        if self.room >> ROOMS.len() != 0 {
+            return Err(Failure::bad(format_args!("`room` cannot be {:#x}", self.room)));
+        }
+        // SAFETY: C's promise.
+        let (mut form, barrier) = unsafe {
+            (
+                self.with_registers()?,
+                slice(self.write_barrier, self.write_barrier_length, "write_barrier")?,
+            )
+        };
+        let rooms = ROOMS.into_iter().enumerate().filter(|(bit, _)| self.room >> bit & 1 != 0);
+        form = rooms.fold(form, |form, (_, room)| form.room_for(room)).write_barrier(barrier);
+        if self.without_tag_test {
+            form = form.without_tag_test();
+        }
+        if self.clobbers_vectors {
+            form = form.clobbers_vectors();
+        }
+        if self.tail {
+            form = form.tail();
+        }
+        Ok(count(self.inline_cases, "inline_cases")?.into_iter().fold(form, Form::inline_cases))
+    }
+}
+
+pub(super) fn make_template<M: Mode>(
+    cache: &Cache<Foreign, M>,
+    form: Form,
+) -> Outcome<Template<M>> {
+    if form.kind.is_call() {
+        cache.host().check_calls()?;
+    }
+    Ok(cache.template(form)?)
+}
+
+/// A template of the other mode is another cache's, and installing refuses it as that.
+pub(super) unsafe fn read_template<M: Mode>(
+    given: *const icpatch_template,
+) -> Outcome<Template<M>> {
+    check_pointer(given.cast::<usize>(), "code_template")?;
+    // SAFETY: C's promise.
+    Ok(unsafe { Template::from_ptr(given.cast()) })
+}
+
+/// Gives the template for a form, which is encoded the first time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_get_template(
+    cache: *mut icpatch_cache,
+    form: *const icpatch_form,
+    code_template: *mut *const icpatch_template,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe {
+        with_cache!(cache, {
+            let result = output(code_template, "code_template")?;
+            let template = make_template(cache, read(form, "form")?.convert()?);
+            template.map(|template| _ = result.write(template.as_ptr().cast()))
+        })
+    }
+}
+
+/// Bytes that the library keeps. It never grows.
+#[repr(C)]
+pub struct icpatch_bytes {
+    start: *const u8,
+    length: usize,
+}
+
+impl From<&[u8]> for icpatch_bytes {
+    fn from(bytes: &[u8]) -> Self {
+        Self { start: bytes.as_ptr(), length: bytes.len() }
+    }
+}
+
+/// Gives what an assembler that has reached `offset` in its function is to copy there: `padding`, which
+/// is a no-op that aligns the site and is empty unless the cache is shared, and then `site`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_template_bytes(
+    code_template: *const icpatch_template,
+    offset: usize,
+    padding: *mut icpatch_bytes,
+    site: *mut icpatch_bytes,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        let (padding, site) = (output(padding, "padding")?, output(site, "site")?);
+        let template: Template = read_template(code_template)?;
+        padding.write(template.padding(offset).into());
+        site.write(template.bytes().into());
+        Ok(())
+    })
+}

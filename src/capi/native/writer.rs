@@ -1,0 +1,65 @@
+//! Writing to a C VM's own executable memory.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::ops::Range;
+
+use crate::cache::without_unwinding;
+use crate::capi::argument::{Growable, callback, read};
+use crate::capi::status::Outcome;
+use crate::patch::Writer;
+
+/// Makes the VM's own code writable for a moment. icpatch does the stores, and synchronises. The
+/// callbacks run while the cache is locked, so they do not call it, fork or raise an error.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_writer {
+    size: usize,
+    /// Gives 0 or an error number. `*writable` starts as `start`. For a second view of the code, set
+    /// it to the same place there; a shared cache needs one, since the code stays executable.
+    open: Option<
+        unsafe extern "C-unwind" fn(
+            context: *mut c_void,
+            start: *const u8,
+            length: usize,
+            writable: *mut *mut u8,
+        ) -> c_int,
+    >,
+    /// Optional. Makes the code executable again.
+    close:
+        Option<unsafe extern "C-unwind" fn(context: *mut c_void, start: *const u8, length: usize)>,
+    context: *mut c_void,
+}
+
+// SAFETY: it starts with its size, and is otherwise pointers.
+unsafe impl Growable for icpatch_writer {}
+
+// SAFETY: C knows that any thread of a shared cache may write.
+unsafe impl Send for icpatch_writer {}
+
+pub(super) unsafe fn read_writer(given: *const icpatch_writer) -> Outcome<icpatch_writer> {
+    // SAFETY: C's promise.
+    let writer = unsafe { read(given, "writer") }?;
+    callback(writer.open, "open").map(|_| writer)
+}
+
+// SAFETY: the header asks the same of C.
+unsafe impl Writer for icpatch_writer {
+    fn open(&mut self, range: Range<usize>) -> io::Result<*mut u8> {
+        let (open, start) = (self.open.ok_or(io::ErrorKind::Unsupported)?, range.start as *mut u8);
+        let mut writable = start;
+        // SAFETY: C's promise.
+        match without_unwinding(|| unsafe { open(self.context, start, range.len(), &mut writable) })
+        {
+            0 => Ok(writable),
+            error => Err(io::Error::from_raw_os_error(error)),
+        }
+    }
+
+    fn close(&mut self, range: Range<usize>) {
+        if let Some(close) = self.close {
+            // SAFETY: C's promise.
+            without_unwinding(|| unsafe { close(self.context, range.start as _, range.len()) });
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The settings of a cache.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+
+use super::argument::{Growable, count, path, read_all, read_optional, variant};
+use super::log::icpatch_log;
+use super::status::Outcome;
+use crate::cache::Options;
+use crate::error::Error;
+use crate::model::Strategy;
+use crate::sites::Policy;
+
+/// How code is made writable. No mapping is ever writable and executable at once.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum icpatch_strategy {
+    /// The first of the others that works on this host.
+    ICPATCH_AUTO,
+    /// A memfd that is mapped twice: once to run, once to write.
+    ICPATCH_DUAL,
+    /// `mprotect` around each write. It does not serve a shared cache.
+    ICPATCH_PROTECT,
+    /// No executable memory: cells only. A VM that has only cells starts sooner with this.
+    ICPATCH_DATA,
+}
+use icpatch_strategy::*;
+
+impl From<Strategy> for icpatch_strategy {
+    fn from(strategy: Strategy) -> Self {
+        match strategy {
+            Strategy::Auto => ICPATCH_AUTO,
+            Strategy::Dual => ICPATCH_DUAL,
+            Strategy::Protect => ICPATCH_PROTECT,
+            Strategy::Data => ICPATCH_DATA,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_options {
+    size: usize,
+    strategy: MaybeUninit<icpatch_strategy>,
+    /// How many misses pass before a site's first attempt: 1 by default, or `ICPATCH_NONE`.
+    warm_up: i32,
+    /// How many cases a site holds before it goes megamorphic: 4 by default, and at most 255.
+    max_cases: i32,
+    /// How many failed attempts and lost cases are free, before a site waits between attempts: 4 by
+    /// default, or `ICPATCH_NONE`.
+    back_off_after: i32,
+    /// How many of those make a site stop learning. By default it never does.
+    give_up_after: i32,
+    /// Each level of a megamorphic table has `1 << table_bits` entries: 14 by default, and at most 24.
+    table_bits: i32,
+    /// The most bytes of machine code: 256 MiB by default, and under 2 GiB.
+    code_limit: usize,
+    logs: *const icpatch_log,
+    log_count: usize,
+    /// Registers unwind information, so that a backtrace or a C++ exception passes through a site in
+    /// machine code.
+    unwind: bool,
+    /// Names machine code for gdb.
+    gdb: bool,
+    /// Names it in `/tmp/perf-PID.map`.
+    perf_map: bool,
+    /// A directory for `jit-PID.dump`, which `perf inject --jit` reads.
+    jitdump: *const c_char,
+}
+
+// SAFETY: it starts with its size, and is otherwise numbers and pointers.
+unsafe impl Growable for icpatch_options {}
+
+impl icpatch_options {
+    fn policy(&self) -> Outcome<Policy> {
+        let mut policy = Policy::new().give_up_after(count(self.give_up_after, "give_up_after")?);
+        policy = count(self.warm_up, "warm_up")?.map_or(policy, |it| policy.warm_up(it));
+        policy = count(self.max_cases, "max_cases")?.map_or(policy, |it| policy.max_cases(it));
+        policy = count(self.table_bits, "table_bits")?.map_or(policy, |it| policy.table_bits(it));
+        let strikes = count(self.back_off_after, "back_off_after")?;
+        Ok(strikes.map_or(policy, |it| policy.back_off_after(it)))
+    }
+
+    #[cfg(native)]
+    unsafe fn symbols(&self) -> crate::symbols::Symbols {
+        use crate::symbols::Symbols;
+        let mut symbols = Symbols::new();
+        if self.unwind {
+            symbols = symbols.unwind();
+        }
+        if self.gdb {
+            symbols = symbols.gdb();
+        }
+        if self.perf_map {
+            symbols = symbols.perf_map();
+        }
+        // SAFETY: C's promise.
+        unsafe { path(self.jitdump) }.into_iter().fold(symbols, Symbols::jitdump)
+    }
+}
+
+pub(super) unsafe fn read_options(given: *const icpatch_options) -> Outcome<Options> {
+    // SAFETY: C's promise, and that is the last strategy.
+    unsafe {
+        let Some(given) = read_optional(given, "options")? else { return Ok(Options::new()) };
+        let strategy = match variant(given.strategy, ICPATCH_DATA, "strategy")? {
+            ICPATCH_AUTO => Strategy::Auto,
+            ICPATCH_DUAL => Strategy::Dual,
+            ICPATCH_PROTECT => Strategy::Protect,
+            ICPATCH_DATA => Strategy::Data,
+        };
+        let mut options = Options::new().strategy(strategy).policy(given.policy()?);
+        if given.code_limit != 0 {
+            options = options.code_limit(given.code_limit);
+        }
+        #[cfg(native)]
+        let options = options.symbols(given.symbols());
+        // Before a log is opened, which empties its file.
+        options.check().map_err(Error::InvalidOptions)?;
+        let logs = read_all(given.logs, given.log_count, "logs")?;
+        logs.into_iter().try_fold(options, |options, log| Ok(options.sink(log.open()?)))
+    }
+}

@@ -1,0 +1,35 @@
+// icpatch: inline caches for VMs. docs/c.md is the manual of this interface.
+//
+// icpatch.h is generated: edit the other files of src/capi, and then run
+// `UPDATE_EXPECT=1 cargo test --test c header`.
+//
+// - A struct that starts with `size` can grow. Set that to the struct's size, and leave at zero
+// each
+//   field whose default you want. The library copies what it keeps, unless a field says otherwise.
+// - A struct that a callback is given can grow too, and lasts until the callback returns.
+// - A pointer that is null or misaligned, and a number that is out of range, give an error. Any
+// other
+//   pointer must point to what its type says, and a handle must not have been freed.
+// - No Rust panic reaches C. Should icpatch find that it has a bug, it says so and aborts.
+
+#ifndef ICPATCH_H
+#define ICPATCH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Cells work everywhere. Sites in machine code need this.
+#if defined(__x86_64__) && defined(__linux__) && defined(__LP64__) && !defined(__ANDROID__)
+#define ICPATCH_MACHINE_CODE 1
+#endif
+
+// The library takes an enum to be 4 bytes, so `-fshort-enums` will not do.
+enum icpatch_any_enum_ { ICPATCH_ANY_ENUM_ };
+typedef char icpatch_enums_have_4_bytes_[sizeof(enum icpatch_any_enum_) == 4 ? 1 : -1];
+
+#ifndef __cplusplus
+// A pointer to a struct that has its size and these fields, which lasts until the end of the block:
+// `ICPATCH_MAKE(icpatch_case, .action = ICPATCH_FIELD, .slot = 16)`.
+#define ICPATCH_MAKE(type, ...) (&(const type){.size = sizeof(type), __VA_ARGS__})
+#endif

@@ -1,0 +1,56 @@
+//! The threads of a shared cache.
+
+use super::argument::{output, reference};
+use super::cache::{Either, handle, icpatch_cache};
+use super::status::{Failure, icpatch_status, status};
+use crate::cache::Thread;
+
+/// One thread's leave to run a shared cache's sites. It stays on that thread.
+pub struct icpatch_thread(Thread);
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_register_thread(
+    cache: *mut icpatch_cache,
+    thread: *mut *mut icpatch_thread,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        let result = output(thread, "thread")?;
+        let Either::Shared(cache) = &handle(cache)?.cache else {
+            return Err(Failure::bad("only the cache of a `shared` host has threads"));
+        };
+        result.write(Box::into_raw(Box::new(icpatch_thread(cache.register_thread()))));
+        Ok(())
+    })
+}
+
+/// It may come before or after `icpatch_free`. A null thread is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_unregister_thread(thread: *mut icpatch_thread) {
+    if !thread.is_null() {
+        // SAFETY: C's promise.
+        drop(unsafe { Box::from_raw(thread) });
+    }
+}
+
+/// Says that this thread is not in the middle of a hit. Call it now and then: until every thread has,
+/// old cases are not freed, and a site's first case is not replaced.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_safepoint(thread: *mut icpatch_thread) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe { reference(thread, "thread") }.map(|it| it.0.safepoint()))
+}
+
+/// Says that this thread runs no site until `icpatch_step_in`, so that it holds nothing up while it
+/// blocks. These two do not nest.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_step_out(thread: *mut icpatch_thread) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe { reference(thread, "thread") }.map(|it| it.0.set_blocking(true)))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_step_in(thread: *mut icpatch_thread) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe { reference(thread, "thread") }.map(|it| it.0.set_blocking(false)))
+}
