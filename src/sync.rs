@@ -8,3 +8,6 @@ pub(crate) use std::sync::atomic::{AtomicUsize, Ordering, fence};
 
 #[cfg(not(target_has_atomic = "64"))]
 pub(crate) use portable_atomic::AtomicU64;
+
+/// For a `static`, which a model checker's atomics cannot be.
+pub(crate) type StaticU64 = AtomicU64;

@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::atomic::Ordering;
 
-use crate::sync::AtomicU64;
+use crate::sync::StaticU64;
 
 /// Names a record of a [`Slab`](super::Slab).
 pub(crate) trait Number: Copy {
@@ -76,7 +76,7 @@ pub(crate) struct Serial(pub(crate) NonZeroU64);
 
 impl Serial {
     pub(crate) fn new() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
+        static NEXT: StaticU64 = StaticU64::new(0);
         Self(NonZeroU64::MIN.saturating_add(NEXT.fetch_add(1, Ordering::Relaxed)))
     }
 }
