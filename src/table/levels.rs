@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{EntryIndex, Level, Record, Selector};
+use crate::model::{EntryIndex, Level, Op, Record, Selector};
 use crate::sync::{AtomicPtr, Ordering};
 
 const MOST_MOVES: usize = 32;
@@ -42,7 +42,8 @@ pub(super) struct Levels {
 
 impl Levels {
     pub(super) fn new(blank: Record, bits: u8) -> Self {
-        let blank = Arc::new(blank);
+        // A site's word may be the map that nothing has, but no such site asks for an element.
+        let blank = Arc::new(Record { op: Op::Element, ..blank });
         let empty = |_| AtomicPtr::new(Arc::as_ptr(&blank).cast_mut());
         let (slots, entries) = ((0..2 << bits).map(empty).collect(), vec![None; 2 << bits]);
         Self { slots, entries, blank, bits }
@@ -108,5 +109,22 @@ impl Levels {
         let blank = Arc::as_ptr(&self.blank).cast_mut();
         let used = self.slots.iter().filter(|slot| slot.load(Ordering::Relaxed) != blank).count();
         assert_eq!([used, self.entries.iter().flatten().count()], [count; 2], "a slot is stale");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Key, Layout, MapWord, Name, Tag};
+
+    #[test]
+    fn an_empty_slot_is_no_case_for_the_word_that_no_map_is() {
+        let layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
+        let levels = Levels::new(Record::blank(&layout), 1);
+        for name in [0, Record::ELEMENT] {
+            let of = Selector { map: layout.map.none, key: Key::Name(Name(name)), second: 0 };
+            // SAFETY: the table is live.
+            assert_eq!(unsafe { find(levels.address(), 1, &of) }, None);
+        }
     }
 }
