@@ -197,17 +197,19 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Does an access by `record`, with the host's part of it, unless one of its checks fails.
     ///
     /// # Safety
-    /// `record` is right for a site of `kind`, and for `object` if it needs one.
+    /// `record` is live, and right for a site of `kind`, and for `object` if it needs one. The host
+    /// may free it, which a reference among the arguments would forbid.
     #[inline(always)]
     pub(super) unsafe fn run(
         &self,
         objects: Objects<'_>,
         kind: Kind,
-        record: &Record,
+        record: *const Record,
         object: u64,
         operands @ Operands { receiver, key, value, .. }: Operands<'_>,
     ) -> Option<Answer> {
-        // Read first, since the record may be freed once the host runs.
+        // SAFETY: the caller's promise. It is not read once the host has run.
+        let record = unsafe { &*record };
         let case = (CaseKind::of(record), record.tag);
         // SAFETY: the caller's promise.
         let answer = match unsafe { objects.execute(kind, record, object, key, value) } {
