@@ -8,15 +8,12 @@
 //! | `order` | each store to code, and each `membarrier`, in the order that they happen |
 //! | `fields` | that what changes under a running thread lies in one word, in every sort of body |
 //! | `refused` | what running threads find while a write is refused and taken back |
-//! | `grace_model` | the grace period's atomics, under loom |
 //!
 //! All but `fields` and `refused` also run against a broken protocol, and must notice. Where there
 //! is no machine code, only `race` runs, over cells.
 
 #[cfg(native)]
 mod fields;
-#[cfg(native)]
-mod grace_model;
 #[cfg(native)]
 mod interleavings;
 #[cfg(native)]

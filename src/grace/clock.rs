@@ -5,7 +5,9 @@
 //! everyone's hands once every slot has reached `t`. A thread that has stepped out holds nothing
 //! either, and its slot says "later than any tick".
 
-use super::sync::{Arc, AtomicU64, Ordering, fence};
+use std::sync::Arc;
+
+use crate::sync::{AtomicU64, Ordering, fence};
 
 const OUT: u64 = u64::MAX - 1;
 const GONE: u64 = u64::MAX;

@@ -4,7 +4,6 @@
 
 mod clock;
 mod period;
-mod sync;
 
 pub(crate) use clock::Reader;
 pub(crate) use period::{DeadCode, Garbage, Grace, Records};

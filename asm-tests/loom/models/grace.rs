@@ -1,0 +1,90 @@
+//! Nothing is freed while a thread may still be reading it (rule 5).
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use icpatch_on_loom::Map;
+use loom::thread::JoinHandle;
+
+use crate::check::reach;
+use crate::site::{Keeping, Site, new_data_cell};
+use crate::vm::Sort;
+
+struct Reader {
+    thread: JoinHandle<()>,
+    has_ended: Rc<Cell<bool>>,
+}
+
+impl Reader {
+    /// In `script`, `r` runs the site, `s` passes a safepoint, and `o` steps out and in again.
+    fn start(site: &Rc<Site>, script: &'static str) -> Self {
+        let has_ended = Rc::new(Cell::new(false));
+        let flag = Rc::clone(&has_ended);
+        let thread = site.spawn(move |site, thread| {
+            script.chars().for_each(|step| match step {
+                'r' => _ = site.run(thread, 1),
+                's' => thread.safepoint(),
+                _ => thread.blocking(|| ()),
+            });
+            flag.set(true);
+        });
+        Self { thread, has_ended }
+    }
+
+    /// Runs `free` if the cache says that its grace period is over. Another thread is up to date,
+    /// so it is the slowest that has to count.
+    fn race(self, site: &Site, free: impl FnOnce()) {
+        let _up_to_date = site.cache.register_thread();
+        if site.cache.reclaim() == 0 {
+            free();
+            reach(if self.has_ended.get() { "frees afterwards" } else { "frees meanwhile" });
+        } else {
+            reach("waits");
+        }
+        self.thread.join().unwrap();
+    }
+}
+
+/// The case is dropped, and its constant is freed as soon as the cache has freed its record.
+fn frees_a_constant(keeping: Keeping, script: &'static str) {
+    let maps: &[u64] = if let Keeping::Table = keeping { &[1, 2] } else { &[1] };
+    let site = Site::new(keeping, Sort::Constant, maps);
+    let constant = site.run(&site.cache.register_thread(), 1).word;
+    assert_eq!(site.cache.reclaim(), 0);
+    let reader = Reader::start(&site, script);
+    site.cache.invalidate_map(Map(1)).unwrap();
+    reader.race(&site, || site.vm().free(constant));
+    assert_eq!(site.cache.reclaim(), 0);
+}
+
+/// The cell is freed, and the next one takes its memory.
+fn frees_a_cell() {
+    let site = Site::new(Keeping::Data, Sort::Constant, &[1]);
+    let reader = Reader::start(&site, "rs");
+    // SAFETY: the reader has left it for good by its safepoint.
+    unsafe { site.cache.free_cell(site.id()) }.unwrap();
+    reader.race(&site, || _ = new_data_cell(&site.cache, Sort::Field));
+    assert_eq!(site.cache.reclaim(), 0);
+}
+
+const AT_ANY_TIME: [&str; 3] = ["waits", "frees meanwhile", "frees afterwards"];
+
+models! {
+    safepoint: frees_a_constant(Keeping::Data, "rsr") => AT_ANY_TIME,
+        needs_the_tick_released: RelaxedStores in "grace/clock" tick,
+        needs_the_tick_acquired: RelaxedLoads in "grace/clock" safepoint,
+        needs_its_slot_released: RelaxedStores in "grace/clock" safepoint,
+        needs_its_slot_acquired: RelaxedLoads in "grace/clock" horizon,
+        needs_the_whole_period: LoadsOneTooHigh in "grace/clock" horizon;
+    safepoint_and_the_table: frees_a_constant(Keeping::Table, "rsr") => AT_ANY_TIME,
+        needs_the_whole_period: LoadsOneTooHigh in "grace/clock" horizon;
+    stepping_out_and_in: frees_a_constant(Keeping::Data, "ror") => AT_ANY_TIME,
+        needs_stepping_out_released: RelaxedStores in "grace/clock" step_out,
+        needs_stepping_in_released: RelaxedStores in "grace/clock" step_in,
+        needs_the_readers_fence: NoFence in "grace/clock" step_in,
+        needs_the_writers_fence: NoFence in "grace/clock" horizon;
+    leaving: frees_a_constant(Keeping::Data, "r") => ["waits", "frees afterwards"],
+        needs_to_be_released: RelaxedStores in "grace/clock" drop;
+    freed_cell: frees_a_cell() => ["waits", "frees afterwards"],
+        needs_the_whole_period: LoadsOneTooHigh in "grace/clock" horizon;
+}

@@ -1,0 +1,61 @@
+//! An invalidation is complete when it returns, even to a thread that has not heard of it.
+
+use std::rc::Rc;
+
+use loom::sync::atomic::{AtomicBool, Ordering, fence};
+
+use crate::check::reach;
+use crate::site::{Keeping, Site};
+use crate::vm::{Fact, Sort, VERSION};
+
+/// If the reader has not started by the time that `tell` returns, it gets the new version.
+fn is_complete(site: Rc<Site>, map: u64, tell: fn(&Site)) {
+    let has_started = Rc::new(AtomicBool::new(false));
+    let flag = Rc::clone(&has_started);
+    let reader = site.spawn(move |site, thread| {
+        flag.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        site.run(thread, map)
+    });
+    site.vm().change();
+    tell(&site);
+    let starts_later = !has_started.load(Ordering::Relaxed);
+    let seen = reader.join().unwrap();
+    if starts_later {
+        assert_eq!(seen.version, 1, "wrong value: a dropped case");
+        reach(format!("later {seen}"));
+    } else if seen.version == 0 && seen.is_hit {
+        reach("earlier hits");
+    }
+}
+
+fn invalidate(keeping: Keeping, sort: Sort, maps: &[u64]) {
+    let site = Site::new(keeping, sort, maps);
+    is_complete(site, maps[maps.len() - 1], |site| site.cache.invalidate(VERSION).unwrap());
+}
+
+fn retarget() {
+    is_complete(Site::new(Keeping::Inline, Sort::Call, &[1]), 1, |site| {
+        let [old, new] = [0, 1].map(|version| Fact::new(1, version).target());
+        // SAFETY: it is the target that the lookup now gives.
+        unsafe { site.cache.retarget(old, new) }.unwrap();
+    });
+}
+
+const DROPPED: [&str; 2] = ["earlier hits", "later misses anew"];
+
+// loom takes a sequentially consistent store for a release, so these rest on the fence alone.
+models! {
+    of_a_first_case: invalidate(Keeping::Inline, Sort::Constant, &[1]) => DROPPED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    of_a_record: invalidate(Keeping::Data, Sort::Constant, &[1]) => DROPPED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    of_a_packed_word: invalidate(Keeping::Data, Sort::Field, &[1, 2]) => DROPPED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    of_an_entry: invalidate(Keeping::Table, Sort::Constant, &[1, 2]) => DROPPED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    of_a_word_in_the_front: invalidate(Keeping::Table, Sort::Field, &[1, 2]) => DROPPED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    by_a_new_target: retarget() => ["earlier hits", "later hits anew"],
+        needs_a_fence: NoFence in "grace/clock" horizon;
+}

@@ -1,0 +1,143 @@
+//! One site in a shared cache of its own, and the threads that run it.
+
+use std::fmt;
+use std::ptr::NonNull;
+use std::rc::Rc;
+
+use icpatch_on_loom::{Cache, DataCell, InlineCell, Kind, Map, Options, Policy, Position};
+use icpatch_on_loom::{Shared, SiteId, Thread, locks_taken};
+use loom::thread::JoinHandle;
+
+use crate::check::spawn;
+use crate::vm::{Fact, LAYOUT, Sort, Vm};
+
+/// Where a site keeps its cases.
+#[derive(Clone, Copy)]
+pub enum Keeping {
+    Inline,
+    Data,
+    /// A data cell that is megamorphic from its second map, with a table of four slots.
+    Table,
+}
+
+enum Cell {
+    Inline(InlineCell),
+    Data(NonNull<DataCell>),
+}
+
+pub struct Site {
+    pub cache: Cache<Vm, Shared>,
+    sort: Sort,
+    cell: Cell,
+}
+
+/// What came of an access that gave a right value.
+pub struct Seen {
+    pub is_hit: bool,
+    pub version: u64,
+    pub word: u64,
+}
+
+impl fmt::Display for Seen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let age = if self.version == 0 { "" } else { " anew" };
+        write!(f, "{}{age}", if self.is_hit { "hits" } else { "misses" })
+    }
+}
+
+impl Site {
+    /// A site that has learnt the cases of `maps`.
+    pub fn new(keeping: Keeping, sort: Sort, maps: &[u64]) -> Rc<Self> {
+        let max_cases = if let Keeping::Table = keeping { 1 } else { 4 };
+        let policy = Policy::new().warm_up(0).max_cases(max_cases).table_bits(1);
+        let cache = Cache::shared(LAYOUT, Vm::new(), Options::new().policy(policy)).unwrap();
+        let cell = match keeping {
+            Keeping::Inline => Cell::Inline(InlineCell::default()),
+            Keeping::Data | Keeping::Table => Cell::Data(new_data_cell(&cache, sort).into()),
+        };
+        let site = Rc::new(Self { cache, sort, cell });
+        let thread = site.cache.register_thread();
+        maps.iter().for_each(|&map| _ = site.run(&thread, map));
+        site
+    }
+
+    pub fn vm(&self) -> &Vm {
+        self.cache.host()
+    }
+
+    pub fn id(&self) -> SiteId {
+        *self.vm().sites().last().expect("the site has run")
+    }
+
+    /// Starts a thread that is registered already: the lock would show it all that came before.
+    pub fn spawn<T: Send + 'static>(
+        self: &Rc<Self>,
+        body: impl FnOnce(&Self, &Thread) -> T + 'static,
+    ) -> JoinHandle<T> {
+        let (site, thread) = (Rc::clone(self), self.cache.register_thread());
+        spawn(move || body(&site, &thread))
+    }
+
+    /// Teaches the site a case, from a thread that need not be registered.
+    pub fn offer(&self, map: u64) {
+        let (ticket, case) = (self.cache.ticket(), self.vm().case(self.sort, map));
+        let (first, second) = match self.sort {
+            Sort::Pair => (self.pair(map)[0], self.pair(map)[1]),
+            _ => (map, 0),
+        };
+        // SAFETY: it is the case that the lookup gives.
+        let attempt = unsafe { self.cache.offer(ticket, self.id(), Map(first), second, &case) };
+        assert!(attempt.unwrap().cached);
+    }
+
+    /// All pairs have the same first word, and that of map 1 has the second word of a cold cell.
+    fn pair(&self, map: u64) -> [u64; 2] {
+        [self.vm().object(1), map - 1]
+    }
+
+    /// Loads the field of the object of `map`, whatever it holds, and checks only that it hits.
+    pub fn load(&self, _: &Thread, map: u64) -> u64 {
+        let (Cell::Inline(cell), locks) = (&self.cell, locks_taken()) else { unreachable!() };
+        // SAFETY: as in `run`.
+        let answer =
+            unsafe { self.cache.at(cell, || self.sort.name()).load(self.vm().object(map)) };
+        assert_eq!(locks_taken(), locks, "a miss");
+        answer.value()
+    }
+
+    /// Does the access for `map`, and checks each part of the answer.
+    pub fn run(&self, _: &Thread, map: u64) -> Seen {
+        let (vm, locks) = (self.vm(), locks_taken());
+        let (receiver, [first, second]) = (vm.object(map), self.pair(map));
+        // SAFETY: the cell is this cache's, stays in its `Rc`, and always runs as the same kind.
+        let (word, answer) = unsafe {
+            match &self.cell {
+                Cell::Data(cell) => (self.cache.load(cell.as_ref(), receiver), None),
+                Cell::Inline(cell) => {
+                    let at = self.cache.at(cell, || self.sort.name());
+                    let answer = match self.sort {
+                        Sort::Field => at.load(receiver),
+                        Sort::Constant => at.load_method(receiver),
+                        Sort::Call => at.call(receiver),
+                        Sort::Pair => at.pair_load(first, second),
+                    };
+                    (answer.value(), Some(answer))
+                }
+            }
+        };
+        let fact =
+            if let Sort::Field | Sort::Call = self.sort { Fact(word) } else { vm.read(word) };
+        assert_eq!(fact.map(), map, "wrong value");
+        if let Some(answer) = answer.filter(|it| it.case().is_some() && self.sort != Sort::Field) {
+            assert_eq!(answer.tag(), map as u8, "wrong value of the tag");
+            if self.sort == Sort::Call {
+                assert_eq!(vm.read(answer.target().callee()).map(), map, "wrong value of callee");
+            }
+        }
+        Seen { is_hit: locks_taken() == locks, version: fact.version(), word }
+    }
+}
+
+pub fn new_data_cell(cache: &Cache<Vm, Shared>, sort: Sort) -> &DataCell {
+    cache.cell(Kind::Load, sort.name(), "model", Position::default()).unwrap()
+}
