@@ -8,29 +8,31 @@ use loom::thread::JoinHandle;
 use crate::child::{self, Ended};
 
 /// `LOOM_MAX_PREEMPTIONS` overrides it. A load that sees an old store needs none.
-const PREEMPTIONS: usize = 2;
+pub const PREEMPTIONS: usize = 2;
 
 /// loom's default is too small for a miss.
 const STACK: usize = 1 << 16;
 
 /// Declares models. Each is a test that it holds and has exactly these outcomes, and one for each
-/// flaw that it has to notice.
+/// flaw that it has to notice. One that is slow has a lower bound on preemptions after its name.
 macro_rules! models {
-    ($($name:ident: $model:expr => $outcomes:expr
+    ($($name:ident$([$bound:literal])?: $model:expr => $outcomes:expr
         $(, $test:ident: $flaw:ident in $module:literal $function:ident)*;)*) => {$(
         mod $name {
             use super::*;
 
+            const BOUND: usize = [$($bound,)? crate::check::PREEMPTIONS][0];
+
             #[test]
             fn holds() {
-                crate::check::holds(|| $model, &$outcomes);
+                crate::check::holds(BOUND, || $model, &$outcomes);
             }
 
             $(#[test]
             fn $test() {
                 crate::check::fails(|| {
                     icpatch_on_loom::flaw::Flaw::$flaw.plant($module, stringify!($function));
-                    crate::check::explore(|| $model);
+                    crate::check::explore(BOUND, || $model);
                 });
             })*
         }
@@ -45,15 +47,15 @@ pub fn reach(outcome: impl ToString) {
     OUTCOMES.with_borrow_mut(|outcomes| outcomes.insert(outcome.to_string()));
 }
 
-pub fn explore(model: fn()) {
+pub fn explore(preemptions: usize, model: fn()) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(PREEMPTIONS);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.check(move || spawn(model).join().unwrap());
 }
 
-pub fn holds(model: fn(), outcomes: &[&str]) {
+pub fn holds(preemptions: usize, model: fn(), outcomes: &[&str]) {
     let ended = child::rerun(|| {
-        explore(model);
+        explore(preemptions, model);
         assert_eq!(OUTCOMES.take(), outcomes.iter().map(ToString::to_string).collect());
     });
     if let Some(Ended { passed, report }) = ended {

@@ -1,6 +1,6 @@
 //! An `InlineCell`'s link, and its guards against their operands (rules 1 and 3).
 
-use crate::check::{explore, fails, reach};
+use crate::check::{PREEMPTIONS, explore, fails, reach};
 use crate::site::{Keeping, Site};
 use crate::vm::Sort;
 
@@ -60,14 +60,14 @@ fn refill(sort: Sort, stopper: Stopper) {
 const REFILLED: [&str; 4] = ["hits", "misses", "waits", "is refilled"];
 
 models! {
-    cold_cell: two_threads_run_a_cold_cell() => ["1 is first", "2 is first"],
+    cold_cell[1]: two_threads_run_a_cold_cell() => ["1 is first", "2 is first"],
         needs_the_link_released: RelaxedStores in "cells/inline" set_link,
         needs_the_link_acquired: RelaxedLoads in "cells/inline" link;
 
     first_field: first_fill(Sort::Field, 2) => ["hits", "misses"],
         needs_the_guard_released: RelaxedStores in "cells/inline" fill,
         needs_the_guard_acquired: RelaxedLoads in "cells/inline" hit;
-    first_constant: first_fill(Sort::Constant, 2) => ["hits", "misses"],
+    first_constant[1]: first_fill(Sort::Constant, 2) => ["hits", "misses"],
         needs_the_guard_released: RelaxedStores in "cells/inline" fill,
         needs_the_guard_acquired: RelaxedLoads in "cells/inline" hit;
     first_call: first_fill(Sort::Call, 2) => ["hits", "misses"],
@@ -92,5 +92,5 @@ models! {
 
 #[test]
 fn a_refill_needs_a_grace_period() {
-    fails(|| explore(|| refill(Sort::Field, Stopper::Writer)));
+    fails(|| explore(PREEMPTIONS, || refill(Sort::Field, Stopper::Writer)));
 }

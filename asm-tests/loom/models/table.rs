@@ -29,7 +29,7 @@ fn forgets(sort: Sort, maps: &[u64], dropped: u64, wanted: u64) {
 }
 
 models! {
-    new_levels: learns(Sort::Constant, &[1], 2, 2) => ["hits", "misses"],
+    new_levels[1]: learns(Sort::Constant, &[1], 2, 2) => ["hits", "misses"],
         needs_their_address_released: RelaxedStores in "cells/cell" fill,
         needs_their_address_acquired: RelaxedLoads in "cells/cell" find;
     new_entry: learns(Sort::Constant, &[1, 2], 3, 3) => ["hits", "misses"],
@@ -39,7 +39,7 @@ models! {
     moved_entry: learns(Sort::Constant, &[5, 3], 4, 5) => ["hits", "misses"];
     removed_entry: forgets(Sort::Constant, &[1, 2], 1, 1) => ["hits", "misses"];
 
-    new_front: learns(Sort::Field, &[1], 2, 2) => ["hits", "misses"],
+    new_front[1]: learns(Sort::Field, &[1], 2, 2) => ["hits", "misses"],
         needs_the_row_released: RelaxedStores in "cells/cell" fill,
         needs_the_row_acquired: RelaxedLoads in "cells/cell" packed_offset;
     new_word_in_a_bucket: learns(Sort::Field, &[1, 2], 3, 3) => ["hits", "misses"];
