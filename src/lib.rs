@@ -80,6 +80,7 @@ mod error;
 mod grace;
 #[cfg(feature = "heap")]
 pub mod heap;
+mod inline;
 mod model;
 mod os;
 mod sites;
@@ -88,10 +89,11 @@ mod table;
 pub mod trace;
 
 pub use cache::*;
-pub use cells::{DataCell, InlineCell};
+pub use cells::DataCell;
 pub use code::SavedRegisters;
 pub use engine::{CachedCase, Feedback, Ticket};
 pub use error::Error;
+pub use inline::InlineCell;
 pub use model::*;
 pub use sites::Policy;
 

@@ -74,8 +74,9 @@ pub fn inline_cells(workload: &Workload) -> impl FnMut() {
     unsafe extern "C" fn load(receiver: u64, cell: &InlineCell, context: &Context) -> u64 {
         let name = move || Name(context.cells.element_offset(cell).unwrap() as u64);
         // SAFETY: the generated code passes one of the context's cells, and an `Object`.
-        unsafe { context.cache.at(cell, name).after_own_test().load(receiver) }.value()
+        unsafe { context.cache.at(cell, name).load(receiver) }.value()
     }
+    #[expect(clippy::useless_conversion, reason = "`dynasm!` converts each register")]
     fn test(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
         let receiver = if flow == Flow::Chain { Rq::RAX } else { Rq::RDI } as u8;
         dynasm!(asm; .arch x64

@@ -97,6 +97,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     unsafe fn through<const KIND: usize>(&self, cell: &DataCell, operands: [u64; 3]) -> u64 {
         let [receiver, key, value] = operands;
         // SAFETY: the caller's promise.
-        unsafe { self.further::<KIND, true>(cell, receiver, key, value, &mut Rest::new()) }
+        unsafe { self.further::<KIND>(cell, receiver, key, value, &mut Rest::new()) }
     }
 }

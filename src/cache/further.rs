@@ -7,8 +7,9 @@ use std::mem::MaybeUninit;
 
 use super::request::Operands;
 use super::{Cache, Host, Mode};
-use crate::cells::{DataCell, Memory};
+use crate::cells::DataCell;
 use crate::engine::Caller;
+use crate::inline::Memory;
 use crate::model::{Answer, CaseKind, Guard, Kind, Record};
 
 /// Room for an [`Answer`] but for its word. Each step fills it before it returns.
@@ -37,12 +38,12 @@ impl Rest {
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
-    /// Tries the cell's packed fields, of which the first only if `TRIES_FIRST`, and then searches.
+    /// Tries the cell's packed fields, and then searches.
     ///
     /// # Safety
     /// As `Cache::load`, for a cell of any kind.
     #[inline(always)]
-    pub(super) unsafe fn further<const KIND: usize, const TRIES_FIRST: bool>(
+    pub(super) unsafe fn further<const KIND: usize>(
         &self,
         cell: &DataCell,
         receiver: u64,
@@ -51,13 +52,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         rest: &mut Rest,
     ) -> u64 {
         let (kind, objects) = (const { Kind::ALL[KIND] }, self.objects(Memory::Shared));
-        debug_assert_eq!(cell.kind(), kind, "a cell was run as another kind");
         let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
         unsafe {
             if objects.layout.packs_fields(kind)
                 && let Some((object, map)) = objects.subject(Guard::Map, receiver)
-                && let Some(slot) = cell.packed_offset::<TRIES_FIRST>(map)
+                && let Some(slot) = cell.packed_offset(map)
                 && let field = (Record { slot, ..Record::blank(objects.layout) })
                 && let Some(answer) = self.run(objects, kind, &field, object, operands)
             {
@@ -70,7 +70,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// As `further`.
     #[inline(never)]
-    unsafe fn search<const KIND: usize>(
+    pub(super) unsafe fn search<const KIND: usize>(
         &self,
         cell: &DataCell,
         receiver: u64,
@@ -79,6 +79,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         rest: &mut Rest,
     ) -> u64 {
         let (kind, objects) = (const { Kind::ALL[KIND] }, self.objects(Memory::Shared));
+        debug_assert_eq!(cell.kind(), kind, "a cell was run as another kind");
         let (layout, guard) = (objects.layout, kind.guard());
         let operands = Operands { receiver, key, value, registers: None };
         let second = if guard == Guard::Pair { key } else { 0 };

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
-use crate::cells::{Directory, Memory, Objects};
+use crate::cells::{Directory, Objects};
 use crate::code::Code;
 use crate::engine::{Engine, Feedback};
 use crate::error::Error;
 use crate::grace::Grace;
+use crate::inline::Memory;
 use crate::model::{Case, Kind, Layout, Name, Reference, SiteId, Strategy, Target};
 use crate::os::fork;
 use crate::trace::{Log, RuntimeStats, Stats, Tracer};

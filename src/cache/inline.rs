@@ -5,14 +5,15 @@ use std::hint::cold_path;
 use super::further::Rest;
 use super::request::Operands;
 use super::{Cache, Host, Mode};
-use crate::cells::{InlineCell, Lent, Memory, Way};
+use crate::cells::Lent;
 use crate::error::Error;
-use crate::model::{Answer, CellIndex, CellSite, Kind, Record, SiteId};
+use crate::inline::{InlineCell, Memory, Way};
+use crate::model::{Answer, CellIndex, CellSite, Guard, Kind, Record, SiteId};
 
 /// An [`InlineCell`] that is about to be run, from [`Cache::at`].
 ///
-/// Each method tests the cell's first case in the caller's own code, and calls the library for any
-/// other. Give the host a [`FIXED_LAYOUT`](Host::FIXED_LAYOUT), and that test is the one that you
+/// Each method tests the cell's case, or its row's, in the caller's own code, and calls the library if
+/// that fails. Give the host a [`FIXED_LAYOUT`](Host::FIXED_LAYOUT), and that test is the one that you
 /// would write by hand.
 ///
 /// # Safety
@@ -31,7 +32,6 @@ pub struct At<'a, H: Host<M>, M: Mode, F> {
     cache: &'a Cache<H, M>,
     cell: &'a InlineCell,
     site: F,
-    is_tested: bool,
 }
 
 macro_rules! runs {
@@ -49,14 +49,6 @@ macro_rules! runs {
 }
 
 impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
-    /// For the slow path of generated code that has tested the first case itself. The access does not
-    /// test it again, and has the search among further fields inlined in its place. It is still
-    /// right if the first case would have hit.
-    #[inline(always)]
-    pub fn after_own_test(self) -> Self {
-        Self { is_tested: true, ..self }
-    }
-
     runs! {
         /// `receiver.x`, which is likely to be a field.
         load(receiver) = Load, Field, [receiver, 0, 0];
@@ -93,46 +85,44 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
         global_call() = GlobalCall, Other, [0; 3];
     }
 
-    /// Tries the `likely` guard, then the other, and then the rest of the site.
+    /// Tries the `likely` guard, in the cell and in its row; then the other; then the library.
     ///
     /// # Safety
     /// See `At`.
     #[inline(always)]
     unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
-        let (Self { cache, cell, site, is_tested }, kind) = (self, const { Kind::ALL[KIND] });
+        let (Self { cache, cell, site }, kind) = (self, const { Kind::ALL[KIND] });
         let objects = cache.objects(if M::SHARED { Memory::Shared } else { Memory::Private });
-        let [receiver, key, value] = operands;
-        // SAFETY: the caller's promise. A first case is right for as long as its guard matches.
+        let ([receiver, key, value], view) = (operands, (objects.layout, objects.memory));
+        // SAFETY: the caller's promise. A case is right for as long as its guard matches.
         unsafe {
-            if !is_tested {
-                if let Some((object, map)) = objects.subject(kind.guard(), receiver) {
-                    let operands = Operands { receiver, key, value, registers: None };
-                    for way in [likely, likely.other()] {
-                        if let Some(answer) = cell.hit(
-                            objects,
-                            (kind, way),
-                            (map, key),
+            if let Some((object, map)) = objects.subject(kind.guard(), receiver) {
+                let wanted = (map, if kind.guard() == Guard::Pair { key } else { 0 });
+                let operands = Operands { receiver, key, value, registers: None };
+                macro_rules! test {
+                    ($cell:expr, $way:expr) => {
+                        if let Some(answer) = $cell.hit(
+                            view,
+                            (kind, $way),
+                            wanted,
                             #[inline(always)]
                             |record: &Record| cache.run(objects, kind, record, object, operands),
                         ) {
                             return answer;
                         }
                         cold_path();
-                    }
+                    };
                 }
-                cold_path();
+                test!(cell, likely);
+                let mut cell = cell;
+                if let Some(in_row) = cell.in_row(view, kind, wanted) {
+                    cell = in_row;
+                    test!(cell, likely);
+                }
+                test!(cell, likely.other());
             }
-            // Nothing is live across any of these calls, so they cost a hit no register.
-            let mut rest = Rest::new();
-            let word = match cell.link() {
-                None => cache.first_run::<KIND, _>(cell, site, receiver, key, value, &mut rest),
-                Some(link) if is_tested => {
-                    let cell = cache.inner.cells.get(link);
-                    cache.further::<KIND, false>(cell, receiver, key, value, &mut rest)
-                }
-                Some(link) => cache.beyond::<KIND>(link, receiver, key, value, &mut rest),
-            };
-            rest.with(word)
+            cold_path();
+            cache.run_in_library::<KIND, _>(cell, site, operands)
         }
     }
 }
@@ -153,7 +143,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         cell: &'a InlineCell,
         site: F,
     ) -> At<'a, H, M, F> {
-        At { cache: self, cell, site, is_tested: false }
+        At { cache: self, cell, site }
     }
 
     /// The site of `cell`, for invalidation and feedback, if it has run in this cache.
@@ -196,6 +186,29 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         // SAFETY: the caller's promise.
         let copies = warm.map(|cell| unsafe { Lent::new(cell) });
         self.step(|engine| copies.map(|copy| engine.follow_cell(copy)).fold(Ok(()), Result::and))
+    }
+
+    /// Does the access with any of the site's cases, or else misses.
+    ///
+    /// # Safety
+    /// See `At`.
+    #[inline(always)]
+    pub(crate) unsafe fn run_in_library<const KIND: usize, S: Into<CellSite>>(
+        &self,
+        cell: &InlineCell,
+        site: impl FnOnce() -> S,
+        [receiver, key, value]: [u64; 3],
+    ) -> Answer {
+        // Nothing is live across either call, so they cost a hit no register.
+        let mut rest = Rest::new();
+        // SAFETY: the caller's promise.
+        unsafe {
+            let word = match cell.link() {
+                None => self.first_run::<KIND, _>(cell, site, receiver, key, value, &mut rest),
+                Some(link) => self.beyond::<KIND>(link, receiver, key, value, &mut rest),
+            };
+            rest.with(word)
+        }
     }
 
     /// Gives a cold cell its site, unless another thread has just done so, and runs it.
@@ -249,8 +262,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         rest: &mut Rest,
     ) -> u64 {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.further::<KIND, false>(self.inner.cells.get(link), receiver, key, value, rest)
-        }
+        unsafe { self.search::<KIND>(self.inner.cells.get(link), receiver, key, value, rest) }
     }
 }

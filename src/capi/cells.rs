@@ -9,12 +9,12 @@ use super::host::{Foreign, icpatch_cell};
 use super::site::{icpatch_kind, read_kind};
 use super::status::{Failure, Outcome, icpatch_status};
 use crate::cache::{Cache, Mode};
-use crate::cells::InlineCell;
 use crate::error::Error;
+use crate::inline::InlineCell;
 use crate::model::{Answer, Kind, Name};
 
 /// Does an access through a cell, with any of its cases. `icpatch_load` and its kin call this when
-/// the first case does not hit; call it yourself from generated code, or from another language.
+/// their own test fails; call it yourself from generated code, or from another language.
 ///
 /// `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
 /// `receiver` and `value`. An operand that the kind lacks is ignored. A cell's first run fixes its
@@ -55,24 +55,21 @@ unsafe fn run<M: Mode>(
             None if kind.is_call() => cache.host().check_calls()?,
             None => {}
         }
-        let at = cache.at(cell, move || cache.host().locate(cell, Name(name))).after_own_test();
-        Ok(match kind {
-            Kind::Load => at.load(receiver),
-            Kind::Store => at.store(receiver, value),
-            Kind::KeyedLoad => at.keyed_load(receiver, name),
-            Kind::KeyedStore => at.keyed_store(receiver, name, value),
-            Kind::Address => at.address(receiver),
-            Kind::KeyedAddress => at.keyed_address(receiver, name),
-            Kind::Call => at.call(receiver),
-            Kind::WordLoad => at.word_load(receiver),
-            Kind::WordCall => at.word_call(receiver),
-            Kind::PairLoad => at.pair_load(receiver, value),
-            Kind::PairCall => at.pair_call(receiver, value),
-            Kind::Global => at.global(),
-            Kind::GlobalAddress => at.global_address(),
-            Kind::GlobalCall => at.global_call(),
-            Kind::InvalidationPoint => return Err(Failure::bad("a cell is no invalidation point")),
-        })
+        let site = move || cache.host().locate(cell, Name(name));
+        macro_rules! run {
+            ($($kinds:ident)|* => $operands:expr) => {$(
+                if kind == Kind::$kinds {
+                    return Ok(cache.run_in_library::<{ Kind::$kinds as usize }, _>(cell, site, $operands));
+                }
+            )*};
+        }
+        run!(Load | Address | Call | WordLoad | WordCall => [receiver, 0, 0]);
+        run!(Store => [receiver, 0, value]);
+        run!(KeyedLoad | KeyedAddress => [receiver, name, 0]);
+        run!(KeyedStore => [receiver, name, value]);
+        run!(PairLoad | PairCall => [receiver, value, 0]);
+        run!(Global | GlobalAddress | GlobalCall => [0; 3]);
+        Err(Failure::bad("a cell is no invalidation point"))
     }
 }
 

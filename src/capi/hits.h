@@ -1,6 +1,7 @@
-// Accesses through cells. Each tests the cell's first case in the caller's own code, and calls
-// `icpatch_run` for any other. `host` is the one that the cache was made with. That test trusts
-// `host`, `cache` and `cell`, as a hand-written one would. Names that end with `_` are not for use.
+// Accesses through cells. Each tests the cell's case, or its row's, in the caller's own code, and
+// calls `icpatch_run` if that fails. `host` is the one that the cache was made with. That test
+// trusts `host`, `cache` and `cell`, as a hand-written one would. Names that end with `_` are not
+// for use.
 
 #if defined(__GNUC__)
 #define ICPATCH_INLINE_ static inline __attribute__((always_inline, unused))
@@ -115,7 +116,7 @@ ICPATCH_INLINE_ bool icpatch_element_(icpatch_try_ *it) {
            icpatch_slot_(it, ICPATCH_ELEMENT, layout->elements, it->object, (uint64_t)index);
 }
 
-// The first case, if it is a field or an element.
+// The cell's case, if it is a field or an element.
 ICPATCH_INLINE_ bool icpatch_try_field_(icpatch_try_ *it) {
     const icpatch_host *host = it->host;
     const icpatch_cell *cell = it->cell;
@@ -132,7 +133,7 @@ ICPATCH_INLINE_ bool icpatch_try_field_(icpatch_try_ *it) {
     return icpatch_element_(it);
 }
 
-// The first case, if it is any other.
+// The cell's case, if it is any other.
 ICPATCH_INLINE_ bool icpatch_try_other_(icpatch_try_ *it) {
     const icpatch_host *host = it->host;
     const icpatch_cell *cell = it->cell;
@@ -162,7 +163,7 @@ ICPATCH_INLINE_ bool icpatch_try_other_(icpatch_try_ *it) {
     return true;
 }
 
-// Finds what a guard would have to be, unless no first case can serve this receiver.
+// Finds what a guard would have to be, unless no cell can serve this receiver.
 ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
     const icpatch_layout *layout = it->host->layout;
     uint64_t receiver = it->receiver;
@@ -186,15 +187,39 @@ ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
     return false;
 }
 
+// Goes on to the one cell of its row that may have the case, if the cell has a row.
+ICPATCH_INLINE_ bool icpatch_enter_row_(icpatch_try_ *it) {
+    const icpatch_host *host = it->host;
+    const icpatch_cell *cell = it->cell;
+    const uint64_t factor = 0x9e3779b97f4a7c15u;
+    bool is_pair = it->kind == ICPATCH_PAIR_LOAD || it->kind == ICPATCH_PAIR_CALL;
+    uint64_t row, hash = (it->guard ^ (is_pair ? it->value * factor : 0)) * factor;
+    if (it->kind >= ICPATCH_GLOBAL || !ICPATCH_LIKELY_(ICPATCH_PEEK_(sort) == 255)) return false;
+    row = ICPATCH_PEEK_(word);
+    it->cell = (const icpatch_cell *)(uintptr_t)(row & ~(uint64_t)31) +
+               ((uint32_t)(hash >> 32) >> (row & 31) & ICPATCH_PEEK_(slot));
+    return true;
+}
+
+ICPATCH_INLINE_ bool icpatch_try_guard_(icpatch_try_ *it, bool is_field) {
+    return is_field ? icpatch_try_field_(it) : icpatch_try_other_(it);
+}
+
+ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, bool is_field_likely) {
+    if ((it->host->shared && !ICPATCH_HAS_ATOMICS_) || !icpatch_subject_(it)) return false;
+    if (ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely))) return true;
+    if (icpatch_enter_row_(it) && ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely)))
+        return true;
+    return icpatch_try_guard_(it, !is_field_likely);
+}
+
 ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch_cache *cache,
                                                icpatch_cell *cell, icpatch_kind kind,
                                                bool is_field_likely, uint64_t receiver,
                                                uint64_t name, uint64_t value) {
     icpatch_try_ it = {host, cache, cell, kind, receiver,
                        name, value, 0,    0,    {0, 0, ICPATCH_OK, 0, 0}};
-    if (!ICPATCH_LIKELY_((ICPATCH_HAS_ATOMICS_ || !host->shared) && icpatch_subject_(&it) &&
-                         (is_field_likely ? icpatch_try_field_(&it) || icpatch_try_other_(&it)
-                                          : icpatch_try_other_(&it) || icpatch_try_field_(&it)))) {
+    if (!ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
         icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);
         it.answer.value = slow.value;

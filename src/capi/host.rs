@@ -12,8 +12,8 @@ use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
 use super::status::{Failure, Outcome, icpatch_status, status};
 use crate::cache::{Access, Cache, Call, Host, Lookup, Mode};
-use crate::cells::InlineCell;
 use crate::code::SavedRegisters;
+use crate::inline::InlineCell;
 use crate::model::{Action, Case, CellSite, Key, Layout, Name, Reference, SiteId, Target};
 
 /// A site of 32 bytes that lies in the VM's own tables. All zeros is a cold cell. Only the cache

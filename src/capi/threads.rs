@@ -41,6 +41,23 @@ pub unsafe extern "C" fn icpatch_safepoint(thread: *mut icpatch_thread) -> icpat
     status(|| unsafe { reference(thread, "thread") }.map(|it| it.0.safepoint()))
 }
 
+/// Frees what every thread has left, refills the cells that waited for that, and gives the number of
+/// things that still wait. Every miss and invalidation does so too, so call it when they have ceased.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_reclaim(
+    cache: *mut icpatch_cache,
+    waiting: *mut usize,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        output(waiting, "waiting")?.write(match &handle(cache)?.cache {
+            Either::Exclusive(_) => 0,
+            Either::Shared(cache) => cache.reclaim(),
+        });
+        Ok(())
+    })
+}
+
 /// Says that this thread runs no site until `icpatch_step_in`, so that it holds nothing up while it
 /// blocks. These two do not nest.
 #[unsafe(no_mangle)]

@@ -108,13 +108,11 @@ impl DataCell {
     /// [packs fields](Layout::packs_fields). Which of several words it is in is as hard to predict
     /// as the receiver, so that is decided without a branch.
     #[inline(always)]
-    pub(crate) fn packed_offset<const TRIES_FIRST: bool>(&self, map: Map) -> Option<u32> {
+    pub(crate) fn packed_offset(&self, map: Map) -> Option<u32> {
         let matches = |word: u64| word as u32 == map.0 as u32;
         let pick = |found: u64, word: u64| select_unpredictable(matches(word), word, found);
-        if TRIES_FIRST
-            && let first = self.inline.load(Ordering::Acquire)
-            && matches(first)
-        {
+        let first = self.inline.load(Ordering::Acquire);
+        if matches(first) {
             return Some((first >> 32) as u32);
         }
         // So is whether the site is megamorphic, to a predictor that sees all sites here.

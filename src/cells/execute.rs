@@ -1,6 +1,6 @@
 //! The one interpreter of a case's steps, which does exactly what their machine code would.
 
-use super::memory::{Memory, POINTER};
+use crate::inline::{Memory, POINTER};
 use crate::model::Width::Bits64;
 use crate::model::{Area, Block, Effect, Holder, Hole, Kind, Layout, Map, Record, Steps};
 use crate::model::{Guard, Length, Storage, Target};

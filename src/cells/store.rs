@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::DataCell;
 use super::arena::{Arena, Directory};
 use super::home::{Home, Lent};
-use super::{DataCell, InlineCell};
 use crate::grace::{Garbage, Grace, Records};
+use crate::inline::InlineCell;
 use crate::model::{Cases, CellIndex, Kind, Layout, Place, Reason, Record, SiteId, Slab, Source};
 
 pub(crate) struct Cells {
@@ -88,8 +89,8 @@ impl Cells {
     /// Has `copy` take the place of the cell that it is a copy of, unless that is none of ours.
     pub(crate) fn follow(&mut self, copy: Lent) -> Option<CellIndex> {
         let cell = copy.cell().link().filter(|&cell| self.has_home(cell))?;
-        let (layout, kind) = (self.layout, self.data(cell).kind());
-        self.home_mut(cell)?.move_to(copy, &layout, kind);
+        let kind = self.data(cell).kind();
+        self.home_mut(cell)?.move_to(copy, kind);
         Some(cell)
     }
 
@@ -130,13 +131,9 @@ impl Cells {
         let is_direct = !self.has_home(cell);
         let records =
             self.arrange(cell, cases, |record, at| _ = is_direct.then(|| placed(record, at)));
-        let site = self.data(cell).site();
         self.data(cell).fill(&records, self.layout.map.none, cases.probe());
         grace.retire(Garbage::Records(std::mem::replace(&mut self.cells[cell].records, records)));
-        if let Some(home) = self.home_mut(cell) {
-            home.withdraw(site, cases, grace);
-        }
-        self.place_first(cell, cases, grace, placed);
+        self.publish_at_home(cell, cases, grace, placed);
     }
 
     /// Takes out of a cell what is not among `cases`. It cannot fail, so it puts the rest in too.
@@ -144,25 +141,26 @@ impl Cells {
         self.publish(cell, cases, grace, |_, _| ());
     }
 
-    /// Ends one of a first case's waits. Says whether one of `cases` has become the first.
-    pub(crate) fn reopen(&mut self, cell: CellIndex, cases: Cases<'_>, grace: &Grace) -> bool {
-        let has_first = |cells: &Self| cases.records().any(|record| cells.is_inline(cell, record));
-        let had_first = has_first(self);
+    /// Ends one of an inline cell's waits. Says whether one of `cases` has moved into it.
+    pub(crate) fn reopen(&mut self, cell: CellIndex, cases: Cases<'_>, grace: &mut Grace) -> bool {
+        let has_case = |cells: &Self| cases.records().any(|record| cells.is_inline(cell, record));
+        let had_case = has_case(self);
         self.home_mut(cell).map(Home::end_wait);
-        self.place_first(cell, cases, grace, |_, _| ());
-        has_first(self) != had_first
+        self.publish_at_home(cell, cases, grace, |_, _| ());
+        has_case(self) != had_case
     }
 
-    fn place_first(
+    fn publish_at_home(
         &mut self,
         cell: CellIndex,
         cases: Cases<'_>,
-        grace: &Grace,
+        grace: &mut Grace,
         mut placed: impl FnMut(&Record, Place),
     ) {
-        let kind = self.data(cell).kind();
+        let (kind, site) = (self.data(cell).kind(), self.data(cell).site());
         if let User::Through(home) = &mut self.cells[cell].user {
-            cases.records().for_each(|it| placed(it, home.place((&self.layout, kind), it, grace)));
+            home.publish((&self.layout, kind, site), cases, grace);
+            cases.records().for_each(|it| placed(it, home.place(&self.layout, kind, it)));
         }
     }
 
@@ -190,7 +188,7 @@ impl Cells {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         self.cells.heap_bytes(|owned| {
-            let home = if let User::Through(_) = owned.user { size_of::<Home>() } else { 0 };
+            let home = if let User::Through(home) = &owned.user { home.heap_bytes() } else { 0 };
             size_of::<DataCell>() + size_of_val(&*owned.records) + home
         })
     }

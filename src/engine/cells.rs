@@ -1,8 +1,9 @@
 //! Sites that come and go with a cell.
 
 use super::Engine;
-use crate::cells::{DataCell, InlineCell, Lent};
+use crate::cells::{DataCell, Lent};
 use crate::error::Error;
+use crate::inline::InlineCell;
 use crate::model::{CellIndex, CellSite, Kind, SiteId};
 use crate::sites::Embedding;
 
@@ -18,6 +19,7 @@ impl Engine {
             return Err(Error::TooMany("sites"));
         }
         self.has_calls |= kind.is_call();
+        lent.inspect(|_| self.tables.serve_inline_cells());
         let cell = self.cells.next();
         let site = self.sites.add(kind, name, position, Embedding::Cell(cell));
         self.cells.add(site, kind, source, lent);

@@ -131,6 +131,8 @@ impl Engine {
         for garbage in self.grace.take_free() {
             match garbage {
                 Garbage::Records(records) => drop(records),
+                Garbage::Row(cells) => drop(cells),
+                Garbage::FrontCell(kind, at, of) => self.tables.reopen(kind, at, &of),
                 Garbage::Code(code) => dead.push(code),
                 Garbage::InlineSlot(site, slot) => self.reopen_slot(site, slot),
                 Garbage::Rows(kind, rows) => self.tables.free_rows(kind, rows),
@@ -155,10 +157,13 @@ impl Engine {
     fn reopen_slot(&mut self, site: SiteId, slot: usize) {
         let Ok(embedding) = self.embedding(site) else { return };
         let may_patch = self.sites[site].state() != State::Generic && !self.overdue.contains(&site);
-        let cases = Cases::List(self.sites.cases(site).filter(|_| may_patch).unwrap_or_default());
+        let list = Cases::List(self.sites.cases(site).filter(|_| may_patch).unwrap_or_default());
         let moved = match embedding {
-            Embedding::Code(at) => self.code.reopen_slot(at, slot, cases, &self.grace),
-            Embedding::Cell(cell) => Ok(self.cells.reopen(cell, cases, &self.grace)),
+            Embedding::Code(at) => self.code.reopen_slot(at, slot, list, &self.grace),
+            Embedding::Cell(cell) => {
+                let cases = cases(&self.sites, &mut self.tables, site);
+                Ok(self.cells.reopen(cell, cases, &mut self.grace))
+            }
         };
         if moved != Ok(false) {
             self.note(site, |address| EventKind::Rewrite { address, failure: moved.err() });

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::clock::{Clock, Reader};
-use crate::model::{BlockIndex, CellIndex, FunctionIndex, Kind, Record, SiteId};
+use crate::inline::RowCell;
+use crate::model::{BlockIndex, CellIndex, FunctionIndex, Kind, Record, Selector, SiteId};
 use crate::os::fork;
 
 /// Records that readers may be looking at. A `Box` would claim that nobody is.
@@ -12,12 +13,15 @@ pub(crate) type Records = Arc<[Record]>;
 
 pub(crate) enum Garbage {
     Records(Records),
+    Row(Arc<[RowCell]>),
     Cell(CellIndex),
     Code(DeadCode),
     /// An inline slot whose map was cleared. Its offset may change afterwards (rule 3).
     InlineSlot(SiteId, usize),
     /// Rows in the front of this kind's table.
     Rows(Kind, Vec<usize>),
+    /// A place in that table's front for cells, and what its case was for (rule 3).
+    FrontCell(Kind, usize, Selector),
 }
 
 pub(crate) enum DeadCode {
@@ -85,9 +89,9 @@ impl Grace {
         }
     }
 
-    /// Records that only this thread could have read go at once.
+    /// Cases that only this thread could have read go at once.
     pub(crate) fn retire(&mut self, garbage: Garbage) {
-        if !self.is_shared && matches!(garbage, Garbage::Records(_)) {
+        if !self.is_shared && matches!(garbage, Garbage::Records(_) | Garbage::Row(_)) {
             return drop(garbage);
         }
         let is_the_vms = matches!(garbage, Garbage::Cell(_) | Garbage::Code(DeadCode::Function(_)));

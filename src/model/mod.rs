@@ -36,7 +36,7 @@ pub(crate) use layout::{Hole, IndexTest, Length, TagTest};
 pub(crate) use number::*;
 pub(crate) use op::{Area, Effect, Holder, Op, Steps};
 pub(crate) use place::{Cases, ListedCase, Place};
-pub(crate) use probe::{FRONT_FACTOR, Level, Probe, SECOND_FACTOR, front_slot};
+pub(crate) use probe::{FRONT_FACTOR, Level, Probe, Row, SECOND_FACTOR, front_slot};
 pub use reason::Reason;
 pub(crate) use record::{Record, Selector};
 pub use room::Room;

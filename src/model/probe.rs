@@ -11,6 +11,31 @@ pub(crate) struct Probe {
     pub(crate) name: Name,
     /// The address of that name's row in the table's front, if it has one.
     pub(crate) row: Option<usize>,
+    /// Its row in the front for inline cells, likewise.
+    pub(crate) cells: Option<Row>,
+}
+
+/// What an inline cell keeps of a row of cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Row {
+    /// Its address, which is a multiple of 32, plus a shift.
+    pub(crate) word: u64,
+    pub(crate) mask: u16,
+}
+
+impl Row {
+    pub(crate) const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
+    #[inline(always)]
+    pub(crate) const fn start(self) -> usize {
+        (self.word & !31) as usize
+    }
+
+    #[inline(always)]
+    pub(crate) const fn index(self, guard: u64, second: u64) -> usize {
+        let hash = (guard ^ second.wrapping_mul(Self::FACTOR)).wrapping_mul(Self::FACTOR);
+        (((hash >> 32) as u32).wrapping_shr(self.word as u32) & self.mask as u32) as usize
+    }
 }
 
 /// The hash of one level: the top bits of `(name_hash ^ map) * factor`. Every bit of a word reaches

@@ -4,17 +4,22 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
+use super::cell_front::CellFront;
 use super::front::Front;
 use super::levels::Levels;
 use crate::dependents::{Dependency, Dependents};
 use crate::grace::{Garbage, Grace, Records};
-use crate::model::{Among, Census, EntryIndex, Layout, LinkIndex, Moves, Number, Record};
-use crate::model::{Reference, Scope, Selector, Slab, Validity};
+use crate::model::{Among, Census, EntryIndex, Kind, Layout, LinkIndex, Moves, Number, Record};
+use crate::model::{Name, Probe, Reference, Scope, Selector, Slab, Validity, Width};
 
 pub(super) struct Table {
     layout: Layout,
+    /// Of the named sites that use it.
+    kind: Kind,
+    bits: u8,
     levels: Levels,
     front: Front,
+    cell_front: Option<CellFront>,
     entries: Slab<EntryIndex, Entry>,
     census: Census,
     dependents: Dependents<EntryIndex>,
@@ -27,23 +32,51 @@ struct Entry {
 }
 
 impl Table {
-    pub(super) fn new(layout: Layout, bits: u8) -> Self {
+    pub(super) fn new(layout: Layout, kind: Kind, bits: u8) -> Self {
+        let packs = kind.is_access() && layout.map.width == Width::Bits32;
         Self {
             layout,
+            kind,
+            bits,
+            cell_front: None,
             levels: Levels::new(Record::blank(&layout), bits),
-            front: Front::new(layout.map.none, bits),
+            front: Front::new(layout.map.none, bits, packs),
             entries: Slab::new(),
             census: Census::default(),
             dependents: Dependents::new(),
         }
     }
 
-    pub(super) fn address(&self) -> usize {
-        self.levels.address()
+    pub(super) fn open_row(&mut self, name: u64) -> Option<usize> {
+        self.front.open_row(name)
     }
 
-    pub(super) fn row_address(&mut self, name: u64) -> Option<usize> {
-        self.front.row_address(name)
+    /// Makes the front for inline cells, unless there is one.
+    pub(super) fn open_cell_front(&mut self) {
+        if self.cell_front.is_none() {
+            self.cell_front = Some(CellFront::new(self.layout, self.kind, self.bits));
+            self.records(Scope::All).for_each(|record| self.repeat_for_cells(record));
+        }
+    }
+
+    fn repeat_for_cells(&self, record: &Record) {
+        if let Some(front) = &self.cell_front
+            && let Some(row) = self.front.row_of(record.name)
+        {
+            front.insert(row, record);
+        }
+    }
+
+    /// Ends the wait of a place in the front for cells. Its case has often been learnt again.
+    pub(super) fn reopen(&mut self, at: usize, of: &Selector) {
+        self.cell_front.iter_mut().for_each(|front| front.end_wait(at));
+        self.find(of).inspect(|record| self.repeat_for_cells(record));
+    }
+
+    pub(super) fn probe(&self, name: Name, row: Option<usize>) -> Probe {
+        let cells = self.cell_front.as_ref().zip(row).map(|(front, row)| front.row(row));
+        let row = row.and_then(|row| self.front.address(row));
+        Probe { levels: self.levels.address(), bits: self.bits, name, row, cells }
     }
 
     fn record(&self, entry: EntryIndex) -> &Record {
@@ -83,6 +116,7 @@ impl Table {
             self.census.make_old(entry.position());
         }
         self.front.insert(&record);
+        self.repeat_for_cells(&record);
         // SAFETY: `entries` keeps the record, and after it the grace period.
         if let Some(evicted) = unsafe { self.levels.insert(&self.entries[entry].record[0], entry) }
         {
@@ -97,6 +131,11 @@ impl Table {
         self.census.remove(entry.position());
         self.levels.remove(&records[0]);
         self.front.remove(&record);
+        if let Some(front) = &mut self.cell_front
+            && let Some(row) = self.front.row_of(record.name)
+        {
+            front.remove(row, &record, grace);
+        }
         self.dependents.remove(chain);
         grace.retire(Garbage::Records(records));
         record
@@ -174,6 +213,7 @@ impl Table {
     pub(super) fn heap_bytes(&self) -> usize {
         self.levels.heap_bytes()
             + self.front.heap_bytes()
+            + self.cell_front.as_ref().map_or(0, CellFront::heap_bytes)
             + self.entries.heap_bytes(|_| size_of::<Record>())
             + self.census.heap_bytes()
             + self.dependents.heap_bytes()
@@ -183,6 +223,9 @@ impl Table {
         assert_eq!(self.indices(Scope::All).count(), self.entries.len(), "an entry is uncounted");
         self.levels.verify(self.indices(Scope::All).map(|entry| (entry, self.record(entry))));
         self.front.verify(self.records(Scope::All));
+        let rows =
+            self.records(Scope::All).filter_map(|it| Some((self.front.row_of(it.name)?, it)));
+        self.cell_front.as_ref().inspect(|front| front.verify(rows));
         let link = |entry| (entry, self.record(entry), self.entries[entry].chain);
         self.dependents.verify(self.indices(Scope::All).map(link));
     }

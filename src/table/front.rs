@@ -42,31 +42,43 @@ pub(super) struct Front {
     names_since_sweep: usize,
     none: Map,
     bits: u8,
+    /// If not, it only gives out rows, for the [front for cells](super::cell_front).
+    packs: bool,
 }
 
 impl Front {
-    pub(super) fn new(none: Map, bits: u8) -> Self {
+    pub(super) fn new(none: Map, bits: u8, packs: bool) -> Self {
         let (buckets, rows, spent, free) = Default::default();
-        Self { buckets, rows, rows_given: 0, spent, free, names_since_sweep: 0, none, bits }
+        Self { buckets, rows, rows_given: 0, spent, free, names_since_sweep: 0, none, bits, packs }
     }
 
     pub(super) fn knows(&self, name: u64) -> bool {
         self.rows.contains_key(&name)
     }
 
-    /// The address of `name`'s row, unless the rows had run out.
-    pub(super) fn row_address(&mut self, name: u64) -> Option<usize> {
+    pub(super) fn row_of(&self, name: u64) -> Option<usize> {
+        *self.rows.get(&name)?
+    }
+
+    /// Gives `name` a row, unless it has one or the rows had run out.
+    pub(super) fn open_row(&mut self, name: u64) -> Option<usize> {
         if !self.knows(name) {
             let row = self.new_row().or_else(|| self.free.pop());
             self.rows.insert(name, row);
             self.names_since_sweep += 1;
         }
-        self.rows[&name].map(|row| self.buckets[row..].as_ptr() as usize)
+        self.row_of(name)
+    }
+
+    pub(super) fn address(&self, row: usize) -> Option<usize> {
+        Some(self.buckets.get(row..).filter(|_| self.packs)?.as_ptr() as usize)
     }
 
     fn new_row(&mut self) -> Option<usize> {
         let (count, none) = (1 << self.bits, self.none.0);
-        self.buckets.resize_with(2 * count, || Bucket([none; 2].map(AtomicU64::new)));
+        if self.packs {
+            self.buckets.resize_with(2 * count, || Bucket([none; 2].map(AtomicU64::new)));
+        }
         // An odd step visits each row once, and this one keeps them far apart.
         let step = (count as f64 * 0.381_966) as usize | 1;
         let row = (self.rows_given < count).then_some(self.rows_given * step % count)?;
@@ -102,7 +114,7 @@ impl Front {
     }
 
     fn bucket_of(&self, record: &Record) -> Option<&[AtomicU64; 2]> {
-        let row = self.rows.get(&record.name)?.filter(|_| record.can_be_packed())?;
+        let row = self.row_of(record.name).filter(|_| self.packs && record.can_be_packed())?;
         Some(&self.buckets[row + front_slot(record.map, self.bits)].0)
     }
 
@@ -158,13 +170,13 @@ mod tests {
 
     #[test]
     fn names_keep_their_rows_however_often_they_move() {
-        let mut front = Front::new(Map(0), 1);
-        let rows = [1, 2].map(|name| front.row_address(name).unwrap());
+        let mut front = Front::new(Map(0), 1, true);
+        let rows = [1, 2].map(|name| front.open_row(name).unwrap());
         assert_ne!(rows[0], rows[1]);
         for step in 1..10 {
             front.rename([step, step + 1].into_iter().map(|name| (name, Some(name + 1))));
-            assert_eq!([1, 2].map(|name| front.row_address(name + step)), rows.map(Some));
+            assert_eq!([1, 2].map(|name| front.open_row(name + step)), rows.map(Some));
         }
-        assert_eq!(front.row_address(99), None);
+        assert_eq!(front.open_row(99), None);
     }
 }

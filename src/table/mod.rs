@@ -1,5 +1,6 @@
 //! The megamorphic table, which all sites of a kind share, and which is read without a lock.
 
+mod cell_front;
 mod entries;
 mod front;
 mod levels;

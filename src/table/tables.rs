@@ -7,14 +7,21 @@ use rustc_hash::FxHashSet;
 use super::entries::Table;
 use crate::dependents::Dependency;
 use crate::grace::{Garbage, Grace};
+use crate::model::Validity;
 use crate::model::{Among, Kind, Layout, Moves, Name, Probe, Record, Reference, Scope, Selector};
-use crate::model::{Validity, Width};
 
 pub(crate) struct Tables {
     layout: Layout,
     bits: u8,
-    tables: [Option<Box<Table>>; 8],
+    tables: [Option<Box<Table>>; NAMED.len()],
+    has_inline_cells: bool,
 }
+
+/// The named kind of each table.
+const NAMED: [Kind; 8] = {
+    use Kind::*;
+    [Load, Store, Address, Call, WordLoad, WordCall, PairLoad, PairCall]
+};
 
 /// Kinds share a table if each case of one means the same to the other.
 fn number(kind: Kind) -> usize {
@@ -33,27 +40,35 @@ fn number(kind: Kind) -> usize {
     }
 }
 
-fn has_row(kind: Kind) -> bool {
-    kind.is_access() && !kind.is_keyed()
-}
-
 impl Tables {
     pub(crate) fn new(layout: Layout, bits: u8) -> Self {
-        Self { layout, bits, tables: Default::default() }
+        Self { layout, bits, tables: Default::default(), has_inline_cells: false }
+    }
+
+    /// From now on, a table that a named site probes has a front for them.
+    pub(crate) fn serve_inline_cells(&mut self) {
+        self.has_inline_cells = true;
     }
 
     /// The table of a site, and its name's row.
     fn open(&mut self, kind: Kind, name: u64) -> (&mut Table, Option<usize>) {
-        let new = || Box::new(Table::new(self.layout, self.bits));
+        let new = || Box::new(Table::new(self.layout, NAMED[number(kind)], self.bits));
         let table = self.tables[number(kind)].get_or_insert_with(new);
-        let has_front = has_row(kind) && self.layout.map.width == Width::Bits32;
-        let row = if has_front { table.row_address(name) } else { None };
+        let row = if kind.is_keyed() { None } else { table.open_row(name) };
         (table, row)
     }
 
     pub(crate) fn probe(&mut self, kind: Kind, name: Name) -> Probe {
+        let has_inline_cells = self.has_inline_cells;
         let (table, row) = self.open(kind, name.0);
-        Probe { levels: table.address(), bits: self.bits, name, row }
+        if has_inline_cells && row.is_some() {
+            table.open_cell_front();
+        }
+        table.probe(name, row)
+    }
+
+    pub(crate) fn reopen(&mut self, kind: Kind, at: usize, of: &Selector) {
+        self.tables[number(kind)].iter_mut().for_each(|table| table.reopen(at, of));
     }
 
     pub(crate) fn find(&self, kind: Kind, of: &Selector) -> Option<&Record> {
@@ -108,7 +123,7 @@ impl Tables {
     ) {
         let table = self.tables[number(kind)].as_mut().filter(|it| it.is_due_a_sweep(steps / 1024));
         if let Some(table) = table {
-            let users = users.filter(|&(of, _)| number(of) == number(kind) && has_row(of));
+            let users = users.filter(|&(of, _)| of == NAMED[number(kind)]);
             let used: FxHashSet<u64> = users.map(|(_, name)| name.0).collect();
             let rows = table.sweep_rows(&used, grace);
             grace.retire(Garbage::Rows(kind, rows));

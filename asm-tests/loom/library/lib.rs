@@ -20,6 +20,8 @@ mod engine;
 mod error;
 #[path = "../../../src/grace/mod.rs"]
 mod grace;
+#[path = "../../../src/inline/mod.rs"]
+mod inline;
 #[path = "../../../src/model/mod.rs"]
 mod model;
 #[path = "../../../src/sites/mod.rs"]
@@ -31,6 +33,7 @@ pub mod trace;
 
 pub use cache::*;
 pub use cells::*;
+pub use inline::InlineCell;
 pub use model::*;
 pub use sites::Policy;
 pub use sync::{Atomic, locks_taken};

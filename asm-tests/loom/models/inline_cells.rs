@@ -61,23 +61,23 @@ const REFILLED: [&str; 4] = ["hits", "misses", "waits", "is refilled"];
 
 models! {
     cold_cell[1]: two_threads_run_a_cold_cell() => ["1 is first", "2 is first"],
-        needs_the_link_released: RelaxedStores in "cells/inline" set_link,
-        needs_the_link_acquired: RelaxedLoads in "cells/inline" link;
+        needs_the_link_released: RelaxedStores in "inline/cell" set_link,
+        needs_the_link_acquired: RelaxedLoads in "inline/cell" link;
 
     first_field: first_fill(Sort::Field, 2) => ["hits", "misses"],
-        needs_the_guard_released: RelaxedStores in "cells/inline" fill,
-        needs_the_guard_acquired: RelaxedLoads in "cells/inline" hit;
+        needs_the_guard_released: RelaxedStores in "inline/cell" fill,
+        needs_the_guard_acquired: RelaxedLoads in "inline/cell" hit;
     first_constant[1]: first_fill(Sort::Constant, 2) => ["hits", "misses"],
-        needs_the_guard_released: RelaxedStores in "cells/inline" fill,
-        needs_the_guard_acquired: RelaxedLoads in "cells/inline" hit;
+        needs_the_guard_released: RelaxedStores in "inline/cell" fill,
+        needs_the_guard_acquired: RelaxedLoads in "inline/cell" hit;
     first_call: first_fill(Sort::Call, 2) => ["hits", "misses"],
-        needs_the_guard_released: RelaxedStores in "cells/inline" fill,
-        needs_the_guard_acquired: RelaxedLoads in "cells/inline" hit;
+        needs_the_guard_released: RelaxedStores in "inline/cell" fill,
+        needs_the_guard_acquired: RelaxedLoads in "inline/cell" hit;
     first_pair: first_fill(Sort::Pair, 2) => ["hits", "misses"],
-        needs_the_guard_released: RelaxedStores in "cells/inline" fill,
-        needs_the_guard_acquired: RelaxedLoads in "cells/inline" hit;
+        needs_the_guard_released: RelaxedStores in "inline/cell" fill,
+        needs_the_guard_acquired: RelaxedLoads in "inline/cell" hit;
     first_pair_and_another_second_word: first_fill(Sort::Pair, 1) => ["misses"],
-        needs_the_guard_released: RelaxedStores in "cells/inline" fill;
+        needs_the_guard_released: RelaxedStores in "inline/cell" fill;
 
     refilled_field: refill(Sort::Field, Stopper::Nobody) => REFILLED,
         needs_the_tick_released: RelaxedStores in "grace/clock" tick,

@@ -42,10 +42,10 @@ fn the_host_adds_a_field(maps: &[u64]) {
 
 models! {
     stored_reference: a_reference_is_stored() => ["old", "new"],
-        needs_the_field_released: RelaxedStores in "cells/memory" write,
-        needs_the_field_acquired: RelaxedLoads in "cells/memory" read;
+        needs_the_field_released: RelaxedStores in "inline/memory" write,
+        needs_the_field_acquired: RelaxedLoads in "inline/memory" read;
     new_map_of_the_first_case: the_host_adds_a_field(&[2, 1]) => ["old", "new"],
-        needs_the_map_acquired: RelaxedLoads in "cells/memory" read;
+        needs_the_map_acquired: RelaxedLoads in "inline/memory" read;
     new_map_of_a_further_case: the_host_adds_a_field(&[1, 2]) => ["old", "new"],
-        needs_the_map_acquired: RelaxedLoads in "cells/memory" read;
+        needs_the_map_acquired: RelaxedLoads in "inline/memory" read;
 }

@@ -3,7 +3,7 @@
 use crate::model::Width;
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
 
-pub(super) const POINTER: Width = if usize::BITS == 64 { Width::Bits64 } else { Width::Bits32 };
+pub(crate) const POINTER: Width = if usize::BITS == 64 { Width::Bits64 } else { Width::Bits32 };
 
 /// It is a constant wherever it is used, so only one side of each choice is compiled.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Memory {
     /// An aligned integer of `width` is at `base + offset`. If the memory is `Private`, no other
     /// thread writes it meanwhile.
     #[inline(always)]
-    pub(super) unsafe fn read(self, base: u64, offset: i32, width: Width) -> u64 {
+    pub(crate) unsafe fn read(self, base: u64, offset: i32, width: Width) -> u64 {
         let at = address(base, offset);
         // SAFETY: the caller's promise.
         unsafe {
@@ -44,7 +44,7 @@ impl Memory {
     /// # Safety
     /// As `read`.
     #[inline(always)]
-    pub(super) unsafe fn write(self, base: u64, offset: i32, width: Width, value: u64) {
+    pub(crate) unsafe fn write(self, base: u64, offset: i32, width: Width, value: u64) {
         let at = address(base, offset);
         // Still atomic, since a concurrent collector may be reading.
         let order = if self == Self::Shared { Ordering::Release } else { Ordering::Relaxed };

@@ -1,7 +1,7 @@
 //! Cells in the VM's own memory.
 //!
-//! An [`InlineCell`] repeats one of its site's cases, and numbers the [`DataCell`](super::DataCell)
-//! that has them all. It has two *guards*, so that a hit tests one word and nothing else, as a
+//! An [`InlineCell`] repeats its site's one case, or points to a [row](super::row) of them, and numbers
+//! the data cell that has them all. It has two *guards*, so that a hit tests one word and nothing else, as a
 //! hand-written cache does: which guard matched says what sort of case it is.
 //!
 //! A guard and its operands are several words, so they follow the rules of an inline site: the
@@ -10,9 +10,8 @@
 
 use std::mem::offset_of;
 
-use super::execute::Objects;
 use super::memory::{Memory, peek};
-use crate::model::{Area, CellIndex, Guard, Kind, Layout, Map, Op, Reason, Record};
+use crate::model::{Area, CellIndex, Guard, Kind, Layout, Map, Op, Reason, Record, Row};
 use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 /// A site of 32 bytes that lies in the VM's own tables, beside its bytecode. It works on every
@@ -23,9 +22,9 @@ use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 /// [`free_cells`](crate::Cache::free_cells) or the end of the cache, it belongs to that cache, which
 /// writes to it whenever its cases change.
 ///
-/// # Its first case
+/// # Its case
 ///
-/// The cell holds the first of its cases that fits it. Generated code can test that as the library
+/// While just one of its site's cases fits it, the cell holds that case. Generated code can test that as the library
 /// does, and call the library if the test fails. A guard holds `map ^ none`, which is the map itself
 /// if no object has the map 0. An empty guard is 0.
 ///
@@ -54,6 +53,19 @@ use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 /// - Tag tests, bounds, holes and the write barrier are left to the code that tests the cell.
 /// - In shared mode, read the guard first, with acquire order, and the rest before the next
 ///   safepoint.
+///
+/// # Its row
+///
+/// While several fit, neither guard matches and `SORT` is [`HAS_ROW`](Self::HAS_ROW). The cases are
+/// then in a row of cells like this one, and a hash picks the one to test in its place:
+///
+/// ```text
+///     hash  = (guard ^ second * ROW_FACTOR) * ROW_FACTOR      ; `second` is 0 but for a pair
+///     index = (hash >> 32 >> (WORD & 31)) & SLOT
+///     cell  = (WORD & !31) + 32 * index
+/// ```
+///
+/// In shared mode, read `SORT` and then `WORD`, each once and with acquire order.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct InlineCell {
@@ -62,7 +74,7 @@ pub struct InlineCell {
     word: AtomicU64,
     slot: AtomicU16,
     tag: AtomicU8,
-    /// The position of the case's op among those of its guard.
+    /// The position of the case's op among those of its guard, or `HAS_ROW`.
     sort: AtomicU8,
     /// The number of its data cell, or 0.
     link: AtomicU32,
@@ -111,28 +123,27 @@ impl Way {
 
 /// A case that fits a cell, and where.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct FirstCase {
-    pub(super) record: Record,
+pub(crate) struct FirstCase {
+    pub(crate) record: Record,
+    pub(super) guard: u64,
     way: Way,
     sort: u8,
 }
 
 impl FirstCase {
-    pub(super) fn new(
+    pub(crate) fn new(
         layout: &Layout,
         kind: Kind,
         record: Record,
     ) -> Result<Self, &'static Reason> {
         let fit = |way: Way| {
             let sort = way.ops(layout, kind).iter().position(|&op| op == record.op)? as u8;
-            Some(Self { record, way, sort })
+            Some(Self { record, guard: guard_word(layout, kind, record.map), way, sort })
         };
         let first = fit(Way::Field).or_else(|| fit(Way::Other)).ok_or(record.unusual(kind))?;
         if record.slot > u16::MAX.into() {
             Err(&Reason::OutOfRange)
-        } else if guard_word(layout, kind, record.map) == 0
-            || kind == Kind::PairCall && record.word != 0
-        {
+        } else if first.guard == 0 || kind == Kind::PairCall && record.word != 0 {
             Err(&Reason::NoInlineForm)
         } else {
             Ok(first)
@@ -160,8 +171,13 @@ impl InlineCell {
     pub const SLOT: i32 = offset_of!(Self, slot) as i32;
     /// The offset of the case's 8-bit [tag](crate::Case::with_tag).
     pub const TAG: i32 = offset_of!(Self, tag) as i32;
-    /// The offset of a byte that is 0 unless `GUARD` serves a field that is out of line.
+    /// The offset of a byte that is 0, unless `GUARD` serves a field that is out of line or the cell
+    /// has a row.
     pub const SORT: i32 = offset_of!(Self, sort) as i32;
+    /// What is at `SORT` while the cell has a row.
+    pub const HAS_ROW: u8 = u8::MAX;
+    /// The factor of a row's hash.
+    pub const ROW_FACTOR: u64 = Row::FACTOR;
 
     /// A cold cell. Zeroed memory is one too.
     pub const fn new() -> Self {
@@ -182,7 +198,7 @@ impl InlineCell {
     #[inline(always)]
     pub(crate) unsafe fn hit<T>(
         &self,
-        Objects { layout, memory }: Objects<'_>,
+        (layout, memory): (&Layout, Memory),
         (kind, way): (Kind, Way),
         (map, second): (Map, u64),
         run: impl Fn(&Record) -> Option<T>,
@@ -216,13 +232,35 @@ impl InlineCell {
         }
     }
 
-    pub(super) fn set_link(&self, link: Option<CellIndex>) {
+    /// The cell of its row that would have the case for `map` and `second`, if it has a row.
+    ///
+    /// # Safety
+    /// As `hit`. The result is used only before the next safepoint, or the next call of the cache.
+    #[inline(always)]
+    pub(crate) unsafe fn in_row<'a>(
+        &self,
+        (layout, memory): (&Layout, Memory),
+        kind: Kind,
+        (map, second): (Map, u64),
+    ) -> Option<&'a Self> {
+        // SAFETY: the caller's promise. A row outlives such a caller (rule 5).
+        unsafe {
+            if kind.guard() == Guard::None || peek!(memory, self.sort) != Self::HAS_ROW {
+                return None;
+            }
+            let row = Row { word: peek!(memory, self.word), mask: peek!(memory, self.slot) };
+            let index = row.index(guard_word(layout, kind, map), second);
+            Some(&*((row.start() + index * size_of::<Self>().next_multiple_of(32)) as *const Self))
+        }
+    }
+
+    pub(crate) fn set_link(&self, link: Option<CellIndex>) {
         self.link.store(link.map_or(0, CellIndex::to_bits), Ordering::Release);
     }
 
     /// No thread may be between a guard of this cell and its operands.
-    pub(super) fn fill(&self, layout: &Layout, kind: Kind, first: &FirstCase) {
-        let FirstCase { record, way, sort } = *first;
+    pub(crate) fn fill(&self, kind: Kind, first: &FirstCase) {
+        let FirstCase { record, guard, way, sort } = *first;
         let word = record.called().map_or(record.word, |target| target as u64);
         self.word.store(word, Ordering::Relaxed);
         self.slot.store(record.slot as u16, Ordering::Relaxed);
@@ -233,33 +271,67 @@ impl InlineCell {
         } else if kind.is_call() {
             self.guards[0].store(record.word, Ordering::Relaxed);
         }
-        self.guards[way as usize].store(guard_word(layout, kind, record.map), Ordering::Release);
+        self.guards[way as usize].store(guard, Ordering::Release);
     }
 
     /// Sequentially consistent, so that other threads see it before an invalidation returns.
-    pub(super) fn withdraw(&self, first: &FirstCase) {
+    pub(crate) fn withdraw(&self, first: &FirstCase) {
         self.guards[first.way as usize].store(0, Ordering::SeqCst);
     }
 
+    /// As `fill`, unless the cell has a row with the same mask already.
+    pub(crate) fn point_to(&self, Row { word, mask }: Row) {
+        self.slot.store(mask, Ordering::Relaxed);
+        self.word.store(word, Ordering::SeqCst);
+        self.sort.store(Self::HAS_ROW, Ordering::Release);
+    }
+
+    pub(crate) fn leave_row(&self) {
+        self.sort.store(0, Ordering::SeqCst);
+    }
+
+    /// Whether neither guard can match.
+    pub(crate) fn is_vacant(&self, layout: &Layout, kind: Kind) -> bool {
+        let is_open = |way: Way| self.guards[way as usize].load(Ordering::Relaxed) != 0;
+        ![Way::Field, Way::Other]
+            .into_iter()
+            .any(|it| !it.ops(layout, kind).is_empty() && is_open(it))
+    }
+
+    /// Whether it holds a case for the same receiver, or the same words.
+    pub(crate) fn is_for(&self, kind: Kind, case: &FirstCase) -> bool {
+        let guards = self.guards.each_ref().map(|it| it.load(Ordering::Relaxed));
+        guards[case.way as usize] == case.guard
+            && (kind.guard() != Guard::Pair || guards[0] == case.record.second)
+    }
+
     /// Zeroes all but its link. No thread may be using it.
-    pub(super) fn empty(&self) {
+    pub(crate) fn empty(&self) {
         self.guards.iter().chain([&self.word]).for_each(|it| it.store(0, Ordering::Relaxed));
         [&self.tag, &self.sort].iter().for_each(|it| it.store(0, Ordering::Relaxed));
         self.slot.store(0, Ordering::Relaxed);
     }
 
-    /// Checks that its guards are open for `first` alone.
-    pub(super) fn verify(&self, layout: &Layout, kind: Kind, first: Option<&FirstCase>) {
-        for way in
-            [Way::Field, Way::Other].into_iter().filter(|it| !it.ops(layout, kind).is_empty())
-        {
-            let first = first.filter(|first| first.way == way);
-            let expected = first.map_or(0, |first| guard_word(layout, kind, first.record.map));
-            assert_eq!(
-                self.guards[way as usize].load(Ordering::Relaxed),
-                expected,
-                "a stale guard"
-            );
-        }
+    /// Checks that it holds `case`, and no other.
+    pub(crate) fn verify(&self, layout: &Layout, kind: Kind, case: Option<&FirstCase>) {
+        let Some(case) = case else {
+            return assert!(self.is_vacant(layout, kind), "a stale guard");
+        };
+        let expected = Self::default();
+        expected.fill(kind, case);
+        assert_eq!(self.words(), expected.words(), "a cell's case is stale");
+    }
+
+    pub(crate) fn verify_row(&self, expected: Option<Row>) {
+        let [_, _, word, mask, _, sort] = self.words();
+        let row = (sort == Self::HAS_ROW.into()).then_some(Row { word, mask: mask as u16 });
+        assert_eq!(row, expected, "a cell points to a stale row");
+    }
+
+    pub(crate) fn words(&self) -> [u64; 6] {
+        let [field, other] = self.guards.each_ref().map(|it| it.load(Ordering::Relaxed));
+        let [tag, sort] = [&self.tag, &self.sort].map(|it| it.load(Ordering::Relaxed).into());
+        let slot = self.slot.load(Ordering::Relaxed).into();
+        [field, other, self.word.load(Ordering::Relaxed), slot, tag, sort]
     }
 }
