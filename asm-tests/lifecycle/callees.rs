@@ -35,7 +35,7 @@ fn in_every_state<M: TestMode>(rig: &Rig<M>, kinds: &[Kind], check: impl Fn(&Sit
 }
 
 fn is_inline<M: TestMode>(rig: &Rig<M>, site: &Site) -> bool {
-    rig.feedback(site.id).unwrap().cases.first().is_some_and(|case| case.inline)
+    rig.feedback(site.id()).unwrap().cases.first().is_some_and(|case| case.inline)
 }
 
 #[test]
@@ -99,7 +99,8 @@ fn a_case_that_was_looked_up_before_a_retargeting_or_a_freeing_is_stale() {
             (rig.ticket(), rig.heap().look_up(site.kind, [0; 2], Wanted::Name(X)));
         change(rig.replace_code(0, None).unwrap());
         // SAFETY: the case was looked up after the ticket was taken.
-        let attempt = unsafe { rig.offer(ticket, site.id, Map(0), 0, &found.unwrap().1) }.unwrap();
+        let attempt =
+            unsafe { rig.offer(ticket, site.id(), Map(0), 0, &found.unwrap().1) }.unwrap();
         assert_eq!(attempt.outcome.reason(), Some(Reason::Stale));
     }
     // SAFETY: it is refused.
@@ -170,7 +171,7 @@ fn invalidating_a_word_that_equals_the_map_of_nothing_leaves_globals_and_points_
     let [global, point] =
         [Kind::Global, Kind::InvalidationPoint].map(|kind| rig.site(Embedding::INLINE, kind, X));
     rig.choose(&global, 0);
-    rig.arm(rig.ticket(), &[point.id], &[]).unwrap();
+    rig.arm(rig.ticket(), &[point.id()], &[]).unwrap();
     rig.invalidate_map(Map(PLAIN.no_map)).unwrap();
     assert_eq!((rig.choose_each(&global, 1), rig.fires(&point)), (0, false));
 }
@@ -204,12 +205,12 @@ fn a_global_that_has_moved_inline_gives_up_its_stub_when_a_collector_makes_that_
     let rig = Rig::<Shared>::with_methods(V8);
     let site = rig.site(Embedding::INLINE, Kind::Global, X);
     rig.choose(&site, 0);
-    rig.clear(site.id).unwrap();
+    rig.clear(site.id()).unwrap();
     rig.choose(&site, 0);
     rig.end_grace_period();
-    assert!(is_inline(&rig, &site) && rig.stub_listing(site.id).unwrap().is_some());
+    assert!(is_inline(&rig, &site) && rig.stub_listing(site.id()).unwrap().is_some());
     rig.collect(&Collection { names_moved: 100, ..Collection::default() });
-    assert_eq!((rig.stub_listing(site.id).unwrap(), rig.choose_each(&site, 1)), (None, 0));
+    assert_eq!((rig.stub_listing(site.id()).unwrap(), rig.choose_each(&site, 1)), (None, 0));
 }
 
 #[test]
@@ -253,7 +254,7 @@ fn the_host_hears_of_each_word_callee_and_target_that_a_case_holds() {
         drop(heap);
 
         let held = rig.host().held.lock().unwrap().take().unwrap();
-        assert!(held.iter().all(|it| it.0 == site.id));
+        assert!(held.iter().all(|it| it.0 == site.id()));
         assert_eq!(held.into_iter().map(|it| it.1).collect::<HashSet<_>>(), expected);
         let shown = rig.collect(&Collection::default());
         assert_eq!(shown.into_iter().map(|it| it.0).collect::<HashSet<_>>(), expected);
@@ -307,7 +308,7 @@ fn a_point_whose_write_is_refused_says_so_and_recovers() {
     let rig = Rig::new(V8);
     let point = rig.site(Embedding::attached(Distance::Near), Kind::InvalidationPoint, X);
     let memory = point.memory.clone().unwrap();
-    let arm = || rig.arm(rig.ticket(), &[point.id], &[Validity(99)]);
+    let arm = || rig.arm(rig.ticket(), &[point.id()], &[Validity(99)]);
     memory.refuse_writes(true);
     assert_eq!((arm(), rig.fires(&point)), (Err(REFUSAL), true));
     memory.refuse_writes(false);

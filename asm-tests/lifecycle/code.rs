@@ -24,7 +24,7 @@ fn a_freed_function_and_its_stub_become_traps() {
     let site = rig.site(Embedding::Stub, Kind::Load, X);
     rig.warm(&site, &rig.subjects(Sort::Method, 2));
     let (function, stub) =
-        (site.function.clone().unwrap(), rig.stub_listing(site.id).unwrap().unwrap());
+        (site.function.clone().unwrap(), rig.stub_listing(site.id()).unwrap().unwrap());
     rig.free_site(site);
     let stub_size: usize = stub.lines().iter().map(|line| line.bytes().len()).sum();
     for (address, size) in [(function.address(), function.size()), (stub.address(), stub_size)] {

@@ -55,7 +55,7 @@ fn the_host_hears_of_every_reference_and_the_visitor_sees_exactly_those() {
             subjects.iter().flat_map(|subject| references(rig, site.kind, subject)).collect();
         expected.insert(Reference::Name(rig.heap().name(X)));
         let held = rig.host().held.lock().unwrap().take().unwrap();
-        assert!(held.iter().all(|&(holder, _)| holder == site.id));
+        assert!(held.iter().all(|&(holder, _)| holder == site.id()));
         assert_eq!(held.into_iter().map(|(_, it)| it).collect::<HashSet<_>>(), expected);
         assert_eq!(visit(rig, |_| Verdict::Keep), expected);
         rig.assert_hits(site, subjects);
@@ -119,7 +119,7 @@ fn a_site_whose_name_is_cleared_is_disabled_and_never_shows_that_name_again() {
         visit(&rig, |it| if it == name { Verdict::Clear } else { Verdict::Keep });
         assert_eq!(rig.state(&site), State::Generic);
         assert_eq!(visit(&rig, |_| Verdict::Keep), HashSet::new());
-        rig.disable(site.id).unwrap();
+        rig.disable(site.id()).unwrap();
         assert_eq!(visit(&rig, |_| Verdict::Keep), HashSet::new());
         rig.free_site(site);
     }
@@ -131,7 +131,7 @@ fn a_freed_site_holds_nothing_and_a_disabled_one_only_its_name() {
         let rig = Rig::new(V8);
         let site = rig.site(embedding, Kind::Load, X);
         rig.warm(&site, &rig.subjects(Sort::Method, 3));
-        rig.disable(site.id).unwrap();
+        rig.disable(site.id()).unwrap();
         let name = Reference::Name(rig.heap().name(X));
         assert_eq!(visit(&rig, |_| Verdict::Keep), HashSet::from([name]));
         rig.free_site(site);

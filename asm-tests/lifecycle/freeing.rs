@@ -10,14 +10,14 @@ fn a_freed_sites_id_and_cases_do_not_pass_to_the_site_that_takes_its_place() {
         let rig = Rig::new(V8);
         let subjects = rig.subjects(Sort::InObject, 3);
         let old = rig.site(embedding, Kind::Load, X);
-        let (id, function) = (old.id, old.function.clone());
         rig.warm(&old, &subjects);
+        let (id, function) = (old.id(), old.function.clone());
         rig.free_site(old);
 
         let new = rig.site(embedding, Kind::Load, Y);
         let addresses = [&function, &new.function].map(|it| it.as_ref().map(|it| it.address()));
-        assert!(new.id != id && addresses[0] == addresses[1]);
         assert_eq!(rig.get(&new, subjects[1].object), 777);
+        assert!(new.id() != id && addresses[0] == addresses[1]);
         assert!(matches!(rig.feedback(id), Err(Error::Gone)));
         assert!(matches!(rig.clear(id), Err(Error::Gone)));
         // SAFETY: the handle is dead, so this frees nothing.
@@ -37,6 +37,7 @@ fn sites_that_go_through_every_state_over_and_over_use_no_more_memory() {
         #[cfg(native)]
         Embedding::INLINE,
         Embedding::Cell,
+        Embedding::INLINE_CELL,
         #[cfg(native)]
         Embedding::attached(test_support::Distance::Far),
     ];

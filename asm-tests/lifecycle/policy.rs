@@ -60,11 +60,11 @@ fn warm_up_and_the_limit_are_settings_and_a_clear_starts_again() {
 fn code_that_runs_once_is_never_patched_or_looked_up() {
     each_way(Policy::new(), |rig, site| {
         #[cfg(native)]
-        let before = rig.site_listing(site.id).unwrap();
+        let before = (!site.is_cold()).then(|| rig.site_listing(site.id()).unwrap());
         rig.exercise(site, &rig.subject(Sort::InObject, 0));
         assert_eq!((rig.state(site), rig.host().slow_calls()), (Premonomorphic, [0, 1]));
         #[cfg(native)]
-        assert_eq!(rig.site_listing(site.id).unwrap(), before);
+        before.inspect(|before| assert_eq!(&rig.site_listing(site.id()).unwrap(), before));
     });
 }
 
@@ -104,7 +104,7 @@ fn a_case_that_is_recomputed_for_a_known_map_does_not_use_up_the_limit() {
                 let case = heap.case(Kind::Load, object, Wanted::Name(X));
                 drop(heap);
                 // SAFETY: the case is the true one, and no other site has the old one.
-                let attempt = unsafe { rig.offer(rig.ticket(), site.id, map, 0, &case) }.unwrap();
+                let attempt = unsafe { rig.offer(rig.ticket(), site.id(), map, 0, &case) }.unwrap();
                 assert!(attempt.recomputed && attempt.cached);
             }
             assert_eq!((rig.get(site, object), rig.state(site)), (word, Polymorphic));
@@ -120,7 +120,7 @@ fn a_site_that_keeps_failing_backs_off_and_then_gives_up_but_keeps_its_cases() {
         rig.warm(site, &subjects[..1]);
         assert_eq!(story(rig, 14, |_| assert_eq!(rig.get(site, dictionary), 42)), "111--1----Gggg");
         assert_eq!(story(rig, 4, |at| rig.exercise(site, &subjects[at % 2])), "hghg");
-        rig.clear(site.id).unwrap();
+        rig.clear(site.id()).unwrap();
         assert_eq!(story(rig, 4, |at| rig.exercise(site, &subjects[at % 2])), "1Phh");
     });
 }
@@ -176,27 +176,28 @@ fn when_the_inline_case_is_invalidated_another_takes_its_place() {
         let map = rig.heap().map(subjects[0].object);
         rig.invalidate_map(map).unwrap();
         rig.warm(site, &subjects[1..]);
-        let feedback = rig.feedback(site.id).unwrap();
+        let feedback = rig.feedback(site.id()).unwrap();
         assert!(feedback.state == Monomorphic && feedback.cases[0].inline);
         #[cfg(native)]
-        assert!(rig.stub_listing(site.id).unwrap().is_none());
+        assert!(rig.stub_listing(site.id()).unwrap().is_none());
     });
 }
 
 #[test]
 fn feedback_gives_a_sites_cases_oldest_first() {
     each_way(eager(), |rig, site| {
-        assert_eq!(rig.feedback(site.id).unwrap().cases, []);
+        assert_eq!(rig.cases(site), []);
         let subjects = [Sort::Method, Sort::InObject].map(|sort| rig.subject(sort, 1));
         rig.warm(site, &subjects);
-        let feedback = rig.feedback(site.id).unwrap();
+        let feedback = rig.feedback(site.id()).unwrap();
         let heap = rig.heap();
         let prototype = heap.contents(subjects[0].object).prototype.unwrap();
         let (maps, key) = (subjects.map(|it| heap.map(it.object)), Key::Name(heap.name(X)));
         let method = Action::Constant(heap.word(Value::Function(1)));
+        let has_room = site.embedding.is_inline_cell();
         let expected = [
-            (maps[0], key, method, vec![Validity(prototype as u64)], false),
-            (maps[1], key, Action::Field(heap.slot(1)), vec![], true),
+            (maps[0], key, method, vec![Validity(prototype as u64)], has_room),
+            (maps[1], key, Action::Field(heap.slot(1)), vec![], !has_room),
         ];
         drop(heap);
         let cases = feedback
@@ -206,7 +207,7 @@ fn feedback_gives_a_sites_cases_oldest_first() {
         assert_eq!((feedback.state, cases.collect::<Vec<_>>()), (Polymorphic, expected.to_vec()));
 
         rig.warm(site, &rig.subjects(Sort::Absent, 3));
-        let feedback = rig.feedback(site.id).unwrap();
+        let feedback = rig.feedback(site.id()).unwrap();
         assert_eq!((feedback.state, feedback.cases), (Megamorphic, vec![]));
     });
 }

@@ -200,7 +200,7 @@ fn a_getter_can_collect_garbage() {
 #[test]
 fn a_getter_can_drop_its_site_and_have_its_stubs_memory_used_again() {
     let drop_site = |rig: &Rig, site: &Site, _| {
-        rig.disable(site.id).unwrap();
+        rig.disable(site.id()).unwrap();
         rig.walk_through_states(
             &rig.site(Embedding::SIMPLEST, Kind::Store, X),
             &rig.mixed_subjects(Kind::Store),
@@ -267,7 +267,7 @@ fn invalidating_everything_empties_the_table_and_clearing_a_site_does_not() {
             (rig.site(embedding, Kind::Load, X), rig.subjects(Sort::InObject, 8));
         for (everything, misses) in [(false, 5), (true, 8)] {
             rig.warm(&site, &subjects);
-            if everything { rig.invalidate_all() } else { rig.clear(site.id) }.unwrap();
+            if everything { rig.invalidate_all() } else { rig.clear(site.id()) }.unwrap();
             assert_eq!(rig.state(&site), State::Uninitialized);
             assert_eq!(rig.misses(|| rig.warm(&site, &subjects)), misses);
         }

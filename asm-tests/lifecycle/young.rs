@@ -68,8 +68,10 @@ fn the_host_hears_of_every_reference_that_a_visit_shows() {
     *rig.host().held.lock().unwrap() = Some(Vec::new());
     let cold =
         (1..).zip(Embedding::EACH_WAY).map(|(name, way)| (name, rig.site(way, Kind::Load, name)));
-    let cold: Vec<_> =
-        cold.map(|(name, site)| (site.id, Reference::Name(rig.heap().name(name)))).collect();
+    let cold: Vec<_> = cold
+        .filter(|(_, site)| !site.is_cold())
+        .map(|(name, site)| (site.id(), Reference::Name(rig.heap().name(name))))
+        .collect();
     rig.site(Embedding::SIMPLEST, Kind::KeyedLoad, dialect_vm::X);
     assert_eq!(rig.host().held.lock().unwrap().as_ref(), Some(&cold));
 

@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 
-use icpatch::{Action, EventKind, Key, Kind, Map, Reason, Room, Slot, State, Width};
+use icpatch::{Action, CachedCase, EventKind, Key, Kind, Map, Reason, Room, Slot, State, Width};
 use test_support::dialect_vm::*;
 use test_support::{Distance, TestMode};
 
+use crate::cells::entry_name;
 use crate::coverage::{case_name, kind_name};
 use crate::oracle::{self, Stored};
 use crate::program::{OBJECTS, Program};
@@ -13,8 +14,14 @@ use crate::program::{OBJECTS, Program};
 const DEEPEST_REENTRY: usize = 3;
 
 impl<M: TestMode> Program<'_, M> {
-    /// A site mostly sees a few receivers of its own, so that every state lasts a while.
     pub fn access(&self, number: usize) {
+        self.running.borrow_mut().push(number);
+        self.run_site(number);
+        self.running.borrow_mut().pop();
+    }
+
+    /// A site mostly sees a few receivers of its own, so that every state lasts a while.
+    fn run_site(&self, number: usize) {
         let site = self.sites[number].borrow();
         let site: &Site = site.as_ref().expect("every site is made first");
         let spread = if self.one_in(60) { OBJECTS } else { [1, 2, 4, OBJECTS][number % 4] };
@@ -47,7 +54,9 @@ impl<M: TestMode> Program<'_, M> {
             _ => Wanted::Name(site.name),
         };
         let Some(object) = object else {
+            let [_, performs] = self.rig.host().slow_calls();
             let result = self.rig.access(site, receiver, wanted, 1);
+            self.check_answer(site, None, 0, performs);
             return assert_eq!(result, if site.kind.is_store() { 0 } else { UNDEFINED });
         };
         let is_at_end = |index| site.kind.is_store() && self.rig.heap().can_append(object, index);
@@ -124,8 +133,11 @@ impl<M: TestMode> Program<'_, M> {
         let appends = matches!((action, wanted), (Action::Append, Wanted::Index(index))
             if rig.heap().can_append(object, index));
         let passes_checks = appends && !M::IS_SHARED || self.passes_checks(object, wanted, action);
-        let (state, logged, barriers) =
-            (rig.state(site), rig.events().len(), rig.host().barriers());
+        let (state, key) = (rig.state(site), rig.heap().key(wanted));
+        let tag = rig.heap().tag(kind, [receiver, 0], wanted);
+        self.check_first_case(site, (map, key), action, tag);
+        let (logged, barriers, [_, performs]) =
+            (rig.events().len(), rig.host().barriers(), rig.host().slow_calls());
         let expected = self.oracle.borrow().load(object, wanted);
         let store = || self.oracle.borrow_mut().store(object, object < OBJECTS, wanted, value);
         let stored = kind.is_store().then(store);
@@ -148,6 +160,7 @@ impl<M: TestMode> Program<'_, M> {
                 assert_eq!(result, rig.heap().word(expected), "{}", context());
             }
         });
+        self.check_answer(site, Some(action), tag, performs);
         if reentered {
             return;
         }
@@ -158,7 +171,6 @@ impl<M: TestMode> Program<'_, M> {
             // A store to an element that exists is the same whichever case does it.
             let action =
                 if action == Action::Append && !appends { Action::Element } else { action };
-            let key = rig.heap().key(wanted);
             self.count_hit(site, state, action, (map, key));
         }
     }
@@ -203,6 +215,17 @@ impl<M: TestMode> Program<'_, M> {
         }
     }
 
+    /// The site's own case for this map, and key or second word.
+    pub fn cached_case(&self, site: &Site, (map, key): (Map, u64)) -> Option<CachedCase> {
+        let is_wanted = |wanted: Key| match wanted {
+            Key::Name(name) => !site.kind.is_keyed() || name.0 == key,
+            _ => self.rig.dialect.index_of(key).is_some(),
+        };
+        self.rig.cases(site).into_iter().find(|it| {
+            it.map == map && is_wanted(it.key) && it.second_word.is_none_or(|it| it == key)
+        })
+    }
+
     /// Says whether the case for this map, and key or second word, is inline.
     pub fn count_hit(
         &self,
@@ -211,23 +234,17 @@ impl<M: TestMode> Program<'_, M> {
         action: Action,
         (map, key): (Map, u64),
     ) -> bool {
-        let is_wanted = |wanted: Key| match wanted {
-            Key::Name(name) => !site.kind.is_keyed() || name.0 == key,
-            _ => self.rig.dialect.index_of(key).is_some(),
-        };
-        let is_inline = self.rig.feedback(site.id).unwrap().cases.iter().any(|it| {
-            it.inline
-                && it.map == map
-                && is_wanted(it.key)
-                && it.second_word.is_none_or(|it| it == key)
-        });
+        let is_inline = self.cached_case(site, (map, key)).is_some_and(|it| it.inline);
         let (is_cell, kind) = (site.embedding.is_cell(), kind_name(site.kind));
         let is_immediate = word_count(site.kind) == 0
             && (0..self.rig.dialect.immediates.len())
                 .any(|it| self.rig.dialect.immediate_map(it) == map);
+        let by_embedding = |names: [&'static str; 3]| {
+            names[usize::from(is_cell) + usize::from(site.embedding.is_inline_cell())]
+        };
         let mut coverage = self.coverage.borrow_mut();
         if is_immediate {
-            let group = if is_cell { "immediate-cell" } else { "immediate-code" };
+            let group = by_embedding(["immediate-code", "immediate-cell", "immediate-inline-cell"]);
             coverage.count_in(group, state.as_str(), case_name(action));
         }
         if is_inline && !site.style.rooms.is_empty() && !is_cell && KINDS.contains(&site.kind) {
@@ -235,7 +252,11 @@ impl<M: TestMode> Program<'_, M> {
             coverage.count(group, case_name(action));
             coverage.count_everywhere("room", self.rig.dialect.name, M::IS_SHARED);
         }
-        coverage.count_in(kind, if is_inline { "inline" } else { "beyond" }, state.as_str());
+        let place = match is_inline {
+            true => by_embedding(["inline", "inline", "first"]),
+            false => by_embedding(["beyond", "beyond", "further"]),
+        };
+        coverage.count_in(kind, place, state.as_str());
         drop(coverage);
         self.count_everywhere(kind);
         let notable = [
@@ -244,7 +265,8 @@ impl<M: TestMode> Program<'_, M> {
             (site.style.has_callee, "callee"),
         ];
         notable.into_iter().filter(|it| it.0).for_each(|it| self.count_everywhere(it.1));
-        self.coverage.borrow_mut().hit(is_cell, state, action);
+        let group = by_embedding(["hit-code", "hit-cell", "hit-inline-cell"]);
+        self.coverage.borrow_mut().count_in(group, state.as_str(), case_name(action));
         self.count("all", "hits");
         self.count("hits-with-strategy", self.setup.strategy.as_str());
         let embedding = match site.embedding {
@@ -255,6 +277,7 @@ impl<M: TestMode> Program<'_, M> {
             Embedding::SlowPath { offers: true, .. } => "offer",
             Embedding::Stub => "stub",
             Embedding::Cell => "cell",
+            Embedding::InlineCell(entry) => entry_name(entry),
         };
         self.coverage.borrow_mut().count_in("embedded", kind, embedding);
         is_inline

@@ -32,21 +32,10 @@ pub fn strategy(shared: bool, rng: &mut Rng) -> Strategy {
 }
 
 impl<M: TestMode> Program<'_, M> {
-    pub fn compile_functions(&self) {
-        if self.setup.strategy != Strategy::Data {
-            self.rig.compile_functions().unwrap();
-        }
-    }
-
-    /// A site of any kind and embedding, which is likeliest to be an `access`.
-    pub fn any_site(&self, access: Kind) -> Site {
-        let kind = match self.below(28) {
-            0..2 => Kind::Call,
-            2..7 => self.pick(&CALLS),
-            7..11 => self.pick(&VALUES),
-            11 => Kind::InvalidationPoint,
-            _ => access,
-        };
+    /// A site of `kind` or an invalidation point, in any embedding. If code space runs out, it is a
+    /// cell that does an `access`.
+    pub fn any_site(&self, kind: Kind, access: Kind) -> Site {
+        let kind = if self.one_in(28) { Kind::InvalidationPoint } else { kind };
         let (is_access, style) = (KINDS.contains(&kind), self.random_style(kind));
         let own_memory = self.one_in(4).then(|| self.pick(&[Distance::Near, Distance::Far]));
         let selects = self.rig.dialect.selects_inline() && !kind.is_keyed();
@@ -95,30 +84,6 @@ impl<M: TestMode> Program<'_, M> {
         while self.rig.install(vec![0xC3; 48], Sites::new("ballast")).is_ok() {}
     }
 
-    /// Gives a function new code. Its callers are retargeted, or dropped as the old code is freed.
-    pub fn recompile(&self) {
-        if self.setup.strategy == Strategy::Data {
-            return;
-        }
-        let place = self.pick(&[None, None, Some(Distance::Near), Some(Distance::Far)]);
-        let [old, new] = match self.rig.replace_code(self.below(MISSING + 1), place) {
-            Err(Error::NotPlaced(Reason::CodeSpaceFull)) if self.setup.has_little_code_space() => {
-                return;
-            }
-            other => other.unwrap(),
-        };
-        if self.one_in(2) && self.rig.free_code(old) {
-            return;
-        }
-        let logged = self.rig.events().len();
-        // SAFETY: all targets are alike.
-        unsafe { self.rig.retarget(old, new) }.unwrap();
-        if self.rig.events().len() > logged {
-            self.count_everywhere("retargeted");
-        }
-        self.rig.free_code(old);
-    }
-
     pub fn pass_point(&self, site: &Site, number: usize) {
         let Point { cells, is_unsure } = self.points[number].borrow().clone();
         let fires = self.rig.fires(site);
@@ -138,7 +103,7 @@ impl<M: TestMode> Program<'_, M> {
         if is_stale {
             self.rig.invalidate_map(Map(0x999)).unwrap();
         }
-        let armed = self.rig.arm(ticket, &[site.id], &cells);
+        let armed = self.rig.arm(ticket, &[site.id()], &cells);
         assert!(!is_stale || matches!(armed, Err(Reason::Stale | Reason::Gone)), "{armed:?}");
         let point = Point { cells: Some(cells), is_unsure: armed.is_err() };
         match armed {

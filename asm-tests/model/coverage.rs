@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use icpatch::{Action, Cause, EventKind, Kind, Reference, Slot, State, Verdict};
+use icpatch::{Action, Cause, EventKind, Kind, Reference, Slot, Verdict};
 use test_support::dialect_vm::{CALLS, DIALECTS, KINDS, VALUES, is_global};
 
 /// Counts under names of up to three words.
@@ -61,12 +61,6 @@ impl Coverage {
         [layout, mode].into_iter().for_each(|either| self.count(what, either));
     }
 
-    /// An access that a cache served with no miss.
-    pub fn hit(&mut self, is_cell: bool, state: State, action: Action) {
-        let group = if is_cell { "hit-cell" } else { "hit-code" };
-        self.count_in(group, state.as_str(), case_name(action));
-    }
-
     pub fn event(&mut self, event: &EventKind) {
         match *event {
             EventKind::StateChange { to, .. } => self.count("state", to.as_str()),
@@ -118,10 +112,29 @@ impl Coverage {
         let (cases, accesses) = (&*CASES.join(" "), &*kinds(|kind| KINDS.contains(&kind)));
         let (modes, states) = ("exclusive shared", "monomorphic polymorphic megamorphic");
         let loads = "inherited-in-object inherited-out-of-line constant absent";
-        let rare = "inline-immediate inline-far word-none inline-word-none point-invalidated";
+        let fitting = "in-object out-of-line inherited-in-object inherited-out-of-line constant \
+                       absent call";
+        let rare = "inline-immediate inline-far inline-word-none point-invalidated";
         // Each row stands for every choice of one word from each of its columns.
         let of_cells = [
-            [accesses, layouts, modes],
+            [all, layouts, modes],
+            ["first-case moved-cell retargeted", layouts, modes],
+            ["stale-copy freed-cell word-none", layouts, ""],
+            ["stale-copy freed-cell word-none", modes, ""],
+            ["moved-cell stale-copy freed-cell", all, ""],
+            ["moved-cell stale-copy freed-cell", "running", ""],
+            ["first-case", "32 64", all],
+            ["first-case", "32 64", fitting],
+            ["first-case", "32 64", "add-in-object add-out-of-line element append"],
+            ["hit-inline-cell tagged", states, cases],
+            ["hit-inline-cell tagged", states, "call"],
+            ["hit-inline-cell", "generic", "in-object"],
+            ["immediate-inline-cell", states, loads],
+            ["immediate-inline-cell", states, "accessor call"],
+            [all, "first further", "monomorphic"],
+            [guarded, "first further", "polymorphic"],
+            [guarded, "further", "megamorphic"],
+            ["embedded", all, "field-first field-last after-own-test"],
             ["immediate", layouts, modes],
             ["hit-cell", states, cases],
             ["hit-cell", "generic", "in-object"],
@@ -136,19 +149,18 @@ impl Coverage {
                 "uninitialized premonomorphic monomorphic polymorphic megamorphic generic",
                 "",
             ],
-            ["reason", "none inline_taken", ""],
+            ["reason", "none inline_taken no_inline_form inline_in_use", ""],
             ["reason", "not_inobject inherited constant absent accessor transition", ""],
             ["reason", "megamorphic not_an_object uncacheable gone warming_up", ""],
             ["reason", "backing_off gave_up check_failed keyed_by_name append", ""],
             ["attempt", "recomputed", ""],
             ["dropped-by", "site map validity all collection", ""],
-            ["moved", "map name holder constant", ""],
-            ["cleared", "map name holder", ""],
+            ["moved", "map name holder constant word target", ""],
+            ["cleared", "map name holder word", ""],
             ["operation", "re-entrant", ""],
         ];
         let of_code = [
-            [all, layouts, modes],
-            ["room tail callee retargeted point-armed point-fired", layouts, modes],
+            ["room tail callee point-armed point-fired", layouts, modes],
             ["inline-near stub-near stub-far", layouts, modes],
             [rare, layouts, ""],
             [rare, modes, ""],
@@ -164,14 +176,8 @@ impl Coverage {
             [guarded, "beyond", "megamorphic"],
             ["embedded", all, "inline near far miss offer stub"],
             ["hits-with-strategy", "dual protect", ""],
-            [
-                "reason",
-                "no_inline_form inline_in_use code_space_full stale far_target immediate",
-                "",
-            ],
+            ["reason", "code_space_full stale far_target immediate", ""],
             ["dropped-by", "target", ""],
-            ["moved", "word target", ""],
-            ["cleared", "word", ""],
         ];
         let rows = of_cells.into_iter().chain(of_code.into_iter().filter(|_| cfg!(native)));
         let mut wanted: Vec<[&str; 3]> = Vec::new();

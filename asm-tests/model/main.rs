@@ -9,6 +9,7 @@
 
 mod access;
 mod calls;
+mod cells;
 #[cfg_attr(not(native), path = "no_code.rs")]
 mod code;
 mod coverage;
@@ -20,7 +21,7 @@ use icpatch::{Exclusive, Shared};
 use program::Setup;
 use test_support::setting;
 
-const QUICK_SHARE: u64 = 300_000;
+const QUICK_SHARE: u64 = 400_000;
 const OPERATIONS_PER_PROGRAM: u64 = 1_500;
 
 #[test]

@@ -16,12 +16,10 @@ pub fn strategy(_: bool, _: &mut Rng) -> Strategy {
 
 #[rustfmt::skip]
 impl<M: TestMode> Program<'_, M> {
-    pub fn compile_functions(&self) {}
     pub fn fill_code_space(&self) {}
-    pub fn recompile(&self) {}
     pub fn end_fact(&self) {}
 
-    pub fn any_site(&self, _: Kind) -> Site { unreachable!() }
+    pub fn any_site(&self, _: Kind, _: Kind) -> Site { unreachable!() }
     pub fn check_hit_in_code(&self, _: &Site, _: Action, _: bool, _: bool) { unreachable!() }
     pub fn pass_point(&self, _: &Site, _: usize) { unreachable!() }
 }

@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 
 use fastrand::Rng;
-use icpatch::{Options, Policy, Strategy};
+use icpatch::{Kind, Options, Policy, Strategy};
 use test_support::dialect_vm::*;
 use test_support::{TestMode, eager};
 
@@ -29,6 +29,8 @@ pub struct Setup {
     policy: Policy,
     code_limit: usize,
     pub listens: bool,
+    gives_tags: bool,
+    bare_functions: usize,
     /// How many operations in a thousand are not accesses.
     pub unrest: u32,
 }
@@ -59,6 +61,8 @@ impl Setup {
             code_limit: if rng.u8(..8) == 0 { 32 << 10 } else { 4 << 20 },
             listens: rng.u8(..8) != 0,
             unrest: rng.choice([30, 100, 300]).unwrap(),
+            gives_tags: rng.u8(..3) != 0,
+            bare_functions: rng.usize(..FUNCTIONS),
         }
     }
 
@@ -79,6 +83,8 @@ pub struct Program<'a, M: TestMode> {
     pub oracle: RefCell<Oracle>,
     /// A site is borrowed while it runs, and cannot be freed then.
     pub sites: [RefCell<Option<Site>>; SITES],
+    /// The numbers of the sites that are running, outermost first.
+    pub running: RefCell<Vec<usize>>,
     /// For those sites that are invalidation points.
     pub points: [RefCell<Point>; SITES],
     /// Receivers that are no objects, by set.
@@ -100,6 +106,7 @@ pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> C
         rig: open(dialect, options),
         oracle: RefCell::new(Oracle(vec![oracle::Object::default(); with_stand_ins])),
         sites: Default::default(),
+        running: Default::default(),
         points: Default::default(),
         edge_values: dialect.edge_values(),
         rng: RefCell::new(Rng::with_seed(setup.seed)),
@@ -118,7 +125,9 @@ pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> C
 
     (0..OBJECTS).for_each(|_| _ = program.rig.object(&[]));
     program.rig.heap().create_stand_ins();
-    program.compile_functions();
+    program.rig.heap().gives_tags = setup.gives_tags;
+    program.rig.heap().bare_functions = setup.bare_functions;
+    program.rig.compile_functions().unwrap();
     (0..with_stand_ins).for_each(|object| program.rebuild(object));
     (0..SITES).for_each(|site| program.replace_site(site));
     while program.operations.get() < operations {
@@ -185,7 +194,7 @@ impl<M: TestMode> Program<'_, M> {
             return true;
         }
         let (object, site) = (self.below(OBJECTS), self.below(SITES));
-        let (operation, run): (&str, &dyn Fn()) = match self.below(50) {
+        let (operation, run): (&str, &dyn Fn()) = match self.below(54) {
             0..7 => ("add-or-reconfigure", &|| self.define(object)),
             7..13 => ("delete", &|| self.delete(object, self.name())),
             13..16 => ("change-prototype", &|| self.change_prototype(object)),
@@ -203,6 +212,8 @@ impl<M: TestMode> Program<'_, M> {
             43 => ("redefine-token", &|| self.redefine_token()),
             44 => ("end-fact", &|| self.end_fact()),
             45 => ("change-class", &|| self.rebuild(self.stand_in())),
+            46..49 => ("move-cell", &|| self.move_cell()),
+            49 => ("make-cell-cold", &|| self.make_cell_cold()),
             _ => ("safepoint", &|| self.rig.safepoint()),
         };
         self.count("operation", operation);
@@ -274,7 +285,7 @@ impl<M: TestMode> Program<'_, M> {
         }
     }
 
-    fn collect(&self, victim: ObjectId) {
+    pub fn collect(&self, victim: ObjectId) {
         let share = || self.pick(&[0, 0, 30, 100]);
         let mut plan = Collection {
             maps_moved: share(),
@@ -302,8 +313,9 @@ impl<M: TestMode> Program<'_, M> {
         plan.dead_objects.into_iter().for_each(|object| self.rebuild(object));
     }
 
-    fn clear(&self, site: usize) {
-        let Some(id) = self.sites[site].borrow().as_ref().map(|site| site.id) else { return };
+    pub fn clear(&self, site: usize) {
+        let id = self.sites[site].borrow().as_ref().filter(|it| !it.is_cold()).map(Site::id);
+        let Some(id) = id else { return };
         self.points[site].take();
         match self.below(8) {
             0 => {
@@ -326,9 +338,20 @@ impl<M: TestMode> Program<'_, M> {
         site.take().into_iter().for_each(|old| self.rig.free_site(old));
         self.points[number].take();
         let access = self.pick(&KINDS[..if self.one_in(2) { 4 } else { 6 }]);
+        let kind = match self.below(27) {
+            0..2 => Kind::Call,
+            2..7 => self.pick(&CALLS),
+            7..11 => self.pick(&VALUES),
+            _ => access,
+        };
+        let cell = |embedding, kind| self.rig.site(embedding, kind, self.below(SITE_NAMES));
         *site = Some(match self.setup.strategy {
-            Strategy::Data => self.rig.site(Embedding::Cell, access, self.below(SITE_NAMES)),
-            _ => self.any_site(access),
+            Strategy::Data if KINDS.contains(&kind) && self.one_in(2) => {
+                cell(Embedding::Cell, kind)
+            }
+            Strategy::Data => cell(self.any_inline_cell(), kind),
+            _ if self.one_in(4) => cell(self.any_inline_cell(), kind),
+            _ => self.any_site(kind, access),
         });
     }
 }

@@ -16,7 +16,7 @@ fn every_state_hits<M: TestMode>(rig: Rig<M>, distance: Distance) {
         // Two orders put each sort of case into a polymorphic stub.
         for _ in 0..2 {
             rig.walk_through_states(&site, &subjects);
-            rig.clear(site.id).unwrap();
+            rig.clear(site.id()).unwrap();
             subjects.reverse();
         }
         assert!(site.memory.as_ref().unwrap().opens() > 0);

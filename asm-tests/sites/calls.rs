@@ -87,8 +87,8 @@ fn a_target_finds_the_stack_aligned_as_the_site_had_it() {
 fn an_inline_call_returns_to_the_end_of_its_site_and_any_other_to_one_more_address() {
     let rig: Rig = Rig::with_methods(V8);
     let site = rig.site(Embedding::INLINE, Kind::Call, X);
-    let addresses = rig.return_addresses(site.id).unwrap().unwrap();
-    let listing = rig.site_listing(site.id).unwrap();
+    let addresses = rig.return_addresses(site.id()).unwrap().unwrap();
+    let listing = rig.site_listing(site.id()).unwrap();
     let length: usize = listing.lines().iter().map(|line| line.bytes().len()).sum();
     let function = site.function.as_ref().unwrap();
     assert_eq!(addresses[0], listing.address() + length);
@@ -97,9 +97,12 @@ fn an_inline_call_returns_to_the_end_of_its_site_and_any_other_to_one_more_addre
     let is_direct = |it| rig.call(&site, rig.words(Kind::Call, it), rig.chosen_function(&site, it));
     assert_eq!([0, 0, 1, 1, 0].map(is_direct), [false, true, false, false, true]);
     rig.choose_each(&site, CHOICES);
-    assert_eq!(rig.return_addresses(site.id).unwrap(), Some(addresses));
+    assert_eq!(rig.return_addresses(site.id()).unwrap(), Some(addresses));
     for embedding in Embedding::EACH_WAY {
-        assert_eq!(rig.return_addresses(rig.site(embedding, Kind::Load, X).id).unwrap(), None);
+        let kind = if embedding.is_inline_cell() { Kind::Call } else { Kind::Load };
+        let site = rig.site(embedding, kind, X);
+        rig.choose(&site, 0);
+        assert_eq!(rig.return_addresses(site.id()).unwrap(), None);
     }
 }
 

@@ -75,7 +75,7 @@ fn generated_code_hits_on_a_cells_inline_case_for_as_long_as_it_is_true() {
         let map = rig.heap().map(objects[0]);
         rig.invalidate_map(map).unwrap();
         assert_eq!(inline(), [SLOW, 20, SLOW]);
-        rig.clear(site.id).unwrap();
+        rig.clear(site.id()).unwrap();
         assert_eq!(inline(), [SLOW; 3]);
     }
 }
@@ -88,6 +88,6 @@ fn under_the_data_strategy_there_are_cells_and_nothing_else() {
     let site = rig.site(Embedding::Cell, Kind::Load, X);
     rig.walk_through_states(&site, &rig.mixed_subjects(Kind::Load));
     assert_eq!(rig.runtime_stats().code_bytes(), 0);
-    assert!(rig.site_listing(site.id).unwrap().lines().is_empty());
-    assert!(rig.stub_listing(site.id).unwrap().is_none());
+    assert!(rig.site_listing(site.id()).unwrap().lines().is_empty());
+    assert!(rig.stub_listing(site.id()).unwrap().is_none());
 }

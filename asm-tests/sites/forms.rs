@@ -60,13 +60,14 @@ fn a_case_that_does_not_suit_its_site_or_its_receiver_is_refused() {
         for &(kind, map, action, cause) in cases {
             let (site, key) = (rig.site(Embedding::INLINE, kind, X), V8.index_key(0));
             // SAFETY: the case is refused.
-            let attempt = unsafe { rig.offer(rig.ticket(), site.id, map, key, &Case::new(action)) };
+            let attempt =
+                unsafe { rig.offer(rig.ticket(), site.id(), map, key, &Case::new(action)) };
             let reason = attempt.unwrap().outcome.reason();
             assert!(
                 matches!(reason, Some(Reason::InvalidCase(why)) if why.contains(cause)),
                 "{kind:?} {action:?}: {reason:?}"
             );
-            assert_eq!(rig.feedback(site.id).unwrap().cases, []);
+            assert_eq!(rig.feedback(site.id()).unwrap().cases, []);
         }
     }
 }
@@ -115,5 +116,5 @@ fn an_id_that_names_no_site_is_refused() {
         assert!(matches!(rig.site_listing(id), Err(Error::Gone)));
     }
     // SAFETY: the site is no cell, so nothing is freed.
-    assert!(matches!(unsafe { rig.free_cell(site.id) }, Err(Error::Gone)));
+    assert!(matches!(unsafe { rig.free_cell(site.id()) }, Err(Error::Gone)));
 }

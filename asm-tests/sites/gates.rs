@@ -109,7 +109,7 @@ fn rewritten_branches(rig: &Rig<Shared>, site: &Site, change: impl FnOnce()) -> 
     // SAFETY: the function is live, and nothing writes to it during the copy.
     let copy =
         || unsafe { std::slice::from_raw_parts(start as *const u8, function.size()) }.to_vec();
-    let (listing, before): (Listing, _) = (rig.site_listing(site.id).unwrap(), copy());
+    let (listing, before): (Listing, _) = (rig.site_listing(site.id()).unwrap(), copy());
     change();
     let after = copy();
     let mut changed: Vec<_> = (0..before.len()).filter(|&at| before[at] != after[at]).collect();
@@ -131,7 +131,7 @@ fn rewritten_branches(rig: &Rig<Shared>, site: &Site, change: impl FnOnce()) -> 
     let word = |at: &usize| (start + at) / 8;
     assert!(changed.iter().all(|at| *at >= end && word(at) == word(&changed[0])), "{site:?}");
     if let (Some(at), Some([_, returns])) =
-        (changed.first(), rig.return_addresses(site.id).unwrap())
+        (changed.first(), rig.return_addresses(site.id()).unwrap())
     {
         // The entry calls by a rel32, or else through the word before its seven bytes.
         let field = if start + at >= returns - 4 {
@@ -186,7 +186,7 @@ fn rule_6_each_field_that_changes_while_threads_run_a_gated_site_lies_in_one_ali
 fn a_body_is_not_written_over_a_gate_that_something_else_has_changed() {
     let rig: Rig = Rig::with_methods(V8);
     let site = rig.site(Embedding::attached(Distance::Near), Kind::Call, X);
-    let (memory, gate) = (site.memory.clone().unwrap(), rig.site_listing(site.id).unwrap());
+    let (memory, gate) = (site.memory.clone().unwrap(), rig.site_listing(site.id()).unwrap());
     let found = rig.words(Kind::Call, 0);
     let (map, case) = rig.heap().look_up(Kind::Call, found, Wanted::Name(X)).unwrap();
     // A debugger's breakpoint, and then the jump again.
@@ -195,7 +195,7 @@ fn a_body_is_not_written_over_a_gate_that_something_else_has_changed() {
     {
         memory.write(gate.address(), &[byte]);
         // SAFETY: nothing has changed since the lookup.
-        let attempt = unsafe { rig.offer(rig.ticket(), site.id, map, 0, &case) }.unwrap();
+        let attempt = unsafe { rig.offer(rig.ticket(), site.id(), map, 0, &case) }.unwrap();
         assert_eq!(attempt.outcome, outcome);
     }
     assert_eq!(rig.choose_each(&site, 1), 0);

@@ -84,7 +84,7 @@ fn rule_6_every_field_of_a_shared_site_lies_in_one_aligned_word() {
             let most = if dialect.selects_inline() && !kind.is_keyed() { 4 } else { 1 };
             for cases in 0..=most {
                 let site = rig.site(Embedding::inline(Registers::USUAL, cases), kind, X);
-                let listing = rig.site_listing(site.id).unwrap();
+                let listing = rig.site_listing(site.id()).unwrap();
                 let mut fields = 0;
                 for line in listing.lines() {
                     let Some(field) = line.patchable() else { continue };

@@ -32,7 +32,7 @@ fn a_site_patches_at_every_alignment_and_with_a_page_boundary_at_every_byte() {
         let subjects = rig.mixed_subjects(Kind::Load);
         for padding in 4096 - 64..=4096 {
             let site = padded(&rig, 4096, padding).unwrap();
-            assert_eq!(rig.site_listing(site.id).unwrap().address() % 4096, padding % 4096);
+            assert_eq!(rig.site_listing(site.id()).unwrap().address() % 4096, padding % 4096);
             rig.walk_through_states(&site, &subjects);
         }
     }
@@ -60,7 +60,8 @@ fn when_code_space_is_full_old_cases_still_hit_and_new_ones_are_right_and_logged
         let [old, new] = [(); 2].map(|()| rig.site(Embedding::INLINE, Kind::Load, X));
         let subjects = rig.mixed_subjects(Kind::Load);
         rig.warm(&old, &subjects[..3]);
-        let listings = || (rig.site_listing(old.id).unwrap(), rig.stub_listing(old.id).unwrap());
+        let listings =
+            || (rig.site_listing(old.id()).unwrap(), rig.stub_listing(old.id()).unwrap());
         let before = listings();
 
         // Stubs and functions are kept apart, so it takes both to leave no room.
@@ -109,22 +110,22 @@ fn a_breakpoint_in_a_site_is_a_logged_refusal_and_survives_it() {
         let value = rig.heap().load(subject.object, subject.wanted);
         for number in 0.. {
             let site = rig.site(Embedding::INLINE, Kind::Load, X);
-            let listing = rig.site_listing(site.id).unwrap();
+            let listing = rig.site_listing(site.id()).unwrap();
             let Some(line) = listing.lines().get(number) else { break };
             // SAFETY: the site is not running.
             let set = |byte: u8| unsafe { overwrite(listing.address() + line.offset(), byte) };
             let opcode = set(0xCC);
             // SAFETY: the receiver is an object. The debugger has stepped over its breakpoint.
-            assert_eq!(Value::Word(unsafe { rig.miss(site.id, receiver, 0, 0) }.unwrap()), value);
+            assert_eq!(Value::Word(unsafe { rig.miss(site.id(), receiver, 0, 0) }.unwrap()), value);
             assert_eq!(rig.last_attempt().outcome, Outcome::Failed(Reason::UnexpectedBytes));
             assert_eq!(set(opcode), 0xCC);
-            assert_eq!(rig.site_listing(site.id).unwrap(), listing);
+            assert_eq!(rig.site_listing(site.id()).unwrap(), listing);
 
             rig.exercise(&site, &subject);
             rig.assert_hits(&site, &[subject]);
             // A stale case has to go, breakpoint or not.
             set(0xCC);
-            rig.clear(site.id).unwrap();
+            rig.clear(site.id()).unwrap();
             assert_eq!(set(opcode), 0xCC);
             assert_eq!(rig.misses(|| rig.exercise(&site, &subject)), 1);
         }
@@ -181,7 +182,7 @@ fn stubs_neither_call_nor_return_and_their_indirect_jumps_are_not_tracked() {
         let subjects = [vec![rig.subject(Sort::Accessor, 0)], rig.mixed_subjects(kind)].concat();
         for count in [1, 4, 6] {
             rig.warm(&site, &subjects[..count]);
-            let code = decode(&rig.stub_listing(site.id).unwrap().unwrap());
+            let code = decode(&rig.stub_listing(site.id()).unwrap().unwrap());
             let is_indirect = |it: &&Instruction| {
                 it.mnemonic() == Mnemonic::Jmp && it.op0_kind() != OpKind::NearBranch64
             };

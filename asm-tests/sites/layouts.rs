@@ -78,7 +78,7 @@ fn the_field_that_a_layout_holds_inline_is_patched_inline() {
                     sort == inline,
                     "{attempt:?}"
                 );
-                assert_eq!(rig.stub_listing(site.id).unwrap().is_none(), sort == inline);
+                assert_eq!(rig.stub_listing(site.id()).unwrap().is_none(), sort == inline);
             }
         }
     }

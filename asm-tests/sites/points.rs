@@ -22,14 +22,14 @@ fn a_point_does_nothing_from_when_it_is_armed_until_any_of_its_cells_is_invalida
             let endings: [&dyn Fn() -> _; 4] = [
                 &|| rig.invalidate(CELLS[0]),
                 &|| rig.invalidate(CELLS[1]),
-                &|| rig.clear(point.id),
+                &|| rig.clear(point.id()),
                 &|| rig.invalidate_all(),
             ];
             assert!(rig.fires(&point));
             // With no safepoint between, a shared point is armed again in a stub.
             for end in endings {
-                rig.arm(rig.ticket(), &[point.id], &[Validity(99)]).unwrap();
-                rig.arm(rig.ticket(), &[point.id], &CELLS).unwrap();
+                rig.arm(rig.ticket(), &[point.id()], &[Validity(99)]).unwrap();
+                rig.arm(rig.ticket(), &[point.id()], &CELLS).unwrap();
                 rig.invalidate(Validity(99)).unwrap();
                 rig.collect(&Collection::moving_everything());
                 assert!(!rig.fires(&point));
@@ -94,16 +94,16 @@ fn a_stale_ticket_another_kind_of_site_and_a_disabled_point_are_refused() {
         ([(); 2].map(|()| point(&rig)), rig.site(Embedding::Stub, Kind::Load, X));
     let ticket = rig.ticket();
     rig.invalidate(CELLS[0]).unwrap();
-    assert_eq!(rig.arm(ticket, &[first.id], &CELLS), Err(Reason::Stale));
-    assert_eq!(rig.arm(Rig::new(V8).ticket(), &[first.id], &CELLS), Err(Reason::Stale));
+    assert_eq!(rig.arm(ticket, &[first.id()], &CELLS), Err(Reason::Stale));
+    assert_eq!(rig.arm(Rig::new(V8).ticket(), &[first.id()], &CELLS), Err(Reason::Stale));
     assert!(rig.fires(&first));
 
     let refusal = Reason::InvalidCase("the site is no invalidation point");
-    assert_eq!(rig.arm(rig.ticket(), &[first.id, load.id, last.id], &CELLS), Err(refusal));
+    assert_eq!(rig.arm(rig.ticket(), &[first.id(), load.id(), last.id()], &CELLS), Err(refusal));
     assert_eq!([rig.fires(&first), rig.fires(&last)], [false, true]);
 
-    rig.disable(first.id).unwrap();
-    assert_eq!(rig.arm(rig.ticket(), &[first.id], &CELLS), Err(Reason::Gone));
+    rig.disable(first.id()).unwrap();
+    assert_eq!(rig.arm(rig.ticket(), &[first.id()], &CELLS), Err(Reason::Gone));
     assert!(rig.fires(&first));
 }
 
@@ -112,7 +112,7 @@ fn a_point_can_be_armed_again_and_again_whatever_the_policy() {
     let rig = Rig::with_policy(V8, Policy::new().back_off_after(1).give_up_after(Some(2)));
     let point = point(&rig);
     for _ in 0..10 {
-        rig.arm(rig.ticket(), &[point.id], &CELLS).unwrap();
+        rig.arm(rig.ticket(), &[point.id()], &CELLS).unwrap();
         assert!(!rig.fires(&point));
         rig.invalidate(CELLS[0]).unwrap();
     }

@@ -20,7 +20,7 @@ fn room_for(sort: Sort) -> Option<&'static [Room]> {
 }
 
 fn has_no_stub<M: TestMode>(rig: &Rig<M>, site: &Site) -> bool {
-    rig.stub_listing(site.id).unwrap().is_none()
+    rig.stub_listing(site.id()).unwrap().is_none()
 }
 
 #[test]
@@ -63,13 +63,13 @@ fn one_site_holds_each_sort_in_turn_and_in_shared_mode_only_after_a_safepoint() 
         subjects.retain(|subject| subject.sort != Sort::Accessor);
         rig.exercise(&site, &subjects[1]);
         for subject in subjects {
-            rig.clear(site.id).unwrap();
+            rig.clear(site.id()).unwrap();
             rig.exercise(&site, &subject);
             let waits = M::IS_SHARED.then_some(Reason::InlineInUse);
             assert_eq!(rig.last_attempt().outcome, waits.map_or(Outcome::Patched, Outcome::Failed));
             rig.assert_hits(&site, &[subject]);
             rig.end_grace_period();
-            assert!(rig.feedback(site.id).unwrap().cases[0].inline);
+            assert!(rig.feedback(site.id()).unwrap().cases[0].inline);
             rig.assert_hits(&site, &[subject]);
         }
     }

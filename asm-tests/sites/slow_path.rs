@@ -41,14 +41,14 @@ fn a_case_is_refused_if_anything_was_invalidated_or_collected_since_its_ticket()
         &|| rig.invalidate(Validity(99)).unwrap(),
         &|| rig.invalidate_map(icpatch::Map(8)).unwrap(),
         &|| rig.invalidate_all().unwrap(),
-        &|| rig.clear(other.id).unwrap(),
+        &|| rig.clear(other.id()).unwrap(),
         &|| _ = rig.collect(&Collection::moving_everything()),
     ];
     for disturb in disturbances {
         meddling(disturb, || rig.exercise(&site, &subject));
         let attempt = rig.last_attempt();
         assert_eq!((attempt.outcome, attempt.cached), (Outcome::Failed(Reason::Stale), false));
-        assert!(rig.feedback(site.id).unwrap().cases.is_empty());
+        assert!(rig.feedback(site.id()).unwrap().cases.is_empty());
     }
     rig.exercise(&site, &subject);
     rig.assert_hits(&site, &[subject]);
@@ -58,7 +58,7 @@ fn a_case_is_refused_if_anything_was_invalidated_or_collected_since_its_ticket()
 fn an_offer_says_why_it_was_not_taken() {
     let rig = Rig::with_policy(V8, Policy::new());
     let (site, subject) = (rig.site(OFFER, Kind::Load, X), rig.subject(Sort::InObject, 0));
-    let (id, map) = (site.id, rig.heap().map(subject.object));
+    let (id, map) = (site.id(), rig.heap().map(subject.object));
     let case = Case::field(Slot::InObject(FIRST_FIELD as i64));
     // SAFETY: the case is the true one.
     let offer = |ticket| unsafe { rig.offer(ticket, id, map, 0, &case) }.map(|it| it.outcome);

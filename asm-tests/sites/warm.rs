@@ -43,6 +43,9 @@ fn callable_stubs_stop_missing() {
 fn cells_stop_missing() {
     for dialect in DIALECTS {
         every_case_hits::<Exclusive>(dialect, Strategy::Data, Embedding::Cell);
+        for embedding in Embedding::INLINE_CELLS {
+            every_case_hits::<Exclusive>(dialect, Strategy::Data, embedding);
+        }
     }
 }
 
@@ -52,6 +55,7 @@ fn the_padded_sites_and_the_cells_of_shared_mode_stop_missing() {
         #[cfg(native)]
         every_case_hits::<Shared>(dialect, Strategy::Dual, Embedding::INLINE);
         every_case_hits::<Shared>(dialect, BEST_STRATEGY, Embedding::Cell);
+        every_case_hits::<Shared>(dialect, BEST_STRATEGY, Embedding::INLINE_CELL);
     }
 }
 
@@ -91,7 +95,7 @@ fn a_site_holds_as_many_cases_inline_as_its_form_says_and_the_rest_in_a_stub() {
                         _ => Outcome::NotInlinable(Reason::InlineTaken),
                     };
                     assert_eq!(rig.last_attempt().outcome, outcome);
-                    assert_eq!(rig.stub_listing(site.id).unwrap().is_some(), seen > cases);
+                    assert_eq!(rig.stub_listing(site.id()).unwrap().is_some(), seen > cases);
                     rig.assert_hits(&site, &subjects[..seen]);
                 }
                 rig.warm(&site, &subjects);
@@ -111,7 +115,7 @@ fn maps_with_the_same_case_share_its_code() {
         let subjects = numbers.map(|number| rig.subject(Sort::OutOfLine, number));
         rig.warm(&site, &subjects);
         rig.assert_hits(&site, &subjects);
-        let stub = rig.stub_listing(site.id).unwrap().unwrap();
+        let stub = rig.stub_listing(site.id()).unwrap().unwrap();
         stub.lines().iter().filter(|line| line.text() != "int3").count()
     };
     let (same_slot, three_slots) = (stub_length([0, 3, 6]), stub_length([0, 1, 2]));

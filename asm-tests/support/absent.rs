@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use icpatch::{Cache, Error, Host, Kind, Mode, Name, Reason, SiteId};
 
 use crate::dialect_vm::{Embedding, FunctionId, NameId, Rig, Site, Style};
-use crate::{TestMode, atomic_vm, number_vm};
+use crate::{Distance, TestMode, atomic_vm, number_vm};
 
 #[derive(Clone, Debug)]
 pub struct Function(Infallible);
@@ -45,7 +45,10 @@ pub unsafe fn free<H: Host<M>, M: Mode>(
 }
 
 impl Embedding {
-    pub const EACH_WAY: [Self; 1] = [Self::Cell];
+    pub const EACH_WAY: [Self; 4] = {
+        let [first, second, third] = Self::INLINE_CELLS;
+        [Self::Cell, first, second, third]
+    };
     pub const SIMPLEST: Self = Self::Cell;
 }
 
@@ -54,6 +57,8 @@ impl<M: TestMode> Rig<M> {
     pub(crate) fn code_site(&self, _: Embedding, _: Kind, _: NameId, _: Style) -> Result<Site, Error> { Err(Error::NoExecutableMemory) }
     pub(crate) fn run_code(&self, _: &Site, _: [u64; 3]) -> u64 { unreachable!() }
     pub(crate) fn call_code(&self, _: &Site, _: [u64; 2], _: FunctionId) -> bool { unreachable!() }
+    pub(crate) fn new_machine_code(&self, _: Option<Distance>) -> Result<usize, Error> { unreachable!() }
+    pub fn free_code(&self, _: usize) -> bool { false }
 }
 
 #[rustfmt::skip]

@@ -18,6 +18,7 @@ mod buffer;
 mod distance;
 mod environment;
 mod events;
+mod inline_cell;
 mod mode;
 #[cfg_attr(not(native), path = "absent.rs")]
 mod native;
@@ -29,6 +30,7 @@ pub use buffer::Buffer;
 pub use distance::Distance;
 pub use environment::setting;
 pub use events::refusals;
+pub use inline_cell::{COLD, CellBytes, Entry, VACATED, bytes_of, copy_of, set_bytes};
 pub use mode::TestMode;
 pub use native::*;
 pub use options::{BEST_STRATEGY, STRATEGIES, eager, logged};

@@ -5,7 +5,9 @@
 
 use icpatch::{Action, Case, Kind, Map, Target, Validity};
 
-use super::{Contents, FUNCTIONS, FunctionId, Heap, NameId, ObjectId, Property, Stale, Wanted};
+use super::{
+    Contents, FUNCTIONS, FunctionId, Heap, NAMES, NameId, ObjectId, Property, Stale, Wanted,
+};
 
 pub const TOKENS: usize = 8;
 /// What is called in place of a method that does not exist, or a property that is no function.
@@ -82,22 +84,37 @@ impl Heap {
     }
 
     pub fn target(&self, function: FunctionId) -> Target {
-        let callee = if function == MISSING { 0 } else { self.functions.word(function) };
+        let is_bare = function == MISSING || function < self.bare_functions;
+        let callee = if is_bare { 0 } else { self.functions.word(function) };
         Target::new(self.code[function]).with_callee(callee)
+    }
+
+    /// The tag of the case for an access. It follows from all that chooses the case, and a third of
+    /// maps have none, since only their fields are packed.
+    pub fn tag(&self, kind: Kind, words: [u64; 2], wanted: Wanted) -> u8 {
+        let name = if let Wanted::Name(name) = wanted { name } else { NAMES };
+        if !self.gives_tags {
+            return 0;
+        } else if word_count(kind) > 0 {
+            return !(self.function(kind, words, name) as u8);
+        }
+        let map = self.start(kind, words[0]).map_or(0, |(object, _)| self.map_id(object));
+        if map.is_multiple_of(3) { 0 } else { (map * 29 + name) as u8 }
     }
 
     /// The case for any site, and the map or word that it is for.
     pub fn look_up(&mut self, kind: Kind, words: [u64; 2], wanted: Wanted) -> Option<(Map, Case)> {
+        let tag = self.tag(kind, words, wanted);
         if let (1.., Wanted::Name(name)) = (word_count(kind), wanted) {
             let function = self.function(kind, words, name);
             let action = match kind.is_call() {
                 true => Action::Call(self.target(function)),
                 false => Action::Constant(self.functions.word(function)),
             };
-            return Some((Map(words[0]), Case::new(action)));
+            return Some((Map(words[0]), Case::new(action).with_tag(tag)));
         }
         let (object, map) = self.start(kind, words[0])?;
-        let case = self.case(kind, object, wanted);
+        let case = self.case(kind, object, wanted).with_tag(tag);
         Some((map, if is_global(kind) { case.valid_while(Validity(object as u64)) } else { case }))
     }
 }

@@ -82,6 +82,10 @@ pub struct Heap {
     pub spare: u64,
     /// Whether a map that one object has is changed, rather than replaced.
     pub changes_maps_in_place: bool,
+    /// Whether cases have [tags](Self::tag).
+    pub gives_tags: bool,
+    /// So many functions have no callee, without which a pair's call is no cell's first case.
+    pub bare_functions: usize,
     pub stale: Vec<Stale>,
     pub last_setter_call: Option<(FunctionId, ObjectId, u64)>,
     /// That of the globals, and then those of the immediates.
@@ -149,6 +153,8 @@ impl Heap {
             dialect,
             spare: 2,
             changes_maps_in_place: false,
+            gives_tags: false,
+            bare_functions: 0,
             stale: Vec::new(),
             last_setter_call: None,
             stand_ins: Vec::new(),

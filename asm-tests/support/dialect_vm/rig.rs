@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 use std::ops::Deref;
+use std::rc::Rc;
 use std::sync::MutexGuard;
 
 use fastrand::Rng;
-use icpatch::{Age, Attempt, Cache, Event, EventKind, Exclusive, Options, Policy};
+use icpatch::{Age, Attempt, Cache, Event, EventKind, Exclusive, InlineCell, Options, Policy};
 use icpatch::{Reference, Thread, Verdict};
 
 use super::{Collection, Contents, Dialect, Heap, NameId, ObjectId, Property, Vm};
@@ -14,6 +15,8 @@ use crate::{Buffer, Function, OwnMemory, TestMode, eager};
 pub struct Rig<M: TestMode = Exclusive> {
     pub dialect: Dialect,
     thread: Option<Thread>,
+    /// The inline cells that the cache may write to, even if their sites have been dropped.
+    pub(super) lent: RefCell<Vec<Rc<InlineCell>>>,
     /// Boxed, because slow paths hold its address.
     cache: Box<Cache<Vm, M>>,
     events: Buffer<Event>,
@@ -54,7 +57,8 @@ impl<M: TestMode> Rig<M> {
         let cache = M::open(dialect.layout(), Vm::new(dialect), options).unwrap();
         let thread = M::register(&cache);
         let (events, rng) = (Buffer::default(), RefCell::new(Rng::with_seed(1)));
-        Self { dialect, thread, cache: Box::new(cache), events, rng, targets: RefCell::default() }
+        let (lent, targets) = Default::default();
+        Self { dialect, thread, lent, cache: Box::new(cache), events, rng, targets }
     }
 
     pub fn heap(&self) -> MutexGuard<'_, Heap> {

@@ -1,17 +1,19 @@
 //! One site, embedded in any of the ways that there are, behind one way to run it.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::fmt;
 
-use icpatch::{DataCell, Error, Kind, Position, Room, SiteId, State};
+use icpatch::{CachedCase, DataCell, Error, Kind, Position, Room, SiteId, State};
 
+use super::inline::Inline;
 use super::{FunctionId, NameId, ObjectId, Rig, Wanted};
-use crate::{Distance, Function, OwnMemory, Registers, TestMode};
+use crate::{Distance, Entry, Function, OwnMemory, Registers, TestMode};
 
 /// Where every site says that it is.
 pub(super) const POSITION: Position = Position::new(3, 7);
 
-/// The accesses of a receiver's property, which a cell can do too.
+/// The accesses of a receiver's property, which a data cell can do too.
 pub const KINDS: [Kind; 6] =
     [Kind::Load, Kind::Store, Kind::KeyedLoad, Kind::KeyedStore, Kind::Address, Kind::KeyedAddress];
 
@@ -35,11 +37,22 @@ pub enum Embedding {
     },
     Stub,
     Cell,
+    InlineCell(Entry),
 }
 
 impl Embedding {
+    pub const INLINE_CELL: Self = Self::InlineCell(Entry::FieldFirst);
+    pub const INLINE_CELLS: [Self; 3] = {
+        let [first, second, third] = Entry::ALL;
+        [Self::InlineCell(first), Self::InlineCell(second), Self::InlineCell(third)]
+    };
+
     pub fn is_cell(self) -> bool {
-        self == Self::Cell
+        self == Self::Cell || self.is_inline_cell()
+    }
+
+    pub fn is_inline_cell(self) -> bool {
+        matches!(self, Self::InlineCell(_))
     }
 
     /// Whether the site can be given a receiver that is no object.
@@ -66,7 +79,7 @@ impl Style {
 }
 
 pub struct Site {
-    pub id: SiteId,
+    pub(super) id: Cell<Option<SiteId>>,
     pub kind: Kind,
     /// The site's name, or the key that a keyed site is usually given.
     pub name: NameId,
@@ -75,16 +88,17 @@ pub struct Site {
     pub function: Option<Function>,
     pub memory: Option<OwnMemory>,
     pub cell: *const DataCell,
+    pub(super) inline: Option<Inline>,
     /// What the site's slow path points to.
     pub(super) _slow_path: Option<Box<dyn Any>>,
 }
 
 impl Site {
     /// A site that has neither code nor a cell yet.
-    pub(super) fn new(id: SiteId, kind: Kind, name: NameId, embedding: Embedding) -> Self {
+    pub(super) fn new(id: Option<SiteId>, kind: Kind, name: NameId, embedding: Embedding) -> Self {
         let (style, cell) = (Style::default(), std::ptr::null());
         Self {
-            id,
+            id: Cell::new(id),
             kind,
             name,
             embedding,
@@ -92,8 +106,19 @@ impl Site {
             function: None,
             memory: None,
             cell,
+            inline: None,
             _slow_path: None,
         }
+    }
+
+    /// Whether it is an inline cell whose first run has yet to return.
+    pub fn is_cold(&self) -> bool {
+        self.id.get().is_none()
+    }
+
+    #[track_caller]
+    pub fn id(&self) -> SiteId {
+        self.id.get().expect("a cold cell has no site")
     }
 }
 
@@ -127,21 +152,34 @@ impl<M: TestMode> Rig<M> {
         if !embedding.is_cell() {
             return self.code_site(embedding, kind, name, style);
         }
+        if embedding.is_inline_cell() {
+            if kind.is_call() {
+                self.compile_functions()?;
+            }
+            let inline = Some(self.new_inline());
+            return Ok(Site { style, inline, ..Site::new(None, kind, name, embedding) });
+        }
         let word = self.heap().name(name);
         let cell = self.cell(kind, word, "f", POSITION)?;
-        Ok(Site { style, cell, ..Site::new(cell.site(), kind, name, embedding) })
+        Ok(Site { style, cell, ..Site::new(Some(cell.site()), kind, name, embedding) })
     }
 
     /// Frees a site that is not running.
     pub fn free_site(&self, site: Site) {
+        if site.embedding.is_inline_cell() {
+            self.make_cold(&site);
+            return self.take_back(&site.inline_cell());
+        }
         // SAFETY: a site is borrowed while it runs, and this is the only way into it.
-        unsafe { crate::free(self, site.id, site.function.as_ref()) }.unwrap();
+        unsafe { crate::free(self, site.id(), site.function.as_ref()) }.unwrap();
     }
 
     /// Runs a site of this rig on words of its heap, and gives its result as it is.
     pub fn run(&self, site: &Site, operands: [u64; 3]) -> u64 {
         if !site.embedding.is_cell() {
             return self.run_code(site, operands);
+        } else if site.embedding.is_inline_cell() {
+            return self.run_inline(site, operands).value();
         }
         let [receiver, key, value] = operands;
         // SAFETY: the cell is this cache's, and lives as long as the site.
@@ -161,8 +199,17 @@ impl<M: TestMode> Rig<M> {
     /// straight to the end of a site in code.
     #[track_caller]
     pub fn call(&self, site: &Site, words: [u64; 2], function: FunctionId) -> bool {
-        assert!(!site.embedding.is_cell(), "no cell is a call");
-        self.call_code(site, words, function)
+        if !site.embedding.is_cell() {
+            return self.call_code(site, words, function);
+        }
+        let target = self.run_inline(site, [words[0], words[1], 0]).target();
+        assert_eq!(
+            target,
+            self.heap().target(function),
+            "{} {site:?} {words:x?}",
+            self.dialect.name
+        );
+        false
     }
 
     /// As `run`, but an address is read through, and a store gives 0.
@@ -186,6 +233,10 @@ impl<M: TestMode> Rig<M> {
     }
 
     pub fn state(&self, site: &Site) -> State {
-        self.feedback(site.id).unwrap().state
+        site.id.get().map_or(State::Uninitialized, |id| self.feedback(id).unwrap().state)
+    }
+
+    pub fn cases(&self, site: &Site) -> Vec<CachedCase> {
+        site.id.get().map_or(Vec::new(), |id| self.feedback(id).unwrap().cases)
     }
 }

@@ -93,7 +93,7 @@ impl<M: TestMode> Rig<M> {
         let context = || format!("{} {site:?} {words:x?} {found:x?}", self.dialect.name);
         assert_eq!(found.address, target.address(), "{}", context());
         assert!(!site.style.has_callee || callee == target.callee(), "{callee:x} {}", context());
-        let returns = self.return_addresses(site.id).unwrap();
+        let returns = self.return_addresses(site.id()).unwrap();
         if site.embedding == Embedding::Stub {
             assert_eq!((returns, found.rsp % 16), (None, 8), "{}", context());
             return false;

@@ -19,7 +19,10 @@ impl Embedding {
     pub const INLINE: Self = Self::inline(Registers::USUAL, 1);
     /// For a test to which any one way will do.
     pub const SIMPLEST: Self = Self::Stub;
-    pub const EACH_WAY: [Self; 3] = [Self::INLINE, Self::Stub, Self::Cell];
+    pub const EACH_WAY: [Self; 6] = {
+        let [first, second, third] = Self::INLINE_CELLS;
+        [Self::INLINE, Self::Stub, Self::Cell, first, second, third]
+    };
 
     pub const fn inline(registers: Registers, cases: usize) -> Self {
         Self::Inline { registers, cases, own_memory: None }
@@ -41,7 +44,7 @@ impl Style {
 impl Site {
     /// The first site of a function that has the callable form, and is named `x`.
     pub fn callable(function: Function, kind: Kind) -> Self {
-        let site = Self::new(function.sites()[0], kind, X, Embedding::Stub);
+        let site = Self::new(Some(function.sites()[0]), kind, X, Embedding::Stub);
         Self { function: Some(function), ..site }
     }
 }
@@ -145,7 +148,7 @@ impl<M: TestMode> Rig<M> {
         let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
         let mut path = None;
         let (function, memory) = match embedding {
-            Embedding::Cell => unreachable!("a cell has no code"),
+            Embedding::Cell | Embedding::InlineCell(_) => unreachable!("a cell has no code"),
             Embedding::Stub => {
                 let data = if kind.is_keyed() { RDX } else { RSI };
                 let form =
@@ -183,7 +186,13 @@ impl<M: TestMode> Rig<M> {
         };
         let id = function.as_ref().expect("the code is placed").sites()[0];
         let _slow_path = path.map(|path| path as _);
-        Ok(Site { style, function, memory, _slow_path, ..Site::new(id, kind, name, embedding) })
+        Ok(Site {
+            style,
+            function,
+            memory,
+            _slow_path,
+            ..Site::new(Some(id), kind, name, embedding)
+        })
     }
 
     /// Gives a store a barrier that does what the host's does.

@@ -5,7 +5,7 @@ use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
 use icpatch::{Error, Sites};
 
-use crate::dialect_vm::{FunctionId, MISSING, Rig};
+use crate::dialect_vm::Rig;
 use crate::{Distance, OwnMemory, TestMode};
 
 const SLOT: usize = 128;
@@ -45,11 +45,7 @@ impl<M: TestMode> Rig<M> {
         asm.finish().unwrap().bytes().to_vec()
     }
 
-    /// Gives each function near code, unless that has been done.
-    pub fn compile_functions(&self) -> Result<(), Error> {
-        if !self.heap().code.is_empty() {
-            return Ok(());
-        }
+    fn map_own_memory(&self) -> Result<(), Error> {
         let (mut code, anchor) = (self.target_code(), self.anchor()?);
         code.resize(SLOT, 0xCC);
         for distance in [Distance::Near, Distance::Far] {
@@ -57,15 +53,14 @@ impl<M: TestMode> Rig<M> {
             memory.write(memory.address(), &code.repeat(SLOTS));
             self.targets.borrow_mut().own.push(memory);
         }
-        for _ in 0..=MISSING {
-            let address = self.new_code(Some(Distance::Near))?;
-            self.heap().code.push(address);
-        }
         Ok(())
     }
 
     /// Code that no function has: in the VM's own memory, or else in the cache's.
-    fn new_code(&self, own_memory: Option<Distance>) -> Result<usize, Error> {
+    pub(crate) fn new_machine_code(&self, own_memory: Option<Distance>) -> Result<usize, Error> {
+        if self.targets.borrow().own.is_empty() {
+            self.map_own_memory()?;
+        }
         let targets = &mut *self.targets.borrow_mut();
         let Some(distance) = own_memory else {
             targets.installed.push(self.install(self.target_code(), Sites::new("callee"))?);
@@ -80,32 +75,12 @@ impl<M: TestMode> Rig<M> {
         }
     }
 
-    /// Has lookups give new code for `function`. Gives the old and new addresses, of which the
-    /// cache is yet to hear.
-    pub fn replace_code(
-        &self,
-        function: FunctionId,
-        own_memory: Option<Distance>,
-    ) -> Result<[usize; 2], Error> {
-        self.compile_functions()?;
-        let new = self.new_code(own_memory)?;
-        Ok([std::mem::replace(&mut self.heap().code[function], new), new])
-    }
-
     /// Frees code that has been replaced, if it is in the cache's memory. Says whether it was.
     pub fn free_code(&self, address: usize) -> bool {
         let installed = &mut self.targets.borrow_mut().installed;
         let function = installed.extract_if(.., |it| it.address() == address).next();
         // SAFETY: a target calls nothing, so no frame is in it.
         function.map(|function| unsafe { self.free(&function) }.unwrap()).is_some()
-    }
-
-    /// Replaces the code of `function`, retargets its callers, and frees the old code.
-    pub fn recompile(&self, function: FunctionId, own_memory: Option<Distance>) {
-        let [old, new] = self.replace_code(function, own_memory).unwrap();
-        // SAFETY: all targets are alike.
-        unsafe { self.retarget(old, new) }.unwrap();
-        self.free_code(old);
     }
 
     /// What the last target found, unless none has run since this was last asked.

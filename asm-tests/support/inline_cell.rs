@@ -1,0 +1,80 @@
+//! What every VM does with an inline cell.
+
+use icpatch::{Answer, Cache, CellSite, Host, InlineCell, Kind, Mode};
+
+/// Which of `At`'s ways in is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// `load` and `store`.
+    FieldFirst,
+    /// `load_method` and `store_new`. Other kinds have only one method.
+    FieldLast,
+    /// Whether or not the first case would have hit.
+    AfterOwnTest,
+}
+
+impl Entry {
+    pub const ALL: [Self; 3] = [Self::FieldFirst, Self::FieldLast, Self::AfterOwnTest];
+
+    /// Runs `cell` as `kind`, on those of the operands that it takes.
+    ///
+    /// # Safety
+    /// As `At`.
+    pub unsafe fn run<H: Host<M>, M: Mode>(
+        self,
+        cache: &Cache<H, M>,
+        (cell, kind): (&InlineCell, Kind),
+        site: &dyn Fn() -> CellSite,
+        [receiver, key, value]: [u64; 3],
+    ) -> Answer {
+        let at = cache.at(cell, site);
+        let at = if self == Self::AfterOwnTest { at.after_own_test() } else { at };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match kind {
+                Kind::Load if self == Self::FieldLast => at.load_method(receiver),
+                Kind::Load => at.load(receiver),
+                Kind::Store if self == Self::FieldLast => at.store_new(receiver, value),
+                Kind::Store => at.store(receiver, value),
+                Kind::KeyedLoad => at.keyed_load(receiver, key),
+                Kind::KeyedStore => at.keyed_store(receiver, key, value),
+                Kind::Address => at.address(receiver),
+                Kind::KeyedAddress => at.keyed_address(receiver, key),
+                Kind::Call => at.call(receiver),
+                Kind::WordLoad => at.word_load(receiver),
+                Kind::WordCall => at.word_call(receiver),
+                Kind::PairLoad => at.pair_load(receiver, key),
+                Kind::PairCall => at.pair_call(receiver, key),
+                Kind::Global => at.global(),
+                Kind::GlobalAddress => at.global_address(),
+                Kind::GlobalCall => at.global_call(),
+                _ => panic!("no cell is {kind:?}"),
+            }
+        }
+    }
+}
+
+pub type CellBytes = [u8; size_of::<InlineCell>()];
+
+pub const COLD: CellBytes = [0; _];
+/// What is left where a cell has moved from. Its link leads nowhere.
+pub const VACATED: CellBytes = [0x5A; _];
+
+/// No other thread may be writing to `cell`.
+pub fn bytes_of(cell: &InlineCell) -> CellBytes {
+    // SAFETY: it is all integers.
+    unsafe { std::ptr::from_ref(cell).cast::<CellBytes>().read() }
+}
+
+/// # Safety
+/// No other thread is using `cell`, and it does not run as something that it is not.
+pub unsafe fn set_bytes(cell: &InlineCell, bytes: CellBytes) {
+    // SAFETY: the caller's promise. It is all atomics, which a shared reference may write.
+    unsafe { std::ptr::from_ref(cell).cast::<CellBytes>().cast_mut().write(bytes) }
+}
+
+/// The cache has yet to hear of the result.
+pub fn copy_of(cell: &InlineCell) -> InlineCell {
+    // SAFETY: it is all integers.
+    unsafe { std::mem::transmute(bytes_of(cell)) }
+}
