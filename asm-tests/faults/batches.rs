@@ -219,12 +219,7 @@ fn a_writer_opens_only_what_is_touched_and_a_refusal_changes_nothing() {
     let function = attach().unwrap();
     opens_little(3);
 
-    let first = Site {
-        id: function.sites()[0],
-        kind: Kind::Load,
-        function: Some(function.clone()),
-        address: start,
-    };
+    let first = Site::of(function.clone(), Kind::Load);
     let receiver = cache.host().receiver(cache.host().object(0, 0));
     for &site in function.sites() {
         // SAFETY: the receiver is an object.

@@ -27,15 +27,15 @@ fn code_files() -> Vec<u64> {
 /// before the parent does. Each of the `generations` does the same with a child of its own.
 fn diverge<M: Mode>(cache: &Cache<Vm, M>, log: &Ring, site: &Site, shape: usize, generations: u8) {
     let retarget = |shape: usize| {
-        cache.clear(site.id).unwrap();
+        cache.clear(site.id()).unwrap();
         site.settles(cache, log, &[shape], FIELD);
     };
     retarget(shape);
-    let (listing, files) = (cache.site_listing(site.id).unwrap().to_string(), code_files());
+    let (listing, files) = (cache.site_listing(site.id()).unwrap().to_string(), code_files());
     let (mut wait, mut wake) = pipe().unwrap();
     let child = fork(|| {
         wait.read_exact(&mut [0]).unwrap();
-        assert_eq!(cache.site_listing(site.id).unwrap().to_string(), listing);
+        assert_eq!(cache.site_listing(site.id()).unwrap().to_string(), listing);
         site.hits(cache, log, &[shape], FIELD);
         assert!(code_files().iter().all(|file| !files.contains(file)), "it maps its parent's code");
         retarget(shape + 2);
@@ -75,7 +75,7 @@ fn fork_under_mdwe_keeps_the_sides_apart() {
             site.settles(&cache, &log, &[0], FIELD);
             fork(|| site.settles(&cache, &log, &[1, 2], FIELD)).succeeds();
             site.hits(&cache, &log, &[0], FIELD);
-            assert!(cache.stub_listing(site.id).unwrap().is_none());
+            assert!(cache.stub_listing(site.id()).unwrap().is_none());
         }
     });
 }
@@ -92,7 +92,7 @@ fn a_fork_while_other_threads_patch_gets_whole_code_and_no_held_lock() {
                 let round: usize = rounds.fetch_add(1, SeqCst);
                 (0..=round % SHAPES).for_each(|shape| site.check(&cache, shape, ROVING));
                 change(&cache, round % SHAPES);
-                cache.clear(site.id).unwrap();
+                cache.clear(site.id()).unwrap();
                 thread.safepoint();
             }
         };
@@ -231,7 +231,7 @@ fn loses_its_code(restrict: fn(), cause: &str) {
         let error: Error = Site::code(&cache, Kind::Load, FIELD).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
         assert!(refusals(&log.events())[0].contains(cause));
-        assert!(matches!(cache.clear(site.id), Err(Error::StillCached(_))));
+        assert!(matches!(cache.clear(site.id()), Err(Error::StillCached(_))));
         Site::cell(&cache, Kind::Load, FIELD).settles(&cache, &log, &[0, 1], FIELD);
     };
     fork(in_child).succeeds();

@@ -100,7 +100,7 @@ fn freezes(restrict: fn(), cause: &str) {
     assert!(logged.len() == 3 && logged.iter().all(|text| text.contains(cause)), "{logged:?}");
     let error: Error = Site::code(&cache, Kind::Load, FIELD).unwrap_err();
     assert!(matches!(error, Error::NotPlaced(_)) && error.to_string().contains(cause), "{error}");
-    let error: Error = cache.clear(warm.id).unwrap_err();
+    let error: Error = cache.clear(warm.id()).unwrap_err();
     assert!(matches!(error, Error::StillCached(_)) && error.to_string().contains(cause), "{error}");
     warm.hits(&cache, &log, &[0], FIELD);
     Site::cell(&cache, Kind::Load, FIELD).settles(&cache, &log, &[0, 1], FIELD);

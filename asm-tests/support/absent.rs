@@ -2,8 +2,9 @@
 //! asks for code here fails.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::SeqCst;
 
-use icpatch::{Cache, Error, Host, Kind, Mode, Name, Reason, SiteId};
+use icpatch::{Cache, Error, Host, Kind, Mode, Name, Reason, SiteId, Target};
 
 use crate::dialect_vm::{Embedding, FunctionId, NameId, Rig, Site, Style};
 use crate::{Distance, TestMode, atomic_vm, number_vm};
@@ -64,6 +65,18 @@ impl<M: TestMode> Rig<M> {
 #[rustfmt::skip]
 impl atomic_vm::Site {
     pub(crate) fn arm<M: Mode>(&self, _: &Cache<atomic_vm::Vm, M>, _: impl FnOnce()) -> Result<(), Reason> { unreachable!() }
+}
+
+/// Methods have addresses and no code.
+impl atomic_vm::Methods {
+    pub fn install<M: Mode>(&self, _: &Cache<atomic_vm::Vm, M>) {
+        self.near.store(0x1000, SeqCst);
+    }
+
+    pub(crate) fn enter(&self, target: Target) -> u64 {
+        use atomic_vm::methods::{COUNT, SIZE};
+        (COUNT + (target.address() - self.anchor()) / SIZE) as u64 + target.callee()
+    }
 }
 
 #[rustfmt::skip]

@@ -14,7 +14,7 @@ pub const GATE: usize = 5;
 
 /// The site's patchable fields, named by their instructions.
 pub fn fields(cache: &Cache<Vm, Shared>, site: &Site) -> Vec<(Range<usize>, &'static str)> {
-    let listing = cache.site_listing(site.id).unwrap();
+    let listing = cache.site_listing(site.id()).unwrap();
     let fields = listing.lines().iter().filter_map(|line| {
         let (field, start) = (line.patchable()?, listing.address() + line.offset());
         let name = match line.text().split(' ').next() {
@@ -61,15 +61,15 @@ fn every_body_covers_its_gate_and_keeps_what_changes_in_one_word() {
             let mut has_body = false;
             for shape in 0..if is_guardless(kind) { 1 } else { SHAPES } {
                 site.check(&cache, shape, key);
-                has_body |= cache.feedback(site.id).unwrap().cases.iter().any(|it| it.inline);
-                let listing = cache.site_listing(site.id).unwrap();
+                has_body |= cache.feedback(site.id()).unwrap().cases.iter().any(|it| it.inline);
+                let listing = cache.site_listing(site.id()).unwrap();
                 let is_covered = listing.lines()[0].bytes().len() >= GATE;
                 assert!(is_covered && listing.address().is_multiple_of(8), "{form:?}\n{listing}");
                 for (field, name) in fields(&cache, &site) {
                     let changes = name == "target" || name == "jump" && jumps_change;
                     assert!(!changes || is_in_one_word(&field), "{form:?}\n{listing}");
                 }
-                cache.clear(site.id).unwrap();
+                cache.clear(site.id()).unwrap();
                 end_grace_period(&cache, &thread);
             }
             assert!(has_body, "{style:?} {form:?} has no body");
@@ -84,7 +84,7 @@ fn a_far_target_may_span_two_words_and_so_changes_only_behind_a_closed_gate() {
     methods.install(&cache);
     let roomy = form(Call, SEND).room_for(Room::FarTarget);
     let site = Site::with_form(&cache, roomy, Call, SEND).unwrap();
-    let is_inline = || cache.feedback(site.id).unwrap().cases[0].inline;
+    let is_inline = || cache.feedback(site.id()).unwrap().cases[0].inline;
     site.check(&cache, 2, SEND);
     assert!(is_inline());
     methods.recompile(&cache, 2).unwrap();

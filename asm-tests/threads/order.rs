@@ -17,7 +17,7 @@ const SYSCALL: [u8; 2] = [0x0F, 0x05];
 /// Names what `operation` does: each store to a field, the gate or the entry of `site`, each run of
 /// stores elsewhere, and each barrier.
 fn observe(cache: &Cache<Vm, Shared>, site: &Site, operation: impl FnOnce()) -> String {
-    let (fields, listing) = (fields(cache, site), cache.site_listing(site.id).unwrap());
+    let (fields, listing) = (fields(cache, site), cache.site_listing(site.id()).unwrap());
     let size: usize = listing.lines().iter().map(|line| line.bytes().len()).sum();
     let (first, end) = (listing.address(), site.address + site.function.as_ref().unwrap().size());
     let is_closed = listing.lines()[0].text().starts_with("jmp");
@@ -84,7 +84,7 @@ fn an_inline_case_comes_and_goes_by_rules_1_2_3_and_6() {
         assert_eq!(observe(&|| site.check(&cache, 0, FIELD)), "offset barrier word barrier");
         assert_eq!(observe(&|| cache.invalidate_map(vm.map(0)).unwrap()), "word barrier");
         site.check(&cache, 1, FIELD);
-        assert!(!cache.feedback(site.id).unwrap().cases[0].inline);
+        assert!(!cache.feedback(site.id()).unwrap().cases[0].inline);
         assert_eq!(observe(&|| _ = cache.reclaim()), "");
         assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "offset barrier word barrier");
     }
@@ -111,7 +111,7 @@ fn a_body_comes_and_goes_behind_its_gate() {
     assert_eq!(observe(&|| site.check(&cache, 0, VARIED)), "body barrier gate barrier");
     assert_eq!(observe(&|| cache.invalidate_map(vm.map(0)).unwrap()), "gate barrier");
     site.check(&cache, 2, VARIED);
-    assert!(!cache.feedback(site.id).unwrap().cases[0].inline);
+    assert!(!cache.feedback(site.id()).unwrap().cases[0].inline);
     assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "body barrier gate barrier");
 }
 
@@ -162,7 +162,10 @@ fn the_unsound_protocol_shows_in_the_order() {
     let (_thread, _protocol) = (cache.register_thread(), Protocol::Unsound.impose(&cache));
     assert_eq!(observe(&cache, &site, || site.check(&cache, 0, FIELD)), "offset word barrier");
     site.check(&cache, 1, FIELD);
-    assert_eq!(observe(&cache, &site, || cache.clear(site.id).unwrap()), "word jump barrier traps");
+    assert_eq!(
+        observe(&cache, &site, || cache.clear(site.id()).unwrap()),
+        "word jump barrier traps"
+    );
 }
 
 #[test]

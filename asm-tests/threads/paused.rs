@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use icpatch::{Cache, Kind, Options, Shared, State, Validity};
-use test_support::atomic_vm::{AFTER_LOOKUP, FIELD, INHERITED, METHOD, ROVING, SEND};
+use test_support::atomic_vm::{AFTER_LOOKUP, BOUND, FIELD, INHERITED, METHOD, ROVING, SEND};
 use test_support::atomic_vm::{Site, Style, Vm};
 use test_support::trap::{Registers, single_step};
-use test_support::{eager, never_reuse_memory};
+use test_support::{Entry, eager, never_reuse_memory};
 
-use crate::{Protocol, goes_wrong, open};
+use crate::{Protocol, end_grace_period, goes_wrong, open};
 
 const LOCK_PREFIX: u8 = 0xF0;
 
@@ -26,7 +26,7 @@ fn hit_while_replaced(style: Style, protocol: Protocol, kind: Kind, key: u64, st
     };
     let learn = || (0..shapes).rev().for_each(|shape| site.check(&cache, shape, key));
     learn();
-    assert_eq!(cache.feedback(site.id).unwrap().state, state);
+    assert_eq!(cache.feedback(site.id()).unwrap().state, state);
 
     let (mut pauses, mut took_a_lock): (usize, bool) = (0, false);
     let between = |registers: &mut Registers| {
@@ -38,7 +38,7 @@ fn hit_while_replaced(style: Style, protocol: Protocol, kind: Kind, key: u64, st
                 vm.change(0, || cache.invalidate(Validity(0)).unwrap());
                 cache.invalidate_map(vm.map(0)).unwrap();
                 // SAFETY: it is the true case.
-                unsafe { cache.offer(cache.ticket(), site.id, vm.map(0), key, &vm.case(0, key)) }
+                unsafe { cache.offer(cache.ticket(), site.id(), vm.map(0), key, &vm.case(0, key)) }
                     .unwrap();
             });
         }
@@ -60,6 +60,56 @@ fn a_cell_is_right_wherever_its_hit_is_paused() {
             hit_while_replaced(Style::Wide, Protocol::Bystander, kind, key, state);
         }
     }
+}
+
+/// Pauses a hit on an inline cell's first case at one instruction after another, and meanwhile
+/// has the cell drop that case and learn another shape's.
+fn hit_while_the_first_case_changes(protocol: Protocol, kind: Kind, key: u64) {
+    let vm = Vm::new(Style::Wide);
+    let cache = open(vm.clone(), Options::new().policy(eager()));
+    let (thread, _protocol) = (cache.register_thread(), protocol.impose(&cache));
+    vm.methods.install(&cache);
+    let site = Site::inline_cell(kind, key, Entry::FieldFirst);
+    site.check(&cache, 0, key);
+    let id = site.current_id(&cache).unwrap();
+    let change = || {
+        let (map, [_, second]) = (vm.map(2), vm.operands(kind, vm.object(0, 2), key));
+        cache.clear(id).unwrap();
+        // SAFETY: it is the true case.
+        unsafe { cache.offer(cache.ticket(), id, map, second, &vm.case(2, key)) }.unwrap();
+    };
+    let hit = |pause: usize| {
+        cache.clear(id).unwrap();
+        end_grace_period(&cache, &thread);
+        site.check(&cache, 0, key);
+        assert!(cache.feedback(id).unwrap().cases[0].inline);
+        let mut steps: usize = 0;
+        let between = |registers: &mut Registers| {
+            assert!(!registers.is_at(&[LOCK_PREFIX]), "a hit does no atomic write");
+            steps += 1;
+            (steps == pause).then(|| protocol.change(change)).is_none()
+        };
+        site.check_within(&cache, vm.object(0, 0), key, |run| single_step(between, run));
+        steps
+    };
+    // Unoptimised, a hit is long, and its loads are far apart.
+    let length: usize = hit(usize::MAX);
+    (1..length).step_by(length.div_ceil(100)).for_each(|pause| assert_eq!(hit(pause), pause));
+}
+
+#[test]
+fn an_inline_cell_never_gives_one_cases_operands_to_anothers_guard() {
+    for (kind, key) in
+        [(Kind::Load, FIELD), (Kind::Store, FIELD), (Kind::Call, BOUND), (Kind::PairLoad, METHOD)]
+    {
+        hit_while_the_first_case_changes(Protocol::Sound, kind, key);
+    }
+    hit_while_the_first_case_changes(Protocol::Bystander, Kind::Load, METHOD);
+}
+
+#[test]
+fn a_paused_inline_cell_catches_the_unsound_protocol() {
+    goes_wrong(|| hit_while_the_first_case_changes(Protocol::Unsound, Kind::Load, FIELD));
 }
 
 #[test]
@@ -94,7 +144,7 @@ fn a_target_that_another_thread_replaces_or_frees_during_its_lookup_is_not_publi
         let change = move || std::thread::spawn(move || change(&other)).join().unwrap();
         AFTER_LOOKUP.set(Some(Box::new(change)));
         site.check(&cache, 0, SEND);
-        assert_eq!(cache.feedback(site.id).unwrap().cases, []);
+        assert_eq!(cache.feedback(site.id()).unwrap().cases, []);
     }
 }
 
@@ -108,7 +158,7 @@ fn a_thread_that_has_stepped_out_holds_nothing_up() {
         // Neither of these brings it back in.
         thread.blocking(|| ());
         thread.safepoint();
-        cache.clear(site.id).unwrap();
+        cache.clear(site.id()).unwrap();
         assert_eq!(cache.reclaim(), 0);
     });
     site.check(&cache, 0, FIELD);
@@ -146,12 +196,12 @@ fn a_case_that_a_bystander_offers_during_a_collection_is_stale() {
     let (stopped, verdict) = (Protocol::Bystander.impose(&cache).unwrap(), vm.collect());
     let visitor = |reference| {
         // SAFETY: the case was true when the ticket was taken.
-        Protocol::Bystander.change(|| _ = unsafe { cache.offer(ticket, site.id, map, 0, &case) });
+        Protocol::Bystander.change(|| _ = unsafe { cache.offer(ticket, site.id(), map, 0, &case) });
         verdict(reference)
     };
     // SAFETY: the heap says where each thing has moved.
     unsafe { stopped.visit(visitor) }.unwrap();
-    assert_eq!(cache.feedback(site.id).unwrap().cases, []);
+    assert_eq!(cache.feedback(site.id()).unwrap().cases, []);
 }
 
 #[test]

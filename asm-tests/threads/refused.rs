@@ -81,7 +81,7 @@ fn a_target_is_not_freed_while_a_site_that_could_not_be_written_calls_it() {
     let site = Site::attached(&cache, form(Kind::Call, SEND), Kind::Call, SEND, memory.clone());
     let case = Case::new(Action::Call(Target::new(target.address())));
     // SAFETY: the site never runs.
-    unsafe { cache.offer(cache.ticket(), site.unwrap().id, vm.map(0), 0, &case) }.unwrap();
+    unsafe { cache.offer(cache.ticket(), site.unwrap().id(), vm.map(0), 0, &case) }.unwrap();
 
     // SAFETY: nothing runs it.
     let free = || unsafe { cache.free(&target) };

@@ -42,6 +42,9 @@ unsafe impl<M: Mode> Host<M> for Vm {
         if let Some(value) = access.value() {
             object.slots[Heap::slot(object.shape(), key, version)].store(value, SeqCst);
         }
+        if access.kind().is_address() {
+            return self.field(object, key, version).as_ptr() as u64;
+        }
         self.value(object, key, version)
     }
 

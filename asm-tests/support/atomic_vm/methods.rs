@@ -6,16 +6,18 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
-use super::SHAPES;
+use icpatch::{Cache, Error, Mode};
+
+use super::{SHAPES, Vm};
 use crate::{Function, OwnMemory};
 
 const TIERS: usize = 8;
-pub(super) const COUNT: usize = 2 * SHAPES * TIERS;
-pub(super) const SIZE: usize = 8;
+pub(crate) const COUNT: usize = 2 * SHAPES * TIERS;
+pub(crate) const SIZE: usize = 8;
 
 #[derive(Default)]
 pub struct Methods {
-    pub(super) near: AtomicUsize,
+    pub(crate) near: AtomicUsize,
     pub(super) far: OnceLock<OwnMemory>,
     /// What is at `near`. Whoever replaces methods holds this, and no access takes it.
     pub(super) installed: Mutex<Option<Function>>,
@@ -35,13 +37,26 @@ impl Methods {
     }
 
     pub(super) fn at(&self, shape: usize, version: u64, tier: u64) -> usize {
-        let far = self.far.get().expect("the methods are installed").address();
+        let far = self.far.get().map_or(self.anchor(), OwnMemory::address);
         let table = if (shape + tier as usize) % 4 < 2 { self.anchor() } else { far };
         table + SIZE * number(shape, version, tier)
     }
 
     pub(super) fn address(&self, shape: usize, version: u64) -> usize {
         self.at(shape, version, self.tiers[shape].load(SeqCst))
+    }
+
+    /// Moves `shape` to its next tier, and retargets its callers.
+    pub fn recompile<M: Mode>(&self, cache: &Cache<Vm, M>, shape: usize) -> Result<(), Error> {
+        let _installed = self.installed.lock().unwrap();
+        let old = self.tiers[shape].fetch_add(1, SeqCst);
+        let [even, odd] = [0, 1].map(|version| {
+            let [old, new] = [old, old + 1].map(|tier| self.at(shape, version, tier));
+            // SAFETY: it is the same method.
+            unsafe { cache.retarget(old, new) }
+        });
+        self.settled[shape].store(old + 1, SeqCst);
+        even.and(odd)
     }
 
     /// The oldest tier that a call which starts now may enter.

@@ -7,13 +7,15 @@
 #[cfg(native)]
 mod code;
 mod host;
-mod methods;
+mod inline;
+pub(crate) mod methods;
 mod site;
 mod vm;
 
 #[cfg(native)]
 pub use code::{form, frame};
 pub use host::AFTER_LOOKUP;
+pub use inline::Inline;
 pub use methods::Methods;
 pub use site::Site;
 pub use vm::*;

@@ -1,24 +1,36 @@
 //! A site that checks each of its accesses against the heap.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use icpatch::trace::Ring;
 use icpatch::{Cache, DataCell, Error, Kind, Mode, Name, Position, Reason, SiteId};
 
-use super::{Heap, Object, Vm};
-use crate::Function;
+use super::{Heap, Inline, Object, Vm};
+use crate::{Entry, Function};
 
-/// A function of one site, or a data cell.
+/// A function of one site, a data cell or an inline cell.
 #[derive(Clone, Debug)]
 pub struct Site {
-    pub id: SiteId,
+    pub(super) id: Option<SiteId>,
     pub kind: Kind,
     /// `None` for a cell.
     pub function: Option<Function>,
     pub address: usize,
+    pub inline: Option<(Arc<Inline>, Entry)>,
 }
 
 impl Site {
+    /// Not for an inline cell, whose site comes and goes.
+    pub fn id(&self) -> SiteId {
+        self.id.expect("a site that is no inline cell")
+    }
+
+    /// `None` for a cold cell.
+    pub fn current_id<M: Mode>(&self, cache: &Cache<Vm, M>) -> Option<SiteId> {
+        self.inline.as_ref().map_or(self.id, |(inline, _)| cache.site_of(inline.cell()))
+    }
+
     /// Whether a thread may pass this point, if it came to it when shape 0's floor was `floor`.
     pub fn may_be_passed(&self, vm: &Vm, floor: u64) -> bool {
         vm.armed(self.address).load(SeqCst) > floor
@@ -26,14 +38,21 @@ impl Site {
 
     pub fn cell<M: Mode>(cache: &Cache<Vm, M>, kind: Kind, name: u64) -> Self {
         let cell: &DataCell = cache.cell(kind, Name(name), "cell", Position::default()).unwrap();
-        Self { id: cell.site(), kind, function: None, address: std::ptr::from_ref(cell) as usize }
+        let address = std::ptr::from_ref(cell) as usize;
+        Self { id: Some(cell.site()), kind, function: None, address, inline: None }
+    }
+
+    /// Once it has run, a clone has to last as long as the cache is used.
+    pub fn inline_cell(kind: Kind, name: u64, entry: Entry) -> Self {
+        let inline = Some((Arc::new(Inline::new(name)), entry));
+        Self { id: None, kind, function: None, address: 0, inline }
     }
 
     /// # Safety
     /// As `Cache::free`.
     pub unsafe fn free<M: Mode>(&self, cache: &Cache<Vm, M>) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        unsafe { crate::free(cache, self.id, self.function.as_ref()) }
+        unsafe { crate::free(cache, self.id(), self.function.as_ref()) }
     }
 
     /// Does one access. Every test keeps the site alive and, in shared mode, its thread registered.
@@ -44,11 +63,15 @@ impl Site {
             if let Some(function) = &self.function {
                 let run: extern "C" fn(u64, u64, u64, u64) -> u64 = function.as_fn();
                 return run(receiver, if self.kind == Kind::Store { value } else { key }, value, 0);
+            } else if let Some((inline, entry)) = &self.inline {
+                return inline.run(cache, (self.kind, *entry), [receiver, key, value]);
             }
             let cell: &DataCell = &*(self.address as *const DataCell);
             match self.kind {
-                Kind::Load => return cache.load(cell, receiver),
-                Kind::KeyedLoad => return cache.keyed_load(cell, receiver, key),
+                Kind::Load | Kind::Address => return cache.load(cell, receiver),
+                Kind::KeyedLoad | Kind::KeyedAddress => {
+                    return cache.keyed_load(cell, receiver, key);
+                }
                 Kind::Store => cache.store(cell, receiver, value),
                 _ => cache.keyed_store(cell, receiver, key, value),
             }
@@ -83,6 +106,7 @@ impl Site {
                 }
                 Kind::InvalidationPoint => self.may_be_passed(vm, floor),
                 kind if kind.is_call() => vm.allows_call(shape, key, floors, loaded),
+                kind if kind.is_address() => vm.allows_address(object, key, floor, loaded),
                 _ => vm.allows(object, key, floor, loaded),
             };
             assert!(right, "wrong value {loaded:#x} for {key:#x} of {shape}: {self:?}");

@@ -81,7 +81,7 @@ pub fn shape_of(map: Map) -> usize {
 
 /// Whether a site has no guard. Such a site stands for shape 0.
 pub fn is_guardless(kind: Kind) -> bool {
-    matches!(kind, Kind::Global | Kind::GlobalCall | Kind::InvalidationPoint)
+    matches!(kind, Kind::Global | Kind::GlobalAddress | Kind::GlobalCall | Kind::InvalidationPoint)
 }
 
 pub struct Heap {
@@ -280,13 +280,21 @@ impl Heap {
         CONSTANT | self.age() << AGE | version << 20 | (shape as u64) << 16
     }
 
+    /// The tag of the case with this constant or callee: the low bits of its version and shape.
+    pub(super) fn tag_of(constant: u64) -> u8 {
+        (constant >> 16) as u8
+    }
+
     pub(super) fn value(&self, object: &Object, key: u64, version: u64) -> u64 {
-        let shape = object.shape();
-        match self.meaning(shape, key, version) {
-            METHOD => self.constant(shape, version),
-            INHERITED => self.prototype().slots[shape].load(SeqCst),
-            key => object.slots[Self::slot(shape, key, version)].load(SeqCst),
+        match self.meaning(object.shape(), key, version) {
+            METHOD => self.constant(object.shape(), version),
+            key => self.field(object, key, version).load(SeqCst),
         }
+    }
+
+    pub(super) fn field<'a>(&'a self, object: &'a Object, key: u64, version: u64) -> &'a AtomicU64 {
+        let holder = if key == INHERITED { self.prototype() } else { object };
+        &holder.slots[Self::slot(object.shape(), key, version)]
     }
 
     pub(super) fn target(&self, shape: usize, key: u64) -> Target {
@@ -303,7 +311,7 @@ impl Heap {
             Some(index) => Slot::OutOfLine(index as u32),
             None => Slot::InObject(32 + 8 * at as i64),
         };
-        let case = Case::new(match meaning {
+        let action = match meaning {
             INHERITED => Action::Inherited { holder: self.holder(), slot },
             METHOD => Action::Constant(self.constant(shape, version)),
             SEND | BOUND => Action::Call(self.target(shape, key)),
@@ -312,6 +320,11 @@ impl Heap {
             _ if self.is_immediate(shape) => Action::Uncacheable("an immediate has no slots"),
             ELEMENT => Action::Element,
             _ => Action::Field(slot),
+        };
+        let case = Case::new(action).with_tag(match action {
+            Action::Constant(word) => Self::tag_of(word),
+            Action::Call(target) => Self::tag_of(target.callee()),
+            _ => 0,
         });
         let changes = matches!(key, ROVING | METHOD | VARIED | OF_CLASS | SEND | BOUND);
         if changes { case.valid_while(Validity(shape as u64)) } else { case }
@@ -321,6 +334,12 @@ impl Heap {
     pub fn allows(&self, object: &Object, key: u64, floor: u64, loaded: u64) -> bool {
         let latest = self.version(object.shape());
         (floor..=latest).any(|version| self.value(object, key, version) == loaded)
+    }
+
+    /// As `allows`, for the address of a field.
+    pub fn allows_address(&self, object: &Object, key: u64, floor: u64, address: u64) -> bool {
+        let latest = self.version(object.shape());
+        (floor..=latest).any(|version| self.field(object, key, version).as_ptr() as u64 == address)
     }
 
     /// As `allows`, for a call that started when the methods' [floor](Methods::floor) was `tier`.

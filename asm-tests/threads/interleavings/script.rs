@@ -165,8 +165,8 @@ impl Stage<'_> {
             b'x'..=b'z' => vm.methods.recompile(cache, shape(b'x')).unwrap(),
             b'f' => vm.methods.install(cache),
             b's' => assert_eq!(site.arm(cache, || change(0)), Err(Reason::Stale)),
-            b'r' => cache.arm(cache.ticket(), &[site.id], &[Validity(0)]).unwrap(),
-            b'!' => cache.clear(site.id).unwrap(),
+            b'r' => cache.arm(cache.ticket(), &[site.id()], &[Validity(0)]).unwrap(),
+            b'!' => cache.clear(site.id()).unwrap(),
             b'*' => cache.invalidate_all().unwrap(),
             _ => panic!("no such step: {}", char::from(step)),
         }
@@ -181,7 +181,7 @@ impl Stage<'_> {
     }
 
     fn miss(&self, (shape, key): Access) {
-        let (cache, vm, Site { id, kind, .. }) = (self.cache, self.cache.host(), self.site.clone());
+        let (cache, vm, id, kind) = (self.cache, self.cache.host(), self.site.id(), self.site.kind);
         let object = vm.object(0, shape);
         let words @ [first, second] = vm.operands(kind, object, key);
         if kind == Kind::InvalidationPoint {
@@ -214,7 +214,7 @@ impl Stage<'_> {
     /// Just after a safepoint every hit is a new reader's, so each inline case must be among them.
     fn observe(&self, step: u8) {
         let (feedback, mut outcome) =
-            (self.cache.feedback(self.site.id).unwrap(), self.outcome.lock().unwrap());
+            (self.cache.feedback(self.site.id()).unwrap(), self.outcome.lock().unwrap());
         outcome.states.insert(feedback.state);
         let (hits, fault) = self.explorer(|it| (it.hits.clone(), it.fault));
         let access = |case: &CachedCase| {

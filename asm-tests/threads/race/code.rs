@@ -10,7 +10,7 @@ use test_support::atomic_vm::{Site, Style, Vm, form};
 use test_support::{Distance, OwnMemory, trap};
 
 use super::counts::bump;
-use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, WORDS, is_gated};
+use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, WORDS, Way, is_gated};
 use super::{NOWHERE, Race, race};
 use crate::{Protocol, goes_wrong};
 
@@ -51,7 +51,12 @@ impl Race<'_> {
         rng: &mut Rng,
     ) -> u64 {
         let mut is_inside: bool = site.function.is_none();
-        let most: u32 = if is_inside { 60 } else { [8, 8, 24][rng.usize(..3)] };
+        let most: u32 = match site.inline {
+            // Unoptimised, it takes hundreds of instructions to reach the guard.
+            Some(_) if cfg!(debug_assertions) => 1000,
+            _ if is_inside => 60,
+            _ => [8, 8, 24][rng.usize(..3)],
+        };
         let mut steps: u32 = rng.u32(1..most);
         let between = |registers: &mut trap::Registers| {
             is_inside |= registers.get(libc::REG_RIP) == site.address as u64;
@@ -67,11 +72,6 @@ impl Race<'_> {
         trap::single_step(between, run)
     }
 
-    pub fn recompile(&self, shape: usize) {
-        self.cache.host().methods.recompile(self.cache, shape).unwrap();
-        bump(&self.counts.retargets);
-    }
-
     pub fn free_methods(&self) {
         self.cache.host().methods.install(self.cache);
         bump(&self.counts.freed_targets);
@@ -79,8 +79,12 @@ impl Race<'_> {
 }
 
 fn catches_the_unsound_protocol(style: Style, plans: &[Plan]) {
+    catches_it_in(&[Way::Code, Way::Cell], style, plans);
+}
+
+fn catches_it_in(ways: &[Way], style: Style, plans: &[Plan]) {
     // It ends at the first wrong value, long before these counts.
-    goes_wrong(|| race(style, plans, Protocol::Unsound, 100_000_000, 10_000_000));
+    goes_wrong(|| race(style, (plans, ways), Protocol::Unsound, 100_000_000, 10_000_000));
 }
 
 #[test]
@@ -106,4 +110,9 @@ fn the_race_catches_the_unsound_protocol_at_words() {
 #[test]
 fn the_race_catches_the_unsound_protocol_with_no_guard() {
     catches_the_unsound_protocol(Style::Narrow, GUARDLESS);
+}
+
+#[test]
+fn the_race_catches_the_unsound_protocol_in_inline_cells() {
+    catches_it_in(&[Way::InlineCell], Style::Wide, &[BODIES, CALLS, WORDS].concat());
 }

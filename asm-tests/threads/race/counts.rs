@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use icpatch::{Event, EventKind, Kind, Outcome, State};
 
+use super::places::Way;
+
 thread_local! {
     /// This thread's misses.
     pub static MISSES: Cell<u64> = const { Cell::new(0) };
@@ -24,6 +26,10 @@ pub struct Counts {
     /// is no code, those that rewrote a cell.
     pub patches: AtomicU64,
     pub inline_patches: AtomicU64,
+    /// Misses that gave an inline cell its first case.
+    pub first_cases: AtomicU64,
+    pub moved_cells: AtomicU64,
+    pub freed_cells: AtomicU64,
     pub invalidations: AtomicU64,
     /// Methods that were recompiled, and had their callers retargeted.
     pub retargets: AtomicU64,
@@ -33,8 +39,8 @@ pub struct Counts {
     pub collections: AtomicU64,
     pub runs_alone: AtomicU64,
     pub pauses: AtomicU64,
-    /// Each state that a site reached, and whether the site was code.
-    states: Mutex<HashSet<(State, bool)>>,
+    /// Each state that a site reached, in each way.
+    states: Mutex<HashSet<(State, Way)>>,
 }
 
 pub fn bump(counter: &AtomicU64) {
@@ -43,17 +49,20 @@ pub fn bump(counter: &AtomicU64) {
 
 impl Counts {
     pub fn record(&self, event: &Event) {
-        let is_code: bool = event.site.as_ref().is_some_and(|site| &*site.function == "code");
+        let Some(way) = event.site.as_ref().map(|site| Way::of(&site.function)) else { return };
         if matches!(event.kind, EventKind::Patch(_) | EventKind::Miss { .. }) {
             bump(&self.misses);
             MISSES.set(MISSES.get() + 1);
         }
+        if let (Way::InlineCell, EventKind::Patch(attempt)) = (way, &event.kind) {
+            self.first_cases.fetch_add((attempt.outcome == Outcome::Patched).into(), Relaxed);
+        }
         match event.kind {
             EventKind::StateChange { to, .. } => {
-                self.states.lock().unwrap().insert((to, is_code));
+                self.states.lock().unwrap().insert((to, way));
             }
             EventKind::Patch(attempt)
-                if is_code == cfg!(native)
+                if (way == Way::Code) == cfg!(native)
                     && attempt.cached
                     && attempt.from != State::Megamorphic =>
             {
@@ -78,9 +87,11 @@ impl Counts {
     pub fn saw_everything(&self) -> bool {
         let of_cells =
             [&self.stores, &self.runs_alone, &self.inline_patches, &self.collections, &self.frees];
-        let of_code = [&self.calls, &self.points, &self.retargets, &self.freed_targets];
-        let (of_code, states) = if cfg!(native) { (&of_code[..], 12) } else { (&[][..], 6) };
-        let mut all = of_cells.iter().chain(of_code);
+        let of_inline_cells =
+            [&self.calls, &self.retargets, &self.first_cases, &self.moved_cells, &self.freed_cells];
+        let of_code = [&self.points, &self.freed_targets];
+        let (of_code, states) = if cfg!(native) { (&of_code[..], 18) } else { (&[][..], 12) };
+        let mut all = of_cells.iter().chain(&of_inline_cells).chain(of_code);
         all.all(|counter| counter.load(Relaxed) > 0) && self.states.lock().unwrap().len() == states
     }
 }

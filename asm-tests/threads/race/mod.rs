@@ -17,10 +17,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use icpatch::{Cache, Event, Options, Policy, Shared, Validity};
 use test_support::atomic_vm::{MIXED_STYLES, SHAPES, STYLES, Site, Style, Vm, is_guardless};
-use test_support::setting;
+use test_support::{Entry, setting};
 
 use self::counts::{Counts, MISSES, bump};
-use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Place, Plan, WORDS};
+use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Place, Plan, WORDS, Way};
 use self::world::{Mutator, World, mutator, user_code};
 use crate::{Protocol, open};
 
@@ -73,7 +73,7 @@ impl Race<'_> {
             assert!(loads < 1000.0, "the race does not get everywhere: {:?}", self.counts);
             if patches <= loads || loads >= 1.0 {
                 match rng.u32(..100) {
-                    0 => self.collect(),
+                    0 => self.collect(&mut rng),
                     1 => self.run_alone(owner, at, &mut rng),
                     2..24 => mutator(|mutator| mutator.step_out(std::thread::yield_now)),
                     _ => self.disturb(place, &mut rng),
@@ -85,11 +85,18 @@ impl Race<'_> {
     /// Does many accesses at one site.
     fn burst(&self, owner: usize, at: usize, rng: &mut Rng) {
         let place: &Place = &self.places[at];
-        let site: Site = place.site.lock().unwrap().clone();
+        let mut site: Site = place.site.lock().unwrap().clone();
+        if let Some((_, entry)) = &mut site.inline {
+            *entry = rng.choice(Entry::ALL).unwrap();
+        }
         let shapes = place.shapes.load(Relaxed) as usize;
         mutator(|mutator| mutator.is_pinned = place.is_freed);
         let length: u64 = (self.loads / self.patches).clamp(64, 1024);
-        let odds = if site.function.is_some() && place.can_be_inline() { 1 } else { 16 };
+        let odds = match site.inline {
+            Some(_) => 4,
+            None if site.function.is_some() && place.can_be_inline() => 1,
+            None => 16,
+        };
         let (paused, mut done): (u64, u64) = (rng.u64(..length * odds), 0);
         MISSES.set(0);
         while done < length && MISSES.get() < MOST_MISSES {
@@ -126,12 +133,20 @@ impl Race<'_> {
                 unsafe { place.renew(cache, self.style, rng).free(cache) }.unwrap();
                 bump(&self.counts.frees);
             }
-            37..57 if kind.is_call() => self.recompile(shape),
+            37..57 if kind.is_call() => {
+                vm.methods.recompile(cache, shape).unwrap();
+                bump(&self.counts.retargets);
+            }
             57..61 if kind.is_call() => self.free_methods(),
             _ => {
                 let count: usize = [1, 1, 1, 2, 3, SHAPES][rng.usize(..6)];
                 place.shapes.store((shape + SHAPES * count) as u64, Relaxed);
-                cache.clear(place.site.lock().unwrap().id).unwrap();
+                place
+                    .site
+                    .lock()
+                    .unwrap()
+                    .current_id(cache)
+                    .inspect(|&id| cache.clear(id).unwrap());
             }
         }
     }
@@ -170,14 +185,30 @@ impl Race<'_> {
         bump(&self.counts.runs_alone);
     }
 
-    fn collect(&self) {
+    /// Collects, and moves some inline cells and frees others, which threads may be in the host for.
+    fn collect(&self, rng: &mut Rng) {
         if self.world.is_stopping.swap(true, SeqCst) {
             return;
         }
         let collect = || {
             let _alone = self.world.running.write().unwrap();
+            let inline = |place: &Place| Some(place.site.lock().unwrap().inline.clone()?.0);
+            let mut cells: Vec<_> = self.places.iter().filter_map(inline).collect();
+            cells.retain(|it| rng.bool() && self.cache.site_of(it.cell()).is_some());
+            rng.shuffle(&mut cells);
+            let (moved, freed) = cells.split_at(cells.len() / 2);
             // SAFETY: every thread has stepped out, and the heap says where each thing has moved.
-            unsafe { self.cache.world_is_stopped().visit(self.cache.host().collect()) }.unwrap();
+            unsafe {
+                let moves: Vec<_> = moved.iter().map(|it| it.start_move(self.cache)).collect();
+                let stopped = self.cache.world_is_stopped();
+                stopped.visit(self.cache.host().collect()).unwrap();
+                // While the cache knows of the stop, it frees at once.
+                let _stopped = rng.bool().then_some(stopped);
+                moves.into_iter().for_each(|finish| finish());
+                freed.iter().for_each(|it| it.make_cold(self.cache));
+            }
+            self.counts.moved_cells.fetch_add(moved.len() as u64, Relaxed);
+            self.counts.freed_cells.fetch_add(freed.len() as u64, Relaxed);
             self.world.is_stopping.store(false, SeqCst);
         };
         mutator(|mutator| mutator.step_out(collect));
@@ -185,7 +216,13 @@ impl Race<'_> {
     }
 }
 
-fn race(style: Style, plans: &[Plan], protocol: Protocol, loads: u64, patches: u64) {
+fn race(
+    style: Style,
+    (plans, ways): (&[Plan], &[Way]),
+    protocol: Protocol,
+    loads: u64,
+    patches: u64,
+) {
     let threads: usize = std::thread::available_parallelism().unwrap().get() + 4;
     let counts: Arc<Counts> = Arc::default();
     let listener: Arc<Counts> = Arc::clone(&counts);
@@ -196,7 +233,8 @@ fn race(style: Style, plans: &[Plan], protocol: Protocol, loads: u64, patches: u
     code::prepare(cache);
 
     let mut rng = Rng::with_seed(style as u64);
-    let places = plans.iter().flat_map(|&plan| Place::all(cache, style, plan, &mut rng)).collect();
+    let sites = plans.iter().flat_map(|&plan| ways.iter().map(move |&way| (plan, way)));
+    let places = sites.flat_map(|site| Place::all(cache, style, site, &mut rng)).collect();
     let (world, is_over) = (Box::leak(Box::default()), AtomicBool::new(false));
     let paused_at = AtomicUsize::new(NOWHERE);
     let race = Race { cache, style, places, counts, world, loads, patches, paused_at, is_over };
@@ -217,5 +255,7 @@ fn no_access_goes_wrong_while_sites_are_patched_invalidated_and_freed() {
     };
     let loads: u64 = share("ICPATCH_RACE_LOADS", 300_000);
     let patches: u64 = share("ICPATCH_RACE_PATCHES", 3_000);
-    styles.into_iter().for_each(|style| race(style, &plans, Protocol::Sound, loads, patches));
+    styles
+        .into_iter()
+        .for_each(|style| race(style, (&plans, &Way::ALL), Protocol::Sound, loads, patches));
 }

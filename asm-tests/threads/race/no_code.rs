@@ -8,7 +8,9 @@ use super::Race;
 use super::counts::bump;
 use super::places::Plan;
 
-pub fn prepare(_: &Cache<Vm, Shared>) {}
+pub fn prepare(cache: &Cache<Vm, Shared>) {
+    cache.host().methods.install(cache);
+}
 
 pub fn new_site(_: &Cache<Vm, Shared>, _: Style, _: Plan, _: &mut Rng) -> Site {
     unreachable!()
@@ -22,11 +24,6 @@ impl Race<'_> {
         run()
     }
 
-    pub fn recompile(&self, _: usize) {
-        unreachable!()
-    }
-
-    pub fn free_methods(&self) {
-        unreachable!()
-    }
+    /// With no code, there is none to free.
+    pub fn free_methods(&self) {}
 }

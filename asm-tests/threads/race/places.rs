@@ -6,14 +6,35 @@ use std::sync::atomic::AtomicU64;
 use fastrand::Rng;
 use icpatch::Kind::{self, *};
 use icpatch::{Cache, Room, Shared};
+use test_support::Entry;
 use test_support::atomic_vm::{ACCESSOR, BOUND, ELEMENT, FIELD, INHERITED, METHOD, OF_CLASS};
 use test_support::atomic_vm::{ROVING, SCATTERED, SEND, SHAPES, SPILT, UNCACHEABLE, VARIED};
 use test_support::atomic_vm::{Site, Style, Vm};
 
 use super::code;
 
-/// A site, and the keys that it sees. Without rooms, an access is raced as a cell too.
+/// A site, and the keys that it sees. Without rooms, an access is raced as a data cell too.
 pub type Plan = (Kind, &'static [u64], &'static [Room]);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Way {
+    Code,
+    Cell,
+    InlineCell,
+}
+
+impl Way {
+    pub const ALL: [Self; 3] = [Self::Code, Self::Cell, Self::InlineCell];
+
+    /// From the function that its site says it is in.
+    pub fn of(function: &str) -> Self {
+        match function {
+            "code" => Self::Code,
+            "cell" => Self::Cell,
+            _ => Self::InlineCell,
+        }
+    }
+}
 
 const ANY: &[Room] = &[Room::Any];
 
@@ -33,6 +54,8 @@ pub const ACCESSES: &[Plan] = &[
     (KeyedLoad, &[ELEMENT, ROVING, METHOD, ACCESSOR], &[]),
     (KeyedStore, &[ELEMENT], &[]),
     (KeyedStore, &[ELEMENT, FIELD, SPILT], &[]),
+    (Address, &[ROVING], &[]),
+    (KeyedAddress, &[ELEMENT, SCATTERED], &[]),
 ];
 
 pub const BODIES: &[Plan] = &[
@@ -57,6 +80,7 @@ pub const WORDS: &[Plan] = &[
 pub const GUARDLESS: &[Plan] = &[
     (Global, &[OF_CLASS], ANY),
     (Global, &[OF_CLASS], &[]),
+    (GlobalAddress, &[INHERITED], &[]),
     (GlobalCall, &[SEND], &[]),
     (GlobalCall, &[BOUND], ANY),
     (InvalidationPoint, &[METHOD], &[]),
@@ -65,21 +89,32 @@ pub const GUARDLESS: &[Plan] = &[
 pub struct Place {
     pub site: Mutex<Site>,
     plan: Plan,
+    way: Way,
     pub is_freed: bool,
     /// The site sees `count` shapes from `first` on, as `first + SHAPES * count`.
     pub shapes: AtomicU64,
 }
 
 impl Place {
-    /// For each way that `plan` can be a site, one place whose site stays and one whose is replaced.
-    pub fn all(cache: &Cache<Vm, Shared>, style: Style, plan: Plan, rng: &mut Rng) -> Vec<Self> {
-        let ways = [(true, true), (true, false), (false, true), (false, false)];
-        let place = |&(is_code, is_freed): &_| {
-            let site = Mutex::new(new_site(cache, style, plan, is_code, rng));
-            Self { site, plan, is_freed, shapes: (SHAPES as u64).into() }
+    /// If `plan` can be a site in this way, one place whose site stays and one whose is replaced. An
+    /// inline cell is freed only while the world is stopped, and stays in its place.
+    pub fn all(
+        cache: &Cache<Vm, Shared>,
+        style: Style,
+        (plan, way): (Plan, Way),
+        rng: &mut Rng,
+    ) -> Vec<Self> {
+        let freed: &[bool] = match way {
+            Way::Code if cfg!(native) => &[true, false],
+            Way::Cell if !is_gated(plan) => &[true, false],
+            Way::InlineCell if plan.0 != InvalidationPoint => &[false],
+            _ => &[],
         };
-        let exists = |&&(is_code, _): &&_| if is_code { cfg!(native) } else { !is_gated(plan) };
-        ways.iter().filter(exists).map(place).collect()
+        let place = |&is_freed: &bool| {
+            let site = Mutex::new(new_site(cache, style, plan, way, rng));
+            Self { site, plan, way, is_freed, shapes: (SHAPES as u64).into() }
+        };
+        freed.iter().map(place).collect()
     }
 
     pub fn keys(&self) -> &'static [u64] {
@@ -94,24 +129,26 @@ impl Place {
     /// Puts a new site in its place, and gives the old one.
     pub fn renew(&self, cache: &Cache<Vm, Shared>, style: Style, rng: &mut Rng) -> Site {
         let mut site = self.site.lock().unwrap();
-        let new = new_site(cache, style, self.plan, site.function.is_some(), rng);
+        let new = new_site(cache, style, self.plan, self.way, rng);
         std::mem::replace(&mut *site, new)
     }
 }
 
 pub fn is_gated((kind, _, rooms): Plan) -> bool {
-    !rooms.is_empty() || !matches!(kind, Load | Store | KeyedLoad | KeyedStore)
+    !rooms.is_empty()
+        || !matches!(kind, Load | Store | KeyedLoad | KeyedStore | Address | KeyedAddress)
 }
 
 fn new_site(
     cache: &Cache<Vm, Shared>,
     style: Style,
     plan @ (kind, keys, _): Plan,
-    is_code: bool,
+    way: Way,
     rng: &mut Rng,
 ) -> Site {
-    if !is_code {
-        return Site::cell(cache, kind, keys[0]);
+    match way {
+        Way::Code => code::new_site(cache, style, plan, rng),
+        Way::Cell => Site::cell(cache, kind, keys[0]),
+        Way::InlineCell => Site::inline_cell(kind, keys[0], Entry::FieldFirst),
     }
-    code::new_site(cache, style, plan, rng)
 }

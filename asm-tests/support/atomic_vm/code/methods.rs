@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use icpatch::{Cache, Error, Mode, Sites};
+use icpatch::{Cache, Mode, Sites, Target};
 
 use crate::atomic_vm::methods::{COUNT, SIZE};
 use crate::atomic_vm::{Methods, Vm};
@@ -35,16 +35,11 @@ impl Methods {
         }
     }
 
-    /// Moves `shape` to its next tier, and retargets its callers.
-    pub fn recompile<M: Mode>(&self, cache: &Cache<Vm, M>, shape: usize) -> Result<(), Error> {
-        let _installed = self.installed.lock().unwrap();
-        let old = self.tiers[shape].fetch_add(1, SeqCst);
-        let [even, odd] = [0, 1].map(|version| {
-            let [old, new] = [old, old + 1].map(|tier| self.at(shape, version, tier));
-            // SAFETY: it is the same method.
-            unsafe { cache.retarget(old, new) }
-        });
-        self.settled[shape].store(old + 1, SeqCst);
-        even.and(odd)
+    /// Calls what a cell has said to.
+    pub(crate) fn enter(&self, target: Target) -> u64 {
+        type Method = extern "C" fn(u64, u64, u64, u64) -> u64;
+        // SAFETY: a target is a method, and stays so until this thread's next safepoint.
+        let method = unsafe { std::mem::transmute::<usize, Method>(target.address()) };
+        method(0, 0, 0, target.callee())
     }
 }

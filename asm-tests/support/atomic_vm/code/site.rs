@@ -75,7 +75,7 @@ impl Site {
     /// The first site of `function`, which starts with it.
     pub fn of(function: Function, kind: Kind) -> Self {
         let (id, address) = (function.sites()[0], function.address());
-        Self { id, kind, function: Some(function), address }
+        Self { id: Some(id), kind, function: Some(function), address, inline: None }
     }
 
     /// Arms an invalidation point until shape 0 next changes. `meanwhile` runs just before that.
@@ -87,6 +87,6 @@ impl Site {
         let (vm, ticket) = (cache.host(), cache.ticket());
         vm.armed(self.address).fetch_max(vm.version(0) + 1, SeqCst);
         meanwhile();
-        cache.arm(ticket, &[self.id], &[Validity(0)])
+        cache.arm(ticket, &[self.id()], &[Validity(0)])
     }
 }
