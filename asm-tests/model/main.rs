@@ -21,7 +21,8 @@ use icpatch::{Exclusive, Shared};
 use program::Setup;
 use test_support::setting;
 
-const QUICK_SHARE: u64 = 400_000;
+/// Where there is machine code, there are more embeddings to cover.
+const QUICK_SHARE: u64 = if cfg!(native) { 400_000 } else { 300_000 };
 const OPERATIONS_PER_PROGRAM: u64 = 1_500;
 
 #[test]

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use icpatch::{Answer, CellSite, InlineCell};
+use icpatch::{Answer, CellSite, InlineCell, SiteId};
 
 use super::site::POSITION;
 use super::{Embedding, Rig, Site};
@@ -46,11 +46,17 @@ impl<M: TestMode> Rig<M> {
         let answer =
             unsafe { entry.run(self, (&site.inline_cell(), site.kind), &describe, operands) };
         // User code may have moved the cell, or made it cold.
+        self.id_of(site);
+        inline.answer.set(Some(answer));
+        answer
+    }
+
+    /// `None` for a cold cell. One that is inside its first run has a site already.
+    pub(super) fn id_of(&self, site: &Site) -> Option<SiteId> {
         if site.is_cold() {
             site.id.set(self.site_of(&site.inline_cell()));
         }
-        inline.answer.set(Some(answer));
-        answer
+        site.id.get()
     }
 
     /// Copies a site's cell, runs `meanwhile`, and only then tells the cache. That must not run the

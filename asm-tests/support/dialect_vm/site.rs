@@ -111,7 +111,7 @@ impl Site {
         }
     }
 
-    /// Whether it is an inline cell whose first run has yet to return.
+    /// Whether it is an inline cell that is not known to have run.
     pub fn is_cold(&self) -> bool {
         self.id.get().is_none()
     }
@@ -233,10 +233,10 @@ impl<M: TestMode> Rig<M> {
     }
 
     pub fn state(&self, site: &Site) -> State {
-        site.id.get().map_or(State::Uninitialized, |id| self.feedback(id).unwrap().state)
+        self.id_of(site).map_or(State::Uninitialized, |id| self.feedback(id).unwrap().state)
     }
 
     pub fn cases(&self, site: &Site) -> Vec<CachedCase> {
-        site.id.get().map_or(Vec::new(), |id| self.feedback(id).unwrap().cases)
+        self.id_of(site).map_or(Vec::new(), |id| self.feedback(id).unwrap().cases)
     }
 }
