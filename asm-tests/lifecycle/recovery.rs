@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use icpatch::{Cache, Exclusive, Kind, Options, Policy, Shared, State, Strategy, Validity};
+use test_support::Way::{Cell, Code, InlineCell};
 use test_support::dialect_vm::{Collection, Embedding, Rig, Sort, V8, X};
 use test_support::number_vm::{DICTIONARIES, NARROW, NO_OBJECT, Site, Vm, misses};
 use test_support::{BEST_STRATEGY, TestMode, eager};
@@ -19,8 +20,12 @@ struct Way<M: TestMode> {
 
 impl<M: TestMode> Way<M> {
     fn new(strategy: Strategy, price: u64) -> Self {
+        Self::of(if strategy == Strategy::Data { Cell } else { Code }, strategy, price)
+    }
+
+    fn of(way: test_support::Way, strategy: Strategy, price: u64) -> Self {
         let cache = Vm::open::<M>(NARROW, Options::new().strategy(strategy));
-        let site = Site::new(&cache, strategy == Strategy::Data, Some(NAME));
+        let site = Site::new(&cache, way, Some(NAME));
         Self { thread: M::register(&cache), cache, site, price }
     }
 
@@ -41,6 +46,8 @@ macro_rules! in_every_way {
     ($check:expr) => {{
         $check(Way::<Exclusive>::new(Strategy::Data, 32));
         $check(Way::<Shared>::new(Strategy::Data, 32));
+        $check(Way::<Exclusive>::of(InlineCell, Strategy::Data, 32));
+        $check(Way::<Shared>::of(InlineCell, Strategy::Data, 32));
         if cfg!(native) {
             $check(Way::<Exclusive>::new(Strategy::Dual, 32));
             $check(Way::<Exclusive>::new(Strategy::Protect, 600));
@@ -131,7 +138,7 @@ fn a_cacheable_receiver_is_cached_among_any_others_and_those_are_seldom_looked_u
         for (map, (hostile, period)) in
             (1..).zip(hostile.iter().flat_map(|it| [2, 3, 33].map(|n| (it, n))))
         {
-            way.cache.clear(way.site.id).unwrap();
+            way.site.clear(&way.cache);
             let before = way.lookups();
             way.load((0..4000).map(hostile));
             assert!(way.lookups() - before < 200, "{} lookups", way.lookups() - before);
@@ -139,7 +146,10 @@ fn a_cacheable_receiver_is_cached_among_any_others_and_those_are_seldom_looked_u
             let turn = |at: u64| way.load((1..period).map(|it| hostile(at * period + it)));
             let slow = (0..300).take_while(|&at| turn(at) > 0 && way.load([map]) > 0).count();
             assert!(slow < 300, "map {map} is never cached");
-            assert_eq!(way.cache.feedback(way.site.id).unwrap().state, State::Monomorphic);
+            assert_eq!(
+                way.cache.feedback(way.site.id(&way.cache).unwrap()).unwrap().state,
+                State::Monomorphic
+            );
         }
     }
     in_every_way!(check);
@@ -156,7 +166,7 @@ fn no_rhythm_of_uncacheable_receivers_keeps_another_out() {
             way.load([common; 100]);
             slow
         };
-        way.cache.clear(way.site.id).unwrap();
+        way.site.clear(&way.cache);
         (0..5).for_each(|_| _ = bar(0));
         assert!((0..50).any(|_| bar(20) == 0), "map {map} is never cached");
     }
@@ -166,7 +176,7 @@ fn no_rhythm_of_uncacheable_receivers_keeps_another_out() {
 fn most_maps_do_not_wait_for_one_that_cannot_be_cached() {
     let way = Way::<Exclusive>::new(BEST_STRATEGY, 32);
     let is_learnt_at_once = |&map: &u64| {
-        way.cache.clear(way.site.id).unwrap();
+        way.site.clear(&way.cache);
         way.load([DICTIONARIES.start; 100]);
         way.load([map, map]) == 1
     };

@@ -10,7 +10,7 @@ use icpatch::{Age, Cache, Exclusive, Frame, Function, Map, Options, Reference, S
 use icpatch::{Validity, Verdict};
 use test_support::child::{alone, renew_patience};
 use test_support::number_vm::{DICTIONARIES, NARROW, NO_OBJECT, Site, Vm, misses};
-use test_support::{TestMode, allocations, resident_bytes, setting};
+use test_support::{TestMode, Way, allocations, resident_bytes, setting};
 
 const CLASSES: usize = 200;
 /// The first half is never freed.
@@ -57,7 +57,7 @@ impl<M: TestMode> Soak<M> {
         let body =
             self.cache.install(vec![0xC3; rng.usize(1..4096)], Sites::new("body").frame(frame));
         Method {
-            site: Site::new(&self.cache, number.is_multiple_of(3), Some(name)),
+            site: Site::new(&self.cache, Way::ALL[number % Way::ALL.len()], Some(name)),
             name,
             classes: [1, 1, 1, 3, 12][number % 5],
             first: rng.usize(..CLASSES),

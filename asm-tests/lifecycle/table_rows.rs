@@ -3,12 +3,12 @@
 use icpatch::{Cache, Exclusive, Mode, Name, Options, Policy, Reference, Shared, Verdict};
 use test_support::number_vm::{NARROW, Site, Vm};
 use test_support::trap::single_step;
-use test_support::{TestMode, eager};
+use test_support::{TestMode, Way, eager};
 
 use crate::cost::instructions;
 
-fn megamorphic<M: Mode>(cache: &Cache<Vm, M>, is_cell: bool, name: u64) -> Site {
-    let site = Site::new(cache, is_cell, Some(name));
+fn megamorphic<M: Mode>(cache: &Cache<Vm, M>, way: Way, name: u64) -> Site {
+    let site = Site::new(cache, way, Some(name));
     [1, 2, 1].into_iter().for_each(|map| site.check(cache, map, name));
     site
 }
@@ -19,9 +19,9 @@ fn small() -> Policy {
 
 #[test]
 fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
-    fn check<M: TestMode>(is_cell: bool, is_collected: bool) {
+    fn check<M: TestMode>(way: Way, is_collected: bool) {
         let cache = Vm::open::<M>(NARROW, Options::new().policy(small()));
-        let (thread, kept) = (M::register(&cache), megamorphic(&cache, is_cell, 5));
+        let (thread, kept) = (M::register(&cache), megamorphic(&cache, way, 5));
         let hit = |site: &Site, name| {
             let mut count = 0;
             site.check_within(&cache, [1, name], |load| {
@@ -32,7 +32,7 @@ fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
         };
         let (through_the_front, mut slower) = (hit(&kept, 5), 0);
         for name in 100..600 {
-            let site = megamorphic(&cache, is_cell, name);
+            let site = megamorphic(&cache, way, name);
             slower += u32::from(name >= 580 && hit(&site, name) > through_the_front + 4);
             site.free(&cache);
             let dies =
@@ -48,9 +48,11 @@ fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
         kept.check(&cache, 1, 5);
         assert_eq!(hit(&kept, 5), through_the_front);
     }
-    for (is_cell, is_collected) in [(false, false), (false, true), (true, false)] {
-        check::<Exclusive>(is_cell, is_collected);
-        check::<Shared>(is_cell, is_collected);
+    for (way, is_collected) in
+        [(Way::Code, false), (Way::Code, true), (Way::Cell, false), (Way::InlineCell, false)]
+    {
+        check::<Exclusive>(way, is_collected);
+        check::<Shared>(way, is_collected);
     }
 }
 
@@ -58,17 +60,17 @@ fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
 fn a_paused_hit_never_finds_another_name_in_its_row() {
     for pause in 0..40 {
         let cache = Vm::open::<Shared>(NARROW, Options::new().policy(small().table_bits(2)));
-        let (_thread, site) = (cache.register_thread(), megamorphic(&cache, false, 7));
+        let (_thread, site) = (cache.register_thread(), megamorphic(&cache, Way::Code, 7));
         let (mut steps, mut is_inside) = (0, false);
-        let start = cache.stub_listing(site.id).unwrap().unwrap().address();
+        let start = cache.stub_listing(site.id(&cache).unwrap()).unwrap().unwrap().address();
         let between = |registers: &mut test_support::trap::Registers| {
             is_inside |= registers.get(libc::REG_RIP) == start as u64;
             steps += u32::from(is_inside);
             if steps > pause % 12 {
-                cache.clear(site.id).unwrap();
+                site.clear(&cache);
                 // No field of theirs is where the paused name has it.
                 let others = (1..=pause as u64).map(|at| 7 * at + 1 + at % 6);
-                others.for_each(|name| megamorphic(&cache, false, name).free(&cache));
+                others.for_each(|name| megamorphic(&cache, Way::Code, name).free(&cache));
             }
             steps <= pause % 12
         };

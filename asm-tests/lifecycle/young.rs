@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use icpatch::{Age, Cache, Exclusive, Kind, Map, Options, Reference, Verdict};
 use test_support::dialect_vm::{self, Collection, Embedding, Rig, V8};
-use test_support::eager;
-use test_support::number_vm::{NARROW, Site, Vm, misses};
+use test_support::number_vm::{NARROW, NO_OBJECT, Site, Vm, misses};
+use test_support::{Way, eager};
 
 /// The words that a minor collection sees. It moves those under 100 up by 700, which keeps their
 /// fields in place, and calls them `age`.
@@ -27,9 +27,14 @@ fn minor(cache: &Cache<Vm>, age: Age) -> Vec<u64> {
 
 #[test]
 fn a_minor_collection_sees_what_is_new_or_still_young_and_moves_it() {
-    for (is_cell, most_cases) in Site::WAYS.iter().flat_map(|&it| [(it, 4), (it, 1)]) {
+    for (way, most_cases) in Way::ALL.iter().flat_map(|&it| [(it, 4), (it, 1)]) {
         let cache = Vm::open(NARROW, Options::new().policy(eager().max_cases(most_cases)));
-        let site = Site::new(&cache, is_cell, Some(50));
+        let site = Site::new(&cache, way, Some(50));
+        if way == Way::InlineCell {
+            // The cache has no name for a cell that has never run.
+            assert_eq!(minor(&cache, Age::Old), []);
+            site.check(&cache, NO_OBJECT, 50);
+        }
         assert_eq!([minor(&cache, Age::Old), minor(&cache, Age::Old)], [vec![50], vec![]]);
 
         [1, 2].into_iter().for_each(|map| site.check(&cache, map, 750));
@@ -51,7 +56,7 @@ fn a_minor_collection_sees_what_is_new_or_still_young_and_moves_it() {
 #[test]
 fn a_full_collection_leaves_young_what_was_young() {
     let cache = Vm::open::<Exclusive>(NARROW, Options::new().policy(eager().max_cases(1)));
-    let site = Site::new(&cache, Site::WAYS[0], Some(500));
+    let site = Site::new(&cache, Way::ALL[0], Some(500));
     [201, 202].into_iter().for_each(|map| site.check(&cache, map, 500));
     minor(&cache, Age::Old);
     site.check(&cache, 203, 500);

@@ -7,8 +7,8 @@ use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Access, Cache, Case, Form, Host, Layout, Lookup, MapWord, Name, Options};
 use icpatch::{Exclusive, Position, Shared, Sites, Strategy, Tag, trace};
-use test_support::TestMode;
 use test_support::number_vm::{NARROW, Site, Vm};
+use test_support::{TestMode, Way};
 
 /// Its slow access gives what the function finds.
 struct Probe(fn() -> u64);
@@ -95,7 +95,8 @@ fn deepest_miss<M: TestMode>(strategy: Strategy, logs: bool) -> usize {
         options = options.sink(trace::JsonLines::new(std::io::sink()));
     }
     let cache = Vm::open::<M>(NARROW, options);
-    let (_thread, site, mut deepest) = (M::register(&cache), Site::new(&cache, false, Some(1)), 0);
+    let (_thread, site, mut deepest) =
+        (M::register(&cache), Site::new(&cache, Way::Code, Some(1)), 0);
     for map in 1..8 {
         site.check_within(&cache, [map, 1], |load| {
             let (result, used) = stack_used(load);

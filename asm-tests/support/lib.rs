@@ -24,6 +24,7 @@ mod mode;
 mod native;
 mod options;
 mod program;
+mod way;
 
 pub use allocator::{Allocations, allocations, never_reuse_memory};
 pub use buffer::Buffer;
@@ -35,3 +36,4 @@ pub use mode::TestMode;
 pub use native::*;
 pub use options::{BEST_STRATEGY, STRATEGIES, eager, logged};
 pub use program::{Run, built, piped, run};
+pub use way::Way;

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use icpatch::trace::Phase;
-use icpatch::{Access, Cache, Case, DataCell, Host, Key, Kind, Layout, Lookup};
+use icpatch::{Access, Cache, Case, DataCell, Host, InlineCell, Key, Kind, Layout, Lookup};
 use icpatch::{MapWord, Mode, Name, Options, Position, SiteId, Slot, Tag, Validity};
 use rustc_hash::FxHashMap;
 
-use crate::{Function, TestMode};
+use crate::{Function, TestMode, Way};
 
 /// Odd words are no objects.
 pub const NARROW: Layout = Layout::new(Tag::low_bits(1, 0), MapWord::bits32(0, 0));
@@ -85,28 +85,42 @@ pub fn misses<M: Mode>(cache: &Cache<Vm, M>) -> u64 {
     cache.runtime_stats().count(Phase::Miss)
 }
 
-/// A load: a callable stub, or else a data cell.
+/// A load. An inline cell that has run must be freed if the cache is used after it has gone.
 pub struct Site {
-    pub id: SiteId,
-    function: Option<Function>,
-    cell: *const DataCell,
-    is_keyed: bool,
+    form: Form,
+    kind: Kind,
+}
+
+enum Form {
+    Code(Function),
+    Cell(*const DataCell),
+    InlineCell(Box<InlineCell>),
 }
 
 impl Site {
-    /// Each `is_cell` that this target has.
-    pub const WAYS: &[bool] = if cfg!(native) { &[false, true] } else { &[true] };
-
     /// Without a name it is keyed.
-    pub fn new<M: Mode>(cache: &Cache<Vm, M>, is_cell: bool, name: Option<u64>) -> Self {
-        let (is_keyed, at) = (name.is_none(), Position::default());
+    pub fn new<M: Mode>(cache: &Cache<Vm, M>, way: Way, name: Option<u64>) -> Self {
         let (kind, name) = name.map_or((Kind::KeyedLoad, Name(0)), |it| (Kind::Load, Name(it)));
-        if is_cell {
-            let cell = cache.cell(kind, name, "cell", at).unwrap();
-            return Self { id: cell.site(), function: None, cell, is_keyed };
+        let form = match way {
+            Way::Code => Form::Code(Self::callable(cache, kind, name)),
+            Way::Cell => Form::Cell(cache.cell(kind, name, "cell", Position::default()).unwrap()),
+            Way::InlineCell => Form::InlineCell(Box::default()),
+        };
+        Self { form, kind }
+    }
+
+    /// `None` for a cold cell.
+    pub fn id<M: Mode>(&self, cache: &Cache<Vm, M>) -> Option<SiteId> {
+        match &self.form {
+            Form::Code(function) => Some(function.sites()[0]),
+            // SAFETY: the cell lives as long as the site.
+            Form::Cell(cell) => Some(unsafe { &**cell }.site()),
+            Form::InlineCell(cell) => cache.site_of(cell),
         }
-        let function = Self::callable(cache, kind, name);
-        Self { id: function.sites()[0], function: Some(function), cell: std::ptr::null(), is_keyed }
+    }
+
+    pub fn clear<M: Mode>(&self, cache: &Cache<Vm, M>) {
+        self.id(cache).inspect(|&id| cache.clear(id).unwrap());
     }
 
     /// Gives a load of `name` from an object of `map`, to be run and checked by `around`.
@@ -124,13 +138,34 @@ impl Site {
         };
         // SAFETY: the site is this cache's and is live, and the receiver is a value of the VM's.
         let loaded = around(&|| unsafe {
-            match &self.function {
-                Some(it) => it.as_fn::<extern "C" fn(u64, u64) -> u64>()(receiver, name),
-                None if self.is_keyed => cache.keyed_load(&*self.cell, receiver, name),
-                None => cache.load(&*self.cell, receiver),
+            match &self.form {
+                Form::Code(it) => it.as_fn::<extern "C" fn(u64, u64) -> u64>()(receiver, name),
+                Form::Cell(it) if self.kind.is_keyed() => cache.keyed_load(&**it, receiver, name),
+                Form::Cell(it) => cache.load(&**it, receiver),
+                Form::InlineCell(it) => self.load_inline(cache, it, receiver, name),
             }
         });
         assert_eq!(loaded, expected, "wrong value for {name:#x} of {map:#x}");
+    }
+
+    /// Unoptimised, this has a large frame, which must not count as that of a miss in code.
+    ///
+    /// # Safety
+    /// As `At`.
+    #[inline(never)]
+    unsafe fn load_inline<M: Mode>(
+        &self,
+        cache: &Cache<Vm, M>,
+        cell: &InlineCell,
+        receiver: u64,
+        name: u64,
+    ) -> u64 {
+        let at = cache.at(cell, || Name(name));
+        // SAFETY: the caller's promise.
+        let answer = unsafe {
+            if self.kind.is_keyed() { at.keyed_load(receiver, name) } else { at.load(receiver) }
+        };
+        answer.value()
     }
 
     #[track_caller]
@@ -140,6 +175,13 @@ impl Site {
 
     pub fn free<M: Mode>(self, cache: &Cache<Vm, M>) {
         // SAFETY: running the site borrows it.
-        unsafe { crate::free(cache, self.id, self.function.as_ref()) }.unwrap();
+        let freed = unsafe {
+            match &self.form {
+                Form::Code(function) => crate::free(cache, function.sites()[0], Some(function)),
+                Form::Cell(cell) => cache.free_cell((**cell).site()),
+                Form::InlineCell(cell) => cache.free_cells(std::slice::from_ref(cell)),
+            }
+        };
+        freed.unwrap();
     }
 }

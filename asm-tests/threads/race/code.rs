@@ -7,10 +7,10 @@ use fastrand::Rng;
 use icpatch::Kind::InvalidationPoint;
 use icpatch::{Cache, Shared};
 use test_support::atomic_vm::{Site, Style, Vm, form};
-use test_support::{Distance, OwnMemory, trap};
+use test_support::{Distance, OwnMemory, Way, trap};
 
 use super::counts::bump;
-use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, WORDS, Way, is_gated};
+use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, WORDS, is_gated};
 use super::{NOWHERE, Race, race};
 use crate::{Protocol, goes_wrong};
 

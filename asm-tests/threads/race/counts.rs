@@ -6,8 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use icpatch::{Event, EventKind, Kind, Outcome, State};
-
-use super::places::Way;
+use test_support::Way;
 
 thread_local! {
     /// This thread's misses.
@@ -49,7 +48,12 @@ pub fn bump(counter: &AtomicU64) {
 
 impl Counts {
     pub fn record(&self, event: &Event) {
-        let Some(way) = event.site.as_ref().map(|site| Way::of(&site.function)) else { return };
+        let way = match event.site.as_ref().map(|site| &*site.function) {
+            Some("code") => Way::Code,
+            Some("cell") => Way::Cell,
+            Some(_) => Way::InlineCell,
+            None => return,
+        };
         if matches!(event.kind, EventKind::Patch(_) | EventKind::Miss { .. }) {
             bump(&self.misses);
             MISSES.set(MISSES.get() + 1);
@@ -89,9 +93,9 @@ impl Counts {
             [&self.stores, &self.runs_alone, &self.inline_patches, &self.collections, &self.frees];
         let of_inline_cells =
             [&self.calls, &self.retargets, &self.first_cases, &self.moved_cells, &self.freed_cells];
-        let of_code = [&self.points, &self.freed_targets];
-        let (of_code, states) = if cfg!(native) { (&of_code[..], 18) } else { (&[][..], 12) };
-        let mut all = of_cells.iter().chain(&of_inline_cells).chain(of_code);
+        let of_code = [&self.points, &self.freed_targets].into_iter().filter(|_| cfg!(native));
+        let states = 6 * Way::ALL.len();
+        let mut all = of_cells.into_iter().chain(of_inline_cells).chain(of_code);
         all.all(|counter| counter.load(Relaxed) > 0) && self.states.lock().unwrap().len() == states
     }
 }

@@ -17,10 +17,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use icpatch::{Cache, Event, Options, Policy, Shared, Validity};
 use test_support::atomic_vm::{MIXED_STYLES, SHAPES, STYLES, Site, Style, Vm, is_guardless};
-use test_support::{Entry, setting};
+use test_support::{Entry, Way, setting};
 
 use self::counts::{Counts, MISSES, bump};
-use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Place, Plan, WORDS, Way};
+use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Place, Plan, WORDS};
 use self::world::{Mutator, World, mutator, user_code};
 use crate::{Protocol, open};
 
@@ -257,5 +257,5 @@ fn no_access_goes_wrong_while_sites_are_patched_invalidated_and_freed() {
     let patches: u64 = share("ICPATCH_RACE_PATCHES", 3_000);
     styles
         .into_iter()
-        .for_each(|style| race(style, (&plans, &Way::ALL), Protocol::Sound, loads, patches));
+        .for_each(|style| race(style, (&plans, Way::ALL), Protocol::Sound, loads, patches));
 }

@@ -6,35 +6,15 @@ use std::sync::atomic::AtomicU64;
 use fastrand::Rng;
 use icpatch::Kind::{self, *};
 use icpatch::{Cache, Room, Shared};
-use test_support::Entry;
 use test_support::atomic_vm::{ACCESSOR, BOUND, ELEMENT, FIELD, INHERITED, METHOD, OF_CLASS};
 use test_support::atomic_vm::{ROVING, SCATTERED, SEND, SHAPES, SPILT, UNCACHEABLE, VARIED};
 use test_support::atomic_vm::{Site, Style, Vm};
+use test_support::{Entry, Way};
 
 use super::code;
 
 /// A site, and the keys that it sees. Without rooms, an access is raced as a data cell too.
 pub type Plan = (Kind, &'static [u64], &'static [Room]);
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub enum Way {
-    Code,
-    Cell,
-    InlineCell,
-}
-
-impl Way {
-    pub const ALL: [Self; 3] = [Self::Code, Self::Cell, Self::InlineCell];
-
-    /// From the function that its site says it is in.
-    pub fn of(function: &str) -> Self {
-        match function {
-            "code" => Self::Code,
-            "cell" => Self::Cell,
-            _ => Self::InlineCell,
-        }
-    }
-}
 
 const ANY: &[Room] = &[Room::Any];
 
@@ -105,7 +85,7 @@ impl Place {
         rng: &mut Rng,
     ) -> Vec<Self> {
         let freed: &[bool] = match way {
-            Way::Code if cfg!(native) => &[true, false],
+            Way::Code => &[true, false],
             Way::Cell if !is_gated(plan) => &[true, false],
             Way::InlineCell if plan.0 != InvalidationPoint => &[false],
             _ => &[],
