@@ -1,7 +1,8 @@
 //! The life of a cache on one thread: its policy, invalidation, collection and freeing.
 
-#[cfg(native)]
 mod callees;
+#[cfg(native)]
+mod callees_in_code;
 #[cfg(native)]
 mod code;
 mod collection;
