@@ -9,6 +9,7 @@ mod collection;
 #[cfg(native)]
 mod cost;
 mod freeing;
+mod inline_cells;
 mod policy;
 mod recovery;
 #[cfg(native)]
