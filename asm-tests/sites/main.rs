@@ -6,6 +6,10 @@ mod attach;
 mod calls;
 #[cfg(native)]
 mod cells;
+mod first_case;
+#[cfg(native)]
+mod first_case_code;
+mod fixed_layout;
 #[cfg(native)]
 mod forms;
 #[cfg(native)]

@@ -227,7 +227,7 @@ impl Dialect {
         Self { elements: self.elements.map(|(slots, index)| (change(slots), index)), ..self }
     }
 
-    pub fn layout(&self) -> Layout {
+    pub const fn layout(&self) -> Layout {
         let tag = match self.boxing {
             Boxing::None => Tag::none(),
             Boxing::LowBits { mask, tag, nonzero: false } => Tag::low_bits(mask, tag),
@@ -246,8 +246,10 @@ impl Dialect {
         if let Some(hole) = self.in_object_hole {
             layout = layout.in_object_hole_reads_as(hole, NIL);
         }
-        for (set, values) in self.immediates.iter().enumerate() {
-            layout = layout.immediate(values.immediate(), self.immediate_map(set));
+        let mut set = 0;
+        while set < self.immediates.len() {
+            layout = layout.immediate(self.immediates[set].immediate(), self.immediate_map(set));
+            set += 1;
         }
         match self.elements {
             None => layout,

@@ -45,7 +45,7 @@ pub const IMMEDIATES: [&[Values]; 3] = [
 ];
 
 impl Values {
-    pub(super) fn immediate(self) -> Immediate {
+    pub(super) const fn immediate(self) -> Immediate {
         match self {
             Self::LowBits { mask, tag } => Immediate::low_bits(mask, tag),
             Self::Range(first, last) if first == last => Immediate::word(first),
@@ -71,8 +71,8 @@ impl Dialect {
         Self { boxing, immediates, ..self }
     }
 
-    pub fn immediate_map(&self, set: usize) -> Map {
-        let high_bit = if self.map_width == Width::Bits32 { 1 << 31 } else { 1 << 40 };
+    pub const fn immediate_map(&self, set: usize) -> Map {
+        let high_bit = if matches!(self.map_width, Width::Bits32) { 1 << 31 } else { 1 << 40 };
         Map(0x10 + set as u64 / 2 * 0x10 + set as u64 % 2 * high_bit)
     }
 

@@ -66,20 +66,23 @@ pub struct Slots {
 }
 
 impl Slots {
-    pub fn storage(&self) -> Storage {
-        let behind_pointer = |offset: u64| offset as i32 - self.pointer_tag as i32;
-        let mut storage =
-            Storage::at(self.first as i32).start(behind_pointer(self.start)).stride(self.stride);
+    /// An offset in `block`, from the pointer that leads there.
+    const fn offset(&self, block: Block, at: u64) -> i32 {
+        at as i32 - if matches!(block, Block::Object) { 0 } else { self.pointer_tag as i32 }
+    }
+
+    pub const fn storage(&self) -> Storage {
+        let mut storage = Storage::at(self.first as i32)
+            .start(self.offset(Block::FirstHop, self.start))
+            .stride(self.stride);
         if let Some(second) = self.second {
-            storage = storage.second_hop(behind_pointer(second));
+            storage = storage.second_hop(self.offset(Block::FirstHop, second));
         }
-        let offset =
-            |block, at| if block == Block::Object { at as i32 } else { behind_pointer(at) };
         if let Some((block, at, width)) = self.length {
-            storage = storage.length(block, offset(block, at), width);
+            storage = storage.length(block, self.offset(block, at), width);
         }
         if let Some((block, at, width)) = self.capacity {
-            storage = storage.capacity(block, offset(block, at), width);
+            storage = storage.capacity(block, self.offset(block, at), width);
         }
         if self.nullable {
             storage = storage.nullable();
