@@ -1,3 +1,5 @@
 //! The C interface, as C uses it.
 
+mod compiler;
 mod header;
+mod programs;
