@@ -1,7 +1,9 @@
-//! The header is what cbindgen makes of the source.
+//! The header is what cbindgen makes of the source, and suits other builds than the tests' own.
 
 use std::fs;
 use std::path::Path;
+
+use crate::compiler::{compile, succeed};
 
 /// `UPDATE_EXPECT=1 cargo test --test c header` writes it afresh.
 #[test]
@@ -22,4 +24,11 @@ fn the_header_is_up_to_date() {
         format!("#ifdef ICPATCH_MACHINE_CODE\n\n{native}\n#endif // ICPATCH_MACHINE_CODE\n");
     let header = [start, generate("mod.rs"), native, hits].join("\n");
     expect_test::expect_file![folder.join("icpatch.h")].assert_eq(&header);
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn a_cell_is_aligned_on_32_bit_x86() {
+    let flags = ["--target=i686-linux-gnu", "-ffreestanding", "-S", "-o-"];
+    succeed(compile("clang", "portable.c").args(flags));
 }

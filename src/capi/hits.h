@@ -10,7 +10,7 @@
 #define ICPATCH_ACQUIRE_(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
 #define ICPATCH_RELEASE_(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 typedef uint32_t __attribute__((may_alias)) icpatch_u32_;
-typedef uint64_t __attribute__((may_alias)) icpatch_u64_;
+typedef uint64_t __attribute__((may_alias, aligned(8))) icpatch_u64_;
 #else
 // With no atomics, the cells of a shared cache always call the library.
 #define ICPATCH_INLINE_ static inline

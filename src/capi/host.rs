@@ -21,7 +21,7 @@ use crate::model::{Action, Case, CellSite, Key, Layout, Name, Reference, SiteId,
 /// `icpatch_cells_moved` or the end of the cache. It never grows.
 ///
 /// Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
-#[repr(C)]
+#[repr(C, align(8))]
 pub struct icpatch_cell {
     field_guard: u64,
     guard: u64,
@@ -35,6 +35,7 @@ pub struct icpatch_cell {
 const _: () = {
     use std::mem::offset_of;
     assert!(size_of::<icpatch_cell>() == size_of::<InlineCell>());
+    assert!(align_of::<icpatch_cell>() >= align_of::<InlineCell>());
     assert!(offset_of!(icpatch_cell, field_guard) == InlineCell::FIELD_GUARD as usize);
     assert!(offset_of!(icpatch_cell, guard) == InlineCell::GUARD as usize);
     assert!(offset_of!(icpatch_cell, word) == InlineCell::WORD as usize);

@@ -28,6 +28,13 @@
 enum icpatch_any_enum_ { ICPATCH_ANY_ENUM_ };
 typedef char icpatch_enums_have_4_bytes_[sizeof(enum icpatch_any_enum_) == 4 ? 1 : -1];
 
+// 32-bit x86 would align a `uint64_t` to 4, which is too little for an atomic load.
+#if defined(__GNUC__)
+#define ICPATCH_ALIGNED_(bytes) __attribute__((aligned(bytes)))
+#else
+#define ICPATCH_ALIGNED_(bytes)
+#endif
+
 #ifndef __cplusplus
 // A pointer to a struct that has its size and these fields, which lasts until the end of the block:
 // `ICPATCH_MAKE(icpatch_case, .action = ICPATCH_FIELD, .slot = 16)`.
@@ -320,7 +327,7 @@ typedef struct {
 // `icpatch_cells_moved` or the end of the cache. It never grows.
 //
 // Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
-typedef struct {
+typedef struct ICPATCH_ALIGNED_(8) {
     uint64_t field_guard;
     uint64_t guard;
     uint64_t word;
@@ -854,7 +861,7 @@ icpatch_status icpatch_template_bytes(const icpatch_template *code_template,
 #define ICPATCH_ACQUIRE_(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
 #define ICPATCH_RELEASE_(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 typedef uint32_t __attribute__((may_alias)) icpatch_u32_;
-typedef uint64_t __attribute__((may_alias)) icpatch_u64_;
+typedef uint64_t __attribute__((may_alias, aligned(8))) icpatch_u64_;
 #else
 // With no atomics, the cells of a shared cache always call the library.
 #define ICPATCH_INLINE_ static inline

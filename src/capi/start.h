@@ -28,6 +28,13 @@
 enum icpatch_any_enum_ { ICPATCH_ANY_ENUM_ };
 typedef char icpatch_enums_have_4_bytes_[sizeof(enum icpatch_any_enum_) == 4 ? 1 : -1];
 
+// 32-bit x86 would align a `uint64_t` to 4, which is too little for an atomic load.
+#if defined(__GNUC__)
+#define ICPATCH_ALIGNED_(bytes) __attribute__((aligned(bytes)))
+#else
+#define ICPATCH_ALIGNED_(bytes)
+#endif
+
 #ifndef __cplusplus
 // A pointer to a struct that has its size and these fields, which lasts until the end of the block:
 // `ICPATCH_MAKE(icpatch_case, .action = ICPATCH_FIELD, .slot = 16)`.
