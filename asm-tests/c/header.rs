@@ -32,3 +32,11 @@ fn a_cell_is_aligned_on_32_bit_x86() {
     let flags = ["--target=i686-linux-gnu", "-ffreestanding", "-S", "-o-"];
     succeed(compile("clang", "portable.c").args(flags));
 }
+
+#[test]
+#[ignore = "needs gcc and clang"]
+fn an_access_takes_little_stack_without_optimisation() {
+    for compiler in ["gcc", "clang"] {
+        succeed(compile(compiler, "portable.c").args(["-Wframe-larger-than=1024", "-S", "-o-"]));
+    }
+}

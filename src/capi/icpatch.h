@@ -855,7 +855,12 @@ icpatch_status icpatch_template_bytes(const icpatch_template *code_template,
 // for use.
 
 #if defined(__GNUC__)
+// Unless it is folded, an inlined access is 50 KB of code and 10 KB of stack.
+#ifdef __OPTIMIZE__
 #define ICPATCH_INLINE_ static inline __attribute__((always_inline, unused))
+#else
+#define ICPATCH_INLINE_ static inline __attribute__((unused))
+#endif
 #define ICPATCH_LIKELY_(condition) __builtin_expect(!!(condition), 1)
 #define ICPATCH_HAS_ATOMICS_ 1
 #define ICPATCH_ACQUIRE_(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
