@@ -157,7 +157,7 @@ static void of_machine_code(icpatch_cache *cache) {
     EACH("cache", icpatch_callable(X, ICPATCH_LOAD, NAME, NULL, &size, NULL));
     ODD("source", icpatch_callable(cache, ICPATCH_LOAD, NAME, X, &size, NULL));
     EACH("address", icpatch_callable(cache, ICPATCH_LOAD, NAME, NULL, X, NULL));
-    ODD("site_ids", icpatch_callable(cache, ICPATCH_LOAD, NAME, NULL, &size, X));
+    ODD("site_id", icpatch_callable(cache, ICPATCH_LOAD, NAME, NULL, &size, X));
     EACH("cache", icpatch_free_code(X, (size_t)function));
     EACH("cache", icpatch_listing(X, (size_t)function, take, NULL));
     BAD("`take`", icpatch_listing(cache, (size_t)function, NULL, NULL));
@@ -178,6 +178,45 @@ static void of_machine_code(icpatch_cache *cache) {
     EACH("site", icpatch_template_bytes(a.sites[0].code_template, 0, &bytes, X));
 }
 
+// `call` fails, and leaves `output` zero.
+#define ZEROES(output, call)                                                                       \
+    do {                                                                                           \
+        static const char ZEROS[sizeof output];                                                    \
+        memset(&output, 0xff, sizeof output);                                                      \
+        CHECK(call != ICPATCH_OK);                                                                 \
+        CHECK(memcmp(&output, ZEROS, sizeof output) == 0);                                         \
+    } while (0)
+
+static void outputs_are_zero_after_an_error(icpatch_cache *cache) {
+    icpatch_strategy strategy;
+    icpatch_state state;
+    icpatch_ticket ticket;
+    icpatch_thread *thread;
+    icpatch_bytes bytes;
+    const icpatch_template *code_template;
+    const char *text;
+    uint64_t *slot;
+    ZEROES(made, icpatch_new(NULL, NULL, NULL, &made));
+    ZEROES(strategy, icpatch_get_strategy(cache, &strategy, NULL));
+    ZEROES(text, icpatch_get_strategy(cache, NULL, &text));
+    ZEROES(word, icpatch_site_of(NULL, &cell, &word));
+    ZEROES(state, icpatch_feedback(NULL, 0, &state, NULL, NULL));
+    ZEROES(ticket, icpatch_take_ticket(NULL, &ticket));
+    ZEROES(thread, icpatch_register_thread(NULL, &thread));
+    ZEROES(size, icpatch_install(NULL, NULL, &size, NULL));
+    ZEROES(size, icpatch_tail_size(NULL, &size));
+    ZEROES(size, icpatch_callable(NULL, ICPATCH_LOAD, NAME, NULL, &size, NULL));
+    ZEROES(word, icpatch_callable(cache, ICPATCH_LOAD, NAME, NULL, NULL, &word));
+    ZEROES(size, icpatch_return_addresses(NULL, 0, &size, NULL));
+    ZEROES(size, icpatch_return_addresses(cache, 0, NULL, &size));
+    ZEROES(slot, icpatch_saved_register(NULL, ICPATCH_RAX, &slot));
+    ZEROES(size, icpatch_saved_frame(NULL, NULL, &size));
+    ZEROES(code_template, icpatch_get_template(NULL, NULL, &code_template));
+    ZEROES(bytes, icpatch_template_bytes(NULL, 0, NULL, &bytes));
+    icpatch_answer answer = icpatch_run(cache, NULL, ICPATCH_LOAD, 1, 2, 3);
+    CHECK(answer.status && !answer.value && !answer.callee && !answer.action && !answer.tag);
+}
+
 int main(void) {
     EQ(*icpatch_error(), 0);
     icpatch_free(NULL);
@@ -189,5 +228,6 @@ int main(void) {
     of_cells(vm.cache);
     of_threads(vm.cache);
     of_machine_code(vm.cache);
+    outputs_are_zero_after_an_error(vm.cache);
     stop();
 }

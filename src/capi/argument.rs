@@ -38,7 +38,7 @@ pub(super) unsafe fn reference<'a, T>(pointer: *const T, what: &str) -> Outcome<
     check_pointer(pointer, what).map(|()| unsafe { &*pointer })
 }
 
-/// Where a result is to go. It is zeroed, so that it means nothing after an error.
+/// Where a result is to go. It is zeroed, so call this for each output before anything can fail.
 pub(super) unsafe fn output<'a, T>(pointer: *mut T, what: &str) -> Outcome<&'a mut MaybeUninit<T>> {
     check_pointer(pointer, what)?;
     // SAFETY: C's promise.

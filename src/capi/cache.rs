@@ -110,9 +110,8 @@ pub unsafe extern "C" fn icpatch_get_strategy(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
-        let (strategy, fallbacks) =
-            (output(strategy, "strategy")?, output(fallbacks, "fallbacks")?);
-        let handle = handle(cache)?;
+        let (strategy, fallbacks) = (output(strategy, "strategy"), output(fallbacks, "fallbacks"));
+        let (strategy, fallbacks, handle) = (strategy?, fallbacks?, handle(cache)?);
         strategy.write(either!(&handle.cache, |cache| cache.strategy()).into());
         fallbacks.write(handle.fallbacks.as_ptr());
         Ok(())

@@ -82,8 +82,9 @@ pub unsafe extern "C" fn icpatch_site_of(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     unsafe {
+        let result = output(site, "site");
         with_cache!(cache, {
-            let (result, cell) = (output(site, "site")?, reference(cell.cast(), "cell")?);
+            let (result, cell) = (result?, reference(cell.cast(), "cell")?);
             cache.site_of(cell).map(|site| _ = result.write(site.to_bits())).ok_or(Error::Gone)
         })
     }

@@ -765,7 +765,7 @@ extern "C" {
 #endif // __cplusplus
 
 // Copies position-independent code into the cache's executable memory, at a multiple of 16, and gives
-// its address. `site_ids` is null, or has room for the id of each site.
+// its address. `site_ids` is null, or has room for the id of each site. An error leaves it as it was.
 icpatch_status icpatch_install(icpatch_cache *cache,
                                const icpatch_code *code,
                                size_t *address,

@@ -48,9 +48,10 @@ pub unsafe extern "C" fn icpatch_take_ticket(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     unsafe {
+        let result = output(ticket, "ticket");
         with_cache!(
             cache,
-            output(ticket, "ticket").map(|result| {
+            result.map(|result| {
                 result.write(icpatch_ticket { opaque: cache.ticket().to_words() });
             })
         )

@@ -125,7 +125,7 @@ unsafe fn keep(
 }
 
 /// Copies position-independent code into the cache's executable memory, at a multiple of 16, and gives
-/// its address. `site_ids` is null, or has room for the id of each site.
+/// its address. `site_ids` is null, or has room for the id of each site. An error leaves it as it was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_install(
     cache: *mut icpatch_cache,
@@ -194,7 +194,9 @@ pub unsafe extern "C" fn icpatch_callable(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
+        let id = (!site_id.is_null()).then(|| output(site_id, "site_id").map(drop));
         let (result, handle) = (output(address, "address")?, handle(cache)?);
+        id.transpose()?;
         let (form, source) = (Form::callable(read_kind(kind)?), read_source(source)?);
         let (position, source) = (source.position(), source.convert());
         let make = || {
@@ -257,8 +259,9 @@ pub unsafe extern "C" fn icpatch_return_addresses(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     unsafe {
+        let (hit, miss) = (output(after_hit, "after_hit"), output(after_miss, "after_miss"));
         with_cache!(cache, {
-            let results = [output(after_hit, "after_hit")?, output(after_miss, "after_miss")?];
+            let results = [hit?, miss?];
             cache.return_addresses(SiteId::from_bits(site)).map(|found| {
                 results
                     .into_iter()

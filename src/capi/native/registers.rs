@@ -70,8 +70,9 @@ pub unsafe extern "C" fn icpatch_saved_frame(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
-        let stack_pointer = output(stack_pointer, "stack_pointer")?;
-        let resume_address = output(resume_address, "resume_address")?;
+        let stack_pointer = output(stack_pointer, "stack_pointer");
+        let resume_address = output(resume_address, "resume_address");
+        let (stack_pointer, resume_address) = (stack_pointer?, resume_address?);
         let saved: &SavedRegisters = reference(registers.cast(), "registers")?;
         stack_pointer.write(saved.get(Register::RSP).unwrap_or(0) as usize);
         resume_address.write(saved.resume_address());

@@ -167,8 +167,9 @@ pub unsafe extern "C" fn icpatch_get_template(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     unsafe {
+        let result = output(code_template, "code_template");
         with_cache!(cache, {
-            let result = output(code_template, "code_template")?;
+            let result = result?;
             let template = make_template(cache, read(form, "form")?.convert()?);
             template.map(|template| _ = result.write(template.as_ptr().cast()))
         })
@@ -199,7 +200,8 @@ pub unsafe extern "C" fn icpatch_template_bytes(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
-        let (padding, site) = (output(padding, "padding")?, output(site, "site")?);
+        let (padding, site) = (output(padding, "padding"), output(site, "site"));
+        let (padding, site) = (padding?, site?);
         let template: Template = read_template(code_template)?;
         padding.write(template.padding(offset).into());
         site.write(template.bytes().into());
