@@ -222,6 +222,9 @@ int main(void) {
     icpatch_free(NULL);
     icpatch_unregister_thread(NULL);
     EQ(*icpatch_error(), 0);
+    // These two give no status, and leave only a message.
+    ODD("cache", (icpatch_free(X), ICPATCH_BAD_ARGUMENT));
+    ODD("thread", (icpatch_unregister_thread(X), ICPATCH_BAD_ARGUMENT));
     of_a_new_cache();
     host.lookup = lookup_badly;
     start(NULL);

@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::path::PathBuf;
 
-use super::status::{Failure, Outcome};
+use super::status::{Failure, Outcome, status};
 
 /// Far more than any struct will grow to, so that a `size` that was never set is refused.
 const LARGEST_STRUCT: usize = 1024;
@@ -45,6 +45,14 @@ pub(super) unsafe fn output<'a, T>(pointer: *mut T, what: &str) -> Outcome<&'a m
     unsafe {
         pointer.write_bytes(0, 1);
         Ok(&mut *pointer.cast())
+    }
+}
+
+/// Frees a handle, unless it is null. A misaligned one leaves only a message.
+pub(super) unsafe fn free<T>(handle: *mut T, what: &str) {
+    if !handle.is_null() {
+        // SAFETY: C's promise.
+        status(|| check_pointer(handle, what).map(|()| drop(unsafe { Box::from_raw(handle) })));
     }
 }
 

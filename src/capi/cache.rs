@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char, c_void};
 
-use super::argument::{output, reference};
+use super::argument::{free, output, reference};
 use super::host::{Foreign, icpatch_host};
 use super::options::{icpatch_options, icpatch_strategy, read_options};
 use super::status::{Outcome, icpatch_status, status, to_c};
@@ -94,10 +94,8 @@ pub unsafe extern "C" fn icpatch_new(
 /// VM's cells, so they may go first. A null cache is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_free(cache: *mut icpatch_cache) {
-    if !cache.is_null() {
-        // SAFETY: C's promise.
-        drop(unsafe { Box::from_raw(cache.cast::<Handle>()) });
-    }
+    // SAFETY: C's promise.
+    unsafe { free(cache.cast::<Handle>(), "cache") }
 }
 
 /// Gives the strategy in use, and a line for each that `ICPATCH_AUTO` passed over, which says why.

@@ -1,6 +1,6 @@
 //! The threads of a shared cache.
 
-use super::argument::{output, reference};
+use super::argument::{free, output, reference};
 use super::cache::{Either, handle, icpatch_cache};
 use super::status::{Failure, icpatch_status, status};
 use crate::cache::Thread;
@@ -27,10 +27,8 @@ pub unsafe extern "C" fn icpatch_register_thread(
 /// It may come before or after `icpatch_free`. A null thread is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_unregister_thread(thread: *mut icpatch_thread) {
-    if !thread.is_null() {
-        // SAFETY: C's promise.
-        drop(unsafe { Box::from_raw(thread) });
-    }
+    // SAFETY: C's promise.
+    unsafe { free(thread, "thread") }
 }
 
 /// Says that this thread is not in the middle of a hit. Call it now and then: until every thread has,
