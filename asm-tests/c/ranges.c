@@ -80,6 +80,13 @@ static void of_options(void) {
     };
     icpatch_cache *cache;
     EACH_ROW(icpatch_options, OPTIONS, BAD("", icpatch_new(&host, &vm, &it, &cache)));
+
+    // No log's file is touched until every log has been checked.
+    const icpatch_log logs[] = {*ICPATCH_MAKE(icpatch_log, .path = "log"),
+                                *ICPATCH_MAKE(icpatch_log, .format = 3)};
+    BAD("`format`", icpatch_new(&host, &vm, EAGER(.logs = logs, .log_count = 2), &cache));
+    CHECK(!fopen("log", "r"));
+
     FAILS(ICPATCH_UNAVAILABLE, "missing",
           icpatch_new(&host, &vm, EAGER(.jitdump = "missing"), &cache));
     if (host.shared)

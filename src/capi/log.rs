@@ -66,14 +66,18 @@ impl Write for icpatch_log {
 }
 
 impl icpatch_log {
+    pub(super) fn check(&self) -> Outcome<icpatch_log_format> {
+        if !self.path.is_null() && self.write.is_some() {
+            return Err(Failure::bad("a log has `path` or `write`, not both"));
+        }
+        // SAFETY: that is the last, and the struct came from C.
+        unsafe { variant(self.format, ICPATCH_V8_LOG, "format") }
+    }
+
     pub(super) unsafe fn open(self) -> Outcome<Box<dyn Sink>> {
-        // SAFETY: C's promise, and that is the last format.
-        let (format, path) =
-            unsafe { (variant(self.format, ICPATCH_V8_LOG, "format")?, path(self.path)) };
+        // SAFETY: C's promise.
+        let (format, path) = (self.check()?, unsafe { path(self.path) });
         let writer: Box<dyn Write + Send> = match &path {
-            Some(_) if self.write.is_some() => {
-                return Err(Failure::bad("a log has `path` or `write`, not both"));
-            }
             Some(path) => Box::new(File::create(path).map_err(|error| {
                 let message = format!("cannot create {path:?}: {error}");
                 Failure::new(icpatch_status::ICPATCH_LOG_FAILED, message)

@@ -118,6 +118,7 @@ pub(super) unsafe fn read_options(given: *const icpatch_options) -> Outcome<Opti
         // Before a log is opened, which empties its file.
         options.check().map_err(Error::InvalidOptions)?;
         let logs = read_all(given.logs, given.log_count, "logs")?;
+        logs.iter().try_for_each(|log| log.check().map(drop))?;
         logs.into_iter().try_fold(options, |options, log| Ok(options.sink(log.open()?)))
     }
 }
