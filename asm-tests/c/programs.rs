@@ -42,9 +42,19 @@ fn an_exception_out_of_any_other_callback_aborts() {
         assert!(errors.contains(message), "{callback}: {errors}");
     };
     assert!(program.command().arg("none").status().unwrap().success());
-    for callback in
-        ["lookup", "holds", "name", "locate", "write", "visitor", "each", "take", "open", "close"]
-    {
+    for callback in [
+        "lookup",
+        "write_barrier",
+        "holds",
+        "name",
+        "locate",
+        "write",
+        "visitor",
+        "each",
+        "take",
+        "open",
+        "close",
+    ] {
         aborts(callback, "cannot unwind");
     }
     aborts("perform_without_unwind", "terminate called");

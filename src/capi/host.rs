@@ -11,7 +11,7 @@ use super::case::{NO_CASE, icpatch_case, read_case};
 use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
 use super::status::{Failure, Outcome, icpatch_status, status};
-use crate::cache::{Access, Cache, Call, Host, Lookup, Mode};
+use crate::cache::{Access, Cache, Call, Host, Lookup, Mode, without_unwinding};
 use crate::code::SavedRegisters;
 use crate::inline::InlineCell;
 use crate::model::{Action, Case, CellSite, Key, Layout, Name, Reference, SiteId, Target};
@@ -343,8 +343,10 @@ unsafe impl<M: Mode> Host<M> for Foreign {
 
     #[inline]
     fn write_barrier(&self, receiver: u64, value: u64) {
-        // SAFETY: see above.
-        self.callbacks.write_barrier.inspect(|it| unsafe { it(self.vm, receiver, value) });
+        if let Some(barrier) = self.callbacks.write_barrier {
+            // SAFETY: see above.
+            without_unwinding(|| unsafe { barrier(self.vm, receiver, value) });
+        }
     }
 
     fn holds(&self, site: SiteId, reference: Reference) {
