@@ -166,6 +166,9 @@ static void a_case_is_offered_with_a_ticket(void) {
     ticket = now();
     FAILS(ICPATCH_REFUSED, "proxy",
           icpatch_offer(vm.cache, &ticket, site, 10, 0, &CASE(.reason = "proxy")));
+    OK(icpatch_disable(vm.cache, site));
+    ticket = now();
+    FAILS(ICPATCH_REFUSED, "disabled", icpatch_offer(vm.cache, &ticket, site, 10, 0, constant));
     EQ(load(&cell, 10, NAME), PERFORMED);
 }
 

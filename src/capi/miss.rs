@@ -3,11 +3,13 @@
 use super::argument::{output, reference};
 use super::cache::{either, handle, icpatch_cache, with_cache};
 use super::case::{icpatch_answer, icpatch_case};
-use super::host::read_case_for;
-use super::status::{Failure, Outcome, icpatch_status};
+use super::host::{Foreign, read_case_for};
+use super::status::icpatch_status::{self, ICPATCH_REFUSED};
+use super::status::{Failure, Outcome};
+use crate::cache::{Cache, Mode};
 use crate::engine::Ticket;
 use crate::error::Error;
-use crate::model::{Map, SiteId};
+use crate::model::{Map, Reason, SiteId};
 
 /// A moment in a cache's history. It never grows.
 #[repr(C)]
@@ -19,6 +21,18 @@ pub(super) unsafe fn read_ticket(ticket: *const icpatch_ticket) -> Outcome<Ticke
     // SAFETY: C's promise.
     let words = unsafe { reference(ticket, "ticket") }?.opaque;
     Ticket::from_words(words).ok_or_else(|| Failure::bad("`ticket` was never taken"))
+}
+
+/// The cache calls a disabled site gone, which in C means that it was freed.
+pub(super) fn refusal<M: Mode>(
+    cache: &Cache<Foreign, M>,
+    sites: &[SiteId],
+    reason: Reason,
+) -> Failure {
+    if reason == Reason::Gone && sites.iter().all(|&site| cache.feedback(site).is_ok()) {
+        return Failure::new(ICPATCH_REFUSED, "the site is disabled");
+    }
+    reason.into()
 }
 
 /// Handles a miss for a site's own slow path, just as the built-in one would. A site that takes
@@ -75,7 +89,8 @@ pub unsafe extern "C" fn icpatch_offer(
         with_cache!(cache, {
             let (ticket, site) = (read_ticket(ticket)?, SiteId::from_bits(site));
             let case = read_case_for(cache.host().takes_accessors(), offered)?;
-            let attempt = cache.offer(ticket, site, Map(map), key, &case)?;
+            let attempt = cache.offer(ticket, site, Map(map), key, &case);
+            let attempt = attempt.map_err(|reason| refusal(cache, &[site], reason))?;
             attempt.outcome.reason().filter(|_| !attempt.cached).map_or(Ok(()), Err)
         })
     }

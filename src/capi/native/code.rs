@@ -9,7 +9,7 @@ use crate::cache::{Exclusive, Mode, Sites};
 use crate::capi::argument::{Growable, callback, check_pointer, output, read, read_all};
 use crate::capi::argument::{read_optional, slice, variant};
 use crate::capi::cache::{Handle, either, handle, icpatch_cache, with_cache};
-use crate::capi::miss::{icpatch_ticket, read_ticket};
+use crate::capi::miss::{icpatch_ticket, read_ticket, refusal};
 use crate::capi::site::{icpatch_kind, icpatch_source, read_kind};
 use crate::capi::status::{Failure, Outcome, icpatch_status, status, to_c};
 use crate::code::Function;
@@ -292,7 +292,7 @@ pub unsafe extern "C" fn icpatch_arm(
                 .copied()
                 .map(Validity)
                 .collect();
-            cache.arm(read_ticket(ticket)?, points, &cells)
+            cache.arm(read_ticket(ticket)?, points, &cells).map_err(|it| refusal(cache, points, it))
         })
     }
 }
