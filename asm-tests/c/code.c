@@ -12,12 +12,14 @@ enum { PAGE = 4096 };
 static struct Memory {
     uint8_t *code, *view;
     int opened, closed, refusal;
+    bool has_no_view;
 } memory;
 
 static int open_code(void *context, const uint8_t *start, size_t length, uint8_t **writable) {
     CHECK(context == &memory && *writable == start);
     CHECK(memory.code <= start && start + length <= memory.code + PAGE);
     if (memory.refusal) return memory.refusal;
+    if (memory.has_no_view) return *writable = NULL, 0;
     memory.opened++;
     if (!host.shared) return mprotect(memory.code, PAGE, PROT_READ | PROT_WRITE) ? errno : 0;
     *writable = memory.view + (start - memory.code);
@@ -68,6 +70,10 @@ static void code_is_attached_where_the_vm_keeps_it(void) {
     memory.refusal = EACCES;
     FAILS(ICPATCH_REFUSED, strerror(EACCES), icpatch_attach(vm.cache, &code, writer, a.ids));
     memory.refusal = 0;
+    memory.has_no_view = true;
+    FAILS(ICPATCH_REFUSED, strerror(EFAULT), icpatch_attach(vm.cache, &code, writer, a.ids));
+    EQ(memory.closed, !host.shared);
+    memory.has_no_view = memory.closed = 0;
     OK(icpatch_attach(vm.cache, &code, writer, a.ids));
     BAD("", icpatch_attach(vm.cache, &code, writer, NULL));
 

@@ -51,6 +51,10 @@ unsafe impl Writer for icpatch_writer {
         // SAFETY: C's promise.
         match without_unwinding(|| unsafe { open(self.context, start, range.len(), &mut writable) })
         {
+            0 if writable.is_null() => {
+                self.close(range);
+                Err(io::Error::from_raw_os_error(libc::EFAULT))
+            }
             0 => Ok(writable),
             error => Err(io::Error::from_raw_os_error(error)),
         }
