@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use icpatch::{Age, Exclusive, Kind, Options, Policy, Reference, Shared, State, Target, Verdict};
 use test_support::dialect_vm::*;
-use test_support::{Distance, Entry, TestMode};
+use test_support::{Distance, TestMode};
 
 pub const FAR: Option<Distance> = Some(Distance::Far);
 
@@ -20,7 +20,6 @@ pub fn in_every_state<M: TestMode>(rig: &Rig<M>, kinds: &[Kind], check: impl Fn(
             #[cfg(native)]
             (Embedding::attached(Distance::Far), Style { rooms: &[icpatch::Room::Any], ..call }),
             (Embedding::INLINE_CELL, call),
-            (Embedding::InlineCell(Entry::AfterOwnTest), call),
         ] {
             for &(state, count) in states_of(kind) {
                 let site = rig.styled(embedding, kind, X, style);
@@ -99,7 +98,8 @@ fn inline_words_callees_and_targets_follow_a_collector_with_no_miss() {
                 let shown =
                     rig.collect(&Collection { is_minor, ..Collection::moving_everything() });
                 assert!(shown.iter().any(|it| matches!(it.1, Verdict::Move(_))));
-                assert_eq!(was_inline, count < CHOICES && had_room, "{site:?}");
+                let is_in_row = site.embedding.is_inline_cell() && has_row(&site.inline_cell());
+                assert_eq!(was_inline, count < CHOICES && had_room && !is_in_row, "{site:?}");
                 assert!(!was_inline || rig.choose_each(site, 1) == 0, "{site:?} {count}");
                 // A stub is built again at one miss, which does not reach the host.
                 let lookups = rig.host().slow_calls();

@@ -41,7 +41,7 @@ fn a_cold_cell_is_32_zeros_and_costs_no_allocation_call_or_event() {
         let before = allocations().count;
         let cells = [const { InlineCell::new() }; 100];
         for cell in &cells {
-            _ = rig.at(cell, || -> CellSite { panic!("it has not run") }).after_own_test();
+            _ = rig.at(cell, || -> CellSite { panic!("it has not run") });
             assert_eq!(rig.site_of(cell), None);
         }
         // SAFETY: they are cold.

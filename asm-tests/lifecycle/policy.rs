@@ -194,10 +194,11 @@ fn feedback_gives_a_sites_cases_oldest_first() {
         let prototype = heap.contents(subjects[0].object).prototype.unwrap();
         let (maps, key) = (subjects.map(|it| heap.map(it.object)), Key::Name(heap.name(X)));
         let method = Action::Constant(heap.word(Value::Function(1)));
-        let has_room = site.embedding.is_inline_cell();
+        // Both fit an inline cell, which then has them in a row.
+        let is_inline = !site.embedding.is_inline_cell();
         let expected = [
-            (maps[0], key, method, vec![Validity(prototype as u64)], has_room),
-            (maps[1], key, Action::Field(heap.slot(1)), vec![], !has_room),
+            (maps[0], key, method, vec![Validity(prototype as u64)], false),
+            (maps[1], key, Action::Field(heap.slot(1)), vec![], is_inline),
         ];
         drop(heap);
         let cases = feedback

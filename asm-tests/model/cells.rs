@@ -1,4 +1,4 @@
-//! What only inline cells have: a first case that the VM can read, answers, and moves.
+//! What only inline cells have: a first case or a row that the VM can read, answers, and moves.
 
 use icpatch::{Action, CaseKind, Map, Width};
 use test_support::dialect_vm::*;
@@ -11,7 +11,6 @@ pub fn entry_name(entry: Entry) -> &'static str {
     match entry {
         Entry::FieldFirst => "field-first",
         Entry::FieldLast => "field-last",
-        Entry::AfterOwnTest => "after-own-test",
     }
 }
 
@@ -35,7 +34,7 @@ impl<M: TestMode> Program<'_, M> {
     }
 
     /// Reads a cell as generated code would. It must hold the true case if feedback says that it
-    /// does, and otherwise none.
+    /// does, and otherwise none. Its row may lack the case, but never has a false one.
     pub fn check_first_case(&self, site: &Site, (map, key): (Map, u64), action: Action, tag: u8) {
         let dialect = self.rig.dialect;
         if !site.embedding.is_inline_cell() {
@@ -53,8 +52,16 @@ impl<M: TestMode> Program<'_, M> {
         let first = dialect.first_case((&cell, site.kind), (map, key));
         let expected = cached.filter(|it| it.inline).map(|_| (dialect.as_first_case(action), tag));
         assert_eq!(first, expected, "{} {site:?} {cell:x?}", dialect.name);
+        let width = if dialect.map_width == Width::Bits32 { "32" } else { "64" };
+        if let Some(found) = dialect.case_in_row((&cell, site.kind), (map, key)) {
+            let expected = (dialect.as_first_case(action), tag);
+            assert_eq!((first, found), (None, expected), "{} {site:?} {cell:x?}", dialect.name);
+            let (state, mut coverage) = (self.rig.state(site), self.coverage.borrow_mut());
+            coverage.count_in(kind_name(site.kind), "row", state.as_str());
+            coverage.count_in("row", width, case_name(action));
+            coverage.count_everywhere("row", dialect.name, M::IS_SHARED);
+        }
         if first.is_some() {
-            let width = if dialect.map_width == Width::Bits32 { "32" } else { "64" };
             let mut coverage = self.coverage.borrow_mut();
             coverage.count_in("first-case", width, case_name(action));
             coverage.count_in("first-case", width, kind_name(site.kind));

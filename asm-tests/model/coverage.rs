@@ -110,6 +110,7 @@ impl Coverage {
         };
         let (all, guarded) = (&*kinds(|_| true), &*kinds(|kind| !is_global(kind)));
         let (cases, accesses) = (&*CASES.join(" "), &*kinds(|kind| KINDS.contains(&kind)));
+        let named = &*kinds(|kind| !is_global(kind) && !kind.is_keyed());
         let (modes, states) = ("exclusive shared", "monomorphic polymorphic megamorphic");
         let loads = "inherited-in-object inherited-out-of-line constant absent";
         let fitting = "in-object out-of-line inherited-in-object inherited-out-of-line constant \
@@ -118,7 +119,7 @@ impl Coverage {
         // Each row stands for every choice of one word from each of its columns.
         let of_cells = [
             [all, layouts, modes],
-            ["first-case moved-cell retargeted", layouts, modes],
+            ["first-case row moved-cell retargeted", layouts, modes],
             ["stale-copy freed-cell word-none", layouts, ""],
             ["stale-copy freed-cell word-none", modes, ""],
             ["moved-cell stale-copy freed-cell", all, ""],
@@ -126,15 +127,19 @@ impl Coverage {
             ["first-case", "32 64", all],
             ["first-case", "32 64", fitting],
             ["first-case", "32 64", "add-in-object add-out-of-line element append"],
+            ["row", "32 64", "in-object out-of-line constant absent call"],
+            ["row", "32 64", "add-in-object add-out-of-line element append"],
             ["hit-inline-cell tagged", states, cases],
             ["hit-inline-cell tagged", states, "call"],
             ["hit-inline-cell", "generic", "in-object"],
             ["immediate-inline-cell", states, loads],
             ["immediate-inline-cell", states, "accessor call"],
             [all, "first further", "monomorphic"],
-            [guarded, "first further", "polymorphic"],
+            [guarded, "row further", "polymorphic"],
+            [accesses, "first", "polymorphic"],
+            [named, "row", "megamorphic"],
             [guarded, "further", "megamorphic"],
-            ["embedded", all, "field-first field-last after-own-test"],
+            ["embedded", all, "field-first field-last"],
             ["immediate", layouts, modes],
             ["hit-cell", states, cases],
             ["hit-cell", "generic", "in-object"],

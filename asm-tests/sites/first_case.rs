@@ -12,15 +12,18 @@ fn first_case<M: TestMode>(rig: &Rig<M>, site: &Site, words: (Map, u64)) -> Opti
     rig.dialect.first_case((&site.inline_cell(), site.kind), words)
 }
 
-/// Whether `run` gets its answer from the cell's own bytes, and not from the rest of its site. Only
-/// those have the tag that this writes there.
 fn hits_in_the_cell(site: &Site, run: impl Fn()) -> bool {
-    let cell = site.inline_cell();
+    hits_in(&site.inline_cell(), site, run)
+}
+
+/// Whether `run` gets its answer from the bytes of `cell`, and not from the rest of its site. Only
+/// those have the tag that this writes there.
+pub fn hits_in(cell: &InlineCell, site: &Site, run: impl Fn()) -> bool {
     let flip_tag = || {
-        let mut bytes = bytes_of(&cell);
+        let mut bytes = bytes_of(cell);
         bytes[InlineCell::TAG as usize] ^= 0xFF;
         // SAFETY: there is one thread, and a tag means nothing to the cache.
-        unsafe { set_bytes(&cell, bytes) };
+        unsafe { set_bytes(cell, bytes) };
     };
     run();
     let tag = site.answer().unwrap().tag();
@@ -50,14 +53,13 @@ fn check_first<M: TestMode>(
         assert_eq!(rig.last_attempt().outcome == Outcome::Patched, fits, "{context}");
         let cached = &rig.cases(&site)[0];
         assert_eq!((cached.inline, cached.tag), (fits, tag), "{context}");
-        let is_tested = entry != Entry::AfterOwnTest;
-        assert_eq!(hits_in_the_cell(&site, || run(&site)), fits && is_tested, "{context}");
+        assert_eq!(hits_in_the_cell(&site, || run(&site)), fits, "{context}");
         rig.clear(site.id()).unwrap();
         assert_eq!(first(), None, "{context}");
     }
 }
 
-fn tagging<M: TestMode>(dialect: Dialect) -> Rig<M> {
+pub fn tagging<M: TestMode>(dialect: Dialect) -> Rig<M> {
     let rig = Rig::with_methods(dialect);
     rig.heap().gives_tags = true;
     rig
@@ -151,7 +153,7 @@ fn a_global_variable_is_a_first_case_if_it_is_where_the_layouts_slots_are() {
 }
 
 #[test]
-fn only_the_oldest_case_that_fits_is_first_and_a_megamorphic_cell_matches_no_map() {
+fn a_case_is_first_only_while_no_other_fits_and_a_megamorphic_cell_matches_no_map() {
     for (dialect, sort) in [PLAIN, V8, CRUBY, WREN].into_iter().flat_map(|dialect| {
         [Sort::InObject, Sort::Method, Sort::AddInObject].map(|sort| (dialect, sort))
     }) {
@@ -162,8 +164,10 @@ fn only_the_oldest_case_that_fits_is_first_and_a_megamorphic_cell_matches_no_map
             let map = |at: usize| rig.heap().map(subjects[at].object);
             (0..6).filter(|&at| first_case(&rig, &site, (map(at), 0)).is_some()).collect()
         };
-        rig.warm(&site, &subjects[..4]);
-        assert_eq!(firsts(), [1]);
+        rig.warm(&site, &subjects[..2]);
+        assert_eq!((rig.state(&site), firsts()), (State::Polymorphic, vec![1]));
+        rig.warm(&site, &subjects[..3]);
+        assert_eq!(firsts(), []);
         let map = rig.heap().map(subjects[1].object);
         rig.invalidate_map(map).unwrap();
         assert_eq!(firsts(), [2]);
@@ -189,7 +193,7 @@ fn in_shared_mode_a_new_first_case_waits_for_a_grace_period() {
 }
 
 /// An object of `PLAIN` with `map`. Each word is its own index, and the object is its own storage.
-fn raw_object(map: u64, width: icpatch::Width, words: u64) -> Vec<Cell<u64>> {
+pub fn raw_object(map: u64, width: icpatch::Width, words: u64) -> Vec<Cell<u64>> {
     let object: Vec<_> = (0..words).map(Cell::new).collect();
     let is_high = width == Bits32 && cfg!(target_endian = "big");
     object[0].set(if is_high { map << 32 } else { map });
@@ -197,7 +201,7 @@ fn raw_object(map: u64, width: icpatch::Width, words: u64) -> Vec<Cell<u64>> {
     object
 }
 
-fn force(rig: &Rig, action: Action) {
+pub fn force(rig: &Rig, action: Action) {
     *rig.host().forced_case.lock().unwrap() = Some(Case::new(action).with_tag(9));
 }
 

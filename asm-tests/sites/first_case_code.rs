@@ -5,7 +5,6 @@ use icpatch::Width::{Bits32, Bits64};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
 use icpatch::{InlineCell, Kind, Sites};
-use test_support::Entry;
 use test_support::dialect_vm::*;
 
 /// What the test code returns where a VM's would call the cache.
@@ -96,7 +95,7 @@ fn compile(rig: &Rig, kind: Kind) -> (Site, impl Fn(&Site, [u64; 2]) -> Option<F
     let test = move |site: &Site, [first, second]: [u64; 2]| {
         Some(code(first, &site.inline_cell(), second)).filter(|found| found.0 != SLOW)
     };
-    (rig.site(Embedding::InlineCell(Entry::AfterOwnTest), kind, X), test)
+    (rig.site(Embedding::INLINE_CELL, kind, X), test)
 }
 
 #[test]
@@ -118,10 +117,12 @@ fn generated_code_loads_a_field_or_a_constant_for_as_long_as_it_is_true() {
         let only = |at: usize| if sort == Sort::OutOfLine { vec![] } else { vec![at] };
 
         assert!(hits().is_empty());
-        rig.warm(&site, &subjects[..2]);
+        rig.warm(&site, &subjects[..1]);
         assert_eq!(hits(), only(0));
         rig.move_cell(&site, || _ = rig.collect(&Collection::moving_everything()));
         assert_eq!(hits(), only(0));
+        rig.warm(&site, &subjects[..2]);
+        assert!(hits().is_empty());
         let map = rig.heap().map(subjects[0].object);
         rig.invalidate_map(map).unwrap();
         assert_eq!(hits(), only(1));
@@ -138,11 +139,13 @@ fn generated_code_stores_a_field_and_adds_one() {
         let ((site, test), subjects) = (compile(&rig, Kind::Store), rig.subjects(sort, 3));
         let store = |at: usize| test(&site, [rig.heap().receiver(subjects[at].object), 99]);
         assert_eq!(store(1), None);
-        rig.warm(&site, &subjects[1..]);
+        rig.warm(&site, &subjects[1..2]);
         let mut expected = rig.heap().contents(subjects[1].object);
         expected.define(X, Property::Data(99));
         assert_eq!([0, 1, 2].map(|at| store(at).is_some()), [false, true, false]);
         assert_eq!(rig.heap().contents(subjects[1].object), expected);
+        rig.warm(&site, &subjects[2..]);
+        assert_eq!([0, 2].map(store), [None, None]);
     }
 }
 
@@ -167,11 +170,13 @@ fn generated_code_finds_a_target_or_a_constant_by_map_word_pair_or_nothing() {
         };
         // The word of choice 0 is `none`.
         assert_eq!([0, 1, 2].map(hits), [false; 3], "{kind:?}");
-        (1..3).for_each(|choice| rig.choose(&site, choice));
+        rig.choose(&site, 1);
         let expected = [is_global(kind), true, is_global(kind)];
         assert_eq!([0, 1, 2].map(hits), expected, "{kind:?}");
         rig.recompile(rig.chosen_function(&site, 1), None);
         assert_eq!([0, 1, 2].map(hits), expected, "{kind:?}");
+        rig.choose(&site, 2);
+        assert_eq!([0, 1, 2].map(hits), [is_global(kind); 3], "{kind:?}");
         rig.make_cold(&site);
         assert_eq!([0, 1, 2].map(hits), [false; 3], "{kind:?}");
     }

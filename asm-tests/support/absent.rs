@@ -46,9 +46,9 @@ pub unsafe fn free<H: Host<M>, M: Mode>(
 }
 
 impl Embedding {
-    pub const EACH_WAY: [Self; 4] = {
-        let [first, second, third] = Self::INLINE_CELLS;
-        [Self::Cell, first, second, third]
+    pub const EACH_WAY: [Self; 3] = {
+        let [first, second] = Self::INLINE_CELLS;
+        [Self::Cell, first, second]
     };
     pub const SIMPLEST: Self = Self::Cell;
 }

@@ -9,12 +9,10 @@ pub enum Entry {
     FieldFirst,
     /// `load_method` and `store_new`. Other kinds have only one method.
     FieldLast,
-    /// Whether or not the first case would have hit.
-    AfterOwnTest,
 }
 
 impl Entry {
-    pub const ALL: [Self; 3] = [Self::FieldFirst, Self::FieldLast, Self::AfterOwnTest];
+    pub const ALL: [Self; 2] = [Self::FieldFirst, Self::FieldLast];
 
     /// Runs `cell` as `kind`, on those of the operands that it takes.
     ///
@@ -28,7 +26,6 @@ impl Entry {
         [receiver, key, value]: [u64; 3],
     ) -> Answer {
         let at = cache.at(cell, site);
-        let at = if self == Self::AfterOwnTest { at.after_own_test() } else { at };
         // SAFETY: the caller's promise.
         unsafe {
             match kind {

@@ -26,7 +26,7 @@ pub use choices::{CHOICES, states_of};
 pub use collector::Collection;
 pub use dialect::*;
 pub use dispatch::*;
-pub use first_case::read_cell;
+pub use first_case::{has_row, read_cell};
 pub use heap::*;
 pub use immediates::{IMMEDIATES, Values};
 pub use rig::Rig;

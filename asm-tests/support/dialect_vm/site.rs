@@ -42,9 +42,9 @@ pub enum Embedding {
 
 impl Embedding {
     pub const INLINE_CELL: Self = Self::InlineCell(Entry::FieldFirst);
-    pub const INLINE_CELLS: [Self; 3] = {
-        let [first, second, third] = Entry::ALL;
-        [Self::InlineCell(first), Self::InlineCell(second), Self::InlineCell(third)]
+    pub const INLINE_CELLS: [Self; 2] = {
+        let [first, second] = Entry::ALL;
+        [Self::InlineCell(first), Self::InlineCell(second)]
     };
 
     pub fn is_cell(self) -> bool {

@@ -19,9 +19,9 @@ impl Embedding {
     pub const INLINE: Self = Self::inline(Registers::USUAL, 1);
     /// For a test to which any one way will do.
     pub const SIMPLEST: Self = Self::Stub;
-    pub const EACH_WAY: [Self; 6] = {
-        let [first, second, third] = Self::INLINE_CELLS;
-        [Self::INLINE, Self::Stub, Self::Cell, first, second, third]
+    pub const EACH_WAY: [Self; 5] = {
+        let [first, second] = Self::INLINE_CELLS;
+        [Self::INLINE, Self::Stub, Self::Cell, first, second]
     };
 
     pub const fn inline(registers: Registers, cases: usize) -> Self {
