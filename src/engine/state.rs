@@ -59,7 +59,10 @@ pub(crate) struct Engine {
 pub(super) fn cases<'a>(sites: &'a SiteStore, tables: &mut Tables, site: SiteId) -> Cases<'a> {
     match sites.cases(site) {
         Some(list) => Cases::List(list),
-        None => Cases::Table(tables.probe(sites[site].kind, sites[site].name)),
+        None => {
+            let is_cell = matches!(sites[site].embedding, Embedding::Cell(_));
+            Cases::Table(tables.probe(sites[site].kind, sites[site].name, is_cell))
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use super::levels::Levels;
 use crate::dependents::{Dependency, Dependents};
 use crate::grace::{Garbage, Grace, Records};
 use crate::model::{Among, Census, EntryIndex, Kind, Layout, LinkIndex, Moves, Number, Record};
-use crate::model::{Name, Probe, Reference, Scope, Selector, Slab, Validity, Width};
+use crate::model::{Name, Probe, Reference, Row, Scope, Selector, Slab, Validity, Width};
 
 pub(super) struct Table {
     layout: Layout,
@@ -52,11 +52,18 @@ impl Table {
     }
 
     /// Makes the front for inline cells, unless there is one.
-    pub(super) fn open_cell_front(&mut self) {
+    pub(super) fn open_cell_front(&mut self) -> &CellFront {
         if self.cell_front.is_none() {
-            self.cell_front = Some(CellFront::new(self.layout, self.kind, self.bits));
-            self.records(Scope::All).for_each(|record| self.repeat_for_cells(record));
+            let front = CellFront::new(self.layout, self.kind, self.bits);
+            self.records_in_rows().for_each(|(row, record)| front.insert(row, record));
+            self.cell_front = Some(front);
         }
+        self.cell_front.as_ref().expect("it has just been made")
+    }
+
+    /// The records whose names have rows, each with its row.
+    fn records_in_rows(&self) -> impl Iterator<Item = (usize, &Record)> {
+        self.records(Scope::All).filter_map(|it| Some((self.front.row_of(it.name)?, it)))
     }
 
     fn repeat_for_cells(&self, record: &Record) {
@@ -73,8 +80,7 @@ impl Table {
         self.find(of).inspect(|record| self.repeat_for_cells(record));
     }
 
-    pub(super) fn probe(&self, name: Name, row: Option<usize>) -> Probe {
-        let cells = self.cell_front.as_ref().zip(row).map(|(front, row)| front.row(row));
+    pub(super) fn probe(&self, name: Name, row: Option<usize>, cells: Option<Row>) -> Probe {
         let row = row.and_then(|row| self.front.address(row));
         Probe { levels: self.levels.address(), bits: self.bits, name, row, cells }
     }
@@ -223,9 +229,7 @@ impl Table {
         assert_eq!(self.indices(Scope::All).count(), self.entries.len(), "an entry is uncounted");
         self.levels.verify(self.indices(Scope::All).map(|entry| (entry, self.record(entry))));
         self.front.verify(self.records(Scope::All));
-        let rows =
-            self.records(Scope::All).filter_map(|it| Some((self.front.row_of(it.name)?, it)));
-        self.cell_front.as_ref().inspect(|front| front.verify(rows));
+        self.cell_front.as_ref().inspect(|front| front.verify(self.records_in_rows()));
         let link = |entry| (entry, self.record(entry), self.entries[entry].chain);
         self.dependents.verify(self.indices(Scope::All).map(link));
     }

@@ -45,7 +45,7 @@ impl Tables {
         Self { layout, bits, tables: Default::default(), has_inline_cells: false }
     }
 
-    /// From now on, a table that a named site probes has a front for them.
+    /// From now on, a table that a named cell probes has a front for them.
     pub(crate) fn serve_inline_cells(&mut self) {
         self.has_inline_cells = true;
     }
@@ -58,13 +58,13 @@ impl Tables {
         (table, row)
     }
 
-    pub(crate) fn probe(&mut self, kind: Kind, name: Name) -> Probe {
-        let has_inline_cells = self.has_inline_cells;
+    /// Code gets no row of cells: a stub is stale once its probe differs, and the front for cells
+    /// may open at any time.
+    pub(crate) fn probe(&mut self, kind: Kind, name: Name, is_cell: bool) -> Probe {
+        let wants_cells = is_cell && self.has_inline_cells;
         let (table, row) = self.open(kind, name.0);
-        if has_inline_cells && row.is_some() {
-            table.open_cell_front();
-        }
-        table.probe(name, row)
+        let cells = row.filter(|_| wants_cells).map(|row| table.open_cell_front().row(row));
+        table.probe(name, row, cells)
     }
 
     pub(crate) fn reopen(&mut self, kind: Kind, at: usize, of: &Selector) {
