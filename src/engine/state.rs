@@ -135,7 +135,7 @@ impl Engine {
             match garbage {
                 Garbage::Records(records) => drop(records),
                 Garbage::Row(cells) => drop(cells),
-                Garbage::FrontCell(kind, at, of) => self.tables.reopen(kind, at, &of),
+                Garbage::FrontCell(kind, at) => self.tables.reopen(kind, at),
                 Garbage::Code(code) => dead.push(code),
                 Garbage::InlineSlot(site, slot) => self.reopen_slot(site, slot),
                 Garbage::Rows(kind, rows) => self.tables.free_rows(kind, rows),

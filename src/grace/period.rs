@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::clock::{Clock, Reader};
 use crate::inline::RowCell;
-use crate::model::{BlockIndex, CellIndex, FunctionIndex, Kind, Record, Selector, SiteId};
+use crate::model::{BlockIndex, CellIndex, FunctionIndex, Kind, Record, SiteId};
 use crate::os::fork;
 
 /// Records that readers may be looking at. A `Box` would claim that nobody is.
@@ -20,8 +20,8 @@ pub(crate) enum Garbage {
     InlineSlot(SiteId, usize),
     /// Rows in the front of this kind's table.
     Rows(Kind, Vec<usize>),
-    /// A place in that table's front for cells, and what its case was for (rule 3).
-    FrontCell(Kind, usize, Selector),
+    /// A place in that table's front for cells (rule 3).
+    FrontCell(Kind, usize),
 }
 
 pub(crate) enum DeadCode {

@@ -54,7 +54,7 @@ impl Table {
     /// Makes the front for inline cells, unless there is one.
     pub(super) fn open_cell_front(&mut self) -> &CellFront {
         if self.cell_front.is_none() {
-            let front = CellFront::new(self.layout, self.kind, self.bits);
+            let mut front = CellFront::new(self.layout, self.kind, self.bits);
             self.records_in_rows().for_each(|(row, record)| front.insert(row, record));
             self.cell_front = Some(front);
         }
@@ -66,18 +66,17 @@ impl Table {
         self.records(Scope::All).filter_map(|it| Some((self.front.row_of(it.name)?, it)))
     }
 
-    fn repeat_for_cells(&self, record: &Record) {
-        if let Some(front) = &self.cell_front
+    fn repeat_for_cells(&mut self, record: &Record) {
+        if let Some(front) = &mut self.cell_front
             && let Some(row) = self.front.row_of(record.name)
         {
             front.insert(row, record);
         }
     }
 
-    /// Ends the wait of a place in the front for cells. Its case has often been learnt again.
-    pub(super) fn reopen(&mut self, at: usize, of: &Selector) {
-        self.cell_front.iter_mut().for_each(|front| front.end_wait(at));
-        self.find(of).inspect(|record| self.repeat_for_cells(record));
+    /// Ends the wait of a place in the front for cells.
+    pub(super) fn reopen(&mut self, at: usize) {
+        self.cell_front.iter_mut().for_each(|front| front.reopen(at));
     }
 
     pub(super) fn probe(&self, name: Name, row: Option<usize>, cells: Option<Row>) -> Probe {

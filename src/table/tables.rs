@@ -67,8 +67,8 @@ impl Tables {
         table.probe(name, row, cells)
     }
 
-    pub(crate) fn reopen(&mut self, kind: Kind, at: usize, of: &Selector) {
-        self.tables[number(kind)].iter_mut().for_each(|table| table.reopen(at, of));
+    pub(crate) fn reopen(&mut self, kind: Kind, at: usize) {
+        self.tables[number(kind)].iter_mut().for_each(|table| table.reopen(at));
     }
 
     pub(crate) fn find(&self, kind: Kind, of: &Selector) -> Option<&Record> {
