@@ -30,10 +30,23 @@ fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
             });
             count
         };
+        let end_grace_period = || {
+            thread.iter().for_each(icpatch::Thread::safepoint);
+            cache.ticket();
+        };
+        // In shared mode an inline cell waits for its row.
+        end_grace_period();
         let (through_the_front, mut slower) = (hit(&kept, 5), 0);
+        let goes_without = |site: &Site, name| match site.has_row() {
+            Some(_) => {
+                end_grace_period();
+                site.has_row() == Some(false)
+            }
+            None => hit(site, name) > through_the_front + 4,
+        };
         for name in 100..600 {
             let site = megamorphic(&cache, way, name);
-            slower += u32::from(name >= 580 && hit(&site, name) > through_the_front + 4);
+            slower += u32::from(name >= 580 && goes_without(&site, name));
             site.free(&cache);
             let dies =
                 |it| if it == Reference::Name(Name(name)) { Verdict::Clear } else { Verdict::Keep };
@@ -46,6 +59,16 @@ fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
         assert!(slower <= 5, "{slower} of the last 20 names go without");
         // So small a table may have lost its entry meanwhile.
         kept.check(&cache, 1, 5);
+        if way == Way::InlineCell {
+            // A place in its row holds one case, which may now be that of a name that has gone.
+            let dies = |it| match it {
+                Reference::Name(Name(100..)) => Verdict::Clear,
+                _ => Verdict::Keep,
+            };
+            // SAFETY: as above.
+            unsafe { M::visit(&cache, dies) }.unwrap();
+            end_grace_period();
+        }
         assert_eq!(hit(&kept, 5), through_the_front);
     }
     for (way, is_collected) in

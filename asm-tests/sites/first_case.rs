@@ -201,7 +201,7 @@ pub fn raw_object(map: u64, width: icpatch::Width, words: u64) -> Vec<Cell<u64>>
     object
 }
 
-pub fn force(rig: &Rig, action: Action) {
+pub fn force<M: TestMode>(rig: &Rig<M>, action: Action) {
     *rig.host().forced_case.lock().unwrap() = Some(Case::new(action).with_tag(9));
 }
 

@@ -30,6 +30,7 @@ mod refusals;
 mod registers;
 #[cfg(native)]
 mod rooms;
+mod rows;
 #[cfg(native)]
 mod slow_path;
 #[cfg(native)]

@@ -14,6 +14,7 @@ use icpatch::{Access, Cache, Case, DataCell, Host, InlineCell, Key, Kind, Layout
 use icpatch::{MapWord, Mode, Name, Options, Position, SiteId, Slot, Tag, Validity};
 use rustc_hash::FxHashMap;
 
+use crate::dialect_vm::has_row;
 use crate::{Function, TestMode, Way};
 
 /// Odd words are no objects.
@@ -117,6 +118,11 @@ impl Site {
             Form::Cell(cell) => Some(unsafe { &**cell }.site()),
             Form::InlineCell(cell) => cache.site_of(cell),
         }
+    }
+
+    /// `None` unless it is an inline cell.
+    pub fn has_row(&self) -> Option<bool> {
+        if let Form::InlineCell(cell) = &self.form { Some(has_row(cell)) } else { None }
     }
 
     pub fn clear<M: Mode>(&self, cache: &Cache<Vm, M>) {
