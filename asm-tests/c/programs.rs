@@ -19,6 +19,7 @@ macro_rules! programs {
 
 programs! {
     inline_hits_agree_with_an_uncached_oracle: ["hits.c"], "-O2", "-Wl,--wrap=icpatch_run";
+    cases_in_rows_hit_without_the_library: ["rows.c"], "-Wl,--wrap=icpatch_run";
     cells_learn_forget_move_and_are_freed: ["cells.c"];
     every_kind_of_site_runs_as_machine_code: ["sites.c"];
     code_is_installed_attached_and_freed: ["code.c"];

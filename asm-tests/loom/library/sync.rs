@@ -87,7 +87,7 @@ impl<T: Bits> Atomic<T> {
     }
 
     #[track_caller]
-    pub(crate) fn load(&self, order: Ordering) -> T {
+    pub fn load(&self, order: Ordering) -> T {
         // A relaxed load is of a word that only this thread, or the lock's holder, writes.
         if order != Ordering::Relaxed {
             self.turn.take();

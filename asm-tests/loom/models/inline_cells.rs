@@ -12,7 +12,7 @@ fn two_threads_run_a_cold_cell() {
     assert_eq!(site.vm().sites().len(), 1, "one cell has two sites");
     let cases = site.cache.feedback(site.id()).unwrap().cases;
     assert_eq!(cases.len(), 2);
-    cases.iter().filter(|it| it.inline).for_each(|it| reach(format!("{} is first", it.map.0)));
+    reach(format!("{} is first", cases[0].map.0));
     site.cache.verify();
 }
 

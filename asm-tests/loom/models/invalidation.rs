@@ -34,8 +34,14 @@ fn invalidate(keeping: Keeping, sort: Sort, maps: &[u64]) {
     is_complete(site, maps[maps.len() - 1], |site| site.cache.invalidate(VERSION).unwrap());
 }
 
-fn retarget() {
-    is_complete(Site::new(Keeping::Inline, Sort::Call, &[1]), 1, |site| {
+/// The first case to be learnt is sure of its place in the row.
+fn invalidate_in_a_row(keeping: Keeping) {
+    let site = Site::with_row(keeping, Sort::Constant, &[1, 2]);
+    is_complete(site, 1, |site| site.cache.invalidate(VERSION).unwrap());
+}
+
+fn retarget(site: Rc<Site>) {
+    is_complete(site, 1, |site| {
         let [old, new] = [0, 1].map(|version| Fact::new(1, version).target());
         // SAFETY: it is the target that the lookup now gives.
         unsafe { site.cache.retarget(old, new) }.unwrap();
@@ -43,6 +49,7 @@ fn retarget() {
 }
 
 const DROPPED: [&str; 2] = ["earlier hits", "later misses anew"];
+const RETARGETED: [&str; 2] = ["earlier hits", "later hits anew"];
 
 // loom takes a sequentially consistent store for a release, so these rest on the fence alone.
 models! {
@@ -56,6 +63,12 @@ models! {
         needs_a_fence: NoFence in "grace/clock" horizon;
     of_a_word_in_the_front: invalidate(Keeping::Table, Sort::Field, &[1, 2]) => DROPPED,
         needs_a_fence: NoFence in "grace/clock" horizon;
-    by_a_new_target: retarget() => ["earlier hits", "later hits anew"],
+    of_a_row: invalidate_in_a_row(Keeping::Inline) => DROPPED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    of_a_cell_in_the_front: invalidate_in_a_row(Keeping::Front) => DROPPED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    by_a_new_target: retarget(Site::new(Keeping::Inline, Sort::Call, &[1])) => RETARGETED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    by_a_new_row: retarget(Site::with_row(Keeping::Inline, Sort::Call, &[1, 2])) => RETARGETED,
         needs_a_fence: NoFence in "grace/clock" horizon;
 }

@@ -9,6 +9,7 @@
 //! | Module | A thread runs a cell while another |
 //! |---|---|
 //! | `inline_cells` | gives it its site, fills it, or fills it again with another map |
+//! | `rows` | gives it a row, swaps that or takes it away, or refills a place in the table's front |
 //! | `data_cells` | replaces its records and its packed words |
 //! | `table` | makes the table, or adds, moves or removes an entry |
 //! | `invalidation` | invalidates or retargets its case, and returns |
@@ -24,6 +25,11 @@ mod grace;
 mod inline_cells;
 mod invalidation;
 mod objects;
+#[path = "../../support/row_hash.rs"]
+mod row_hash;
+mod rows;
 mod site;
 mod table;
 mod vm;
+
+use icpatch_on_loom::InlineCell;

@@ -1,5 +1,7 @@
 //! What a hit reads from the VM's objects, and writes to them.
 
+use std::rc::Rc;
+
 use icpatch_on_loom::InlineCell;
 
 use crate::check::reach;
@@ -27,8 +29,7 @@ fn a_reference_is_stored() {
 }
 
 /// A thread that sees the new map sees the new field.
-fn the_host_adds_a_field(maps: &[u64]) {
-    let site = Site::new(Keeping::Inline, Sort::Field, maps);
+fn the_host_adds_a_field(site: Rc<Site>) {
     let reader = site.spawn(|site, thread| match Fact(site.load(thread, 1)) {
         fact if fact == Fact::new(1, 0) => reach("old"),
         fact => {
@@ -44,8 +45,11 @@ models! {
     stored_reference: a_reference_is_stored() => ["old", "new"],
         needs_the_field_released: RelaxedStores in "inline/memory" write,
         needs_the_field_acquired: RelaxedLoads in "inline/memory" read;
-    new_map_of_the_first_case: the_host_adds_a_field(&[2, 1]) => ["old", "new"],
+    new_map_in_a_row: the_host_adds_a_field(Site::with_row(Keeping::Inline, Sort::Field, &[1, 2]))
+        => ["old", "new"],
         needs_the_map_acquired: RelaxedLoads in "inline/memory" read;
-    new_map_of_a_further_case: the_host_adds_a_field(&[1, 2]) => ["old", "new"],
+    // The cell is still waiting for its row.
+    new_map_behind_a_link: the_host_adds_a_field(Site::new(Keeping::Inline, Sort::Field, &[1, 2]))
+        => ["old", "new"],
         needs_the_map_acquired: RelaxedLoads in "inline/memory" read;
 }

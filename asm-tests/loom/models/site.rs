@@ -1,20 +1,24 @@
 //! One site in a shared cache of its own, and the threads that run it.
 
 use std::fmt;
-use std::ptr::NonNull;
+use std::ptr::{NonNull, from_ref};
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 
+use icpatch_on_loom::{Atomic, Shared, SiteId, Thread, locks_taken};
 use icpatch_on_loom::{Cache, DataCell, InlineCell, Kind, Map, Options, Policy, Position};
-use icpatch_on_loom::{Shared, SiteId, Thread, locks_taken};
 use loom::thread::JoinHandle;
 
 use crate::check::spawn;
+use crate::row_hash::locate_in_row;
 use crate::vm::{Fact, LAYOUT, Sort, Vm};
 
 /// Where a site keeps its cases.
 #[derive(Clone, Copy)]
 pub enum Keeping {
     Inline,
+    /// An inline cell that is megamorphic from its second map, with a row of the table's front.
+    Front,
     Data,
     /// A data cell that is megamorphic from its second map, with a table of four slots.
     Table,
@@ -48,17 +52,43 @@ impl fmt::Display for Seen {
 impl Site {
     /// A site that has learnt the cases of `maps`.
     pub fn new(keeping: Keeping, sort: Sort, maps: &[u64]) -> Rc<Self> {
-        let max_cases = if let Keeping::Table = keeping { 1 } else { 4 };
+        let max_cases = if let Keeping::Table | Keeping::Front = keeping { 1 } else { 4 };
         let policy = Policy::new().warm_up(0).max_cases(max_cases).table_bits(1);
         let cache = Cache::shared(LAYOUT, Vm::new(), Options::new().policy(policy)).unwrap();
         let cell = match keeping {
-            Keeping::Inline => Cell::Inline(InlineCell::default()),
+            Keeping::Inline | Keeping::Front => Cell::Inline(InlineCell::default()),
             Keeping::Data | Keeping::Table => Cell::Data(new_data_cell(&cache, sort).into()),
         };
         let site = Rc::new(Self { cache, sort, cell });
         let thread = site.cache.register_thread();
         maps.iter().for_each(|&map| _ = site.run(&thread, map));
         site
+    }
+
+    /// As `new`, after the grace period that an inline cell waits for before it has a row.
+    pub fn with_row(keeping: Keeping, sort: Sort, maps: &[u64]) -> Rc<Self> {
+        let site = Self::new(keeping, sort, maps);
+        site.cache.reclaim();
+        assert!(site.has_row());
+        site
+    }
+
+    /// Only for the thread that last changed the cell.
+    fn read_cell(&self, offset: i32) -> u64 {
+        let Cell::Inline(cell) = &self.cell else { unreachable!() };
+        // SAFETY: it is the offset of one of the cell's atomics, which all have one layout.
+        let word = unsafe { &*from_ref(cell).byte_offset(offset as isize).cast::<Atomic<u64>>() };
+        word.load(Ordering::Relaxed)
+    }
+
+    pub fn has_row(&self) -> bool {
+        self.read_cell(InlineCell::SORT) == InlineCell::HAS_ROW.into()
+    }
+
+    /// Where in the cell's row the case of `map` would be. It is not for pairs.
+    pub fn place_in_row(&self, map: u64) -> usize {
+        let row = [InlineCell::WORD, InlineCell::SLOT].map(|offset| self.read_cell(offset));
+        locate_in_row(row, map, 0).1
     }
 
     pub fn vm(&self) -> &Vm {

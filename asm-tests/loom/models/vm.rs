@@ -17,7 +17,7 @@ pub const LAYOUT: Layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
 pub const VERSION: Validity = Validity(1);
 
 /// Maps are from 1 to under this.
-const MAPS: u64 = 6;
+pub const MAPS: u64 = 6;
 
 /// What a site asks for. Its number is the site's name.
 #[derive(Clone, Copy, PartialEq, Eq)]
