@@ -93,6 +93,9 @@ fn main() {
     cold_cell_bytes(&report);
 
     cell_vs_hand(&report.variant("_4096_sites"), 4096);
+    cell_mix(&report.variant("_rows_in_assembly"), |mix| {
+        Box::new(cells::inline_cells_and_rows(mix))
+    });
     cell_mix(&report.variant("_data_cells"), |mix| Box::new(cells::data_cells(mix)));
     hits::<Exclusive>(&report.variant("_disp32"), UNSIZED);
     cold_site_bytes::<Exclusive>(&report.variant("_disp32"), UNSIZED);

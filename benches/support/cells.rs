@@ -39,12 +39,14 @@ impl Context {
         Box::new(Self { cache, cells: (0..cells).map(|_| InlineCell::new()).collect() })
     }
 
-    /// Site `i` has `test` for the cell at `base + offsets[i]`, and then calls `slow`.
+    /// Site `i` has `test` for the cell at `base + offsets[i]`. If that fails it calls one routine,
+    /// which is `shared` and then a jump to `slow`.
     fn warm(
         self: Box<Self>,
         workload: &Workload,
         (base, offsets): (usize, Vec<i32>),
         test: fn(&mut Assembler, Flow, i32, DynamicLabel),
+        shared: fn(&mut Assembler),
         slow: *const (),
     ) -> impl FnMut() {
         let (context, inline) = (&raw const *self as i64, offsets.clone());
@@ -61,7 +63,9 @@ impl Context {
                 }
                 dynasm!(asm; .arch x64; jmp =>done);
             }
-            dynasm!(asm; .arch x64; .align 32; ->further:; mov rdx, QWORD context; mov rax, QWORD slow as i64; jmp rax);
+            dynasm!(asm; .arch x64; .align 32; ->further:);
+            shared(asm);
+            dynasm!(asm; .arch x64; mov rdx, QWORD context; mov rax, QWORD slow as i64; jmp rax);
         };
         let mut run = function(workload, base, site, tail);
         (0..8).for_each(|_| run());
@@ -71,6 +75,36 @@ impl Context {
 
 /// An array of `InlineCell`s.
 pub fn inline_cells(workload: &Workload) -> impl FnMut() {
+    inline_cells_with(workload, |_| ())
+}
+
+/// The same, with their rows tested in one routine in assembly, like the data cache's.
+pub fn inline_cells_and_rows(workload: &Workload) -> impl FnMut() {
+    inline_cells_with(workload, |asm| {
+        dynasm!(asm; .arch x64
+            ; cmp BYTE [rsi + InlineCell::SORT], InlineCell::HAS_ROW as i8
+            ; jne >library
+            ; mov edx, [rdi]
+            ; mov rcx, [rsi + InlineCell::WORD]
+            ; movzx r8d, WORD [rsi + InlineCell::SLOT]
+            ; mov rax, QWORD InlineCell::ROW_FACTOR as i64
+            ; imul rax, rdx
+            ; shr rax, 32
+            ; shr eax, cl
+            ; and eax, r8d
+            ; and rcx, -32
+            ; shl eax, 5
+            ; cmp rdx, [rcx + rax + InlineCell::FIELD_GUARD]
+            ; jne >library
+            ; movzx eax, WORD [rcx + rax + InlineCell::SLOT]
+            ; mov rax, [rdi + rax]
+            ; ret
+            ; library:
+        );
+    })
+}
+
+fn inline_cells_with(workload: &Workload, shared: fn(&mut Assembler)) -> impl FnMut() {
     unsafe extern "C" fn load(receiver: u64, cell: &InlineCell, context: &Context) -> u64 {
         let name = move || Name(context.cells.element_offset(cell).unwrap() as u64);
         // SAFETY: the generated code passes one of the context's cells, and an `Object`.
@@ -90,7 +124,7 @@ pub fn inline_cells(workload: &Workload) -> impl FnMut() {
     let context = Context::new(workload, workload.sites());
     let offsets = (0..workload.sites()).map(|site| (site * size_of::<InlineCell>()) as i32);
     let cells = (context.cells.as_ptr() as usize, offsets.collect());
-    context.warm(workload, cells, test, load as *const ())
+    context.warm(workload, cells, test, shared, load as *const ())
 }
 
 /// `DataCell`s, wherever the cache has put them.
@@ -105,5 +139,5 @@ pub fn data_cells(workload: &Workload) -> impl FnMut() {
     let cells: Vec<isize> = (0..workload.sites() as u64).map(address).collect();
     let offsets = cells.iter().map(|cell| i32::try_from(cell - cells[0]).unwrap()).collect();
     let test = |asm: &mut _, flow, cell, slow| test_pair(asm, flow, cell + DataCell::INLINE, slow);
-    context.warm(workload, (cells[0] as usize, offsets), test, load as *const ())
+    context.warm(workload, (cells[0] as usize, offsets), test, |_| (), load as *const ())
 }
