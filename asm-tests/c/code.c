@@ -73,7 +73,7 @@ static void code_is_attached_where_the_vm_keeps_it(void) {
     memory.has_no_view = true;
     FAILS(ICPATCH_REFUSED, strerror(EFAULT), icpatch_attach(vm.cache, &code, writer, a.ids));
     EQ(memory.closed, !host.shared);
-    memory.has_no_view = memory.closed = 0;
+    memory.has_no_view = false, memory.closed = 0;
     OK(icpatch_attach(vm.cache, &code, writer, a.ids));
     BAD("", icpatch_attach(vm.cache, &code, writer, NULL));
 

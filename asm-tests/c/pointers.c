@@ -114,6 +114,9 @@ static void of_threads(icpatch_cache *cache) {
     EACH("thread", icpatch_safepoint(X));
     EACH("thread", icpatch_step_out(X));
     EACH("thread", icpatch_step_in(X));
+    size_t waiting;
+    EACH("cache", icpatch_reclaim(X, &waiting));
+    EACH("waiting", icpatch_reclaim(cache, X));
 }
 
 static void of_registers(const icpatch_registers *registers) {

@@ -179,7 +179,9 @@ static inline void in_both_modes(void (*test)(void)) {
 // Lets a shared cache finish freeing what it has taken out.
 static inline void pass_grace_period(void) {
     if (vm.thread) OK(icpatch_safepoint(vm.thread));
-    now();
+    size_t waiting;
+    OK(icpatch_reclaim(vm.cache, &waiting));
+    EQ(waiting, 0);
 }
 
 #endif

@@ -50,6 +50,8 @@ pub fn reach(outcome: impl ToString) {
 pub fn explore(preemptions: usize, model: fn()) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);
+    // Each atomic access is a branch, and a row has many atomics.
+    builder.max_branches = 10_000;
     builder.check(move || spawn(model).join().unwrap());
 }
 
@@ -63,14 +65,14 @@ pub fn holds(preemptions: usize, model: fn(), outcomes: &[&str]) {
     }
 }
 
-/// Checks that `explore` finds a race or a wrong value.
+/// Checks that `explore` finds a race or a wrong value, or takes a case's word for a row's address.
 pub fn fails(explore: impl FnOnce()) {
     let ended = child::rerun(|| {
         crate::allocator::stop_freeing();
         explore();
     });
     if let Some(Ended { report, .. }) = ended {
-        let signs = ["Causality violation", "wrong value"];
+        let signs = ["Causality violation", "wrong value", "SIGSEGV outside the coroutine stack"];
         assert!(signs.iter().any(|sign| report.contains(sign)), "nothing noticed\n{report}");
     }
 }
