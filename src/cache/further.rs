@@ -10,7 +10,7 @@ use super::{Cache, Host, Mode};
 use crate::cells::DataCell;
 use crate::engine::Caller;
 use crate::inline::Memory;
-use crate::model::{Answer, CaseKind, Guard, Kind, Record};
+use crate::model::{Answer, CaseKind, Guard, Kind, Record, SiteId};
 
 /// Room for an [`Answer`] but for its word. Each step fills it before it returns.
 pub(super) struct Rest(MaybeUninit<(u64, Option<CaseKind>, u8)>);
@@ -68,17 +68,19 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// # Safety
-    /// As `further`.
+    /// As `further`. The host may free the cell, which a reference among the arguments would forbid.
     #[inline(never)]
     pub(super) unsafe fn search<const KIND: usize>(
         &self,
-        cell: &DataCell,
+        cell: *const DataCell,
         receiver: u64,
         key: u64,
         value: u64,
         rest: &mut Rest,
     ) -> u64 {
         let (kind, objects) = (const { Kind::ALL[KIND] }, self.objects(Memory::Shared));
+        // SAFETY: the caller's promise. It is not read once the host has run.
+        let cell = unsafe { &*cell };
         debug_assert_eq!(cell.kind(), kind, "a cell was run as another kind");
         let (layout, guard) = (objects.layout, kind.guard());
         let operands = Operands { receiver, key, value, registers: None };
@@ -92,7 +94,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             {
                 return rest.keep(answer);
             }
-            self.cell_miss(cell, receiver, key, value, rest)
+            self.cell_miss(cell.site(), receiver, key, value, rest)
         }
     }
 
@@ -102,7 +104,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     #[inline(never)]
     unsafe fn cell_miss(
         &self,
-        cell: &DataCell,
+        site: SiteId,
         receiver: u64,
         key: u64,
         value: u64,
@@ -110,7 +112,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ) -> u64 {
         let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
-        let answer = unsafe { self.handle_miss(Caller::Id(cell.site()), operands) };
+        let answer = unsafe { self.handle_miss(Caller::Id(site), operands) };
         rest.keep(Self::contained(|| answer.expect("a cell was used with another cache")))
     }
 }

@@ -25,8 +25,10 @@ use crate::model::{Answer, CellIndex, CellSite, Guard, Kind, Record, SiteId};
 ///   end of the cache, the cell stays where it is and only the cache changes it. No `&mut` to it is
 ///   in use while the cache is called.
 /// - The site's name and the operands are words that the host can act on.
-/// - In shared mode, this thread is registered and has not stepped out. In exclusive mode, no other
-///   thread writes to the receiver or to a holder meanwhile.
+/// - The closure that gives the site does not collect, pass a safepoint, or move or free the cell.
+/// - In shared mode, this thread is registered and has not stepped out, and the VM's own writes to
+///   objects are atomic. In exclusive mode, no other thread writes to the receiver or to a holder
+///   meanwhile.
 #[must_use = "it does nothing until one of its methods runs the cell"]
 pub struct At<'a, H: Host<M>, M: Mode, F> {
     cache: &'a Cache<H, M>,
@@ -174,13 +176,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Says that `cells` have been copied here, as by a moving collector or a `Vec` that grew. The
-    /// cache forgets where they were. [`Error::Gone`] means that one of them has not run in this
-    /// cache; the others are followed all the same.
+    /// cache forgets where they were. [`Error::Gone`] means that one of them has been freed; the
+    /// others are followed all the same.
     ///
     /// # Safety
     /// Each is a copy of a cold cell or of one of this cache's, and keeps the promises of [`At`] from
     /// now on. Neither it nor its original has run since it was made, and the original never runs
-    /// again. If the originals are gone already, no thread has called the cache since they went.
+    /// again. In shared mode, no other thread was calling the cache while it was made. If the
+    /// originals are gone already, no thread has called the cache since they went, or dropped a
+    /// [`Stopped`](crate::Stopped), and this one call has all the copies.
     pub unsafe fn cells_moved(&self, cells: &[InlineCell]) -> Result<(), Error> {
         let warm = cells.iter().filter(|cell| cell.link().is_some());
         // SAFETY: the caller's promise.

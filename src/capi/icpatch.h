@@ -535,8 +535,11 @@ icpatch_status icpatch_site_of(icpatch_cache *cache, const icpatch_cell *cell, u
 icpatch_status icpatch_free_cells(icpatch_cache *cache, icpatch_cell *cells, size_t count);
 
 // Says that cells have been copied here, as by `realloc` or a moving collector. Call it before
-// they run and, if the originals are gone, before any other function of the cache.
-icpatch_status icpatch_cells_moved(icpatch_cache *cache, icpatch_cell *cells, size_t count);
+// they run and, if the originals are gone, once for all of them and before any other function of the
+// cache. No other thread may have been in a function of the cache while they were copied.
+icpatch_status icpatch_cells_moved(icpatch_cache *cache,
+                                   icpatch_cell *cells,
+                                   size_t count);
 
 // Shows `visitor` each distinct word that the cache holds, and then follows what it decided. Call
 // it at each collection that moves or frees any: after tracing to treat them as weak, and while

@@ -1,13 +1,14 @@
 //! Cells in the VM's own memory.
 //!
 //! An [`InlineCell`] repeats its site's one case, or points to a [row](super::row) of them, and numbers
-//! the data cell that has them all. It has two *guards*, so that a hit tests one word and nothing else, as a
-//! hand-written cache does: which guard matched says what sort of case it is.
+//! the data cell that has them all. It has two *guards*, so that a hit tests one word and nothing
+//! else, as a hand-written cache does: which guard matched says what sort of case it is.
 //!
 //! A guard and its operands are several words, so they follow the rules of an inline site: the
 //! operands are written before the guard, only the guard is cleared, and while other threads run,
 //! the operands change only after a grace period (rules 1 to 3).
 
+use std::hint::{assert_unchecked, cold_path};
 use std::mem::offset_of;
 
 use super::memory::{Memory, peek};
@@ -24,9 +25,9 @@ use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 ///
 /// # Its case
 ///
-/// While just one of its site's cases fits it, the cell holds that case. Generated code can test that as the library
-/// does, and call the library if the test fails. A guard holds `map ^ none`, which is the map itself
-/// if no object has the map 0. An empty guard is 0.
+/// While just one of its site's cases fits it, the cell holds that case. Generated code can test that
+/// as the library does, and call the library if the test fails. A guard holds `map ^ none`, which is
+/// the map itself if no object has the map 0. An empty guard is 0.
 ///
 /// | Kind | If `FIELD_GUARD` matches | If `GUARD` matches |
 /// |---|---|---|
@@ -50,6 +51,7 @@ use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 ///   fit.
 /// - If the layout has fields in both places, then at a load, an address or a store, `GUARD` also
 ///   serves those that are out of line. What the table says of it then holds only if `SORT` is 0.
+///   It is 1 for an out-of-line field, and 2 for one that a store adds; `SLOT` is then an index.
 /// - Tag tests, bounds, holes and the write barrier are left to the code that tests the cell.
 /// - In shared mode, read the guard first, with acquire order, and the rest before the next
 ///   safepoint.
@@ -246,11 +248,15 @@ impl InlineCell {
         // SAFETY: the caller's promise. A row outlives such a caller (rule 5).
         unsafe {
             if kind.guard() == Guard::None || peek!(memory, self.sort) != Self::HAS_ROW {
+                cold_path();
                 return None;
             }
             let row = Row { word: peek!(memory, self.word), mask: peek!(memory, self.slot) };
             let index = row.index(guard_word(layout, kind, map), second);
-            Some(&*((row.start() + index * size_of::<Self>().next_multiple_of(32)) as *const Self))
+            let at = row.start() + index * size_of::<Self>().next_multiple_of(32);
+            // Or else the caller's `Option` costs a test.
+            assert_unchecked(at != 0);
+            Some(&*(at as *const Self))
         }
     }
 
