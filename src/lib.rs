@@ -7,7 +7,8 @@
 //!
 //! | Start at | For |
 //! |---|---|
-//! | [`Cache`] | inline caches: in your own functions, as callable stubs, or as [data cells](DataCell) |
+//! | [`Cache`] | inline caches: in your own functions, or as callable stubs |
+//! | [`InlineCell`], [`Cache::at`] | an interpreter's caches, which patch nothing |
 //! | [`Form`] | the kinds of site: loads, stores, calls, globals and invalidation points |
 //! | [`CodeSpace`], [`asm`] | the patching assembler by itself |
 //! | [`Shared`] | code that many threads run |
@@ -120,6 +121,10 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/cells.md")]
+struct Cells;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/calls.md")]

@@ -112,6 +112,8 @@ impl Vm {
 // SAFETY: `LAYOUT` describes `Object`, a shape never changes its names, and `set` invalidates what
 // rests on a prototype.
 unsafe impl Host for Vm {
+    const FIXED_LAYOUT: Option<Layout> = Some(LAYOUT);
+
     fn lookup(&self, lookup: &Lookup) -> Case {
         self.lookups.set(self.lookups.get() + 1);
         let Key::Name(name) = lookup.key() else { return Case::new(Action::Element) };
