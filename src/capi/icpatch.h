@@ -865,6 +865,7 @@ icpatch_status icpatch_template_bytes(const icpatch_template *code_template,
 #define ICPATCH_INLINE_ static inline __attribute__((unused))
 #endif
 #define ICPATCH_LIKELY_(condition) __builtin_expect(!!(condition), 1)
+#define ICPATCH_IN_REGISTER_(variable) __asm__("" : "+r"(variable))
 #define ICPATCH_HAS_ATOMICS_ 1
 #define ICPATCH_ACQUIRE_(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
 #define ICPATCH_RELEASE_(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
@@ -874,6 +875,7 @@ typedef uint64_t __attribute__((may_alias, aligned(8))) icpatch_u64_;
 // With no atomics, the cells of a shared cache always call the library.
 #define ICPATCH_INLINE_ static inline
 #define ICPATCH_LIKELY_(condition) (condition)
+#define ICPATCH_IN_REGISTER_(variable) (void)0
 #define ICPATCH_HAS_ATOMICS_ 0
 #define ICPATCH_ACQUIRE_(place) (*(place))
 #define ICPATCH_RELEASE_(place, value) (*(place) = (value))
@@ -1076,8 +1078,11 @@ ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch
                                                icpatch_cell *cell, icpatch_kind kind,
                                                bool is_field_likely, uint64_t receiver,
                                                uint64_t name, uint64_t value) {
-    icpatch_try_ it = {host, cache, cell, kind, receiver,
+    icpatch_try_ it = {host, cache, NULL, kind, receiver,
                        name, value, 0,    0,    {0, 0, ICPATCH_OK, 0, 0}};
+    // Or else GCC works the cell's address out twice: for the test, and for the call.
+    ICPATCH_IN_REGISTER_(cell);
+    it.cell = cell;
     if (!ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
         icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);
