@@ -35,7 +35,7 @@ pub fn function(
 }
 
 /// Tests the (map, offset) pair at `rbp + cell`, and loads the field.
-pub fn test_pair(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
+fn test_pair(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
     dynasm!(asm; .arch x64; mov ecx, [rbp + cell]);
     if flow == Flow::Chain {
         dynasm!(asm; .arch x64; cmp ecx, [rax]; jne =>slow; mov ecx, [rbp + cell + 4]; mov rax, [rax + rcx]);

@@ -5,7 +5,7 @@ use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
 use icpatch::{Access, Cache, Case, DataCell, Exclusive, Host, InlineCell, Kind, Layout, Lookup};
 use icpatch::{Name, Options, Position, Strategy};
 
-use super::baselines::{function, pass_receiver, test_pair};
+use super::baselines::{function, pass_receiver};
 use super::ours::{self, MAP32, Vm};
 use super::workload::{Flow, Workload};
 
@@ -39,25 +39,26 @@ impl Context {
         Box::new(Self { cache, cells: (0..cells).map(|_| InlineCell::new()).collect() })
     }
 
-    /// Site `i` has `test` for the cell at `base + offsets[i]`. If that fails it calls one routine,
-    /// which is `shared` and then a jump to `slow`.
+    /// Each site has `test`. If that fails, `locate` puts its cell's address in `rsi`, and it calls one
+    /// routine, which is `shared` and then a jump to `slow`. The inline cells are at `rbp`.
     fn warm(
         self: Box<Self>,
         workload: &Workload,
-        (base, offsets): (usize, Vec<i32>),
-        test: fn(&mut Assembler, Flow, i32, DynamicLabel),
+        test: impl Fn(&mut Assembler, usize, DynamicLabel),
+        locate: fn(&mut Assembler, usize),
         shared: fn(&mut Assembler),
         slow: *const (),
     ) -> impl FnMut() {
-        let (context, inline) = (&raw const *self as i64, offsets.clone());
+        let (context, base) = (&raw const *self as i64, self.cells.as_ptr() as usize);
         let site = move |asm: &mut Assembler, site: usize, [slow, _]: [DynamicLabel; 2]| {
-            test(asm, workload.flow, inline[site], slow);
+            test(asm, site, slow);
         };
         let tail = move |asm: &mut Assembler, labels: &[[DynamicLabel; 2]]| {
-            for (&cell, &[slow, done]) in offsets.iter().zip(labels) {
+            for (site, &[slow, done]) in labels.iter().enumerate() {
                 dynasm!(asm; .arch x64; =>slow);
                 pass_receiver(asm, workload.flow);
-                dynasm!(asm; .arch x64; lea rsi, [rbp + cell]; call ->further);
+                locate(asm, site);
+                dynasm!(asm; .arch x64; call ->further);
                 if workload.flow == Flow::Sum {
                     pass_receiver(asm, Flow::Sum);
                 }
@@ -110,9 +111,11 @@ fn inline_cells_with(workload: &Workload, shared: fn(&mut Assembler)) -> impl Fn
         // SAFETY: the generated code passes one of the context's cells, and an `Object`.
         unsafe { context.cache.at(cell, name).load(receiver) }.value()
     }
-    #[expect(clippy::useless_conversion, reason = "`dynasm!` converts each register")]
-    fn test(asm: &mut Assembler, flow: Flow, cell: i32, slow: DynamicLabel) {
-        let receiver = if flow == Flow::Chain { Rq::RAX } else { Rq::RDI } as u8;
+    fn offset(site: usize) -> i32 {
+        (site * size_of::<InlineCell>()) as i32
+    }
+    let test = |asm: &mut Assembler, site: usize, slow: DynamicLabel| {
+        let (cell, receiver) = (offset(site), receiver(workload));
         dynasm!(asm; .arch x64
             ; mov ecx, [rbp + cell + InlineCell::FIELD_GUARD]
             ; cmp ecx, [Rq(receiver)]
@@ -120,11 +123,13 @@ fn inline_cells_with(workload: &Workload, shared: fn(&mut Assembler)) -> impl Fn
             ; movzx ecx, WORD [rbp + cell + InlineCell::SLOT]
             ; mov rax, [Rq(receiver) + rcx]
         );
-    }
-    let context = Context::new(workload, workload.sites());
-    let offsets = (0..workload.sites()).map(|site| (site * size_of::<InlineCell>()) as i32);
-    let cells = (context.cells.as_ptr() as usize, offsets.collect());
-    context.warm(workload, cells, test, shared, load as *const ())
+    };
+    let locate = |asm: &mut Assembler, site| dynasm!(asm; .arch x64; lea rsi, [rbp + offset(site)]);
+    Context::new(workload, workload.sites()).warm(workload, test, locate, shared, load as *const ())
+}
+
+fn receiver(workload: &Workload) -> Rq {
+    if workload.flow == Flow::Chain { Rq::RAX } else { Rq::RDI }
 }
 
 /// `DataCell`s, wherever the cache has put them.
@@ -135,9 +140,18 @@ pub fn data_cells(workload: &Workload) -> impl FnMut() {
     }
     let context = Context::new(workload, 0);
     let cell = |name| context.cache.cell(Kind::Load, Name(name), "workload", Position::default());
-    let address = |name| std::ptr::from_ref(cell(name).unwrap()) as isize;
-    let cells: Vec<isize> = (0..workload.sites() as u64).map(address).collect();
-    let offsets = cells.iter().map(|cell| i32::try_from(cell - cells[0]).unwrap()).collect();
-    let test = |asm: &mut _, flow, cell, slow| test_pair(asm, flow, cell + DataCell::INLINE, slow);
-    context.warm(workload, (cells[0] as usize, offsets), test, |_| (), load as *const ())
+    let address = |name| std::ptr::from_ref(cell(name).unwrap()) as i64;
+    let cells: Vec<i64> = (0..workload.sites() as u64).map(address).collect();
+    let test = move |asm: &mut Assembler, site: usize, slow: DynamicLabel| {
+        let receiver = receiver(workload);
+        dynasm!(asm; .arch x64
+            ; mov rsi, QWORD cells[site]
+            ; mov ecx, [rsi + DataCell::INLINE]
+            ; cmp ecx, [Rq(receiver)]
+            ; jne =>slow
+            ; mov ecx, [rsi + DataCell::INLINE + 4]
+            ; mov rax, [Rq(receiver) + rcx]
+        );
+    };
+    context.warm(workload, test, |_, _| (), |_| (), load as *const ())
 }
