@@ -94,12 +94,12 @@ fn inline_words_callees_and_targets_follow_a_collector_with_no_miss() {
         in_every_state(&rig, &[CALLS, VALUES].concat(), |site, count| {
             for is_minor in [false, true] {
                 let [was_inline, had_room] = [is_inline(&rig, site), has_room(&rig, site)];
+                let needs_row = count > 1 && site.embedding.is_inline_cell();
                 let has_stub = count > 1 && !site.embedding.is_cell();
                 let shown =
                     rig.collect(&Collection { is_minor, ..Collection::moving_everything() });
                 assert!(shown.iter().any(|it| matches!(it.1, Verdict::Move(_))));
-                let is_in_row = site.embedding.is_inline_cell() && has_row(&site.inline_cell());
-                assert_eq!(was_inline, count < CHOICES && had_room && !is_in_row, "{site:?}");
+                assert_eq!(was_inline, count < CHOICES && had_room && !needs_row, "{site:?}");
                 assert!(!was_inline || rig.choose_each(site, 1) == 0, "{site:?} {count}");
                 // A stub is built again at one miss, which does not reach the host.
                 let lookups = rig.host().slow_calls();
