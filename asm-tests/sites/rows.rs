@@ -60,13 +60,18 @@ fn check_row<M: TestMode>(
     cases: &[Known],
     run: impl Fn(usize),
 ) -> usize {
-    let present = cases.iter().filter(|it| is_in_row(rig, site, it));
-    let taken: HashSet<_> = present.map(|it| place(rig, site, it)).collect();
+    let holds = |place: *const InlineCell, known: &Known| {
+        // SAFETY: the row lasts, since the runs below are hits.
+        rig.dialect.first_case((unsafe { &*place }, site.kind), known.words).is_some()
+    };
     for (at, known) in cases.iter().enumerate() {
         let context = format!("{} {site:?} {known:x?}", rig.dialect.name);
         let (place, is_here) = (place(rig, site, known), is_in_row(rig, site, known));
         let is_none = known.words.0.0 == rig.dialect.no_map;
-        assert!(is_none || taken.contains(&place), "its place is vacant: {context}");
+        assert!(
+            is_none || cases.iter().any(|it| holds(place, it)),
+            "its place is vacant: {context}"
+        );
         assert_eq!(rig.dialect.first_case((&site.inline_cell(), site.kind), known.words), None);
         assert_eq!(rig.misses(|| run(at)), 0, "{context}");
         // SAFETY: the row lasts, since these runs are hits.
@@ -74,7 +79,7 @@ fn check_row<M: TestMode>(
     }
     assert!(rig.cases(site).iter().all(|it| !it.inline));
     rig.verify();
-    cases.len() - taken.len()
+    cases.iter().filter(|it| !is_in_row(rig, site, it)).count()
 }
 
 #[track_caller]
@@ -196,12 +201,13 @@ fn megamorphic_cells_share_the_row_of_their_name_and_see_no_other_names_cases() 
         assert_eq!(rig.run(site, [word, 0, 0]), 100 * word + site.name as u64);
     };
     // So many names overlap in so small a front.
+    let mut here = 0;
     for word in 1..20 {
         sites.iter().chain([&twin]).for_each(|site| run(site, word));
-        let here = sites.iter().filter(|site| is_in_row(&rig, site, &known(site, word))).count();
-        assert!(word == 1 || here > 0);
+        here += sites.iter().filter(|site| is_in_row(&rig, site, &known(site, word))).count();
         rig.verify();
     }
+    assert!(here > 2 * NAMES, "{here}");
     let any = known(&twin, 1);
     assert_eq!(place(&rig, &twin, &any), place(&rig, &sites[X], &any));
     let places: HashSet<_> = sites.iter().map(|site| place(&rig, site, &any)).collect();
@@ -448,6 +454,30 @@ fn a_case_that_found_its_place_taken_gets_it_when_it_is_free_unless_it_has_been_
     }
     check::<Exclusive>();
     check::<Shared>();
+}
+
+#[test]
+fn a_case_that_found_its_place_taken_hits_beside_it_until_it_is_dropped() {
+    fn check<M: TestMode>(frees_the_place: bool) {
+        let cell = Crowded::<M>::new();
+        let [first, second] = cell.rivals();
+        [first, second].into_iter().for_each(|word| _ = cell.misses(word));
+        let place = place(&cell.0, &cell.1, &Crowded::<M>::known(second));
+        // SAFETY: a table's rows last as long as the cache, and their cells are in aligned pairs.
+        let beside = unsafe { &*place.map_addr(|it| it ^ size_of::<InlineCell>()) };
+        assert!(hits_in(beside, &cell.1, || assert_eq!(cell.misses(second), 0)));
+        if frees_the_place {
+            cell.0.invalidate_map(Map(first)).unwrap();
+            cell.0.end_grace_period();
+            assert!(cell.has(second));
+        }
+        cell.0.invalidate_map(Map(second)).unwrap();
+        assert_eq!((cell.has(second), cell.misses(second)), (false, 1));
+    }
+    for frees_the_place in [false, true] {
+        check::<Exclusive>(frees_the_place);
+        check::<Shared>(frees_the_place);
+    }
 }
 
 #[test]

@@ -22,7 +22,7 @@ impl Rest {
     }
 
     #[inline(always)]
-    fn keep(&mut self, Answer { word, callee, case, tag }: Answer) -> u64 {
+    pub(super) fn keep(&mut self, Answer { word, callee, case, tag }: Answer) -> u64 {
         self.0.write((callee, case, tag));
         word
     }

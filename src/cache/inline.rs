@@ -5,10 +5,10 @@ use std::hint::cold_path;
 use super::further::Rest;
 use super::request::Operands;
 use super::{Cache, Host, Mode};
-use crate::cells::Lent;
+use crate::cells::{Lent, Objects};
 use crate::error::Error;
 use crate::inline::{InlineCell, Memory, Way};
-use crate::model::{Answer, CellIndex, CellSite, Guard, Kind, Record, SiteId};
+use crate::model::{Answer, CellIndex, CellSite, Guard, Kind, Map, Record, SiteId};
 
 /// An [`InlineCell`] that is about to be run, from [`Cache::at`].
 ///
@@ -93,23 +93,13 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
     /// See `At`.
     #[inline(always)]
     unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
-        let (Self { cache, cell, site }, kind) = (self, const { Kind::ALL[KIND] });
-        let objects = cache.objects(if M::SHARED { Memory::Shared } else { Memory::Private });
-        let ([receiver, key, value], view) = (operands, (objects.layout, objects.memory));
-        // SAFETY: the caller's promise. A case is right for as long as its guard matches.
+        let Self { cache, cell, site } = self;
+        // SAFETY: the caller's promise.
         unsafe {
-            if let Some((object, map)) = objects.subject(kind.guard(), receiver) {
-                let wanted = (map, if kind.guard() == Guard::Pair { key } else { 0 });
-                let operands = Operands { receiver, key, value, registers: None };
+            if let Some(wanted) = cache.wanted::<KIND>(operands) {
                 macro_rules! test {
                     ($cell:expr, $way:expr) => {
-                        if let Some(answer) = $cell.hit(
-                            view,
-                            (kind, $way),
-                            wanted,
-                            #[inline(always)]
-                            |record: &Record| cache.run(objects, kind, record, object, operands),
-                        ) {
+                        if let Some(answer) = wanted.hit($cell, $way) {
                             return answer;
                         }
                         cold_path();
@@ -117,7 +107,7 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
                 }
                 test!(cell, likely);
                 let mut cell = cell;
-                if let Some(in_row) = cell.in_row(view, kind, wanted) {
+                if let Some(in_row) = wanted.in_row(cell, false) {
                     cell = in_row;
                     test!(cell, likely);
                 }
@@ -126,6 +116,47 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
             cold_path();
             cache.run_in_library::<KIND, _>(cell, site, operands)
         }
+    }
+}
+
+/// One access, and what a cell would have to hold for it.
+struct Wanted<'a, H: Host<M>, M: Mode, const KIND: usize> {
+    cache: &'a Cache<H, M>,
+    objects: Objects<'a>,
+    object: u64,
+    guard: (Map, u64),
+    operands: Operands<'a>,
+}
+
+impl<H: Host<M>, M: Mode, const KIND: usize> Wanted<'_, H, M, KIND> {
+    const KIND: Kind = Kind::ALL[KIND];
+
+    /// Does the access, if `way` of `cell` has its case.
+    ///
+    /// # Safety
+    /// `cell` keeps the promises of `At`, or is in the row of one that does.
+    #[inline(always)]
+    unsafe fn hit(&self, cell: &InlineCell, way: Way) -> Option<Answer> {
+        let Self { cache, objects, object, guard, operands } = *self;
+        // SAFETY: the caller's promise. A case is right for as long as its guard matches.
+        unsafe {
+            cell.hit(
+                (objects.layout, objects.memory),
+                (Self::KIND, way),
+                guard,
+                #[inline(always)]
+                |record: &Record| cache.run(objects, Self::KIND, record, object, operands),
+            )
+        }
+    }
+
+    /// # Safety
+    /// As `InlineCell::in_row`.
+    #[inline(always)]
+    unsafe fn in_row<'a>(&self, cell: &InlineCell, beside: bool) -> Option<&'a InlineCell> {
+        let view = (self.objects.layout, self.objects.memory);
+        // SAFETY: the caller's promise.
+        unsafe { cell.in_row(view, Self::KIND, self.guard, beside) }
     }
 }
 
@@ -192,6 +223,24 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.step(|engine| copies.map(|copy| engine.follow_cell(copy)).fold(Ok(()), Result::and))
     }
 
+    /// `None` if the receiver has no map.
+    ///
+    /// # Safety
+    /// See `At`.
+    #[inline(always)]
+    unsafe fn wanted<const KIND: usize>(
+        &self,
+        [receiver, key, value]: [u64; 3],
+    ) -> Option<Wanted<'_, H, M, KIND>> {
+        let objects = self.objects(if M::SHARED { Memory::Shared } else { Memory::Private });
+        let guard = const { Kind::ALL[KIND].guard() };
+        // SAFETY: the caller's promise.
+        let (object, map) = unsafe { objects.subject(guard, receiver) }?;
+        let guard = (map, if guard == Guard::Pair { key } else { 0 });
+        let operands = Operands { receiver, key, value, registers: None };
+        Some(Wanted { cache: self, objects, object, guard, operands })
+    }
+
     /// Does the access with any of the site's cases, or else misses.
     ///
     /// # Safety
@@ -209,7 +258,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         unsafe {
             let word = match cell.link() {
                 None => self.first_run::<KIND, _>(cell, site, receiver, key, value, &mut rest),
-                Some(link) => self.beyond::<KIND>(link, receiver, key, value, &mut rest),
+                Some(_) => self.beyond::<KIND>(cell, receiver, key, value, &mut rest),
             };
             rest.with(word)
         }
@@ -233,7 +282,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         // SAFETY: the caller's promise.
         unsafe {
             let link = Self::contained(|| self.enrol(cell, Kind::ALL[KIND], site().into()));
-            self.beyond::<KIND>(link, receiver, key, value, rest)
+            self.search::<KIND>(self.inner.cells.get(link), receiver, key, value, rest)
         }
     }
 
@@ -254,18 +303,30 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         link
     }
 
+    /// Tries the cell beside the one in its row, and then searches.
+    ///
     /// # Safety
-    /// `link` is that of a cell which keeps the promises of `At`.
+    /// `cell` has run, and keeps the promises of `At`.
     #[inline(never)]
     unsafe fn beyond<const KIND: usize>(
         &self,
-        link: CellIndex,
+        cell: &InlineCell,
         receiver: u64,
         key: u64,
         value: u64,
         rest: &mut Rest,
     ) -> u64 {
         // SAFETY: the caller's promise.
-        unsafe { self.search::<KIND>(self.inner.cells.get(link), receiver, key, value, rest) }
+        unsafe {
+            if let Some(wanted) = self.wanted::<KIND>([receiver, key, value])
+                && let Some(cell) = wanted.in_row(cell, true)
+                && let Some(answer) =
+                    wanted.hit(cell, Way::Field).or_else(|| wanted.hit(cell, Way::Other))
+            {
+                return rest.keep(answer);
+            }
+            let data = self.inner.cells.get(cell.link().unwrap_unchecked());
+            self.search::<KIND>(data, receiver, key, value, rest)
+        }
     }
 }

@@ -234,7 +234,8 @@ impl InlineCell {
         }
     }
 
-    /// The cell of its row that would have the case for `map` and `second`, if it has a row.
+    /// The cell of its row that would have the case for `map` and `second`, if it has a row; or
+    /// the one `beside` that.
     ///
     /// # Safety
     /// As `hit`. The result is used only before the next safepoint, or the next call of the cache.
@@ -244,6 +245,7 @@ impl InlineCell {
         (layout, memory): (&Layout, Memory),
         kind: Kind,
         (map, second): (Map, u64),
+        beside: bool,
     ) -> Option<&'a Self> {
         // SAFETY: the caller's promise. A row outlives such a caller (rule 5).
         unsafe {
@@ -252,7 +254,7 @@ impl InlineCell {
                 return None;
             }
             let row = Row { word: peek!(memory, self.word), mask: peek!(memory, self.slot) };
-            let index = row.index(guard_word(layout, kind, map), second);
+            let index = row.index(guard_word(layout, kind, map), second) ^ usize::from(beside);
             let at = row.start() + index * size_of::<Self>().next_multiple_of(32);
             // Or else the caller's `Option` costs a test.
             assert_unchecked(at != 0);

@@ -66,6 +66,7 @@ impl Policy {
 
     /// Each of the megamorphic table's two levels has `1 << bits` entries: from 1 to 24 bits, and
     /// 14 by default. Loads, stores, calls and so on each get a table, when a site first needs it.
+    /// A table that inline cells use takes up to `96 << bits` bytes more: 1.5 MiB by default.
     ///
     /// It starts to lose entries when it is about half full. An entry that is lost only misses
     /// again.

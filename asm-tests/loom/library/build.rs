@@ -2,6 +2,8 @@
 
 fn main() {
     println!("cargo::rerun-if-env-changed=TARGET");
-    println!(r#"cargo::rustc-check-cfg=cfg(native, forks, feature, values("capi", "tracing", none()))"#);
+    println!(
+        r#"cargo::rustc-check-cfg=cfg(native, forks, feature, values("capi", "tracing", none()))"#
+    );
     println!("cargo::rustc-env=ICPATCH_TARGET=loom");
 }
