@@ -215,6 +215,8 @@ ICPATCH_INLINE_ bool icpatch_try_guard_(icpatch_try_ *it, bool is_field) {
 ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, bool is_field_likely) {
     if ((it->host->shared && !ICPATCH_HAS_ATOMICS_) || !icpatch_subject_(it)) return false;
     if (ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely))) return true;
+    // Few VMs know which stores add a property, and more of those are monomorphic than have a row.
+    if (it->kind == ICPATCH_STORE && icpatch_try_guard_(it, !is_field_likely)) return true;
     if (icpatch_enter_row_(it) && ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely)))
         return true;
     return icpatch_try_guard_(it, !is_field_likely);
