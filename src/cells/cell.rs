@@ -44,7 +44,7 @@ use crate::table;
 /// A store tests its cell in the same way. In shared mode, read the word or the pointer exactly
 /// once; in exclusive mode, two 32-bit loads of the word will do.
 #[derive(Debug)]
-#[repr(C, align(64))]
+#[repr(C)]
 pub struct DataCell {
     inline: AtomicU64,
     /// The inline case or a blank, the other cases, and a last blank. If the site is megamorphic,
