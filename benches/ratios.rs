@@ -8,72 +8,17 @@ use std::alloc::{GlobalAlloc, Layout as Allocation, System};
 use std::sync::atomic::{AtomicIsize, Ordering};
 
 use icpatch::asm::Assembler;
-use icpatch::{Exclusive, InlineCell, Layout, Name, Options, Position, Shared, Sites, Strategy};
+use icpatch::{Exclusive, Form, InlineCell, Kind, Layout, Name, Options, Position, Shared};
+use icpatch::{Sites, Strategy};
 use support::hits_of::{By, Sort, hits_of};
 use support::interpreter::{self, Op, PLACES};
-use support::ours::{self, BenchMode, MAP32, MAP64, UNSIZED};
+use support::ours::{self, BenchMode, MAP32, MAP64, UNSIZED, UNSIZED64};
+use support::report::{ROUNDS, Report, Target, over};
 use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
+use support::uncached::{Told, like_a_call};
 use support::workload::{Flow, MAPS, Workload};
+use support::worst::{many_maps, real_mix, two_threads, uncached};
 use support::{baselines, cells, updates};
-
-const ROUNDS: usize = 61;
-
-#[derive(Clone, Copy)]
-enum Target {
-    /// Our time over theirs.
-    AtMost(f64),
-    /// Their time over ours.
-    AtLeast(f64),
-}
-
-struct Report {
-    names: Vec<String>,
-    /// Added to each name. Only the lines without one have targets.
-    variant: &'static str,
-}
-
-impl Report {
-    fn wants(&self, name: &str) -> bool {
-        self.names.is_empty() || self.names.contains(&format!("{name}{}", self.variant))
-    }
-
-    fn compare<'a>(
-        &self,
-        name: &str,
-        target: Target,
-        rounds: usize,
-        sides: impl FnOnce() -> [Side<'a>; 2],
-    ) {
-        if !self.wants(name) {
-            return;
-        }
-        let samples: Vec<Vec<f64>> = in_turn(rounds, &mut sides());
-        let ratio = |(ours, theirs): (&f64, &f64)| match target {
-            Target::AtMost(_) => ours / theirs,
-            Target::AtLeast(_) => theirs / ours,
-        };
-        let ratios: Vec<f64> = samples[0].iter().zip(&samples[1]).map(ratio).collect();
-        let (low, high) = (quantile(&ratios, 0.25), quantile(&ratios, 0.75));
-        let (ours, theirs) = (median(&samples[0]), median(&samples[1]));
-        let detail =
-            format!("quartiles {low:.2} to {high:.2}; {ours:.2} ns against {theirs:.2} ns");
-        self.line(name, median(&ratios), target, &detail);
-    }
-
-    fn line(&self, name: &str, value: f64, target: Target, detail: &str) {
-        let verdict = |met: bool| if met { "met" } else { "MISSED" };
-        let target: String = match target {
-            _ if !self.variant.is_empty() => String::new(),
-            Target::AtMost(limit) => format!("at most {limit}: {}; ", verdict(value <= limit)),
-            Target::AtLeast(limit) => format!("at least {limit}: {}; ", verdict(value >= limit)),
-        };
-        println!("{name}{} {value:.2}  ({target}{detail})", self.variant);
-    }
-
-    fn variant(&self, variant: &'static str) -> Self {
-        Self { names: self.names.clone(), variant }
-    }
-}
 
 fn main() {
     let names = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
@@ -91,7 +36,29 @@ fn main() {
     cell_vs_hand(&report, 128);
     cell_mix(&report, |mix| Box::new(cells::inline_cells(mix)));
     cold_cell_bytes(&report);
+    many_maps::<Exclusive>(&report, UNSIZED, Options::new);
+    real_mix(&report, false);
+    uncached(&report, Told { form: like_a_call, fallback: true });
+    // SAFETY: each thread has its own object.
+    two_threads(&report, || unsafe { Options::new().one_adder_at_a_time() });
 
+    many_maps::<Exclusive>(&report.variant("_map64"), UNSIZED64, Options::new);
+    many_maps::<Exclusive>(&report.variant("_all_stubs"), UNSIZED, || {
+        Options::new().own_stubs(usize::MAX)
+    });
+    many_maps::<Shared>(&report.variant("_shared"), UNSIZED, Options::new);
+    real_mix(&report.variant("_inherited"), true);
+    let without_fallback =
+        |variant, form| uncached(&report.variant(variant), Told { form, fallback: false });
+    without_fallback("_no_fallback", like_a_call);
+    without_fallback("_clobbers_vectors", Form::clobbers_vectors);
+    without_fallback("_default_form", |form| form);
+    uncached(&report.variant("_only_fallback"), Told { form: |form| form, fallback: true });
+    two_threads(&report.variant("_no_promise"), Options::new);
+    let default_form = ours::form(Flow::Sum);
+    misses_of::<Exclusive>(&report.variant("_default_form"), UNSIZED, Strategy::Dual, default_form);
+
+    placement(&report.variant("_placement"));
     cell_vs_hand(&report.variant("_4096_sites"), 4096);
     cell_mix(&report.variant("_rows_in_assembly"), |mix| {
         Box::new(cells::inline_cells_and_rows(mix))
@@ -165,6 +132,37 @@ fn hits<M: BenchMode>(report: &Report, layout: Layout) {
     }
 }
 
+/// Tells apart two causes of a hit's varying time: where its code lies, and what else shares the core.
+/// The control is bound by how many instructions the core gives this thread, as independent hits are.
+fn placement(report: &Report) {
+    const COPIES: usize = 6;
+    if !report.wants("hit_sum_vs_unchecked") {
+        return;
+    }
+    let workload = Workload::sum(1024);
+    let control = || {
+        // SAFETY: it does nothing.
+        (0..100).for_each(|_| unsafe { std::arch::asm!(".rept 60", "nop", ".endr") });
+    };
+    let copies = (0..COPIES).map(|_| repeated(workload.loads(), ours::standard(&workload)));
+    let mut samples =
+        in_turn(10 * ROUNDS, &mut copies.chain([repeated(1, control)]).collect::<Vec<_>>());
+    let control: Vec<f64> = samples.split_off(COPIES).concat();
+    let medians: Vec<f64> = samples.iter().map(|copy| median(copy)).collect();
+    let across: f64 = quantile(&medians, 1.0) / quantile(&medians, 0.0);
+    // The last copy runs just before the control.
+    let mut rounds: Vec<(f64, f64)> =
+        control.into_iter().zip(samples[COPIES - 1].clone()).collect();
+    rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let hits: Vec<f64> = rounds.into_iter().map(|(_, hit)| hit).collect();
+    let (quiet, busy) = (median(&hits[..ROUNDS]), median(&hits[9 * ROUNDS..]));
+    let detail = format!(
+        "the slowest of {COPIES} copies over the fastest; one copy takes {quiet:.2} ns in the tenth of \
+         rounds when the control is fastest, and {busy:.2} ns when it is slowest"
+    );
+    report.line("hit_sum_vs_unchecked", across, Target::AtMost(f64::MAX), &detail);
+}
+
 fn other_hits<M: BenchMode>(report: &Report) {
     const SITES: usize = 4096;
     let sides = |ours: Sort, (theirs, by): (Sort, By), count: usize| {
@@ -179,16 +177,13 @@ fn other_hits<M: BenchMode>(report: &Report) {
         ("inherited_vs_field", 1.7, Sort::Inherited, field),
         ("global_vs_immediate", 1.25, Sort::Global, (Sort::Global, By::Hand)),
     ] {
-        // Shared mode caches no transition.
+        // By default, shared mode caches no transition.
         if sort != Sort::Transition || report.variant.is_empty() {
             report.compare(name, Target::AtMost(limit), ROUNDS, || sides(sort, baseline, SITES));
         }
     }
 
-    let over = |sort: Sort, by: By, count: usize| {
-        let samples = in_turn(ROUNDS, &mut sides(sort, (sort, by), count));
-        median(&samples[0].iter().zip(&samples[1]).map(|(a, b)| a / b).collect::<Vec<_>>())
-    };
+    let over = |sort: Sort, by: By, count: usize| over(ROUNDS, sides(sort, (sort, by), count)).0;
     let counts = [128, 1024, SITES];
     if report.wants("send_vs_hand") {
         let [objects, integers] = [Sort::ObjectSend, Sort::IntegerSend]
@@ -260,9 +255,13 @@ fn patches(report: &Report, strategy: Strategy) {
 }
 
 fn misses<M: BenchMode>(report: &Report, layout: Layout, strategy: Strategy) {
+    misses_of::<M>(report, layout, strategy, Form::callable(Kind::Load));
+}
+
+fn misses_of<M: BenchMode>(report: &Report, layout: Layout, strategy: Strategy, form: Form) {
     const SITES: usize = 1024;
     report.compare("miss_speedup_vs_dynasmrt", Target::AtLeast(15.0), ROUNDS, || {
-        let mut ours = updates::miss_patch_hit::<M>(layout, strategy, SITES);
+        let mut ours = updates::miss_patch_hit::<M>(layout, strategy, form, SITES);
         [Box::new(move || nanos(ours(), SITES)), repeated(1, updates::alter_and_run())]
     });
 }

@@ -9,7 +9,7 @@ use criterion::measurement::WallTime;
 use criterion::{
     BenchmarkGroup, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main,
 };
-use icpatch::{Exclusive, Shared, Strategy};
+use icpatch::{Exclusive, Form, Kind, Shared, Strategy};
 use support::ours::MAP32;
 use support::updates::{self, Change};
 use support::{SITE_COUNTS, timing};
@@ -43,13 +43,23 @@ fn patches(criterion: &mut Criterion) {
 fn misses(criterion: &mut Criterion) {
     let group = &mut criterion.benchmark_group("miss_patch_hit");
     at_each_size(group, "dual", |sites| {
-        updates::miss_patch_hit::<Exclusive>(MAP32, Strategy::Dual, sites)
+        updates::miss_patch_hit::<Exclusive>(
+            MAP32,
+            Strategy::Dual,
+            Form::callable(Kind::Load),
+            sites,
+        )
     });
     at_each_size(group, "protect", |sites| {
-        updates::miss_patch_hit::<Exclusive>(MAP32, Strategy::Protect, sites)
+        updates::miss_patch_hit::<Exclusive>(
+            MAP32,
+            Strategy::Protect,
+            Form::callable(Kind::Load),
+            sites,
+        )
     });
     at_each_size(group, "dual_shared", |sites| {
-        updates::miss_patch_hit::<Shared>(MAP32, Strategy::Dual, sites)
+        updates::miss_patch_hit::<Shared>(MAP32, Strategy::Dual, Form::callable(Kind::Load), sites)
     });
     at_each_size(group, "data", updates::cell_miss_fill_hit::<Exclusive>);
     at_each_size(group, "data_shared", updates::cell_miss_fill_hit::<Shared>);

@@ -29,6 +29,10 @@ fn main() {
         ["TARGET_ARCH", "TARGET_OS", "TARGET_POINTER_WIDTH"].map(|it| cfg(it).unwrap_or_default());
     if [&arch, &os, &width] == ["x86_64", "linux", "64"] && cfg("ICPATCH_NO_NATIVE").is_none() {
         println!("cargo::rustc-cfg=native");
+        // So that gdb finds its interface in the program, even when that is stripped.
+        if env::var_os("CARGO_FEATURE_CLI").is_some() {
+            println!("cargo::rustc-link-arg-bins=-Wl,--export-dynamic-symbol=__jit_debug_*");
+        }
     }
     if cfg("UNIX").is_some() && !UNIX_WITHOUT_FORK.contains(&&*os) {
         println!("cargo::rustc-cfg=forks");

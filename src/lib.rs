@@ -84,6 +84,7 @@ pub mod heap;
 mod inline;
 mod model;
 mod os;
+mod shortcuts;
 mod sites;
 mod sync;
 mod table;
@@ -114,22 +115,24 @@ cfg_if::cfg_if! {
     }
 }
 
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+/// Makes a test of each example in the manual.
+macro_rules! manual {
+    ($($name:ident = $page:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!($page)]
+        struct $name;
+    )*};
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/embedding.md")]
-struct Embedding;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/cells.md")]
-struct Cells;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/calls.md")]
-struct Calls;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/tracing.md")]
-struct Tracing;
+manual! {
+    Readme = "../README.md",
+    Embedding = "../docs/embedding.md",
+    Properties = "../docs/properties.md",
+    Calls = "../docs/calls.md",
+    Changes = "../docs/changes.md",
+    Misses = "../docs/misses.md",
+    Cells = "../docs/cells.md",
+    OwnCode = "../docs/own-code.md",
+    Tracing = "../docs/tracing.md",
+    Tools = "../docs/tools.md",
+}

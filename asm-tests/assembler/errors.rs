@@ -53,6 +53,7 @@ fn a_short_branch_reaches_127_bytes_forwards_and_128_back() {
     };
     assert_eq!((forwards(127).unwrap(), backwards(126).unwrap()), ((127, 129), -128));
     assert!(matches!(forwards(128), Err(asm::Error::OutOfReach { offset: 1, .. })));
+    assert!(forwards(128).unwrap_err().to_string().ends_with("128 bytes; use its rel32 form"));
     assert!(matches!(backwards(127), Err(asm::Error::OutOfReach { offset: 128, .. })));
 }
 
@@ -109,8 +110,14 @@ fn an_absolute_target_is_resolved_at_installation_or_refused_there() {
             asm.emit(Instruction::with_branch(Code::Jmp_rel32_64, target as u64));
             space.install(asm.finish().unwrap(), "jump")
         };
-        let far = jump_to(identity.address() - (4 << 30));
-        assert!(matches!(far, Err(Error::Assemble(asm::Error::OutOfReach { .. }))), "{far:?}");
+        let (from, target) = (identity.address() + 16 + 5, identity.address() - (4 << 30));
+        let far = jump_to(target).unwrap_err();
+        assert!(matches!(far, Error::Assemble(asm::Error::OutOfReach { .. })), "{far:?}");
+        let message = format!(
+            "the operand at offset 1 cannot reach {target:#x} from {from:#x}: the limit is 2 GiB; \
+             load the address into a register with `mov r64, imm64`, and go through that"
+        );
+        assert_eq!(far.to_string(), message);
         let near = jump_to(identity.address()).unwrap();
         assert_eq!(call(&near, 8), 8);
         assert_eq!(near.address(), identity.address() + 16, "the refused code's room was kept");

@@ -18,9 +18,9 @@ static void a_cell_goes_through_every_state(void) {
     uint64_t site = site_of(&cell);
     EQ(seen.lookup.site, site);
     EQ(seen.access.site, site);
-    OK(icpatch_clear(vm.cache, site));
+    OK(icpatch_clear_site(vm.cache, site));
     EQ(learnt(site).state, ICPATCH_UNINITIALIZED);
-    OK(icpatch_disable(vm.cache, site));
+    OK(icpatch_disable_site(vm.cache, site));
     for (int i = 0; i < 3; i++) EQ(load(&cell, 1, NAME), PERFORMED);
     icpatch_state state;
     OK(icpatch_feedback(vm.cache, site, &state, NULL, NULL));
@@ -28,7 +28,7 @@ static void a_cell_goes_through_every_state(void) {
 }
 
 static void options_set_the_policy(void) {
-    icpatch_cell cells[3] = {{0}};
+    icpatch_cell cells[4] = {{0}};
     start(ICPATCH_MAKE(icpatch_options, .warm_up = 3, .max_cases = 1, .table_bits = 2));
     for (int run = 0; run < 5; run++) EQ(load(&cells[0], 1, NAME), run < 3 ? PERFORMED : 11);
     EQ(load(&cells[0], 2, NAME), 12);
@@ -42,6 +42,10 @@ static void options_set_the_policy(void) {
     start(EAGER(.back_off_after = ICPATCH_NONE));
     for (int run = 0; run < 2; run++) EQ(load(&cells[2], 9, NAME), PERFORMED);
     EQ(seen.lookups, 1);
+
+    start(EAGER(.give_up_after = ICPATCH_NONE));
+    for (int run = 0; run < 100; run++) EQ(load(&cells[3], 9, NAME), PERFORMED);
+    CHECK(learnt(site_of(&cells[3])).state != ICPATCH_GENERIC);
 }
 
 static void the_strategy_is_reported(void) {
@@ -166,7 +170,7 @@ static void a_case_is_offered_with_a_ticket(void) {
     ticket = now();
     FAILS(ICPATCH_REFUSED, "proxy",
           icpatch_offer(vm.cache, &ticket, site, 10, 0, &CASE(.reason = "proxy")));
-    OK(icpatch_disable(vm.cache, site));
+    OK(icpatch_disable_site(vm.cache, site));
     ticket = now();
     FAILS(ICPATCH_REFUSED, "disabled", icpatch_offer(vm.cache, &ticket, site, 10, 0, constant));
     EQ(load(&cell, 10, NAME), PERFORMED);
@@ -193,7 +197,7 @@ static void cells_move_and_are_freed(void) {
     OK(icpatch_free_cells(vm.cache, cells, 3));
     CHECK(memcmp(cells, cold, sizeof cold) == 0);
     pass_grace_period();
-    FAILS(ICPATCH_GONE, "", icpatch_clear(vm.cache, site));
+    FAILS(ICPATCH_GONE, "", icpatch_clear_site(vm.cache, site));
     vm.cases[1] = CASE(.action = ICPATCH_CONSTANT, .word = 7);
     EQ(value_of(icpatch_word_load(&host, vm.cache, cells, 1, NAME + 2)), 7);
     // The cache outlives a cell that has run.

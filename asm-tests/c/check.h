@@ -31,12 +31,12 @@ static inline void equal(uint64_t got, uint64_t wanted, const char *text, const 
 // Leaves a message that no other call gives, so that one left over from before is not taken for
 // new.
 static inline void forget_error(void) {
-    EQ(icpatch_found(&(icpatch_lookup){.found = NULL}, NULL), ICPATCH_BAD_ARGUMENT);
+    EQ(icpatch_found(&(icpatch_lookup){.found_ = NULL}, NULL), ICPATCH_BAD_ARGUMENT);
 }
 
 static inline bool error_has(const char *text) {
     const char *error = icpatch_error();
-    return *error && !strstr(error, "lookup->found") && strstr(error, text);
+    return *error && !strstr(error, "lookup->found_") && strstr(error, text);
 }
 
 // The call gives `status`, and a message that has `text`.

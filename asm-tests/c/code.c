@@ -138,7 +138,84 @@ static void code_may_have_no_room(void) {
           icpatch_callable(vm.cache, ICPATCH_LOAD, NAME, NULL, &address, NULL));
 }
 
+static void what_cannot_be_cached_goes_to_a_fallback(void) {
+    Assembler a = {.length = 0};
+    Object dictionary = {.map = 9};
+    size_t address;
+    start(NULL);
+    icpatch_site *site = emit_site(&a, LOAD_FORM(.clobbers = 1 << ICPATCH_RCX), NAME);
+    EMIT(&a, RET);
+    site->fallback = a.length;
+    EMIT(&a, "\xb8\x07\x00\x00\x00" RET); // mov eax, 7
+    icpatch_code code = code_of(&a, ICPATCH_FRAME_LEAF);
+    site->slow_path = site->fallback;
+    BAD("`fallback`", icpatch_install(vm.cache, &code, &address, NULL));
+    site->slow_path = 0;
+    if (host.shared) {
+        BAD("`fallback`", icpatch_install(vm.cache, &code, &address, NULL));
+        return;
+    }
+    Function function = install(&a, ICPATCH_FRAME_LEAF);
+    unsigned fell_back = 0;
+    for (int i = 0; i < 1000; i++) fell_back += function(WORD(&dictionary), 0, 0) == 7;
+    CHECK(fell_back > 980 && fell_back + seen.performs == 1000);
+}
+
+static void find_unsaved(const icpatch_registers *registers) {
+    uint64_t *slot;
+    OK(icpatch_saved_register(registers, ICPATCH_RDX, &slot));
+    BAD("not saved", icpatch_saved_register(registers, ICPATCH_RCX, &slot));
+}
+
+static void a_form_gives_up_registers(void) {
+    Assembler a;
+    Object dictionary = {.map = 9};
+    const icpatch_template *made;
+    start(NULL);
+    vm.user_code = find_unsaved;
+    EQ(wrap(&a, LOAD_FORM(.clobbers = 1 << ICPATCH_RCX))(WORD(&dictionary), 0, 0), PERFORMED);
+    const uint32_t bad[] = {1, 1 << ICPATCH_RSP, 1 << 17, 1u << 31};
+    for (size_t i = 0; i < COUNT(bad); i++)
+        BAD("registers", icpatch_get_template(vm.cache, LOAD_FORM(.clobbers = bad[i]), &made));
+}
+
+static void find_old_guard(void *found, const char *listing) {
+    *(bool *)found = strstr(listing, "cmp dword ptr [rdi]");
+}
+
+static void sites_share_a_routine_once_stubs_run_out(void) {
+    for (int has_stub = 0; has_stub < 2; has_stub++) {
+        Assembler a;
+        bool found;
+        start(EAGER(.own_stubs = has_stub ? 1 : ICPATCH_NONE));
+        Function function = wrap(&a, LOAD_FORM(.inline_cases = 1));
+        for (uint32_t i = 0; i < 6; i++) {
+            Object object = {.map = 1 + i % 2, .fields = {10, 11, 12}};
+            EQ(function(WORD(&object), 0, 0), 10 + object.map);
+        }
+        OK(icpatch_listing(vm.cache, (size_t)function, find_old_guard, &found));
+        CHECK(seen.lookups == 2 && found == has_stub);
+    }
+}
+
+static void a_shared_cache_adds_properties_if_they_do_not_race(void) {
+    for (int promises = 0; promises < 2; promises++) {
+        start(EAGER(.one_adder_at_a_time = promises));
+        vm.cases[1] = CASE(.action = ICPATCH_TRANSITION, .slot = FIELD(0), .word = 2);
+        Function store = callable(ICPATCH_STORE, NULL);
+        for (int i = 0; i < 3; i++) {
+            Object object = {.map = 1};
+            store(WORD(&object), 5, 0);
+            EQ(object.map, promises || !host.shared ? 2 : 1);
+        }
+    }
+}
+
 int main(void) {
+    in_both_modes(what_cannot_be_cached_goes_to_a_fallback);
+    in_both_modes(a_form_gives_up_registers);
+    in_both_modes(a_shared_cache_adds_properties_if_they_do_not_race);
+    sites_share_a_routine_once_stubs_run_out();
     in_both_modes(code_is_attached_where_the_vm_keeps_it);
     in_both_modes(installed_code_is_listed_and_freed);
     code_may_have_no_room();

@@ -86,7 +86,7 @@ static void run_round(void) {
     object.map = ACCESSOR_MAP;
     CHECK(raises(body));
     OK(icpatch_invalidate_all(vm.cache));
-    OK(icpatch_clear(vm.cache, site));
+    OK(icpatch_clear_site(vm.cache, site));
     EQ(learnt(site).count, 0);
     pass_grace_period();
 }

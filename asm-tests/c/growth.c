@@ -40,7 +40,7 @@ static icpatch_status use_case(const void *it) {
     icpatch_ticket ticket = now();
     icpatch_status status = icpatch_offer(vm.cache, &ticket, site_of(&cell), 9, 0, it);
     EQ(load(&cell, 9, NAME), status ? PERFORMED : 12);
-    OK(icpatch_clear(vm.cache, site_of(&cell)));
+    OK(icpatch_clear_site(vm.cache, site_of(&cell)));
     return status;
 }
 
@@ -124,7 +124,7 @@ static void each_struct_shrinks_and_grows(void) {
             BAD("later icpatch", TABLE[i].use(newer));
             ((char *)newer)[at] = 0;
         }
-        const size_t WRONG[] = {0, 4, size + 1, 1 << 20, SIZE_MAX};
+        const size_t WRONG[] = {0, 4, sizeof(void *), size + 1, 1 << 20, SIZE_MAX};
         for (size_t wrong = 0; wrong < COUNT(WRONG); wrong++) {
             *older = WRONG[wrong];
             BAD("`size`", TABLE[i].use(older));

@@ -2,9 +2,12 @@
 
 #define _GNU_SOURCE
 #include "assembler.h"
+#include <fcntl.h>
+#include <pthread.h>
 #include <errno.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const char *name_of(void *self, uint64_t name, size_t *length) {
@@ -123,8 +126,49 @@ static void tools_are_told_of_machine_code(void) {
     OK(icpatch_callable(vm.cache, ICPATCH_LOAD, NAME,
                         ICPATCH_MAKE(icpatch_source, .function = "get_x"), &address, NULL));
     CHECK(__jit_debug_descriptor.first);
+    OK(icpatch_check_symbols(vm.cache));
     stop();
     CHECK(had("/tmp/perf-%d.map", "get_x") && had("jit-%d.dump", "get_x"));
+}
+
+static void a_script_goes_to_the_v8_log(void) {
+    char path[64];
+    snprintf(path, sizeof path, "v8-%d", getpid());
+    start(EAGER(.logs = ICPATCH_MAKE(icpatch_log, .format = ICPATCH_V8_LOG, .path = path),
+                .log_count = 1));
+    OK(icpatch_log_script(vm.cache, "a.js", "o.x\n"));
+    FAILS(ICPATCH_BAD_ARGUMENT, "null", icpatch_log_script(vm.cache, "a.js", NULL));
+    stop();
+    CHECK(had("v8-%d", "\nscript-source,1,a.js,o.x\\n\n"));
+}
+
+static void *log_to_standard_error(void *unused) {
+    icpatch_cache *cache;
+    icpatch_cell cell = {0};
+    const icpatch_log *log = ICPATCH_MAKE(icpatch_log, .format = ICPATCH_TEXT);
+    OK(icpatch_new(&host, &vm, EAGER(.logs = log, .log_count = 1), &cache));
+    icpatch_run(cache, &cell, ICPATCH_LOAD, WORD(&(Object){.map = 1}), NAME, 0);
+    icpatch_free(cache);
+    return unused;
+}
+
+static void a_child_logs_though_a_thread_was_logging_at_the_fork(void) {
+    int ends[2], old = dup(2), status;
+    static char bytes[1 << 16];
+    CHECK(!pipe(ends) && fcntl(ends[1], F_SETPIPE_SZ, sizeof bytes) == sizeof bytes);
+    CHECK(write(ends[1], bytes, sizeof bytes) == sizeof bytes && dup2(ends[1], 2) == 2);
+    pthread_t stuck;
+    CHECK(!pthread_create(&stuck, NULL, log_to_standard_error, NULL));
+    usleep(200 * 1000);
+    pid_t child = fork();
+    if (!child) {
+        alarm(60);
+        dup2(open("/dev/null", O_WRONLY), 2);
+        _exit(log_to_standard_error(NULL) != NULL);
+    }
+    CHECK(waitpid(child, &status, 0) == child && read(ends[0], bytes, sizeof bytes) > 0);
+    CHECK(!pthread_join(stuck, NULL) && dup2(old, 2) == 2);
+    EQ(status, 0);
 }
 
 int main(void) {
@@ -133,4 +177,6 @@ int main(void) {
     each_format_goes_to_a_path_and_a_callback();
     a_failing_log_is_reported();
     tools_are_told_of_machine_code();
+    a_script_goes_to_the_v8_log();
+    a_child_logs_though_a_thread_was_logging_at_the_fork();
 }

@@ -75,6 +75,8 @@ static void of_cells(icpatch_cache *cache) {
     EACH("strategy", icpatch_get_strategy(cache, X, &text));
     EACH("fallbacks", icpatch_get_strategy(cache, &strategy, X));
     EACH("cache", icpatch_flush(X));
+    EACH("cache", icpatch_check_symbols(X));
+    EACH("cache", icpatch_log_script(X, "a.js", ""));
     EACH("cache", icpatch_run(X, &cell, ICPATCH_LOAD, 0, NAME, 0).status);
     EACH("cell", icpatch_run(cache, X, ICPATCH_LOAD, 0, NAME, 0).status);
     EACH("cache", icpatch_site_of(X, &cell, &word));
@@ -96,8 +98,8 @@ static void of_cells(icpatch_cache *cache) {
     EACH("cache", icpatch_invalidate_map(X, 1));
     EACH("cache", icpatch_invalidate_all(X));
     EACH("cache", icpatch_retarget(X, 1, 2));
-    EACH("cache", icpatch_clear(X, site));
-    EACH("cache", icpatch_disable(X, site));
+    EACH("cache", icpatch_clear_site(X, site));
+    EACH("cache", icpatch_disable_site(X, site));
     EACH("cache", icpatch_miss(X, site, 0, 0, 0).status);
     EACH("cache", icpatch_take_ticket(X, &ticket));
     EACH("ticket", icpatch_take_ticket(cache, X));

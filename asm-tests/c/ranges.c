@@ -71,6 +71,7 @@ static void of_options(void) {
         {.give_up_after = -2},
         {.table_bits = 25},
         {.table_bits = 256},
+        {.own_stubs = -2},
         {.code_limit = 1},
         {.code_limit = 1u << 31},
         {.code_limit = SIZE_MAX},
@@ -149,8 +150,8 @@ static void of_ids_and_cells(void) {
     for (const uint64_t *id = IDS; id < IDS + COUNT(IDS); id++) {
         ROW("id %#" PRIx64, *id);
         FAILS(ICPATCH_GONE, "", icpatch_feedback(vm.cache, *id, &state, NULL, NULL));
-        FAILS(ICPATCH_GONE, "", icpatch_clear(vm.cache, *id));
-        FAILS(ICPATCH_GONE, "", icpatch_disable(vm.cache, *id));
+        FAILS(ICPATCH_GONE, "", icpatch_clear_site(vm.cache, *id));
+        FAILS(ICPATCH_GONE, "", icpatch_disable_site(vm.cache, *id));
         FAILS(ICPATCH_GONE, "", icpatch_miss(vm.cache, *id, 0, 0, 0).status);
         FAILS(ICPATCH_GONE, "", icpatch_offer(vm.cache, &ticket, *id, 1, 0, &vm.cases[1]));
         FAILS(ICPATCH_GONE, "", icpatch_return_addresses(vm.cache, *id, &size, &size));
@@ -164,7 +165,7 @@ static void of_ids_and_cells(void) {
     BAD("`cells`", icpatch_free_cells(vm.cache, &cell, SIZE_MAX));
     BAD("`cells`", icpatch_cells_moved(vm.cache, &cell, SIZE_MAX / sizeof cell));
     BAD("`points`", icpatch_arm(vm.cache, &ticket, IDS, SIZE_MAX, NULL, 0));
-    icpatch_cell copy = cell, noise = {.link = UINT32_MAX};
+    icpatch_cell copy = cell, noise = {.link_ = UINT32_MAX};
     FAILS(ICPATCH_GONE, "", icpatch_free_cells(vm.cache, &copy, 1));
     FAILS(ICPATCH_GONE, "", icpatch_free_cells(vm.cache, &noise, 1));
     FAILS(ICPATCH_GONE, "", icpatch_cells_moved(vm.cache, &noise, 1));
@@ -217,6 +218,10 @@ static void of_forms(void) {
     size_t address;
     start(NULL);
     EACH_ROW(icpatch_form, FORMS, BAD("", icpatch_get_template(vm.cache, &it, &made)));
+    BAD("`receiver`", icpatch_get_template(vm.cache, ICPATCH_MAKE(icpatch_form, .kind = 0), &made));
+    const icpatch_form *call = ICPATCH_MAKE(icpatch_form, .kind = ICPATCH_CALL,
+                                            .receiver = ICPATCH_RDI, .inline_cases = 2);
+    BAD("one case inline", icpatch_get_template(vm.cache, call, &made));
     BAD("`kind`", icpatch_callable(vm.cache, 15, NAME, NULL, &address, NULL));
     BAD("", icpatch_callable(vm.cache, ICPATCH_INVALIDATION_POINT, NAME, NULL, &address, NULL));
 }

@@ -323,7 +323,7 @@ static void a_point_does_nothing_only_while_it_is_armed(void) {
         FAILS(ICPATCH_STALE, "", icpatch_arm(vm.cache, &ticket, a.ids, 1, FACTS, 2));
         EQ(function(1, 2, 0), 2);
     }
-    OK(icpatch_disable(vm.cache, a.ids[0]));
+    OK(icpatch_disable_site(vm.cache, a.ids[0]));
     icpatch_ticket ticket = now();
     FAILS(ICPATCH_REFUSED, "disabled", icpatch_arm(vm.cache, &ticket, a.ids, 1, FACTS, 2));
     EQ(function(1, 2, 0), 2);

@@ -51,11 +51,31 @@ fn gdb_names_the_path() {
     let input: String = scratch.file("input", &mixed_records(1, 3));
     let backtrace = |flag: &str| {
         let mut gdb = piped("gdb", &["-nx", "-batch", "-iex", "set debuginfod enabled off"]);
-        // The first write is the trace line of the first miss.
+        // With no fallback to log, the first write is the trace line of the first miss.
         gdb.args(["-ex", "catch syscall write", "-ex", "run", "-ex", "backtrace", "--args"]);
-        run(gdb.args([PROGRAM, "load", ".x", &input, "--trace-ic", flag]), "").stdout
+        run(gdb.args([PROGRAM, "load", ".x", &input, "--trace-ic", "--memory=dual", flag]), "")
+            .stdout
     };
     let named: String = backtrace("--gdb");
     assert!(named.contains(" in path ("), "{named}");
     assert!(!backtrace("--repeat=1").contains(" in path ("));
+}
+
+#[test]
+fn whichever_descriptor_is_one_too_many_the_error_names_the_operation() {
+    let scratch = Scratch::new();
+    let input: String = scratch.file("input", "{}");
+    let mut operations: Vec<String> = Vec::new();
+    for limit in 4..12 {
+        let [events, v8] = ["events", "v8"].map(|name| scratch.file(name, "old"));
+        let script = format!(r#"ulimit -n {limit} && exec "$0" "$@""#);
+        let mut load = piped("sh", &["-c", &script, PROGRAM, "load", ".x", &input]);
+        let message = run(load.args(["--events", &events, "--v8-log", &v8]), "").stderr;
+        operations.extend(message.split(' ').nth(2).map(String::from));
+        assert!(message.is_empty() || message.starts_with("icpatch: cannot "), "{message}");
+    }
+    assert!(["duplicate", "open"].iter().all(|it| operations.contains(&it.to_string())));
+
+    let message: String = load(".x", &[&scratch.path("")], "").error();
+    assert!(message.starts_with("icpatch: cannot read \""), "{message}");
 }

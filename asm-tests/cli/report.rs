@@ -46,10 +46,37 @@ fn a_log_that_an_editor_saved_reads_the_same() {
     let expected = report(VERSION_1, &[]).stdout;
     let marked = format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n\r\n"));
     let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for log in [marked.as_bytes(), &utf16, VERSION_1.trim_end().as_bytes()] {
+    let old_mac = VERSION_1.replace('\n', "\r");
+    for log in [marked.as_bytes(), &utf16, old_mac.as_bytes(), VERSION_1.trim_end().as_bytes()] {
         let run = report(log, &[]).ok();
         assert_eq!((run.stdout, run.stderr), (expected.clone(), String::new()));
     }
+}
+
+#[test]
+fn lines_are_numbered_alike_however_they_end() {
+    let log = format!("{HEADER}\n{}{{\"eve\n", miss(1, 1));
+    for end in ["\n", "\r\n", "\r"] {
+        let warning = report(log.replace('\n', end), &[]).ok().stderr;
+        assert!(warning.starts_with("icpatch: warning: skipped line 4,"), "{end:?}: {warning}");
+    }
+}
+
+#[test]
+fn a_log_that_names_no_case_for_a_failed_check_is_advised_by_its_kind() {
+    let store = r#"{"event":"miss","site":1,"kind":"StoreIC","reason":"check_failed"}"#;
+    let table = report(format!("{HEADER}{store}"), &[]).output();
+    assert!(table.contains("help: out-of-line storage has to grow"), "{table}");
+}
+
+#[test]
+fn a_history_folds_each_run_of_like_misses() {
+    let like =
+        |reason: &str| format!("{{\"event\":\"miss\",\"site\":1,\"reason\":\"{reason}\"}}\n");
+    let log = [HEADER, &like("backing_off").repeat(9), &like("gone").repeat(2)].concat();
+    let history = report(log, &["--site", "1"]).output();
+    let details: Vec<&str> = history.lines().skip(3).map(|line| &line[37..]).collect();
+    assert_eq!(details, ["backing_off", "8 more, backing_off", "gone", "1 more, gone"]);
 }
 
 #[test]

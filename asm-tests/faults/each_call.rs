@@ -191,8 +191,17 @@ fn installing_the_fork_handlers() {
 
 #[test]
 fn each_call_of_a_forked_childs_copy() {
-    const CALLS: [&str; 7] =
-        ["getrlimit", "memfd_create", "ftruncate", "pwrite", "mmap", "madvise", "mmap"];
+    const CALLS: [&str; 9] = [
+        "getrlimit",
+        "memfd_create",
+        "ftruncate",
+        "pwrite",
+        "mmap",
+        "madvise",
+        "mmap",
+        "mmap",
+        "mmap",
+    ];
     alone(|| {
         let (options, log) = options(Dual);
         let cache = Vm::new(Style::Narrow).open::<Exclusive>(options).unwrap();

@@ -176,12 +176,14 @@ fn a_copy_whose_site_has_been_freed_is_an_error_and_the_others_are_followed() {
         // SAFETY: nothing is running.
         unsafe { rig.free_cells(&old[1..2]) }.unwrap();
         let heir = is_number_taken.then(|| rig.site(Embedding::Cell, Kind::Load, X));
-        // SAFETY: neither the originals nor the refused copy run again.
+        // SAFETY: the originals never run again, and no inline cell is new.
         assert!(matches!(unsafe { rig.cells_moved(&new) }, Err(Error::Gone)));
         let is_known = |cell| rig.site_of(cell).is_some();
         assert_eq!(new.iter().map(is_known).collect::<Vec<_>>(), [true, false, true, false]);
         assert!(!old.iter().any(is_known));
         heir.inspect(|heir| assert_eq!(rig.get(heir, object), 42));
+        load(&rig, &new[1], object);
+        assert!(is_known(&new[1]), "the refused copy was cold, and has got a site of its own");
         rig.verify();
     }
 }

@@ -12,6 +12,7 @@ mod freeing;
 mod inline_cells;
 mod policy;
 mod recovery;
+mod short_way;
 #[cfg(native)]
 mod soak;
 mod stale;

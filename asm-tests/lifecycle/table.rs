@@ -1,8 +1,10 @@
 //! The megamorphic table, with many maps and names.
 
-use icpatch::{Exclusive, Options, Policy};
-use test_support::Way;
+use std::sync::atomic::Ordering::Relaxed;
+
+use icpatch::{Exclusive, Options};
 use test_support::number_vm::{NARROW, Site, Vm, WIDE, misses};
+use test_support::{Way, eager};
 
 #[test]
 fn maps_and_names_that_differ_only_in_high_bits_do_not_evict_each_other() {
@@ -26,15 +28,15 @@ fn maps_and_names_that_differ_only_in_high_bits_do_not_evict_each_other() {
 
 #[test]
 fn maps_and_names_in_even_steps_fill_a_quarter_of_the_table_without_loss() {
-    let mut rng = fastrand::Rng::with_seed(1);
+    let (mut rng, policy) = (fastrand::Rng::with_seed(1), eager().table_bits(14));
     for (map_step, name_step) in [(1, 1), (1, 8), (16, 32), (80, 48)] {
-        let cache = Vm::open::<Exclusive>(NARROW, Options::new().policy(Policy::new().warm_up(0)));
+        let cache = Vm::open::<Exclusive>(NARROW, Options::new().policy(policy));
         let (site, mut pairs) = (Site::new(&cache, Way::ALL[0], None), Vec::new());
         for name in 0..1024 {
             let maps = rng.choose_multiple(1..=64u64, 8).into_iter();
             pairs.extend(maps.map(|map| (map * map_step, name * name_step)));
         }
         (0..2).for_each(|_| pairs.iter().for_each(|&(map, name)| site.check(&cache, map, name)));
-        assert_eq!(misses(&cache), 8192, "steps of {map_step} and {name_step}");
+        assert_eq!(cache.host().lookups.load(Relaxed), 8192, "steps of {map_step} and {name_step}");
     }
 }

@@ -132,7 +132,8 @@ impl<M: TestMode> Program<'_, M> {
         self.check_inline_case(site, map, action);
         let appends = matches!((action, wanted), (Action::Append, Wanted::Index(index))
             if rig.heap().can_append(object, index));
-        let passes_checks = appends && !M::IS_SHARED || self.passes_checks(object, wanted, action);
+        let passes_checks =
+            appends && self.setup.may_add || self.passes_checks(object, wanted, action);
         let (state, key) = (rig.state(site), rig.heap().key(wanted));
         let tag = rig.heap().tag(kind, [receiver, 0], wanted);
         self.check_first_case(site, (map, key), action, tag);
@@ -167,7 +168,10 @@ impl<M: TestMode> Program<'_, M> {
         check_store();
         if self.is_hit(logged, passes_checks) {
             let grows = appends || matches!(action, Action::Transition { .. });
-            assert!(!(grows && M::IS_SHARED), "a shared object grew in a hit: {}", context());
+            assert!(!grows || self.setup.may_add, "a shared object grew in a hit: {}", context());
+            if grows && M::IS_SHARED {
+                self.count("shared", if appends { "append" } else { "transition" });
+            }
             // A store to an element that exists is the same whichever case does it.
             let action =
                 if action == Action::Append && !appends { Action::Element } else { action };
@@ -242,7 +246,13 @@ impl<M: TestMode> Program<'_, M> {
         let by_embedding = |names: [&'static str; 3]| {
             names[usize::from(is_cell) + usize::from(site.embedding.is_inline_cell())]
         };
+        let is_routed = !is_inline && self.is_routed(site);
         let mut coverage = self.coverage.borrow_mut();
+        if is_routed {
+            coverage.count_in("routed", state.as_str(), case_name(action));
+            coverage
+                .count("routed", if is_immediate { "immediate" } else { self.rig.dialect.name });
+        }
         if is_immediate {
             let group = by_embedding(["immediate-code", "immediate-cell", "immediate-inline-cell"]);
             coverage.count_in(group, state.as_str(), case_name(action));

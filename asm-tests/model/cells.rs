@@ -45,9 +45,9 @@ impl<M: TestMode> Program<'_, M> {
         if site.kind.is_keyed() && dialect.index_of(key).is_none() {
             return;
         }
-        // In shared mode only the host appends.
+        // Without the VM's promise, only the host of a shared cache appends.
         let action =
-            if M::IS_SHARED && action == Action::Append { Action::Element } else { action };
+            if !self.setup.may_add && action == Action::Append { Action::Element } else { action };
         let cell = site.inline_cell();
         let first = dialect.first_case((&cell, site.kind), (map, key));
         let expected = cached.filter(|it| it.inline).map(|_| (dialect.as_first_case(action), tag));

@@ -72,12 +72,17 @@ impl<M: TestMode> Program<'_, M> {
     ) {
         let returns =
             site.kind.is_call() && !site.style.is_tail && site.embedding != Embedding::Stub;
-        assert!(!returns || returned_inline == is_inline, "{site:?} is inline: {is_inline}");
+        let ends_with_call = is_inline || self.is_routed(site);
+        assert!(!returns || returned_inline == ends_with_call, "{site:?} is inline: {is_inline}");
         if let Action::Call(target) = action {
             let gap = target.address().abs_diff(site.function.as_ref().unwrap().address());
             let names = [["stub-near", "inline-near"], ["stub-far", "inline-far"]];
             self.count_everywhere(names[usize::from(gap > 1 << 31)][usize::from(is_inline)]);
         }
+    }
+
+    pub fn is_routed(&self, site: &Site) -> bool {
+        self.setup.own_stubs.is_some() && !site.embedding.is_cell() && self.rig.is_routed(site)
     }
 
     pub fn fill_code_space(&self) {

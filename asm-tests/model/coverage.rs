@@ -159,6 +159,7 @@ impl Coverage {
             ["reason", "megamorphic not_an_object uncacheable gone warming_up", ""],
             ["reason", "backing_off gave_up check_failed keyed_by_name append", ""],
             ["attempt", "recomputed", ""],
+            ["shared", "transition append", ""],
             ["dropped-by", "site map validity all collection", ""],
             ["moved", "map name holder constant word target", ""],
             ["cleared", "map name holder word", ""],
@@ -183,6 +184,10 @@ impl Coverage {
             ["hits-with-strategy", "dual protect", ""],
             ["reason", "code_space_full stale far_target immediate", ""],
             ["dropped-by", "target", ""],
+            ["routed", layouts, ""],
+            ["routed", "immediate", ""],
+            ["routed", "polymorphic megamorphic", loads],
+            ["routed", "polymorphic megamorphic", "in-object out-of-line accessor call"],
         ];
         let rows = of_cells.into_iter().chain(of_code.into_iter().filter(|_| cfg!(native)));
         let mut wanted: Vec<[&str; 3]> = Vec::new();

@@ -16,6 +16,10 @@ pub fn strategy(_: bool, _: &mut Rng) -> Strategy {
 
 #[rustfmt::skip]
 impl<M: TestMode> Program<'_, M> {
+    pub fn is_routed(&self, _: &Site) -> bool {
+        false
+    }
+
     pub fn fill_code_space(&self) {}
     pub fn end_fact(&self) {}
 

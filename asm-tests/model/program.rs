@@ -28,6 +28,9 @@ pub struct Setup {
     pub strategy: Strategy,
     policy: Policy,
     code_limit: usize,
+    /// No site has a stub of its own, or only a few have.
+    pub own_stubs: Option<usize>,
+    pub may_add: bool,
     pub listens: bool,
     gives_tags: bool,
     bare_functions: usize,
@@ -59,10 +62,12 @@ impl Setup {
             strategy,
             policy: rng.choice(policies).unwrap(),
             code_limit: if rng.u8(..8) == 0 { 32 << 10 } else { 4 << 20 },
-            listens: rng.u8(..8) != 0,
+            listens: rng.u8(..6) != 0,
             unrest: rng.choice([30, 100, 300]).unwrap(),
             gives_tags: rng.u8(..3) != 0,
             bare_functions: rng.usize(..FUNCTIONS),
+            own_stubs: rng.choice([None, Some(0), Some(3)]).unwrap(),
+            may_add: !shared || rng.bool(),
         }
     }
 
@@ -98,6 +103,9 @@ pub struct Program<'a, M: TestMode> {
 pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> Coverage {
     let options =
         Options::new().strategy(setup.strategy).policy(setup.policy).code_limit(setup.code_limit);
+    let options = setup.own_stubs.into_iter().fold(options, Options::own_stubs);
+    // SAFETY: there is one thread.
+    let options = if setup.may_add { unsafe { options.one_adder_at_a_time() } } else { options };
     let open = if setup.listens { Rig::<M>::listening } else { Rig::<M>::silent };
     let dialect = setup.dialect();
     let with_stand_ins = OBJECTS + 1 + dialect.immediates.len();

@@ -1,5 +1,7 @@
 //! Events, statistics, the type profile, profilers and debuggers.
 
+mod advice;
+mod gdb;
 mod manual;
 mod names;
 mod observers;
@@ -10,4 +12,5 @@ mod sinks;
 mod stacks;
 mod tour;
 mod unchanged;
+mod viewers;
 mod vm;

@@ -164,8 +164,9 @@ fn gdb_names_the_code_of_both() {
         // The other JIT's image is one of ours, renamed.
         let mut image = images().pop().unwrap();
         free(&space, &model);
-        let letter = name_in(&image).unwrap();
-        image[letter] = b'T';
+        while let Some(at) = image.windows(6).position(|window| window == b"name_a") {
+            image[at + 5] = b'T';
+        }
         let theirs = Theirs::new(image.leak());
         // SAFETY: no other thread uses the descriptor, and the signal only stops the process.
         unsafe {
@@ -177,8 +178,8 @@ fn gdb_names_the_code_of_both() {
     }
     let gdb = ["gdb", "-nx", "-batch", "-ex", "run", "-ex", "info functions ^name_.$", "--args"];
     let output = run(&mut this_test(&gdb), "").ok().stdout;
-    let names = output.lines().filter_map(|line| line.strip_prefix("0x")?.split(' ').next_back());
-    let mut names: Vec<&str> = names.filter(|name| name.starts_with("name_")).collect();
+    let names = output.lines().filter_map(|line| line.strip_prefix("\tvoid ")?.split('(').next());
+    let mut names: Vec<&str> = names.collect();
     names.sort_unstable();
     assert_eq!(names, ["name_T", "name_b"], "{output}");
 }

@@ -6,11 +6,13 @@ use std::process::{self, Command};
 use std::thread;
 
 use icpatch::symbols::{self, Symbols};
-use icpatch::{Action, Cache, Case, Error, Options, Strategy};
+use icpatch::{Action, Cache, Case, CodeSpace, Error, Options, Strategy};
 use linux_perf_data::jitdump::{JitDumpReader, JitDumpRecord};
+use serde_json::Value;
+use tempfile::TempDir;
 use test_support::child::{alone, fork, is_child, this_test};
-use test_support::restrict::limit;
-use test_support::{piped, run};
+use test_support::restrict::{deny_flag, limit, mdwe};
+use test_support::{Run, piped, run};
 
 use crate::vm::{self, LAYOUT, Object, Vm};
 
@@ -148,26 +150,72 @@ fn a_file_that_cannot_grow_stays_readable_and_does_not_stop_the_vm() {
     });
 }
 
-/// Spends its time in a site and its stub, under the real perf, and returns `perf report`.
+fn check_perf_map_is_ignored(restrict: fn()) {
+    alone(|| {
+        let options = || Options::new().symbols(Symbols::new().perf_map());
+        let earlier = vm::cache(options());
+        let function = vm::load_stub(&earlier, "f");
+        earlier.check_symbols().unwrap();
+        restrict();
+        (0..2).for_each(|_| _ = vm::load(&earlier, &function, &Object::plain(1)));
+        let (cache, space) = (vm::cache(options()), CodeSpace::new(options()).unwrap());
+        for outcome in [earlier.check_symbols(), cache.check_symbols(), space.check_symbols()] {
+            assert!(matches!(outcome, Err(Error::Symbols(symbols::Error::PerfMapIgnored))));
+        }
+        take_perf_map(process::id());
+
+        let directory = tempfile::tempdir().unwrap();
+        let advised = Options::new().symbols(Symbols::new().jitdump(directory.path()));
+        vm::cache(advised).check_symbols().unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs Linux 6.3"]
+fn under_mdwe_the_vm_hears_that_perf_will_ignore_its_map() {
+    check_perf_map_is_ignored(mdwe);
+}
+
+#[test]
+fn so_it_does_where_a_policy_refuses_mprotect() {
+    check_perf_map_is_ignored(|| {
+        deny_flag(libc::SYS_mprotect, 2, libc::PROT_EXEC as u32, libc::EACCES);
+    });
+}
+
+/// Spends its time in a site and its stub.
+fn be_hot(cache: &Cache<Vm>) {
+    let function = vm::load_stub(cache, "hot");
+    let objects = [Object::plain(1), Object::new(2, Case::new(Action::Constant(5)))];
+    for object in objects.iter().cycle().take(20_000_000) {
+        vm::load(cache, &function, object);
+    }
+}
+
+fn run_in(directory: &Path, mut command: Command) -> Run {
+    // perf keeps copies of what it has seen under `HOME`.
+    run(command.current_dir(directory).env("HOME", directory), "").ok()
+}
+
+/// A directory with `raw.data`, in which the real perf has recorded this test.
+fn record() -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    let record = "perf record -k mono -e cpu-clock:u -F 5000 -o raw.data --";
+    run_in(directory.path(), this_test(&Vec::from_iter(record.split(' '))));
+    directory
+}
+
+/// What `perf report` makes of `be_hot`.
 fn profile(strategy: Strategy, symbols: Symbols, inject: bool) -> Option<String> {
     if is_child() {
         fs::write("pid", process::id().to_string()).unwrap();
-        let cache = vm::cache(Options::new().strategy(strategy).symbols(symbols));
-        let function = vm::load_stub(&cache, "hot");
-        let objects = [Object::plain(1), Object::new(2, Case::new(Action::Constant(5)))];
-        for object in objects.iter().cycle().take(20_000_000) {
-            vm::load(&cache, &function, object);
-        }
+        be_hot(&vm::cache(Options::new().strategy(strategy).symbols(symbols)));
         return None;
     }
-    let directory = tempfile::tempdir().unwrap();
-    let run_there = |mut command: Command| {
-        // perf keeps copies of what it has seen under `HOME`.
-        run(command.current_dir(&directory).env("HOME", directory.path()), "").ok()
+    let directory = record();
+    let perf = |arguments: &str| {
+        run_in(directory.path(), piped("perf", &Vec::from_iter(arguments.split(' '))))
     };
-    let perf = |arguments: &str| run_there(piped("perf", &Vec::from_iter(arguments.split(' '))));
-    let record = "perf record -k mono -e cpu-clock:u -F 5000 -o raw.data --";
-    run_there(this_test(&Vec::from_iter(record.split(' '))));
     if inject {
         perf("inject --jit -i raw.data -o jit.data");
     }
@@ -205,4 +253,30 @@ fn perf_shows_the_names_of_a_second_caches_jitdump_with_protect() {
     let symbols = Symbols::new().jitdump(".");
     let _first = is_child().then(|| vm::cache(Options::new().symbols(symbols.clone())));
     assert_names_shown(profile(Strategy::Protect, symbols, true));
+}
+
+/// `samply import` names samples as `samply record` does, and needs no leave to watch the kernel.
+#[test]
+#[ignore = "needs perf and samply"]
+fn samply_shows_the_names_of_a_jitdump_with_dual_before_and_after_a_fork() {
+    if is_child() {
+        let symbols = Symbols::new().jitdump(".");
+        let cache = vm::cache(Options::new().strategy(Strategy::Dual).symbols(symbols));
+        fork(|| be_hot(&cache)).succeeds();
+        return be_hot(&cache);
+    }
+    let directory = record();
+    let import = ["import", "--save-only", "-o", "profile.json", "raw.data"];
+    run_in(directory.path(), piped("samply", &import));
+    let profile = fs::read(directory.path().join("profile.json")).unwrap();
+    let profile: Value = serde_json::from_slice(&profile).unwrap();
+    let sampled_functions = |thread: &Value| {
+        let strings = thread["stringArray"].as_array().unwrap();
+        let names = thread["funcTable"]["name"].as_array().unwrap().iter();
+        names.map(|name| strings[name.as_u64().unwrap() as usize].to_string()).collect::<String>()
+    };
+    let threads = profile["threads"].as_array().unwrap().iter().map(sampled_functions);
+    let hot: Vec<String> = threads.filter(|names| names.contains("hot")).collect();
+    assert_eq!(hot.len(), 2, "{hot:?}");
+    hot.into_iter().for_each(|names| assert_names_shown(Some(names)));
 }

@@ -10,7 +10,6 @@ use icpatch::{Cache, Error, Event, EventKind, Kind, Name, Options, Outcome, Posi
 use serde_json::{Value, json};
 use test_support::child::{alone, fork};
 use test_support::restrict::limit;
-use test_support::{piped, run};
 
 use crate::manual::MANUAL;
 use crate::observers::{Observers, records, v8_misses};
@@ -141,83 +140,13 @@ fn an_attempt_is_logged_with_these_keys_and_an_exact_map() {
     let expected = json!({
         "event": "patch", "time_ns": null, "thread": thread, "site": 0, "kind": "LoadIC",
         "name": "x", "function": "megamorphic", "file": "tour.js",
-        "position": { "line": 2, "column": 5 }, "from": "premonomorphic", "to": "monomorphic",
+        "position": { "line": 2, "column": 5 }, "cell": false,
+        "from": "premonomorphic", "to": "monomorphic",
         "map": "0xfedcba9876543201", "case": "field", "offset": 24, "index": null,
         "outcome": "patched", "cached": true, "recomputed": false, "succeeded": true,
         "reason": null, "detail": null,
     });
     assert_eq!(patch, expected);
-}
-
-/// Checks what V8's viewers rely on, for the misses in `file`, and gives their changes of state.
-fn check_v8_log(log: &str, file: &str) -> Vec<String> {
-    let hex = |text: &str| u64::from_str_radix(text.strip_prefix("0x").unwrap(), 16).unwrap();
-    let (mut code, mut maps, mut changes) = (Vec::new(), BTreeSet::from([0]), Vec::new());
-    assert!(log.starts_with("v8-version,") && !log.contains("\n\n"));
-    for line in log.lines() {
-        match line.split(',').collect::<Vec<&str>>()[..] {
-            ["code-creation", "JS", "10", time, start, size, name, function, "~"]
-                if name.contains(file) =>
-            {
-                let place: Vec<&str> = name.rsplitn(3, ':').collect();
-                assert!(place[..2].iter().all(|number| number.parse::<u32>().unwrap() > 0));
-                assert!(time.parse::<u64>().is_ok() && name.contains(' ') && hex(function) > 0);
-                code.push(hex(start)..hex(start) + size.parse::<u64>().unwrap());
-            }
-            ["map-create", _, map] => _ = maps.insert(hex(map)),
-            [kind, pc, time, line, column, old, new, map, key, _, _]
-                if kind.ends_with("IC") && code.iter().any(|code| code.contains(&hex(pc))) =>
-            {
-                assert!([time, line, column].iter().all(|number| number.parse::<u64>().is_ok()));
-                assert!(maps.contains(&hex(map)), "{map} was never created");
-                changes.push(format!("{kind} {key} {old}{new}"));
-            }
-            _ => {}
-        }
-    }
-    changes
-}
-
-#[test]
-fn the_v8_log_places_every_miss_in_code_that_it_announced() {
-    let seen = Observers::all(ACTS[0]);
-    let misses =
-        seen.records().iter().filter(|r| r["event"] == "patch" || r["event"] == "miss").count();
-    let changes = check_v8_log(&seen.v8.text(), "");
-    assert_eq!(changes.len(), misses);
-    let states: BTreeSet<char> =
-        changes.iter().filter_map(|change| change.chars().last()).collect();
-    assert_eq!(states, "01^PNG".chars().collect());
-}
-
-#[test]
-#[ignore = "needs node"]
-fn the_v8_log_agrees_with_nodes_on_the_same_accesses() {
-    const NAME: &str = "a,b\n\u{1b}\\é日😀";
-    let directory = tempfile::tempdir().unwrap();
-    let name = Value::from(NAME);
-    let script = format!(
-        "function get(o) {{ return o[{name}]; }}
-         for (let map = 1; map <= 6; map++) get({{ [{name}]: 1, ['k' + map]: 2 }});"
-    );
-    fs::write(directory.path().join("same.js"), script).unwrap();
-    let flags = "--log-ic --log-maps --log-code --no-logfile-per-isolate --logfile=v8.log";
-    let mut node = piped("node", &[]);
-    node.args(flags.split(' ')).args(["--no-lazy-feedback-allocation", "same.js"]);
-    run(node.current_dir(&directory), "").ok();
-    let log = fs::read(directory.path().join("v8.log")).unwrap();
-    let mut theirs = check_v8_log(&String::from_utf8_lossy(&log), "same.js");
-    theirs.retain(|change| change.starts_with("LoadIC a"));
-
-    let seen = Observers::all(|options| {
-        let vm = Vm { name: Some(NAME), ..Vm::default() };
-        let cache =
-            Cache::new(LAYOUT, vm, options.policy(icpatch::Policy::new().warm_up(0))).unwrap();
-        let get = vm::load_stub(&cache, "get");
-        (1..=6).for_each(|map| _ = vm::load(&cache, &get, &Object::plain(map)));
-    });
-    assert_eq!(check_v8_log(&seen.v8.text(), "tour.js"), theirs);
-    assert_eq!(theirs.len(), 6);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Backtraces, panics and gdb, through generated code.
+//! Backtraces and panics, through generated code.
 
 use std::backtrace::Backtrace;
 use std::hint::black_box;
@@ -9,18 +9,17 @@ use icpatch::iced_x86::{Code, Instruction};
 use icpatch::symbols::Symbols;
 use icpatch::{Action, Cache, Case, Form, Frame, Function, Kind, Name, Options, Position};
 use icpatch::{Register::*, Sites};
-use test_support::child::{is_child, rerun, this_test};
-use test_support::run;
+use test_support::child::rerun;
 
 use crate::vm::{self, LAYOUT, Object, Vm};
 
-fn cache(symbols: Symbols, hook: fn()) -> Cache<Vm> {
+pub fn cache(symbols: Symbols, hook: fn()) -> Cache<Vm> {
     Cache::new(LAYOUT, Vm { hook: Some(hook), ..Vm::default() }, Options::new().symbols(symbols))
         .unwrap()
 }
 
 /// A load in a function with a frame pointer, and locals below it.
-fn framed_load(cache: &Cache<Vm>) -> Function {
+pub fn framed_load(cache: &Cache<Vm>) -> Function {
     let (mut asm, mut sites) = (Assembler::new(), Sites::new("framed").frame(Frame::Pointer));
     asm.emit(Instruction::with1(Code::Push_r64, RBP));
     asm.emit(Instruction::with2(Code::Mov_r64_rm64, RBP, RSP));
@@ -33,7 +32,7 @@ fn framed_load(cache: &Cache<Vm>) -> Function {
 }
 
 #[inline(never)]
-fn caller_of_generated_code(cache: &Cache<Vm>, function: &Function) -> u64 {
+pub fn caller_of_generated_code(cache: &Cache<Vm>, function: &Function) -> u64 {
     let getter = Object::new(1, Case::new(Action::Accessor(7)));
     black_box(vm::load(cache, function, &getter))
 }
@@ -126,36 +125,4 @@ fn a_hundred_thousand_stubs_are_registered_and_dropped() {
     // SAFETY: nothing runs them again.
     functions.iter().for_each(|function| unsafe { cache.free(function) }.unwrap());
     assert!(cache.runtime_stats().code_bytes() < 1000);
-}
-
-#[test]
-#[ignore = "needs gdb"]
-fn gdb_names_generated_code_and_walks_through_it() {
-    if is_child() {
-        // SAFETY: the signal only stops the process in the debugger.
-        let cache = cache(Symbols::new().gdb(), || _ = unsafe { libc::raise(libc::SIGTRAP) });
-        let leaf = vm::load_stub(&cache, "leaf");
-        (0..2).for_each(|_| _ = caller_of_generated_code(&cache, &leaf));
-        // SAFETY: nothing runs it again.
-        unsafe { cache.free(&leaf) }.unwrap();
-        caller_of_generated_code(&cache, &framed_load(&cache));
-        return;
-    }
-    let mut gdb = vec!["gdb", "-nx", "-batch", "-ex", "run"];
-    for command in ["continue", "bt", "info functions ^LoadIC", "echo @@", "continue", "bt"] {
-        gdb.extend(["-ex", command]);
-    }
-    gdb.extend(["-ex", "info functions ^LoadIC", "--args"]);
-    let output = run(&mut this_test(&gdb), "").ok().stdout;
-    let (first, second) = output.split_once("@@").unwrap();
-    for (stop, function) in [(first, "leaf"), (second, "framed")] {
-        let frames: Vec<&str> = stop.lines().filter(|line| line.starts_with('#')).collect();
-        let thunk = frames.iter().position(|frame| frame.ends_with(" in LoadIC miss thunk ()"));
-        let outer = &frames[thunk.unwrap_or_else(|| panic!("{stop}")) + 1..];
-        assert!(outer[0].ends_with(&format!(" in {function} ()")), "{stop}");
-        assert!(outer.iter().any(|frame| frame.contains("caller_of_generated_code")), "{stop}");
-        assert!(stop.contains(&format!("LoadIC x in {function}:2:5")), "{stop}");
-    }
-    assert!(first.contains("LoadIC x (stub) in leaf:2:5"), "{first}");
-    assert!(!second.contains("in leaf:2:5"), "{second}");
 }

@@ -71,6 +71,7 @@ fn main_act(options: Options) -> Transcript {
     let policy = Policy::new().back_off_after(2).give_up_after(Some(4));
     let mut stage = Stage { cache: vm::cache(options.policy(policy)), transcript: Vec::new() };
     stage.named_loads();
+    stage.cache.log_script("tour.js", "function f(o) {\n  o.x\n}");
     stage.stores_and_keys();
     stage.invalidations();
     stage.code_that_cannot_be_written();

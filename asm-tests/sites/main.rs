@@ -6,6 +6,8 @@ mod attach;
 mod calls;
 #[cfg(native)]
 mod cells;
+#[cfg(native)]
+mod fallback;
 mod first_case;
 #[cfg(native)]
 mod first_case_code;
@@ -30,6 +32,8 @@ mod refusals;
 mod registers;
 #[cfg(native)]
 mod rooms;
+#[cfg(native)]
+mod routes;
 mod rows;
 #[cfg(native)]
 mod slow_path;

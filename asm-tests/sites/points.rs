@@ -124,3 +124,28 @@ fn a_point_without_an_exit_is_refused() {
     let error = rig.try_site(Embedding::Stub, Kind::InvalidationPoint, X).unwrap_err();
     assert!(error.to_string().ends_with("needs a slow path to leave by"), "{error}");
 }
+
+#[test]
+fn arming_asks_the_host_to_name_no_word_that_is_dead_or_made_up() {
+    struct Vm;
+    // SAFETY: no site runs.
+    unsafe impl icpatch::Host for Vm {
+        fn lookup(&self, _: &icpatch::Lookup) -> icpatch::Case {
+            unreachable!()
+        }
+        fn perform(&self, _: &icpatch::Cache<Self>, _: &icpatch::Access) -> u64 {
+            unreachable!()
+        }
+        fn name(&self, name: Name) -> String {
+            panic!("asked for {name:?}")
+        }
+    }
+    let layout = icpatch::Layout::new(icpatch::Tag::none(), icpatch::MapWord::bits64(0, 0));
+    let options = icpatch::Options::new().sink(|_: &icpatch::Event| ());
+    let cache = icpatch::Cache::new(layout, Vm, options).unwrap();
+    let site = |kind| cache.cell(kind, Name(1), "f", Position::default()).unwrap().site();
+    let sites = [Kind::KeyedLoad, Kind::Load].map(site);
+    // SAFETY: nothing moves.
+    unsafe { cache.visit(|_| icpatch::Verdict::Clear) }.unwrap();
+    sites.iter().for_each(|&site| assert!(cache.arm(cache.ticket(), &[site], &CELLS).is_err()));
+}

@@ -29,6 +29,7 @@ fn rotations() -> impl Iterator<Item = Registers> {
             std::array::from_fn(|role| GENERAL[(turn + 2 * role) % GENERAL.len()]);
         let (odd_stack, keeps_vectors, tests_tag) = (turn % 2 == 1, turn % 4 < 3, turn % 5 < 4);
         Registers {
+            clobbers: 0,
             receiver,
             key,
             data,

@@ -2,6 +2,7 @@
 
 mod cells_alone;
 mod imports;
+mod manual;
 
 #[test]
 fn the_program_for_builds_without_the_native_part_runs_with_it_too() {

@@ -8,10 +8,15 @@
 //! | `order` | each store to code, and each `membarrier`, in the order that they happen |
 //! | `fields` | that what changes under a running thread lies in one word, in every sort of body |
 //! | `refused` | what running threads find while a write is refused and taken back |
+//! | `adding` | that readers of an object see a new field before the map that has it |
+//! | `uncached` | that an access which learns nothing takes no lock |
+//! | `overtaken` | that such an access caches no map that was invalidated while it was paused |
 //!
-//! All but `fields` and `refused` also run against a broken protocol, and must notice. Where there
+//! The first four also run against a broken protocol, and must notice. Where there
 //! is no machine code, only `race` runs, over cells.
 
+#[cfg(native)]
+mod adding;
 #[cfg(native)]
 mod fields;
 #[cfg(native)]
@@ -19,10 +24,14 @@ mod interleavings;
 #[cfg(native)]
 mod order;
 #[cfg(native)]
+mod overtaken;
+#[cfg(native)]
 mod paused;
 mod race;
 #[cfg(native)]
 mod refused;
+#[cfg(native)]
+mod uncached;
 
 use icpatch::{Cache, Options, Shared, Stopped};
 use test_support::BEST_STRATEGY;

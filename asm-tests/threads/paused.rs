@@ -207,6 +207,12 @@ fn a_case_that_a_bystander_offers_during_a_collection_is_stale() {
 #[test]
 fn a_paused_hit_catches_the_unsound_protocol() {
     goes_wrong(|| {
-        hit_while_replaced(Style::Wide, Protocol::Unsound, Kind::Load, ROVING, State::Monomorphic)
+        hit_while_replaced(
+            Style::Wide,
+            Protocol::Unsound,
+            Kind::KeyedLoad,
+            METHOD,
+            State::Monomorphic,
+        )
     });
 }

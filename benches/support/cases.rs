@@ -6,7 +6,7 @@ use icpatch::Register::{RAX, RDI, RDX, RSI};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
 use icpatch::{Access, Action, Block, Cache, Call, Case, Form, Host, IndexKey, Lookup, Map, Name};
-use icpatch::{Options, Policy, Position, Sites, Slot, Storage, Width};
+use icpatch::{Options, Position, Sites, Slot, Storage, Width};
 
 use super::ours::MAP32;
 
@@ -86,17 +86,22 @@ unsafe impl Host for OneCase {
         Case::new(self.action)
     }
 
-    fn perform(&self, _: &Cache<Self>, _: &Access<'_>) -> u64 {
+    fn perform(&self, _: &Cache<Self>, access: &Access<'_>) -> u64 {
         self.performed.set(self.performed.get() + 1);
+        store(access.receiver(), access.value());
         VALUE
     }
 
     fn call(&self, _: &Cache<Self>, call: &Call<'_>) -> u64 {
-        if let Some(value) = call.value() {
-            // SAFETY: the receiver is the object.
-            unsafe { *(call.receiver() as *mut u64).add(3) = value };
-        }
+        store(call.receiver(), call.value());
         call.accessor()
+    }
+}
+
+fn store(receiver: u64, value: Option<u64>) {
+    if let Some(value) = value {
+        // SAFETY: the receiver is the object.
+        unsafe { *(receiver as *mut u64).add(3) = value };
     }
 }
 
@@ -105,7 +110,7 @@ pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
     let storage = Storage::at(16).length(Block::Object, 8, Width::Bits64);
     let layout = MAP32.out_of_line(storage).elements(storage, IndexKey::low_bits(1, 1, 1));
     let host = OneCase { action: scenario.action, lookups: Cell::new(0), performed: Cell::new(0) };
-    let cache = Cache::new(layout, host, Options::new().policy(Policy::new().warm_up(0))).unwrap();
+    let cache = Cache::new(layout, host, Options::new()).unwrap();
     let template = cache.template(scenario.form.clone()).unwrap();
     let (mut asm, mut plan) = (Assembler::new(), Sites::new(scenario.name));
     for _ in 0..sites {
@@ -119,13 +124,18 @@ pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
     // SAFETY: the sites take their operands where System V passes them, and the closure keeps
     // `cache`.
     let code: extern "C" fn(*mut u64, u64, u64) -> u64 = unsafe { function.as_fn() };
-    move || {
+    let run = move || {
         let mut object: [u64; 4] = [1, 1, 0, if scenario.stores { 0 } else { VALUE }];
         let receiver: *mut u64 = object.as_mut_ptr();
         // SAFETY: both words are in the object. Its storage is its own last word.
         unsafe { *receiver.add(2) = receiver.add(3) as u64 };
         let loaded: u64 = code(receiver, scenario.key, VALUE);
         assert_eq!(if scenario.stores { object[3] } else { loaded }, VALUE);
+    };
+    run();
+    cache.host().performed.take();
+    move || {
+        run();
         let is_cached: bool = !matches!(scenario.action, Action::Uncacheable(_));
         assert!(!is_cached || cache.host().lookups.get() == sites, "each site looks up once");
         let hits: bool = is_cached && scenario.key != INDEX_ONE;

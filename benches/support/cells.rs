@@ -69,7 +69,10 @@ impl Context {
             dynasm!(asm; .arch x64; mov rdx, QWORD context; mov rax, QWORD slow as i64; jmp rax);
         };
         let mut run = function(workload, base, site, tail);
-        (0..8).for_each(|_| run());
+        ours::warm_up(workload, || {
+            run();
+            self.cache.host().0.misses()
+        });
         move || ours::without_misses(&self.cache.host().0, workload, &mut run)
     }
 }

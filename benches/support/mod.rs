@@ -9,8 +9,12 @@ pub mod cells;
 pub mod hits_of;
 pub mod interpreter;
 pub mod ours;
+pub mod real_mix;
+pub mod report;
 pub mod timing;
+pub mod uncached;
 pub mod updates;
 pub mod workload;
+pub mod worst;
 
 pub const SITE_COUNTS: [usize; 5] = [16, 128, 1024, 8192, 65_536];

@@ -15,8 +15,8 @@ use super::workload::{Code, Flow, Object, Workload, frame, offset};
 /// A VM that does not say how large its objects are, so that sites have four-byte offsets.
 pub const UNSIZED: Layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
 pub const MAP32: Layout = UNSIZED.max_object_size(size_of::<Object>() as u32);
-pub const MAP64: Layout =
-    Layout::new(Tag::none(), MapWord::bits64(0, 0)).max_object_size(size_of::<Object>() as u32);
+pub const UNSIZED64: Layout = Layout::new(Tag::none(), MapWord::bits64(0, 0));
+pub const MAP64: Layout = UNSIZED64.max_object_size(size_of::<Object>() as u32);
 
 /// The VM whose objects are the workloads'.
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl BenchMode for Shared {
 }
 
 pub fn form(flow: Flow) -> Form {
-    Form::load(if flow == Flow::Chain { RAX } else { RDI }, RAX).clobbers_vectors()
+    Form::load(if flow == Flow::Chain { RAX } else { RDI }, RAX)
 }
 
 /// A function with one site for each of the workload's.
@@ -131,28 +131,56 @@ pub fn entry(function: &Function) -> Code {
     unsafe { function.as_fn() }
 }
 
-/// The default, with a larger megamorphic table for workloads that would overflow it.
+/// The default or, for a workload of over 65,536 table entries, a larger table that learns at once.
 pub fn policy(workload: &Workload) -> Policy {
     let entries: usize = workload.maps.iter().map(Vec::len).filter(|&maps| maps > 4).sum();
-    Policy::new().table_bits((entries.next_power_of_two().ilog2() as u8 + 1).max(14))
+    match entries.next_power_of_two().ilog2() as u8 {
+        ..=16 => Policy::new(),
+        bits => Policy::new().table_bits(bits + 1).back_off_after(u8::MAX),
+    }
 }
 
-/// Checks that `run` only hits. The table is a cache, and may lose a few of half a million entries.
+/// Repeats `run`, which gives how many misses there have been, until they have all but stopped.
+pub fn warm_up(workload: &Workload, mut run: impl FnMut() -> u64) {
+    let mut misses: u64 = run();
+    let is_warm = |_| -> bool {
+        let before: u64 = std::mem::replace(&mut misses, (0..8).map(|_| run()).last().unwrap());
+        misses - before <= allowed_misses(workload)
+    };
+    assert!((0..1000).any(is_warm), "the sites never stop missing");
+}
+
+/// The table is a cache, and may lose a few of half a million entries.
+fn allowed_misses(workload: &Workload) -> u64 {
+    workload.loads() as u64 / 1_000_000 * 20
+}
+
+/// Checks that `run` only hits.
 #[inline]
 pub fn without_misses(vm: &Vm, workload: &Workload, run: impl FnOnce()) {
-    let allowed: u64 = vm.misses() + workload.loads() as u64 / 1_000_000 * 20;
+    let allowed: u64 = vm.misses() + allowed_misses(workload);
     run();
     assert!(vm.misses() <= allowed, "a warm site missed");
 }
 
 /// The workload at warm inline sites.
 pub fn patched<M: BenchMode>(workload: &Workload, layout: Layout, form: Form) -> impl FnMut() {
-    let (cache, leave) = M::open(layout, Options::new().policy(policy(workload)));
+    patched_with::<M>(workload, layout, form, Options::new())
+}
+
+pub fn patched_with<M: BenchMode>(
+    workload: &Workload,
+    layout: Layout,
+    form: Form,
+    options: Options,
+) -> impl FnMut() {
+    let (cache, leave) = M::open(layout, options.policy(policy(workload)));
     let code: Code = entry(&compile(&cache, &cache.template(form).unwrap(), workload));
-    for _ in 0..8 {
+    warm_up(workload, || {
         workload.run(code);
         M::safepoint(&leave);
-    }
+        cache.host().misses()
+    });
     move || {
         without_misses(cache.host(), workload, || workload.run(code));
         M::safepoint(&leave);

@@ -46,3 +46,8 @@ pub fn quantile(samples: &[f64], share: f64) -> f64 {
 pub fn median(samples: &[f64]) -> f64 {
     quantile(samples, 0.5)
 }
+
+/// The median, over the rounds, of one side's time over another's.
+pub fn median_ratio(above: &[f64], below: &[f64]) -> f64 {
+    median(&Vec::from_iter(above.iter().zip(below).map(|(above, below)| above / below)))
+}

@@ -53,10 +53,11 @@ pub fn alter_and_run() -> impl FnMut() {
 pub fn miss_patch_hit<M: BenchMode>(
     layout: Layout,
     strategy: Strategy,
+    form: Form,
     sites: usize,
 ) -> impl FnMut() -> Duration {
     let (cache, leave) = M::open(layout, Options::new().strategy(strategy));
-    let template = cache.template(Form::callable(Kind::Load)).unwrap();
+    let template = cache.template(form).unwrap();
     let stub =
         |name: u64| cache.callable(&template, Name(name), "stub", Position::default()).unwrap();
     let stubs: Vec<_> = (0..sites as u64).map(|name| ours::entry(&stub(name))).collect();

@@ -34,7 +34,8 @@ pub struct Workload {
     pub maps: Vec<Vec<u64>>,
     /// One for each map, from 1 up.
     objects: Box<[Object]>,
-    rows: Vec<Vec<u64>>,
+    /// The address of each site's receiver, in each turn.
+    pub rows: Vec<Vec<u64>>,
     expected: u64,
 }
 
@@ -51,6 +52,28 @@ impl Workload {
     pub fn uniform(sites: usize, count: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(1);
         Self::new(Flow::Rows, (0..sites).map(|_| some_maps(&mut random, count)).collect())
+    }
+
+    /// The same receivers, but each site meets each of its maps in one run.
+    pub fn in_runs(mut self) -> Self {
+        for (site, maps) in self.maps.iter().enumerate() {
+            let mut turns: Vec<u64> = self.rows.iter().map(|row| row[site]).collect();
+            let object = |map: u64| self.objects[map as usize - 1].as_ptr() as u64;
+            turns.sort_by_key(|&turn| maps.iter().position(|&map| object(map) == turn));
+            self.rows.iter_mut().zip(turns).for_each(|(row, turn)| row[site] = turn);
+        }
+        self
+    }
+
+    /// Every site sees `count` maps, and the first of them nine times in ten.
+    pub fn skewed(sites: usize, count: usize) -> Self {
+        let (mut random, maps) = (fastrand::Rng::with_seed(3), Self::uniform(sites, count).maps);
+        Self::with_turns(Flow::Rows, maps, |maps| {
+            let mut turns: Vec<u64> = maps[1..].iter().copied().cycle().take(ROWS / 10).collect();
+            turns.resize(ROWS, maps[0]);
+            random.shuffle(&mut turns);
+            turns
+        })
     }
 
     /// 66% of sites see one map, 19% two to four, and 15% five to sixteen, in shuffled order.
@@ -70,6 +93,21 @@ impl Workload {
     }
 
     fn new(flow: Flow, maps: Vec<Vec<u64>>) -> Self {
+        // Each site meets each of its maps about equally often, in its own random order.
+        let mut random = fastrand::Rng::with_seed(2);
+        Self::with_turns(flow, maps, |maps| {
+            let mut turns: Vec<u64> = maps.iter().copied().cycle().take(ROWS).collect();
+            random.shuffle(&mut turns);
+            turns
+        })
+    }
+
+    /// `turns` gives the map that a site with these maps meets in each row.
+    fn with_turns(
+        flow: Flow,
+        maps: Vec<Vec<u64>>,
+        mut turns: impl FnMut(&[u64]) -> Vec<u64>,
+    ) -> Self {
         let object = |map: u64| std::array::from_fn(|at| map + 1000 * at as u64);
         let mut objects: Box<[Object]> = (1..=MAPS as u64).map(object).collect();
         let value = |map: u64, name: usize| {
@@ -83,13 +121,9 @@ impl Workload {
             }
             Flow::Sum => expected = (0..maps.len()).map(|name| value(1, name)).sum(),
             Flow::Rows => {
-                // Each site meets each of its maps about equally often, in its own random order.
-                let mut random = fastrand::Rng::with_seed(2);
                 rows = vec![Vec::new(); ROWS];
                 for (name, maps) in maps.iter().enumerate() {
-                    let mut turns: Vec<u64> = maps.iter().copied().cycle().take(ROWS).collect();
-                    random.shuffle(&mut turns);
-                    for (row, map) in rows.iter_mut().zip(turns) {
+                    for (row, map) in rows.iter_mut().zip(turns(maps)) {
                         row.push(objects[map as usize - 1].as_ptr() as u64);
                         expected += value(map, name);
                     }

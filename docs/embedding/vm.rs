@@ -1,4 +1,4 @@
-// The VM of docs/embedding.md: objects with four fields, a prototype and elements.
+// The VM of docs/properties.md: objects with four fields, a prototype and elements.
 
 use std::cell::{Cell, RefCell};
 
@@ -95,6 +95,11 @@ impl Vm {
         (shape.names.len() - 1, self.intern(shape))
     }
 
+    pub fn get(&self, receiver: u64, name: Name) -> u64 {
+        let found = object(receiver).and_then(|_| self.find(receiver, name));
+        found.map_or(UNDEFINED, |(holder, index)| object(holder).unwrap().fields[index].get())
+    }
+
     fn set(&self, cache: &Cache<Self>, receiver: u64, name: Name, value: u64) {
         let this = object(receiver).unwrap();
         if let Some((_, index)) = self.find(receiver, name).filter(|found| found.0 == receiver) {
@@ -155,9 +160,7 @@ unsafe impl Host for Vm {
                 self.write_barrier(receiver, value);
                 value
             }
-            (None, None) => self
-                .find(receiver, name)
-                .map_or(UNDEFINED, |(holder, index)| object(holder).unwrap().fields[index].get()),
+            (None, None) => self.get(receiver, name),
         }
     }
 

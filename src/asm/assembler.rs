@@ -324,9 +324,10 @@ impl fmt::Debug for Assembler {
 impl Relocation {
     fn resolve(self, code: &mut [u8], base: usize, target: usize) -> Result<(), Error> {
         let unused_bits: usize = 32 - 8 * self.width;
-        let distance: i32 = rel32(base + self.next_instruction, target)
+        let (from, bits) = (base + self.next_instruction, 8 * self.width as u8);
+        let distance: i32 = rel32(from, target)
             .filter(|&distance| distance << unused_bits >> unused_bits == distance)
-            .ok_or(Error::OutOfReach { offset: self.offset })?;
+            .ok_or(Error::OutOfReach { offset: self.offset, from, target, bits })?;
         code[self.offset..][..self.width].copy_from_slice(&distance.to_le_bytes()[..self.width]);
         Ok(())
     }
@@ -350,7 +351,7 @@ pub(crate) fn nop(length: usize) -> &'static [u8] {
 }
 
 #[inline]
-fn pad_with_nops(code: &mut Vec<u8>, mut count: usize) {
+pub(crate) fn pad_with_nops(code: &mut Vec<u8>, mut count: usize) {
     while count > 0 {
         code.extend_from_slice(nop(count.min(8)));
         count -= count.min(8);

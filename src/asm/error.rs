@@ -26,13 +26,31 @@ pub enum Error {
     #[error("a label {0}")]
     Label(&'static str),
     /// A branch or a rip-relative operand cannot reach its target.
-    #[error("the operand at offset {offset} cannot reach its target")]
+    #[error(
+        "the operand at offset {offset} cannot reach {target:#x} from {from:#x}: {}",
+        limit_and_advice(*.bits)
+    )]
     #[non_exhaustive]
     OutOfReach {
         /// Where the operand is.
         offset: usize,
+        /// The address that it counts from or, if its target is a label, that offset in the code.
+        from: usize,
+        /// The target's address, or the label's offset.
+        target: usize,
+        /// The operand's width.
+        bits: u8,
     },
     /// An alignment is not a power of two up to 4,096.
     #[error("cannot align code to {0} bytes")]
     Alignment(usize),
+}
+
+fn limit_and_advice(bits: u8) -> &'static str {
+    if bits < 32 {
+        "the limit of a short branch is 128 bytes; use its rel32 form"
+    } else {
+        "the limit is 2 GiB; load the address into a register with `mov r64, imm64`, and go \
+         through that"
+    }
 }

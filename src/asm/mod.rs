@@ -10,8 +10,8 @@ mod error;
 mod field;
 mod listing;
 
-pub(crate) use assembler::nop;
 pub use assembler::{Assembled, Assembler, IntoInstruction, Label};
+pub(crate) use assembler::{nop, pad_with_nops};
 pub use error::Error;
 pub(crate) use field::{Disp8, Encoding, Span, rel32};
 pub use field::{Disp32, Field, FieldType, Imm32, Imm64, Rel32};

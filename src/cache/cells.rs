@@ -32,7 +32,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// No access through the cell is under way, and nothing uses it again. In shared mode other
-    /// threads may still use it, provided that each has left it for good by its next safepoint.
+    /// threads may still use it, provided that each has left it for good before it next passes a
+    /// safepoint or steps out.
     pub unsafe fn free_cell(&self, site: SiteId) -> Result<(), Error> {
         self.step(|engine| engine.free_cell(site))
     }
@@ -97,6 +98,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     unsafe fn through<const KIND: usize>(&self, cell: &DataCell, operands: [u64; 3]) -> u64 {
         let [receiver, key, value] = operands;
         // SAFETY: the caller's promise.
-        unsafe { self.further::<KIND>(cell, receiver, key, value, &mut Rest::new()) }
+        unsafe { self.further::<KIND, false>(cell, receiver, key, value, &mut Rest::new()) }
     }
 }

@@ -72,8 +72,8 @@ impl<H: Host> Cache<H> {
     ///
     /// # Safety
     /// Each [`Verdict::Move`] gives the same thing's new word. The visitor runs no site.
-    /// Meanwhile no thread makes a site, looks up a case or retargets a call, for those words would
-    /// not be shown.
+    /// Meanwhile no thread makes a site, looks up or offers a case, arms a point or retargets a call,
+    /// for those words would not be shown.
     pub unsafe fn visit(&self, mut visitor: impl FnMut(Reference) -> Verdict) -> Result<(), Error> {
         self.collect(Scope::All, |reference| (visitor(reference), Age::Young))
     }

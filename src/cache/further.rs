@@ -38,14 +38,15 @@ impl Rest {
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
-    /// Tries the cell's packed fields, and then searches.
+    /// Tries the cell's packed fields, and then searches. The answer's tag is right only with `TAGS`.
     ///
     /// # Safety
-    /// As `Cache::load`, for a cell of any kind.
+    /// As `Cache::load`, for a cell of any kind. The host may free the cell, which a reference among
+    /// the arguments would forbid.
     #[inline(always)]
-    pub(super) unsafe fn further<const KIND: usize>(
+    pub(super) unsafe fn further<const KIND: usize, const TAGS: bool>(
         &self,
-        cell: &DataCell,
+        cell: *const DataCell,
         receiver: u64,
         key: u64,
         value: u64,
@@ -57,7 +58,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         unsafe {
             if objects.layout.packs_fields(kind)
                 && let Some((object, map)) = objects.subject(Guard::Map, receiver)
-                && let Some(slot) = cell.packed_offset(map)
+                && let Some(slot) = if TAGS {
+                    (*cell).packed_offset(map)
+                } else {
+                    (*cell).offset_with_any_tag(map, objects.layout.map.width)
+                }
                 && let field = (Record { slot, ..Record::blank(objects.layout) })
                 && let Some(answer) = self.run(objects, kind, &field, object, operands)
             {
@@ -68,7 +73,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// # Safety
-    /// As `further`. The host may free the cell, which a reference among the arguments would forbid.
+    /// As `further`.
     #[inline(never)]
     pub(super) unsafe fn search<const KIND: usize>(
         &self,
@@ -94,7 +99,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             {
                 return rest.keep(answer);
             }
-            self.cell_miss(cell.site(), receiver, key, value, rest)
+            self.cell_miss::<KIND>(cell.site(), receiver, key, value, rest)
         }
     }
 
@@ -102,7 +107,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// As `further`.
     #[cold]
     #[inline(never)]
-    unsafe fn cell_miss(
+    unsafe fn cell_miss<const KIND: usize>(
         &self,
         site: SiteId,
         receiver: u64,
@@ -112,7 +117,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ) -> u64 {
         let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
-        let answer = unsafe { self.handle_miss(Caller::Id(site), operands) };
+        let answer =
+            unsafe { self.after_trying(Caller::Id(site), const { Kind::ALL[KIND] }, operands) };
         rest.keep(Self::contained(|| answer.expect("a cell was used with another cache")))
     }
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
 use crate::cells::{Directory, Objects};
 use crate::code::Code;
-use crate::engine::{Engine, Feedback};
+use crate::engine::{Engine, Feedback, Ticket};
 use crate::error::Error;
 use crate::grace::Grace;
 use crate::inline::Memory;
-use crate::model::{Case, Kind, Layout, Name, Reference, SiteId, Strategy, Target};
+use crate::model::{Case, EventKind, Kind, Layout, Name, Reference, SiteId, Strategy, Target};
 use crate::os::fork;
+use crate::shortcuts::Signposts;
 use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 
 /// The VM's side of a cache.
@@ -41,6 +42,8 @@ use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 /// - `name` accepts every word that the VM gives a site as its `Name`, or as a key.
 /// - During a miss only `perform`, `resolve` and `call` run user code, change objects, collect garbage, pass a
 ///   safepoint or step out. The other methods do not, and neither does a sink.
+/// - In shared mode the VM's own writes to objects are atomic. It stores a new field first, and then
+///   the map, with release order.
 /// - In shared mode, while other threads can reach an object, deleting a property, reusing a slot
 ///   and replacing its storage wait until every thread has passed a safepoint. So do using an
 ///   invalidated map's word for another map, and freeing what an invalidated case held.
@@ -116,7 +119,8 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
 /// | collect garbage | [`visit`](Self::visit), [`visit_young`](Self::visit_young), [`free`](Self::free) |
 ///
 /// Dropping the cache unmaps its code and frees its data cells. It does not touch inline cells, so
-/// they may go first; those that have run must be zeroed before they run in another cache.
+/// they may go first, if the cache is not called in between. Those that have run must be zeroed before
+/// they run in another cache.
 pub struct Cache<H: Host<M>, M: Mode = Exclusive> {
     /// Thunks hold this address. It is an `Arc` because a `Box` would claim to be the only way in.
     pub(super) inner: Arc<Inner<H, M>>,
@@ -125,6 +129,10 @@ pub struct Cache<H: Host<M>, M: Mode = Exclusive> {
 pub(super) struct Inner<H, M: Mode> {
     pub(super) layout: Layout,
     pub(super) cells: Arc<Directory>,
+    pub(super) signposts: Arc<Signposts>,
+    pub(super) first_ticket: Ticket,
+    pub(super) turns: M::Turns,
+    pub(super) may_add: bool,
     engine: M::Lock<Engine>,
     pub(super) tracer: Tracer,
     pub(super) stats: Stats,
@@ -159,7 +167,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         options.check().map_err(Error::InvalidOptions)?;
         let (tracer, stats) = (Tracer::new(options.sinks), Stats::new(options.runtime_stats));
         let mut log = Log::new(tracer.is_listening());
-        let (code, fallbacks) = Code::open(&options.code, M::SHARED, stats.clone(), &mut log)?;
+        let may_add = !M::SHARED || options.has_one_adder;
+        let (code, fallbacks) =
+            Code::open(&options.code, M::SHARED, may_add, stats.clone(), &mut log)?;
         let strategy = code.strategy();
         if M::SHARED
             && let Err(reason) = fork::install_handlers()
@@ -168,9 +178,21 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             return Err(Error::Unavailable { strategy, reason: reason.to_string() });
         }
         let grace = Grace::new(M::SHARED);
-        let engine = Engine::new(layout, options.policy, code, grace, log, stats.clone());
-        let (cells, engine) = (engine.cell_directory(), M::new_lock(engine));
-        let inner = Inner { layout, cells, engine, tracer, stats, strategy, fallbacks, host };
+        let engine = Engine::new(layout, options.policy, may_add, code, grace, log, stats.clone());
+        let inner = Inner {
+            layout,
+            cells: engine.cell_directory(),
+            signposts: engine.signposts(),
+            first_ticket: engine.ticket(),
+            turns: M::Turns::default(),
+            may_add,
+            engine: M::new_lock(engine),
+            tracer,
+            stats,
+            strategy,
+            fallbacks,
+            host,
+        };
         let cache = Self { inner: Arc::new(inner) };
         cache.step(|_| ());
         Ok(cache)
@@ -253,6 +275,20 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if cfg!(debug_assertions) {
             self.step(Engine::verify);
         }
+    }
+
+    /// Gives the sinks the `text` of a `file` that a [`Source`](crate::Source) names, so that V8's
+    /// viewers can show each site on its line. Call it once for each file, before its code runs.
+    /// The cache keeps no copy.
+    pub fn log_script(&self, file: &str, text: &str) {
+        let script = || EventKind::Script { file: file.into(), text: text.into() };
+        self.step(|engine| engine.code().1.note(script));
+    }
+
+    /// Says why a tool of [`Options::symbols`] will not show this cache's code, and what to do
+    /// instead. Nothing else is wrong, so a VM prints that as a warning and goes on.
+    pub fn check_symbols(&self) -> Result<(), Error> {
+        self.step(|engine| engine.code().0.check_symbols())
     }
 
     /// Flushes the sinks, and reports whatever they, or a profiler's file, have lost. Dropping the

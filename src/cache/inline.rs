@@ -207,12 +207,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Says that `cells` have been copied here, as by a moving collector or a `Vec` that grew. The
-    /// cache forgets where they were. [`Error::Gone`] means that one of them has been freed; the
-    /// others are followed all the same.
+    /// cache forgets where they were. [`Error::Gone`] means that one of them has been freed, and
+    /// is left cold; the others are followed all the same.
     ///
     /// # Safety
     /// Each is a copy of a cold cell or of one of this cache's, and keeps the promises of [`At`] from
-    /// now on. Neither it nor its original has run since it was made, and the original never runs
+    /// now on. It is its original's only copy. If that has been freed, no cell has had its first run
+    /// since, for it may have taken over the site's number.
+    ///
+    /// Neither a copy nor its original has run since it was made, and the original never runs
     /// again. In shared mode, no other thread was calling the cache while it was made. If the
     /// originals are gone already, no thread has called the cache since they went, or dropped a
     /// [`Stopped`](crate::Stopped), and this one call has all the copies.
@@ -303,7 +306,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         link
     }
 
-    /// Tries the cell beside the one in its row, and then searches.
+    /// Tries the cell beside the one in its row, and then the data cell.
     ///
     /// # Safety
     /// `cell` has run, and keeps the promises of `At`.
@@ -326,7 +329,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 return rest.keep(answer);
             }
             let data = self.inner.cells.get(cell.link().unwrap_unchecked());
-            self.search::<KIND>(data, receiver, key, value, rest)
+            self.further::<KIND, true>(data, receiver, key, value, rest)
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::cells::{Done, Objects};
 use crate::engine::{Caller, Miss, Next, Ticket};
 use crate::error::Error;
 use crate::inline::Memory;
-use crate::model::{Answer, CaseKind};
+use crate::model::{Answer, CaseKind, Turn};
 use crate::model::{Attempt, Case, Guard, Key, Kind, Map, Reason, Record, SiteId, Target};
 use crate::trace::Phase;
 
@@ -19,8 +19,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// a site that takes words has them in `receiver` and `key`.
     ///
     /// # Safety
-    /// The operands are values that the host can act on. In shared mode, this thread is registered
-    /// and has not stepped out.
+    /// The site's name and the operands are words that the host can act on. In shared mode, this
+    /// thread is registered and has not stepped out.
     pub unsafe fn miss(
         &self,
         site: SiteId,
@@ -50,7 +50,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let [receiver, key, value] = operands;
         let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
-        unsafe { self.handle_miss(Caller::Id(site), operands) }
+        unsafe { self.handle_miss(Caller::Id(site), operands, self.draw()) }
     }
 
     /// The present moment, for [`offer`](Self::offer) and [`arm`](Self::arm).
@@ -79,7 +79,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let _timer = self.inner.stats.time(Phase::Miss);
         let filed =
             |guard| Some(if guard == Guard::None { self.inner.layout.map.none } else { map });
-        let begun = self.begin_miss(Caller::Id(site), filed, key, true);
+        let begun = self.begin_miss(Caller::Id(site), filed, key, self.draw(), true);
         match begun.ok_or(Reason::Gone)? {
             (.., Next::Skip(reason)) => Err(reason),
             (miss, filed, _) => {
@@ -92,68 +92,86 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// As `miss`.
+    #[inline(never)]
     pub(super) unsafe fn handle_miss(
         &self,
         caller: Caller,
         operands: Operands<'_>,
+        turn: Turn,
     ) -> Option<Answer> {
-        let (Inner { host, stats, .. }, mut object) = (&*self.inner, 0);
-        let objects = self.objects(Memory::Shared);
+        let (stats, objects) = (&self.inner.stats, self.objects(Memory::Shared));
         let _timer = stats.time(Phase::Miss);
-        let read_map = |guard| {
-            // SAFETY: the caller's promise.
-            let (address, map) = unsafe { objects.subject(guard, operands.receiver) }?;
-            object = address;
-            Some(map)
+        let long_way = || {
+            let mut object = 0;
+            let read_map = |guard| {
+                // SAFETY: the caller's promise.
+                let (address, map) = unsafe { objects.subject(guard, operands.receiver) }?;
+                object = address;
+                Some(map)
+            };
+            let (miss, map, next) = self.begin_miss(caller, read_map, operands.key, turn, false)?;
+            Some((miss, map.map(|map| (object, map)), next))
         };
-        let (miss, map, next) = Self::contained(
-            #[inline(always)]
-            || self.begin_miss(caller, read_map, operands.key, false),
-        )?;
-        let Miss { site, position, kind, key, key_word, second } = miss;
-        let (receiver, value) = match kind.guard() {
-            Guard::Map | Guard::Word => (operands.receiver, operands.value),
-            Guard::Pair => (operands.receiver, second),
-            Guard::None => (0, operands.value),
+        // SAFETY: the caller's promise.
+        let (miss, subject, next) = match unsafe { self.begin_by_shortcut(caller, operands, turn) }
+        {
+            Some(begun) => begun,
+            None => Self::contained(long_way)?,
         };
-        // Made anew: a copy of one whose fields were just written stalls on those stores.
-        let operands = Operands { receiver, key: key_word, value, ..operands };
-
-        if let Some(map) = map {
+        if let Some((object, map)) = subject {
+            let operands = operands.at(&miss);
             let record = match next {
                 Next::Execute(record) => Some(record),
-                Next::LookUp(ticket) => Self::contained(
+                Next::LookUp(ticket) | Next::Retry(ticket) => Self::contained(
                     #[inline(always)]
                     || {
-                        let timer = stats.time(Phase::Handler);
-                        let case = host.lookup(&Lookup {
-                            site,
-                            kind,
-                            receiver,
-                            map,
-                            key,
-                            second,
-                            during_miss: PhantomData,
-                        });
-                        drop(timer);
-                        self.learn(&miss, ticket, map, &case).and_then(|(_, record)| record)
+                        let case = self.look_up(&miss, operands.receiver, map);
+                        if matches!(next, Next::Retry(_)) && !self.can_cache(&miss, map, &case) {
+                            return None;
+                        }
+                        self.learn(&miss, ticket, map, &case)?.1
                     },
                 ),
                 Next::Skip(_) => None,
             };
             // SAFETY: the record is the host's own answer for this map, and is not stale.
-            let run = |it| unsafe { self.run(objects, kind, &it, object, operands) };
+            let run = |it| unsafe { self.run(objects, miss.kind, &it, object, operands) };
             if let Some(answer) = record.and_then(run) {
                 return Some(answer);
             }
         }
-        let (_timer, access) =
-            (stats.time(Phase::Handler), Access { site, position, kind, operands });
-        Some(if kind.is_call() {
-            Answer::calling(host.resolve(self, &access))
+        let _timer = stats.time(Phase::Handler);
+        Some(self.leave_to_host(&miss, operands))
+    }
+
+    #[inline(always)]
+    fn look_up(
+        &self,
+        &Miss { site, kind, key, second, .. }: &Miss,
+        receiver: u64,
+        map: Map,
+    ) -> Case {
+        let _timer = self.inner.stats.time(Phase::Handler);
+        let during_miss = PhantomData;
+        self.host().lookup(&Lookup { site, kind, receiver, map, key, second, during_miss })
+    }
+
+    #[cold]
+    fn can_cache(&self, miss: &Miss, map: Map, case: &Case) -> bool {
+        let Inner { layout, may_add, .. } = &*self.inner;
+        Record::lower(layout, miss.kind, &miss.selector(map), case, *may_add).is_ok()
+    }
+
+    /// Has the host do the whole access.
+    #[inline(always)]
+    pub(super) fn leave_to_host(&self, miss: &Miss, operands: Operands<'_>) -> Answer {
+        let &Miss { site, position, kind, .. } = miss;
+        let access = Access { site, position, kind, operands: operands.at(miss) };
+        if kind.is_call() {
+            Answer::calling(self.host().resolve(self, &access))
         } else {
-            Answer::of(host.perform(self, &access))
-        })
+            Answer::of(self.host().perform(self, &access))
+        }
     }
 
     /// The first half of every way to learn. Also gives the map that the case is filed under.
@@ -163,15 +181,16 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         caller: Caller,
         filed_under: impl FnOnce(Guard) -> Option<Map>,
         key: u64,
+        turn: Turn,
         is_offer: bool,
     ) -> Option<(Miss, Option<Map>, Next)> {
         if self.inner.tracer.is_listening() {
-            self.ask_for_name(caller, key);
+            self.ask_for_name(caller, Some(key));
         }
         self.step(|engine| {
             let miss = engine.miss(caller, key)?;
             let map = filed_under(miss.kind.guard());
-            Some((miss, map, engine.begin_miss(&miss, map, is_offer)))
+            Some((miss, map, engine.begin_miss(&miss, map, turn, is_offer)))
         })
     }
 
@@ -230,11 +249,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.host().call(self, &Call { accessor, kind, operands })
     }
 
-    /// Asks the host for the text of the site's name, unless the log has it.
+    /// Asks the host for the text of the site's name, unless the log has it; or for that of `key`.
     #[cold]
-    pub(super) fn ask_for_name(&self, caller: Caller, key: u64) {
+    pub(super) fn ask_for_name(&self, caller: Caller, key: Option<u64>) {
         let unnamed = self.step(|engine| {
-            engine.miss(caller, key).filter(|it| it.kind.is_keyed() || !engine.is_named(it.site))
+            let miss = engine.miss(caller, key.unwrap_or(0))?;
+            let is_wanted =
+                if miss.kind.is_keyed() { key.is_some() } else { engine.lacks_text(miss.site) };
+            is_wanted.then_some(miss)
         });
         if let Some(Miss { site, key, .. }) = unnamed {
             let text = match key {

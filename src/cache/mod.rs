@@ -15,6 +15,7 @@ mod mode;
 mod native;
 mod options;
 mod request;
+mod shortcut;
 mod threads;
 
 pub use collect::{Age, Verdict};

@@ -1,9 +1,11 @@
 //! Whether other threads may be running a cache's code.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::PoisonError;
+use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::model::Turn;
 use crate::sync::Mutex;
 
 /// [`Exclusive`] or [`Shared`].
@@ -67,7 +69,12 @@ pub(super) mod sealed {
         const SHARED: bool;
         #[doc(hidden)]
         type Lock<T>;
+        #[doc(hidden)]
+        type Turns: Default;
 
+        /// Gives the next turn, and writes nothing that another thread reads.
+        #[doc(hidden)]
+        fn draw(turns: &Self::Turns) -> u32;
         #[doc(hidden)]
         fn new_lock<T>(value: T) -> Self::Lock<T>;
         #[doc(hidden)]
@@ -78,6 +85,13 @@ pub(super) mod sealed {
 impl sealed::Locking for Exclusive {
     const SHARED: bool = false;
     type Lock<T> = (RefCell<T>, PhantomData<*const ()>);
+    type Turns = Cell<u32>;
+
+    #[inline(always)]
+    fn draw(turns: &Cell<u32>) -> u32 {
+        turns.set(Turn(turns.get()).next().0);
+        turns.get()
+    }
 
     fn new_lock<T>(value: T) -> Self::Lock<T> {
         (RefCell::new(value), PhantomData)
@@ -92,6 +106,19 @@ impl sealed::Locking for Exclusive {
 impl sealed::Locking for Shared {
     const SHARED: bool = true;
     type Lock<T> = Mutex<T>;
+    type Turns = ();
+
+    #[inline(always)]
+    fn draw((): &()) -> u32 {
+        thread_local!(static TURNS: Cell<u32> = const { Cell::new(0) });
+        // Threads that all began alike, and ended soon, would never reach a turn that tries.
+        if TURNS.get() == 0 {
+            std::hint::cold_path();
+            static THREADS: AtomicU32 = AtomicU32::new(0);
+            TURNS.set(Turn::first_of(THREADS.fetch_add(1, Ordering::Relaxed)).0);
+        }
+        TURNS.with(Exclusive::draw)
+    }
 
     fn new_lock<T>(value: T) -> Mutex<T> {
         Mutex::new(value)

@@ -21,13 +21,20 @@ pub struct Options {
     pub(super) policy: Policy,
     pub(super) sinks: Vec<Box<dyn Sink>>,
     pub(super) runtime_stats: bool,
+    pub(super) has_one_adder: bool,
 }
 
 impl Options {
     /// [`Strategy::Auto`], 256 MiB for code, the default policy, and nobody watching.
     pub fn new() -> Self {
-        let code = Settings { limit: 256 << 20, ..Settings::default() };
-        Self { code, policy: Policy::new(), sinks: Vec::new(), runtime_stats: false }
+        let code = Settings { limit: 256 << 20, own_stubs: 256, ..Settings::default() };
+        Self {
+            code,
+            policy: Policy::new(),
+            sinks: Vec::new(),
+            runtime_stats: false,
+            has_one_adder: false,
+        }
     }
 
     /// How code is made writable. A strategy other than `Auto` that cannot work is an error.
@@ -42,6 +49,19 @@ impl Options {
     #[must_use]
     pub fn code_limit(mut self, bytes: usize) -> Self {
         self.code.limit = bytes;
+        self
+    }
+
+    /// How many sites can have a stub of their own at once: 256 by default.
+    ///
+    /// Such a site keeps its first case inline, but thousands of stubs overflow the branch predictor.
+    /// So each further site that would need one calls a routine that its template shares, with its
+    /// cases as data. That takes exclusive mode, a named site with one inline case and at most four
+    /// on its list, and code within 2 GiB of the cache's. A site with a write barrier, a tail call or
+    /// your own slow path always gets a stub.
+    #[must_use]
+    pub fn own_stubs(mut self, count: usize) -> Self {
+        self.code.own_stubs = count;
         self
     }
 
@@ -63,6 +83,20 @@ impl Options {
     #[must_use]
     pub fn runtime_stats(mut self, enabled: bool) -> Self {
         self.runtime_stats = enabled;
+        self
+    }
+
+    /// Lets a shared cache hit on stores that [add a property](crate::Action::Transition) or
+    /// [an element](crate::Action::Append), as an exclusive one does. Other threads may read the
+    /// object meanwhile: the slot is written before the map or the length.
+    ///
+    /// # Safety
+    /// While a thread runs a store that may add to an object, no other thread changes that object's
+    /// map, length or storage. That is so if objects have an owner or a lock, or are shared only once
+    /// they are complete.
+    #[must_use]
+    pub unsafe fn one_adder_at_a_time(mut self) -> Self {
+        self.has_one_adder = true;
         self
     }
 

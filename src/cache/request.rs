@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::code::SavedRegisters;
+use crate::engine::Miss;
 use crate::model::{Guard, Key, Kind, Map, Position, SiteId};
 
 /// A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
@@ -76,6 +77,19 @@ pub(super) struct Operands<'a> {
     /// Once a miss has found its site, a pair's second word is here.
     pub(super) value: u64,
     pub(super) registers: Option<&'a SavedRegisters>,
+}
+
+impl Operands<'_> {
+    /// The operands as the host is given them, once a miss has found its site.
+    #[inline(always)]
+    pub(super) fn at(self, miss: &Miss) -> Self {
+        let (receiver, value) = match miss.kind.guard() {
+            Guard::Map | Guard::Word => (self.receiver, self.value),
+            Guard::Pair => (self.receiver, miss.second),
+            Guard::None => (0, self.value),
+        };
+        Self { receiver, key: miss.key_word, value, registers: self.registers }
+    }
 }
 
 impl Access<'_> {

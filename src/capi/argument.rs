@@ -14,7 +14,8 @@ use super::status::{Failure, Outcome, status};
 /// Far more than any struct will grow to, so that a `size` that was never set is refused.
 const LARGEST_STRUCT: usize = 1024;
 
-/// A struct that starts with its size.
+/// A struct that starts with its size. A new field starts at or beyond the old size, since callers
+/// need not zero their padding.
 ///
 /// # Safety
 /// Its first field is that `usize`, and any of the others may be zero.
@@ -80,7 +81,10 @@ unsafe fn size_of_given<T: Growable>(pointer: *const T, what: &str) -> Outcome<u
     check_pointer(pointer, what)?;
     // SAFETY: C's promise.
     let size: usize = unsafe { pointer.cast::<usize>().read() };
-    if (1..=LARGEST_STRUCT).contains(&size) && size.is_multiple_of(align_of::<T>()) {
+    // The size of a pointer is the usual mistake, and would leave every field at its default.
+    if (size_of::<usize>() + 1..=LARGEST_STRUCT).contains(&size)
+        && size.is_multiple_of(align_of::<T>())
+    {
         return Ok(size);
     }
     Err(Failure::bad(format_args!("the `size` of `{what}` is {size}; set it to the struct's size")))

@@ -2,10 +2,10 @@
 
 use std::ffi::{CString, c_char, c_void};
 
-use super::argument::{free, output, reference};
+use super::argument::{self, free, output, reference};
 use super::host::{Foreign, icpatch_host};
 use super::options::{icpatch_options, icpatch_strategy, read_options};
-use super::status::{Outcome, icpatch_status, status, to_c};
+use super::status::{Failure, Outcome, icpatch_status, status, to_c};
 use crate::cache::{Cache, Shared};
 use crate::error::Error;
 
@@ -91,7 +91,8 @@ pub unsafe extern "C" fn icpatch_new(
 }
 
 /// Frees a cache, its templates and its code, which nothing may be running. It does not touch the
-/// VM's cells, so they may go first. A null cache is ignored.
+/// VM's cells, so they may go first, if no other function of the cache is called in between. A null
+/// cache is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_free(cache: *mut icpatch_cache) {
     // SAFETY: C's promise.
@@ -114,6 +115,31 @@ pub unsafe extern "C" fn icpatch_get_strategy(
         fallbacks.write(handle.fallbacks.as_ptr());
         Ok(())
     })
+}
+
+/// Gives the logs the text of a `file` that an `icpatch_source` names, so that V8's viewers can show
+/// each site on its line. Call it once for each file, before its code runs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_log_script(
+    cache: *mut icpatch_cache,
+    file: *const c_char,
+    text: *const c_char,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        let given = argument::text(file).zip(argument::text(text));
+        let (file, text) = given.ok_or_else(|| Failure::bad("`file` or `text` is null"))?;
+        either!(&handle(cache)?.cache, |cache| cache.log_script(&file, &text));
+        Ok(())
+    })
+}
+
+/// Fails if a debugger or a profiler of the options will not show this cache's code, and says what to
+/// do instead. Nothing else is wrong, so print `icpatch_error` as a warning and go on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_check_symbols(cache: *mut icpatch_cache) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe { with_cache!(cache, cache.check_symbols()) }
 }
 
 /// Writes the logs out, and reports what they have lost. `icpatch_free` writes them out too.

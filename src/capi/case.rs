@@ -32,7 +32,7 @@ pub enum icpatch_action {
     ICPATCH_APPEND,
     /// Call the address `word`, with `callee`. For a cell, the address is any word but 0.
     ICPATCH_TARGET,
-    /// What an armed invalidation point does.
+    /// What an armed invalidation point does. Only feedback gives it.
     ICPATCH_CONTINUE,
 }
 use icpatch_action::*;

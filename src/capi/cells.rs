@@ -17,8 +17,8 @@ use crate::model::{Answer, Kind, Name};
 /// their own test fails; call it yourself from generated code, or from another language.
 ///
 /// `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
-/// `receiver` and `value`. An operand that the kind lacks is ignored. A cell's first run fixes its
-/// kind and its name.
+/// `receiver` and `value_or_second`. An operand that the kind lacks is ignored. A cell's first run
+/// fixes its kind and its name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn icpatch_run(
     cache: *mut icpatch_cache,
@@ -26,12 +26,13 @@ pub unsafe extern "C-unwind" fn icpatch_run(
     kind: MaybeUninit<icpatch_kind>,
     receiver: u64,
     name: u64,
-    value: u64,
+    value_or_second: u64,
 ) -> icpatch_answer {
+    let operands = [receiver, name, value_or_second];
     // SAFETY: C's promise.
     let answer = (|| unsafe {
         let (cell, kind) = (reference(cell.cast(), "cell")?, read_kind(kind)?);
-        either!(&handle(cache)?.cache, |cache| run(cache, cell, kind, [receiver, name, value]))
+        either!(&handle(cache)?.cache, |cache| run(cache, cell, kind, operands))
     })();
     answer.map_or_else(Into::into, Into::into)
 }
@@ -104,7 +105,9 @@ pub unsafe extern "C" fn icpatch_free_cells(
 
 /// Says that cells have been copied here, as by `realloc` or a moving collector. Call it before
 /// they run and, if the originals are gone, once for all of them and before any other function of the
-/// cache. No other thread may have been in a function of the cache while they were copied.
+/// cache. No other thread may have been in a function of the cache while they were copied. Each is its
+/// original's only copy, and neither has run since. No original runs again, or has been given to
+/// `icpatch_free_cells`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_cells_moved(
     cache: *mut icpatch_cache,

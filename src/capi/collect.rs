@@ -21,7 +21,7 @@ pub struct icpatch_held {
     word: u64,
 }
 
-/// It does not run a site, or raise an error.
+/// It does not make or run a site, offer, arm, retarget, or raise an error.
 pub type icpatch_visitor =
     Option<unsafe extern "C-unwind" fn(context: *mut c_void, held: *mut icpatch_held)>;
 
@@ -53,7 +53,7 @@ unsafe fn visit(
 /// Shows `visitor` each distinct word that the cache holds, and then follows what it decided. Call
 /// it at each collection that moves or frees any: after tracing to treat them as weak, and while
 /// tracing too for those that are strong. In shared mode every other thread is at a safepoint, or has
-/// stepped out, and none makes a site, looks a case up or retargets.
+/// stepped out, and none makes a site, looks up, offers, arms or retargets.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_visit(
     cache: *mut icpatch_cache,

@@ -20,6 +20,8 @@ use crate::model::{Action, Case, CellSite, Key, Layout, Name, Reference, SiteId,
 /// writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
 /// `icpatch_cells_moved` or the end of the cache. It never grows.
 ///
+/// A cell that has run is that cache's. Zero it before it runs in another: nothing checks that.
+///
 /// Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
 #[repr(C, align(8))]
 pub struct icpatch_cell {
@@ -29,7 +31,7 @@ pub struct icpatch_cell {
     slot: u16,
     tag: u8,
     sort: u8,
-    link: u32,
+    link_: u32,
 }
 
 const _: () = {
@@ -63,7 +65,7 @@ pub struct icpatch_lookup {
     /// The site's name. At a keyed site, it is the key.
     name: u64,
     /// For `icpatch_found`.
-    found: *const c_void,
+    found_: *const c_void,
 }
 
 /// An access for the host to do. Its words are copies, which the cache does not use again.
@@ -133,7 +135,8 @@ impl From<Reference> for icpatch_reference {
 /// specialises a cell's hit to it.
 ///
 /// Only `perform`, `call` and `resolve` may run user code, change objects, collect, pass a safepoint,
-/// or raise an error by `longjmp` or a C++ exception. No lock is held during any callback.
+/// step out, or raise an error by `longjmp` or a C++ exception. No lock is held during any
+/// callback.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct icpatch_host {
@@ -152,8 +155,8 @@ pub struct icpatch_host {
     call: Option<
         unsafe extern "C-unwind" fn(vm: *mut c_void, accessor: *const icpatch_accessor) -> u64,
     >,
-    /// Gives the address that a call is to go to this once, and may set `*callee`. A host that has no
-    /// call sites needs none.
+    /// Gives the address that a call is to go to this once, which for machine code is never 0, and may
+    /// set `*callee`. A host that has no call sites needs none.
     resolve: Option<
         unsafe extern "C-unwind" fn(
             vm: *mut c_void,
@@ -296,7 +299,7 @@ unsafe impl<M: Mode> Host<M> for Foreign {
             second: lookup.words()[1],
             map: lookup.map().0,
             name: if let Key::Name(name) = lookup.key() { name.0 } else { 0 },
-            found: ptr::from_ref(&found).cast(),
+            found_: ptr::from_ref(&found).cast(),
         };
         // SAFETY: see above.
         self.callbacks.lookup.inspect(|lookup| unsafe { lookup(self.vm, &request) });
@@ -364,7 +367,7 @@ pub unsafe extern "C" fn icpatch_found(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
-        let slot: &Found = reference(reference(lookup, "lookup")?.found.cast(), "lookup->found")?;
+        let slot: &Found = reference(reference(lookup, "lookup")?.found_.cast(), "lookup->found_")?;
         slot.case.set(Some(Case::uncacheable("`icpatch_found` refused the host's case")));
         slot.case.set(Some(read_case_for(slot.takes_accessors, found)?));
         Ok(())

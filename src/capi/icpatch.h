@@ -4,12 +4,17 @@
 // `UPDATE_EXPECT=1 cargo test --test c header`.
 //
 // - A struct that starts with `size` can grow. Set that to the struct's size, and leave at zero
-// each
-//   field whose default you want. The library copies what it keeps, unless a field says otherwise.
-// - A struct that a callback is given can grow too, and lasts until the callback returns.
+//   each field whose default you want. The library copies what it keeps, unless a field says
+//   otherwise.
+// - A struct that a callback is given can grow too, and lasts until the callback returns. So a
+//   program needs a library that is at least as new as its header.
+// - Names that end with `_` are not for use.
 // - A pointer that is null or misaligned, and a number that is out of range, give an error. Any
-// other
-//   pointer must point to what its type says, and a handle must not have been freed.
+//   other pointer must point to what its type says, and a handle must not have been freed.
+// - "What the VM must uphold" and "Fork", in docs/safety.md, are part of every function's contract.
+//   In shared mode, above all: write to objects atomically, a new field before its map; and let
+//   every thread pass a safepoint before you reuse a slot or a map's word, replace storage, or free
+//   what a dropped case held.
 // - No Rust panic reaches C. Should icpatch find that it has a bug, it says so and aborts.
 
 #ifndef ICPATCH_H
@@ -177,7 +182,7 @@ typedef enum {
     ICPATCH_APPEND,
     // Call the address `word`, with `callee`. For a cell, the address is any word but 0.
     ICPATCH_TARGET,
-    // What an armed invalidation point does.
+    // What an armed invalidation point does. Only feedback gives it.
     ICPATCH_CONTINUE,
 } icpatch_action;
 
@@ -190,7 +195,7 @@ typedef struct icpatch_registers icpatch_registers;
 // One thread's leave to run a shared cache's sites. It stays on that thread.
 typedef struct icpatch_thread icpatch_thread;
 
-// Where storage keeps a number of slots.
+// Where storage keeps a number of slots. It never grows.
 typedef struct {
     // 4 or 8, or 0 if there is no such number.
     uint32_t bytes;
@@ -289,7 +294,7 @@ typedef struct {
     // The site's name. At a keyed site, it is the key.
     uint64_t name;
     // For `icpatch_found`.
-    const void *found;
+    const void *found_;
 } icpatch_lookup;
 
 // An access for the host to do. Its words are copies, which the cache does not use again.
@@ -326,6 +331,8 @@ typedef struct {
 // writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
 // `icpatch_cells_moved` or the end of the cache. It never grows.
 //
+// A cell that has run is that cache's. Zero it before it runs in another: nothing checks that.
+//
 // Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
 typedef struct ICPATCH_ALIGNED_(8) {
     uint64_t field_guard;
@@ -334,7 +341,7 @@ typedef struct ICPATCH_ALIGNED_(8) {
     uint16_t slot;
     uint8_t tag;
     uint8_t sort;
-    uint32_t link;
+    uint32_t link_;
 } icpatch_cell;
 
 // A place in the user's program, for logs and profilers. Lines and columns count from 1.
@@ -350,7 +357,8 @@ typedef struct {
 // specialises a cell's hit to it.
 //
 // Only `perform`, `call` and `resolve` may run user code, change objects, collect, pass a safepoint,
-// or raise an error by `longjmp` or a C++ exception. No lock is held during any callback.
+// step out, or raise an error by `longjmp` or a C++ exception. No lock is held during any
+// callback.
 typedef struct {
     size_t size;
     const icpatch_layout *layout;
@@ -364,8 +372,8 @@ typedef struct {
     uint64_t (*perform)(void *vm, const icpatch_access *access);
     // Calls a getter or a setter. A host that has no accessors needs none.
     uint64_t (*call)(void *vm, const icpatch_accessor *accessor);
-    // Gives the address that a call is to go to this once, and may set `*callee`. A host that has no
-    // call sites needs none.
+    // Gives the address that a call is to go to this once, which for machine code is never 0, and may
+    // set `*callee`. A host that has no call sites needs none.
     size_t (*resolve)(void *vm, const icpatch_access *access, uint64_t *callee);
     // Optional. Runs after each store that a cell or a miss has done by a case. A hit in machine
     // code runs its form's `write_barrier` instead.
@@ -385,8 +393,8 @@ typedef struct {
     icpatch_log_format format;
     // A file to create, or to empty.
     const char *path;
-    // Takes whole lines, on one thread at a time, and gives 0 or an error number. It does not fork,
-    // or wait for another thread.
+    // Takes whole lines, on one thread at a time, and gives 0 or an error number. It does not call
+    // the cache, fork, wait for another thread, or do what only `perform` may.
     int (*write)(void *context, const char *text, size_t length);
     void *context;
 } icpatch_log;
@@ -401,9 +409,9 @@ typedef struct {
     // How many failed attempts and lost cases are free, before a site waits between attempts: 4 by
     // default, or `ICPATCH_NONE`.
     int32_t back_off_after;
-    // How many of those make a site stop learning. By default it never does.
+    // How many of those make a site stop learning. By default, or with `ICPATCH_NONE`, it never does.
     int32_t give_up_after;
-    // Each level of a megamorphic table has `1 << table_bits` entries: 14 by default, and at most 24.
+    // Each level of a megamorphic table grows to `1 << table_bits` entries: 17 by default, and at most 24.
     int32_t table_bits;
     // The most bytes of machine code: 256 MiB by default, and under 2 GiB.
     size_t code_limit;
@@ -416,8 +424,14 @@ typedef struct {
     bool gdb;
     // Names it in `/tmp/perf-PID.map`.
     bool perf_map;
-    // A directory for `jit-PID.dump`, which `perf inject --jit` reads.
+    // A directory for `jit-PID.dump`, which samply and `perf inject --jit` read.
     const char *jitdump;
+    // How many sites can have a stub of their own, before others share a routine: 256 by default, or
+    // `ICPATCH_NONE`.
+    int32_t own_stubs;
+    // The VM's promise that while a thread runs a store that may add to an object, no other changes
+    // that object's map, length or storage. A shared cache then hits on such stores.
+    bool one_adder_at_a_time;
 } icpatch_options;
 
 // What an access gives. It never grows.
@@ -445,7 +459,7 @@ typedef struct {
     uint64_t word;
 } icpatch_held;
 
-// It does not run a site, or raise an error.
+// It does not make or run a site, offer, arm, retarget, or raise an error.
 typedef void (*icpatch_visitor)(void *context, icpatch_held *held);
 
 // An action, and the facts that it rests on. It must be right for every object with the receiver's
@@ -502,7 +516,8 @@ icpatch_status icpatch_new(const icpatch_host *host,
                            icpatch_cache **cache);
 
 // Frees a cache, its templates and its code, which nothing may be running. It does not touch the
-// VM's cells, so they may go first. A null cache is ignored.
+// VM's cells, so they may go first, if no other function of the cache is called in between. A null
+// cache is ignored.
 void icpatch_free(icpatch_cache *cache);
 
 // Gives the strategy in use, and a line for each that `ICPATCH_AUTO` passed over, which says why.
@@ -511,6 +526,14 @@ icpatch_status icpatch_get_strategy(const icpatch_cache *cache,
                                     icpatch_strategy *strategy,
                                     const char **fallbacks);
 
+// Gives the logs the text of a `file` that an `icpatch_source` names, so that V8's viewers can show
+// each site on its line. Call it once for each file, before its code runs.
+icpatch_status icpatch_log_script(icpatch_cache *cache, const char *file, const char *text);
+
+// Fails if a debugger or a profiler of the options will not show this cache's code, and says what to
+// do instead. Nothing else is wrong, so print `icpatch_error` as a warning and go on.
+icpatch_status icpatch_check_symbols(icpatch_cache *cache);
+
 // Writes the logs out, and reports what they have lost. `icpatch_free` writes them out too.
 icpatch_status icpatch_flush(icpatch_cache *cache);
 
@@ -518,14 +541,14 @@ icpatch_status icpatch_flush(icpatch_cache *cache);
 // their own test fails; call it yourself from generated code, or from another language.
 //
 // `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
-// `receiver` and `value`. An operand that the kind lacks is ignored. A cell's first run fixes its
-// kind and its name.
+// `receiver` and `value_or_second`. An operand that the kind lacks is ignored. A cell's first run
+// fixes its kind and its name.
 icpatch_answer icpatch_run(icpatch_cache *cache,
                            icpatch_cell *cell,
                            icpatch_kind kind,
                            uint64_t receiver,
                            uint64_t name,
-                           uint64_t value);
+                           uint64_t value_or_second);
 
 // Gives the site of a cell, or `ICPATCH_GONE` if it has not run in this cache.
 icpatch_status icpatch_site_of(icpatch_cache *cache, const icpatch_cell *cell, uint64_t *site);
@@ -536,7 +559,9 @@ icpatch_status icpatch_free_cells(icpatch_cache *cache, icpatch_cell *cells, siz
 
 // Says that cells have been copied here, as by `realloc` or a moving collector. Call it before
 // they run and, if the originals are gone, once for all of them and before any other function of the
-// cache. No other thread may have been in a function of the cache while they were copied.
+// cache. No other thread may have been in a function of the cache while they were copied. Each is its
+// original's only copy, and neither has run since. No original runs again, or has been given to
+// `icpatch_free_cells`.
 icpatch_status icpatch_cells_moved(icpatch_cache *cache,
                                    icpatch_cell *cells,
                                    size_t count);
@@ -544,7 +569,7 @@ icpatch_status icpatch_cells_moved(icpatch_cache *cache,
 // Shows `visitor` each distinct word that the cache holds, and then follows what it decided. Call
 // it at each collection that moves or frees any: after tracing to treat them as weak, and while
 // tracing too for those that are strong. In shared mode every other thread is at a safepoint, or has
-// stepped out, and none makes a site, looks a case up or retargets.
+// stepped out, and none makes a site, looks up, offers, arms or retargets.
 icpatch_status icpatch_visit(icpatch_cache *cache,
                              icpatch_visitor visitor,
                              void *context);
@@ -580,17 +605,17 @@ icpatch_status icpatch_invalidate_all(icpatch_cache *cache);
 icpatch_status icpatch_retarget(icpatch_cache *cache, size_t from, size_t to);
 
 // Makes a site forget all that it has learnt.
-icpatch_status icpatch_clear(icpatch_cache *cache, uint64_t site);
+icpatch_status icpatch_clear_site(icpatch_cache *cache, uint64_t site);
 
 // Makes a site cache nothing, for good. It still works.
-icpatch_status icpatch_disable(icpatch_cache *cache, uint64_t site);
+icpatch_status icpatch_disable_site(icpatch_cache *cache, uint64_t site);
 
 // Handles a miss for a site's own slow path, just as the built-in one would. A site that takes
-// words has them in `receiver` and `key`. An operand that the site lacks is ignored.
+// words has them in `receiver` and `key_or_second`. An operand that the site lacks is ignored.
 icpatch_answer icpatch_miss(icpatch_cache *cache,
                             uint64_t site,
                             uint64_t receiver,
-                            uint64_t key,
+                            uint64_t key_or_second,
                             uint64_t value);
 
 // Gives the present moment, for `icpatch_offer` and `icpatch_arm`.
@@ -700,6 +725,10 @@ typedef struct {
     // `icpatch_offer`, and goes on after the site, or jumps to the target. An invalidation point must
     // have one, where it finds every register as it was.
     size_t slow_path;
+    // If it is not 0, the offset of code that does the whole access with no cache, and goes on after
+    // the site, or jumps to the target. Once the site's misses stop teaching it anything, nearly all
+    // jump straight there. It excludes a slow path, and a shared cache.
+    size_t fallback;
 } icpatch_site;
 
 // A function that the VM has assembled.
@@ -715,7 +744,12 @@ typedef struct {
 } icpatch_code;
 
 // Makes the VM's own code writable for a moment. icpatch does the stores, and synchronises. The
-// callbacks run while the cache is locked, so they do not call it, fork or raise an error.
+// callbacks run while the cache is locked, so they do not call it, fork, raise an error, or wait for
+// a lock that a fork handler takes. Any thread of a shared cache may call them, for as long as the code
+// is attached. After `close`, or a failed `open`, the code is executable.
+//
+// A second view is of memory that a forked child shares with its parent. Unless the VM gives the child
+// a copy as of the fork, the child neither runs that code nor calls the cache.
 typedef struct {
     size_t size;
     // Gives 0 or an error number. `*writable` starts as `start`. For a second view of the code, set
@@ -729,7 +763,8 @@ typedef struct {
 // The registers and options of a site. It has those registers that its kind needs, and no other.
 //
 // A site changes its result, its scratch registers, the flags, and the 128 bytes below `rsp`. It
-// keeps every other register, on a miss too. A miss needs 16 KiB of stack beside the host's own.
+// keeps every other register but its `clobbers`, on a miss too. A miss needs 16 KiB of stack
+// beside the host's own.
 typedef struct {
     size_t size;
     icpatch_kind kind;
@@ -755,6 +790,9 @@ typedef struct {
     // Position-independent code that runs after each store that hits, and falls through.
     const uint8_t *write_barrier;
     size_t write_barrier_length;
+    // A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
+    // not save them.
+    uint32_t clobbers;
 } icpatch_form;
 
 // Bytes that the library keeps. It never grows.
@@ -774,14 +812,15 @@ icpatch_status icpatch_install(icpatch_cache *cache,
                                size_t *address,
                                uint64_t *site_ids);
 
-// Gives the number of bytes that `icpatch_attach` needs after the instructions of `code`. It reads only
-// the sites.
+// Gives the number of bytes that `icpatch_attach` needs after the instructions of `code`. It does not
+// read `bytes` or `length`.
 icpatch_status icpatch_tail_size(const icpatch_code *code,
                                  size_t *tail_size);
 
 // Attaches the sites of a function that stays in the VM's own executable memory, where `code->bytes`
 // is its address. Its `length` includes the tail, which the cache fills with miss code. Nothing runs
-// it meanwhile, and it stays mapped and readable until it is freed.
+// it meanwhile, and nothing else changes its sites or its tail. It stays mapped and readable until
+// `icpatch_free_code` succeeds.
 icpatch_status icpatch_attach(icpatch_cache *cache,
                               const icpatch_code *code,
                               const icpatch_writer *writer,

@@ -47,14 +47,20 @@ pub unsafe extern "C" fn icpatch_retarget(
 
 /// Makes a site forget all that it has learnt.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn icpatch_clear(cache: *mut icpatch_cache, site: u64) -> icpatch_status {
+pub unsafe extern "C" fn icpatch_clear_site(
+    cache: *mut icpatch_cache,
+    site: u64,
+) -> icpatch_status {
     // SAFETY: C's promise.
     unsafe { with_cache!(cache, cache.clear(SiteId::from_bits(site))) }
 }
 
 /// Makes a site cache nothing, for good. It still works.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn icpatch_disable(cache: *mut icpatch_cache, site: u64) -> icpatch_status {
+pub unsafe extern "C" fn icpatch_disable_site(
+    cache: *mut icpatch_cache,
+    site: u64,
+) -> icpatch_status {
     // SAFETY: C's promise.
     unsafe { with_cache!(cache, cache.disable(SiteId::from_bits(site))) }
 }

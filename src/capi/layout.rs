@@ -16,7 +16,7 @@ pub enum icpatch_block {
 }
 use icpatch_block::*;
 
-/// Where storage keeps a number of slots.
+/// Where storage keeps a number of slots. It never grows.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct icpatch_count {

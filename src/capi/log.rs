@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use super::argument::{Growable, path, variant};
 use super::status::{Failure, Outcome, icpatch_status};
 use crate::cache::without_unwinding;
+use crate::os;
 use crate::trace::{JsonLines, Sink, Text, V8Log};
 
 #[derive(Clone, Copy)]
@@ -30,8 +31,8 @@ pub struct icpatch_log {
     format: MaybeUninit<icpatch_log_format>,
     /// A file to create, or to empty.
     path: *const c_char,
-    /// Takes whole lines, on one thread at a time, and gives 0 or an error number. It does not fork,
-    /// or wait for another thread.
+    /// Takes whole lines, on one thread at a time, and gives 0 or an error number. It does not call
+    /// the cache, fork, wait for another thread, or do what only `perform` may.
     write: Option<
         unsafe extern "C-unwind" fn(
             context: *mut c_void,
@@ -50,7 +51,7 @@ unsafe impl Send for icpatch_log {}
 
 impl Write for icpatch_log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some(write) = self.write else { return io::stderr().write(bytes) };
+        let Some(write) = self.write else { return os::write_to_stderr(bytes) };
         // SAFETY: C's promise.
         match without_unwinding(|| unsafe {
             write(self.context, bytes.as_ptr().cast(), bytes.len())

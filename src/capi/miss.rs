@@ -36,16 +36,16 @@ pub(super) fn refusal<M: Mode>(
 }
 
 /// Handles a miss for a site's own slow path, just as the built-in one would. A site that takes
-/// words has them in `receiver` and `key`. An operand that the site lacks is ignored.
+/// words has them in `receiver` and `key_or_second`. An operand that the site lacks is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn icpatch_miss(
     cache: *mut icpatch_cache,
     site: u64,
     receiver: u64,
-    key: u64,
+    key_or_second: u64,
     value: u64,
 ) -> icpatch_answer {
-    let (site, operands) = (SiteId::from_bits(site), [receiver, key, value]);
+    let (site, operands) = (SiteId::from_bits(site), [receiver, key_or_second, value]);
     // SAFETY: C's promise.
     let answer = unsafe { handle(cache) }.and_then(|handle| unsafe {
         either!(&handle.cache, |cache| cache.miss_at(site, operands))

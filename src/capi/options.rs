@@ -49,9 +49,9 @@ pub struct icpatch_options {
     /// How many failed attempts and lost cases are free, before a site waits between attempts: 4 by
     /// default, or `ICPATCH_NONE`.
     back_off_after: i32,
-    /// How many of those make a site stop learning. By default it never does.
+    /// How many of those make a site stop learning. By default, or with `ICPATCH_NONE`, it never does.
     give_up_after: i32,
-    /// Each level of a megamorphic table has `1 << table_bits` entries: 14 by default, and at most 24.
+    /// Each level of a megamorphic table grows to `1 << table_bits` entries: 17 by default, and at most 24.
     table_bits: i32,
     /// The most bytes of machine code: 256 MiB by default, and under 2 GiB.
     code_limit: usize,
@@ -64,8 +64,14 @@ pub struct icpatch_options {
     gdb: bool,
     /// Names it in `/tmp/perf-PID.map`.
     perf_map: bool,
-    /// A directory for `jit-PID.dump`, which `perf inject --jit` reads.
+    /// A directory for `jit-PID.dump`, which samply and `perf inject --jit` read.
     jitdump: *const c_char,
+    /// How many sites can have a stub of their own, before others share a routine: 256 by default, or
+    /// `ICPATCH_NONE`.
+    own_stubs: i32,
+    /// The VM's promise that while a thread runs a store that may add to an object, no other changes
+    /// that object's map, length or storage. A shared cache then hits on such stores.
+    one_adder_at_a_time: bool,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
@@ -73,7 +79,8 @@ unsafe impl Growable for icpatch_options {}
 
 impl icpatch_options {
     fn policy(&self) -> Outcome<Policy> {
-        let mut policy = Policy::new().give_up_after(count(self.give_up_after, "give_up_after")?);
+        let limit = count(self.give_up_after, "give_up_after")?.filter(|&strikes| strikes != 0);
+        let mut policy = Policy::new().give_up_after(limit);
         policy = count(self.warm_up, "warm_up")?.map_or(policy, |it| policy.warm_up(it));
         policy = count(self.max_cases, "max_cases")?.map_or(policy, |it| policy.max_cases(it));
         policy = count(self.table_bits, "table_bits")?.map_or(policy, |it| policy.table_bits(it));
@@ -112,6 +119,11 @@ pub(super) unsafe fn read_options(given: *const icpatch_options) -> Outcome<Opti
         let mut options = Options::new().strategy(strategy).policy(given.policy()?);
         if given.code_limit != 0 {
             options = options.code_limit(given.code_limit);
+        }
+        options =
+            count(given.own_stubs, "own_stubs")?.into_iter().fold(options, Options::own_stubs);
+        if given.one_adder_at_a_time {
+            options = options.one_adder_at_a_time();
         }
         #[cfg(native)]
         let options = options.symbols(given.symbols());

@@ -4,12 +4,17 @@
 // `UPDATE_EXPECT=1 cargo test --test c header`.
 //
 // - A struct that starts with `size` can grow. Set that to the struct's size, and leave at zero
-// each
-//   field whose default you want. The library copies what it keeps, unless a field says otherwise.
-// - A struct that a callback is given can grow too, and lasts until the callback returns.
+//   each field whose default you want. The library copies what it keeps, unless a field says
+//   otherwise.
+// - A struct that a callback is given can grow too, and lasts until the callback returns. So a
+//   program needs a library that is at least as new as its header.
+// - Names that end with `_` are not for use.
 // - A pointer that is null or misaligned, and a number that is out of range, give an error. Any
-// other
-//   pointer must point to what its type says, and a handle must not have been freed.
+//   other pointer must point to what its type says, and a handle must not have been freed.
+// - "What the VM must uphold" and "Fork", in docs/safety.md, are part of every function's contract.
+//   In shared mode, above all: write to objects atomically, a new field before its map; and let
+//   every thread pass a safepoint before you reuse a slot or a map's word, replace storage, or free
+//   what a dropped case held.
 // - No Rust panic reaches C. Should icpatch find that it has a bug, it says so and aborts.
 
 #ifndef ICPATCH_H

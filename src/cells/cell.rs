@@ -2,7 +2,8 @@
 
 use std::hint::select_unpredictable;
 
-use crate::model::{Guard, Key, Kind, Layout, Map, Name, Probe, Record, Selector, SiteId};
+use crate::model::{Guard, Key, Kind, Layout, Map, Name, Packed, Probe, Record, Selector};
+use crate::model::{SiteId, Width};
 use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 use crate::table;
 
@@ -46,17 +47,19 @@ use crate::table;
 #[derive(Debug)]
 #[repr(C)]
 pub struct DataCell {
+    /// With a 64-bit map it is [`Packed`], and only the library reads it.
     inline: AtomicU64,
     /// The inline case or a blank, the other cases, and a last blank. If the site is megamorphic,
-    /// that one has its name, and the table's address for a word.
+    /// that one has its name, the table's address for a word, and the table's bits for a slot.
     records: AtomicPtr<Record>,
-    /// More in-object fields, packed as `inline` is, which repeat records so as to be found fast.
+    /// More in-object fields, each [`Packed`], which repeat records so as to be found fast.
     further: [AtomicU64; 3],
-    /// The cell's row in the front of the megamorphic table, or 0.
+    /// The cell's row in the front of the megamorphic table, or 0. The table's size has to be read
+    /// with it, so its low bits say how many times that can still double.
     row: AtomicUsize,
     site: SiteId,
     kind: Kind,
-    table_bits: u8,
+    most_table_bits: u8,
 }
 
 impl DataCell {
@@ -75,16 +78,16 @@ impl DataCell {
     }
 
     /// The cell points to `records`, which are blank, until it is first filled.
-    pub(super) fn new(site: SiteId, kind: Kind, bits: u8, records: &[Record]) -> Self {
-        Self {
-            inline: AtomicU64::new(records[0].packed()),
-            records: AtomicPtr::new(records.as_ptr().cast_mut()),
-            further: [records[0].packed(); 3].map(AtomicU64::new),
-            row: AtomicUsize::new(0),
-            site,
-            kind,
-            table_bits: bits,
-        }
+    pub(super) fn new(
+        layout: &Layout,
+        site: SiteId,
+        kind: Kind,
+        most_table_bits: u8,
+        records: &[Record],
+    ) -> Self {
+        let [inline, further @ ..] = words(layout, kind, records).map(AtomicU64::new);
+        let (records, row) = (AtomicPtr::new(records.as_ptr().cast_mut()), AtomicUsize::new(0));
+        Self { inline, records, further, row, site, kind, most_table_bits }
     }
 
     #[inline]
@@ -94,36 +97,43 @@ impl DataCell {
 
     /// Replaces each word whole (rule 7). The stores are sequentially consistent, so that other
     /// threads see them before an invalidation returns.
-    pub(super) fn fill(&self, records: &[Record], none: Map, probe: Option<Probe>) {
+    pub(super) fn fill(&self, layout: &Layout, records: &[Record], probe: Option<Probe>) {
         self.records.store(records.as_ptr().cast_mut(), Ordering::SeqCst);
-        self.inline.store(records[0].packed(), Ordering::SeqCst);
-        let mut fields = records[1..].iter().filter(|record| record.can_be_packed());
-        for word in &self.further {
-            word.store(fields.next().map_or(none.0, Record::packed), Ordering::SeqCst);
+        let places = [&self.inline].into_iter().chain(&self.further);
+        for (place, word) in places.zip(words(layout, self.kind, records)) {
+            place.store(word, Ordering::SeqCst);
         }
-        self.row.store(probe.and_then(|probe| probe.row).unwrap_or(0), Ordering::SeqCst);
+        let row = |probe: Probe| Some(probe.row? + usize::from(self.most_table_bits - probe.bits));
+        self.row.store(probe.and_then(row).unwrap_or(0), Ordering::SeqCst);
     }
 
-    /// The offset of an own in-object field, if a packed word has it, in a cell whose layout
-    /// [packs fields](Layout::packs_fields). Which of several words it is in is as hard to predict
-    /// as the receiver, so that is decided without a branch.
+    /// The offset of an own in-object field, in a cell whose layout [packs fields](Layout::packs_fields).
+    /// The inline word has no room to say whether its case has a tag.
+    #[inline(always)]
+    pub(crate) fn offset_with_any_tag(&self, map: Map, width: Width) -> Option<u32> {
+        let first = self.inline.load(Ordering::Acquire);
+        match width {
+            Width::Bits32 if first as u32 == map.0 as u32 => Some((first >> 32) as u32),
+            Width::Bits64 if Packed(first).map() == map => Some(Packed(first).offset()),
+            Width::Bits32 | Width::Bits64 => self.packed_offset(map),
+        }
+    }
+
+    /// The same for a further case, which then has no tag. Which of several words it is in is as hard
+    /// to predict as the receiver, so that is decided without a branch.
     #[inline(always)]
     pub(crate) fn packed_offset(&self, map: Map) -> Option<u32> {
-        let matches = |word: u64| word as u32 == map.0 as u32;
-        let pick = |found: u64, word: u64| select_unpredictable(matches(word), word, found);
-        let first = self.inline.load(Ordering::Acquire);
-        if matches(first) {
-            return Some((first >> 32) as u32);
-        }
+        let pick = |found: Packed, it: Packed| select_unpredictable(it.map() == map, it, found);
         // So is whether the site is megamorphic, to a predictor that sees all sites here.
         let row = self.row.load(Ordering::Acquire);
-        let bucket = table::bucket(row, map, self.table_bits).cast();
+        let bits = self.most_table_bits - (row % Probe::BUCKET_SIZE) as u8;
+        let bucket = table::bucket(row - row % Probe::BUCKET_SIZE, map, bits).cast();
         let start: *const AtomicU64 = select_unpredictable(row == 0, self.further.as_ptr(), bucket);
         // SAFETY: a row is in a front of the cell's cache, which outlives the cell.
         let [a, b, c] = [0, 1, 1 + usize::from(row == 0)]
-            .map(|at| unsafe { &*start.add(at) }.load(Ordering::Acquire));
+            .map(|at| Packed(unsafe { &*start.add(at) }.load(Ordering::Acquire)));
         let found = pick(pick(a, b), c);
-        matches(found).then_some((found >> 32) as u32)
+        (found.map() == map).then_some(found.offset())
     }
 
     /// The case for `map`, `key` at a keyed site, and a pair's `second` word.
@@ -152,10 +162,22 @@ impl DataCell {
                 if (*at).is_blank(layout.map.none) {
                     let levels = Some((*at).word as usize).filter(|&levels| levels != 0)?;
                     let key = key.unwrap_or(Key::Name(Name((*at).name)));
-                    return table::find(levels, self.table_bits, &Selector { map, key, second });
+                    return table::find(levels, (*at).slot as u8, &Selector { map, key, second });
                 }
             }
             Some(&*at)
         }
     }
+}
+
+/// What `inline` and `further` hold for `records`.
+fn words(layout: &Layout, kind: Kind, records: &[Record]) -> [u64; 4] {
+    let empty = layout.empty_word(kind).map_or(0, |word| word.0);
+    let first = match layout.map.width {
+        Width::Bits32 => records[0].map.0 | u64::from(records[0].slot) << 32,
+        Width::Bits64 => records[0].packed().map_or(empty, |word| word.0),
+    };
+    let others = records[1..].iter().filter_map(Record::packed).map(|word| word.0);
+    let mut words = [first].into_iter().chain(others);
+    std::array::from_fn(|_| words.next().unwrap_or(empty))
 }

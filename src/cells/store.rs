@@ -7,11 +7,12 @@ use super::arena::{Arena, Directory};
 use super::home::{Home, Lent};
 use crate::grace::{Garbage, Grace, Records};
 use crate::inline::InlineCell;
-use crate::model::{Cases, CellIndex, Kind, Layout, Place, Reason, Record, SiteId, Slab, Source};
+use crate::model::{Cases, CellIndex, Kind, Layout, Place, Probe, Reason, Record, SiteId};
+use crate::model::{Slab, Source};
 
 pub(crate) struct Cells {
     layout: Layout,
-    table_bits: u8,
+    most_table_bits: u8,
     arena: Arena,
     cells: Slab<CellIndex, Owned>,
     /// What every new cell points to.
@@ -34,9 +35,9 @@ enum User {
 }
 
 impl Cells {
-    pub(crate) fn new(layout: Layout, table_bits: u8) -> Self {
+    pub(crate) fn new(layout: Layout, most_table_bits: u8) -> Self {
         let blank = [Record::blank(&layout); 2].into();
-        Self { layout, table_bits, arena: Arena::new(), cells: Slab::new(), blank }
+        Self { layout, most_table_bits, arena: Arena::new(), cells: Slab::new(), blank }
     }
 
     pub(crate) fn directory(&self) -> Arc<Directory> {
@@ -57,7 +58,7 @@ impl Cells {
     pub(crate) fn add(&mut self, site: SiteId, kind: Kind, source: Source, lent: Option<Lent>) {
         let user = lent.map_or(User::Direct, |lent| User::Through(Box::new(Home::new(lent))));
         let cell = self.cells.insert(Owned { records: Arc::clone(&self.blank), source, user });
-        let data = DataCell::new(site, kind, self.table_bits, &self.blank);
+        let data = DataCell::new(&self.layout, site, kind, self.most_table_bits, &self.blank);
         // SAFETY: a number is used again only after `free`, and so after a grace period.
         unsafe { self.arena.put(cell, data) };
         lent.inspect(|lent| lent.cell().set_link(Some(cell)));
@@ -86,9 +87,12 @@ impl Cells {
         std::ptr::eq(self.home(cell)?.lent.cell(), inline).then(|| self.data(cell).site())
     }
 
-    /// Has `copy` take the place of the cell that it is a copy of, unless that is none of ours.
+    /// Has `copy` take the place of the cell that it is a copy of, or else leaves it cold.
     pub(crate) fn follow(&mut self, copy: Lent) -> Option<CellIndex> {
-        let cell = copy.cell().link().filter(|&cell| self.has_home(cell))?;
+        let Some(cell) = copy.cell().link().filter(|&cell| self.has_home(cell)) else {
+            copy.cell().make_cold();
+            return None;
+        };
         let kind = self.data(cell).kind();
         self.home_mut(cell)?.move_to(copy, kind);
         Some(cell)
@@ -97,8 +101,7 @@ impl Cells {
     /// Leaves the VM's own memory cold, and never touches it again.
     pub(crate) fn retire(&mut self, cell: CellIndex, grace: &mut Grace) {
         if let User::Through(home) = std::mem::replace(&mut self.cells[cell].user, User::Gone) {
-            home.lent.cell().empty();
-            home.lent.cell().set_link(None);
+            home.lent.cell().make_cold();
         }
         grace.retire(Garbage::Cell(cell));
     }
@@ -131,7 +134,7 @@ impl Cells {
         let is_direct = !self.has_home(cell);
         let records =
             self.arrange(cell, cases, |record, at| _ = is_direct.then(|| placed(record, at)));
-        self.data(cell).fill(&records, self.layout.map.none, cases.probe());
+        self.data(cell).fill(&self.layout, &records, cases.probe());
         grace.retire(Garbage::Records(std::mem::replace(&mut self.cells[cell].records, records)));
         self.publish_at_home(cell, cases, grace, placed);
     }
@@ -182,8 +185,13 @@ impl Cells {
             }
             placed(record, room.map_or_else(Place::Stub, |()| Place::Inline));
         }
-        let (name, word) = cases.probe().map_or((0, 0), |it| (it.name.0, it.levels as u64));
-        records.into_iter().chain([Record { name, word, ..blank }]).collect()
+        let last = |Probe { name, levels, bits, .. }| Record {
+            name: name.0,
+            word: levels as u64,
+            slot: bits.into(),
+            ..blank
+        };
+        records.into_iter().chain([cases.probe().map_or(blank, last)]).collect()
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {

@@ -1,6 +1,6 @@
 //! What one site's code holds at this moment, and how that differs from the site's list.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use crate::model::{Cases, Map, Probe, Record};
 use crate::patch::Block;
@@ -58,14 +58,28 @@ impl DerefMut for Slots {
     }
 }
 
+/// What serves the cases that are not inline.
+pub(super) enum Server {
+    Own(Block),
+    Routine(Routed),
+}
+
+pub(super) struct Routed {
+    pub(super) routine: Range<usize>,
+    /// What the site gives it.
+    pub(super) word: u64,
+    /// Which route that points to, unless the site's cases are in the table.
+    pub(super) route: Option<usize>,
+}
+
 pub(super) struct Stub {
-    pub(super) block: Block,
+    pub(super) server: Server,
     pub(super) records: Vec<Record>,
     pub(super) probe: Option<Probe>,
 }
 
 impl Contents {
-    pub(super) fn new(path: &HitPath) -> Box<Self> {
+    pub(super) fn new(path: &HitPath) -> Self {
         let (none, written) = (path.layout.map.none, Record::blank(&path.layout));
         let blank = |fields: &Vec<CaseField>| {
             let bits = std::array::from_fn(|at| fields.get(at).map_or(0, |field| field.initial));
@@ -76,14 +90,17 @@ impl Contents {
             [] if !path.bodies.is_empty() => Slots::One([blank(&Vec::new())]),
             cases => Slots::Other(cases.iter().map(blank).collect()),
         };
-        Box::new(Self {
-            none,
-            slots,
-            body: None,
-            stub: None,
-            has_lost_stub: false,
-            is_in_doubt: false,
-        })
+        Self { none, slots, body: None, stub: None, has_lost_stub: false, is_in_doubt: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn own_stub(&self) -> Option<&Block> {
+        if let Server::Own(block) = &self.stub.as_ref()?.server { Some(block) } else { None }
+    }
+
+    #[inline(always)]
+    pub(super) fn routed(&self) -> Option<&Routed> {
+        if let Server::Routine(routed) = &self.stub.as_ref()?.server { Some(routed) } else { None }
     }
 
     #[inline]

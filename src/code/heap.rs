@@ -5,13 +5,14 @@ use crate::error::Error;
 use crate::memory;
 use crate::model::{Reason, Strategy};
 use crate::patch::{Block, Patcher, Pool, Write};
-use crate::symbols::{Registry, Symbol, Symbols};
+use crate::symbols::{Registry, Symbols};
 use crate::trace::{Phase, Stats};
 
 #[derive(Default)]
 pub(crate) struct Settings {
     pub(crate) strategy: Strategy,
     pub(crate) limit: usize,
+    pub(crate) own_stubs: usize,
     pub(crate) symbols: Symbols,
 }
 
@@ -25,19 +26,17 @@ pub(super) struct CodeHeap {
 impl CodeHeap {
     /// `None` is the data strategy. `fallbacks` gets each strategy that is passed over, and why.
     pub(super) fn open(
-        &Settings { strategy: wanted, limit, ref symbols }: &Settings,
+        &Settings { strategy: wanted, limit, ref symbols, .. }: &Settings,
         shared: bool,
         stats: Stats,
         fallbacks: &mut Vec<(Strategy, String)>,
     ) -> Result<Option<Self>, Error> {
         let is_auto = wanted == Strategy::Auto;
         for strategy in [Strategy::Dual, Strategy::Protect] {
-            let region = match strategy {
+            let region = match (strategy, Registry::objection_to_dual(symbols)) {
                 _ if !is_auto && strategy != wanted => continue,
-                // `Protect` can serve a perf map, unless other threads are to run the code.
-                Strategy::Dual if is_auto && symbols.perf_map && !shared => {
-                    Err("perf reads a perf map only for anonymous memory".to_owned())
-                }
+                // `Protect` can take its place, unless other threads are to run the code.
+                (Strategy::Dual, Some(why)) if is_auto && !shared => Err(why.to_owned()),
                 _ => memory::open(strategy, limit, shared),
             };
             match region {
@@ -82,9 +81,16 @@ impl CodeHeap {
             return Err(reason);
         }
         if let Some(name) = name {
-            self.symbols.add(address, &bytes, &[Symbol { offset: 0, len: bytes.len(), name }]);
+            self.symbols.add(address, &bytes, &name, Vec::new());
         }
         Ok(block)
+    }
+
+    /// Frees what was placed, and has never been reachable.
+    pub(super) fn discard(&mut self, block: Block) {
+        self.symbols.remove(block.range().start);
+        // The caller has a failure of its own to report.
+        _ = self.patcher.free(vec![block]);
     }
 
     #[inline(always)]

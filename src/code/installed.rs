@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use super::contents::Contents;
 use super::heap::CodeHeap;
@@ -10,7 +11,7 @@ use super::{Function, Plan, Planned};
 use crate::asm::rel32;
 use crate::model::{Kind, Position, Reason, Source};
 use crate::patch::{Block, LiveFields, Write, Writer};
-use crate::stub::{Aims, Entry, Links, Reach};
+use crate::stub::{Aims, Entry, Exit, Links, Reach};
 use crate::symbols::Symbol;
 
 pub(super) struct Installed {
@@ -24,6 +25,9 @@ pub(super) struct Installed {
     pub(super) entry_size: usize,
     pub(super) reach: Reach,
     pub(super) sites: Box<[SiteCode]>,
+    /// How many more of each site's misses go to its fallback, which code counts down. It is empty
+    /// unless a site has one.
+    pub(super) passes: Vec<AtomicU32>,
     pub(super) fields: LiveFields,
 }
 
@@ -32,7 +36,7 @@ pub(super) struct SiteCode {
     /// Where its bytes start in the function.
     pub(super) offset: u32,
     pub(super) stencil: StencilIndex,
-    pub(super) own_slow_path: bool,
+    pub(super) exit: Exit,
     /// `None` until it is first published.
     pub(super) contents: Option<Box<Contents>>,
 }
@@ -100,30 +104,27 @@ impl Installed {
     /// Joins each site in `bytes`, a copy of the function, to a new entry.
     pub(super) fn link(&mut self, plan: &Plan, stencils: &Stencils, bytes: &mut [u8]) {
         let (base, size) = (self.memory.range.start, self.entry_size);
-        let mut join = |position: usize, slow_path: Option<usize>| {
+        let mut join = |position: usize, exit: Exit, own: usize| {
             let Planned { offset, stencil, .. } = plan.sites[position];
             let (path, at) = (&stencils[stencil].path, self.entries - base + position * size);
-            let entry = path.entries.get(self.reach, slow_path.is_some());
+            let entry = path.entries.get(self.reach, exit);
             let links = Links {
                 site: self.handle.sites[position].to_bits(),
                 thunk: stencils[stencil].thunk,
                 done: base + offset + path.bytes.len(),
-                slow_path: slow_path.map(|it| base + it),
+                own: base + own,
+                passes: self.passes.as_ptr().wrapping_add(position) as usize,
             };
             entry.stamp(&mut bytes[at..][..size], base + at, &links);
             let [dispatch, miss] = [base + at + entry.hop, entry.miss(base + at, links.thunk)]
                 .map(|to| to.wrapping_sub(base + offset) as isize);
             path.branches.link(&mut bytes[offset..], Aims { dispatch, miss });
-            SiteCode {
-                offset: offset as u32,
-                stencil,
-                own_slow_path: slow_path.is_some(),
-                contents: None,
-            }
+            SiteCode { offset: offset as u32, stencil, exit, contents: None }
         };
-        self.sites = (0..plan.sites.len()).map(|position| join(position, None)).collect();
-        for &(position, offset) in &plan.slow_paths {
-            self.sites[position] = join(position, Some(offset));
+        self.sites =
+            (0..plan.sites.len()).map(|position| join(position, Exit::Handler, 0)).collect();
+        for &(position, exit, offset) in &plan.exits {
+            self.sites[position] = join(position, exit, offset);
         }
     }
 
@@ -131,35 +132,24 @@ impl Installed {
     #[inline(always)]
     pub(super) fn entry<'a>(&self, position: usize, stencils: &'a Stencils) -> (&'a Entry, usize) {
         let site = &self.sites[position];
-        let entry = stencils[site.stencil].path.entries.get(self.reach, site.own_slow_path);
+        let entry = stencils[site.stencil].path.entries.get(self.reach, site.exit);
         (entry, self.entries + position * self.entry_size)
     }
 
-    /// Each site under its own name, and the code between them under the function's.
-    pub(super) fn symbols(&self, stencils: &Stencils) -> Vec<Symbol> {
+    pub(super) fn site_symbols(&self, stencils: &Stencils) -> Vec<Symbol> {
         let site = |(position, site): (usize, &SiteCode)| {
             let (offset, len) = (site.offset as usize, stencils[site.stencil].path.bytes.len());
-            Some(Symbol { offset, len, name: self.labels.site(position, "")? })
+            Some(Symbol::new(offset..offset + len, &self.labels.site(position, "")?))
         };
-        let mut sites: Vec<Symbol> = self.sites.iter().enumerate().filter_map(site).collect();
-        sites.sort_by_key(|symbol| symbol.offset);
-        let gap = |offset: usize, end: usize| {
-            let name = self.labels.source.function.to_string();
-            (offset < end).then(|| Symbol { offset, len: end - offset, name })
-        };
-        let (mut symbols, mut end) = (Vec::new(), 0);
-        for site in sites {
-            symbols.extend(gap(end, site.offset));
-            end = site.offset + site.len;
-            symbols.push(site);
-        }
-        symbols.extend(gap(end, self.memory.range.len()));
-        symbols
+        self.sites.iter().enumerate().filter_map(site).collect()
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
         let contents = self.sites.iter().filter_map(|site| site.contents.as_deref());
         let contents = contents.map(|it| size_of::<Contents>() + size_of_val(&*it.slots));
-        size_of_val(&*self.handle.sites) + size_of_val(&*self.sites) + contents.sum::<usize>()
+        size_of_val(&*self.handle.sites)
+            + size_of_val(&*self.sites)
+            + size_of_val(&*self.passes)
+            + contents.sum::<usize>()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::contents::Server;
 use super::installed::SiteCode;
 use super::{Code, Function};
 use crate::asm::Listing;
@@ -36,6 +37,9 @@ impl Code {
     /// start with half an instruction, so it is shown as padding.
     fn tidy(&self, site: &SiteCode, copy: &mut [u8]) -> Vec<Range<usize>> {
         let path = &self.stencils[site.stencil].path;
+        if site.contents.as_ref().is_some_and(|contents| contents.routed().is_some()) {
+            return Vec::new();
+        }
         if let Some(body) = site.contents.as_ref().and_then(|contents| contents.body) {
             return path.bodies[usize::from(body)].patchable();
         }
@@ -46,7 +50,10 @@ impl Code {
     }
 
     pub(crate) fn stub_listing(&self, at: Location) -> Option<Listing> {
-        let range = self.site_code(at).1.contents.as_ref()?.stub.as_ref()?.block.range();
+        let range = match &self.contents(at)?.stub.as_ref()?.server {
+            Server::Own(block) => block.range(),
+            Server::Routine(routed) => routed.routine.clone(),
+        };
         // SAFETY: the block is allocated, and a write to it borrows this mutably.
         let code = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
         Some(Listing::new(range.start, code, &[]))

@@ -1,12 +1,12 @@
 //! Writing to one site, in the order that the rules ask for.
 
-use super::contents::{Contents, Stub};
+use super::contents::{Contents, Routed};
 use super::heap::CodeHeap;
 use super::installed::{Installed, Labels, Memory};
 use super::stencil::{EncodeStub, Stencils};
-use crate::model::{Cases, Place, Reason, Record};
-use crate::patch::{Pool, Write};
-use crate::stub::{Aims, Entry, Exits, HitPath};
+use crate::model::{Cases, Place, Probe, Reason, Record};
+use crate::patch::{Block, Pool, Write};
+use crate::stub::{Aims, Entry, Exits, HitPath, routed_site};
 use crate::trace::Phase;
 
 /// A site's code, and all that it takes to change it.
@@ -45,7 +45,7 @@ impl<'a> LiveSite<'a> {
         let (path, label) = (&stencils[site.stencil].path, (&*labels, position));
         let start = memory.range.start + site.offset as usize;
         let miss = entry.miss(entry_address, stencils[site.stencil].thunk);
-        let contents = site.contents.get_or_insert_with(|| Contents::new(path));
+        let contents = site.contents.get_or_insert_with(|| Box::new(Contents::new(path)));
         let encode_stub = stencils[site.stencil].encode_stub;
         Self { heap, memory, contents, path, start, encode_stub, label, entry, entry_address, miss }
     }
@@ -59,10 +59,15 @@ impl<'a> LiveSite<'a> {
     /// Where the site's branches go at the moment.
     #[inline(always)]
     pub(super) fn aims(&self) -> Aims {
-        let dispatch = match &self.contents.stub {
-            Some(stub) if self.entry.dispatch.is_none() => stub.block.range().start,
-            _ => self.entry_address + self.entry.hop,
-        };
+        let dispatch = self.contents.own_stub().map(|block| block.range().start);
+        self.aims_with(dispatch)
+    }
+
+    /// Where they go if the site has this `stub`.
+    #[inline(always)]
+    fn aims_with(&self, stub: Option<usize>) -> Aims {
+        let direct = stub.filter(|_| self.entry.dispatch.is_none());
+        let dispatch = direct.unwrap_or(self.entry_address + self.entry.hop);
         let [dispatch, miss] = [dispatch, self.miss].map(|to| to.wrapping_sub(self.start) as isize);
         Aims { dispatch, miss }
     }
@@ -70,13 +75,19 @@ impl<'a> LiveSite<'a> {
     /// Checks that the site's bytes are those that we last wrote.
     #[inline(always)]
     pub(super) fn check_bytes(&self) -> Result<(), Reason> {
-        let is_intact =
-            if self.path.is_gated { self.has_its_body() } else { self.has_its_fields() };
+        let is_intact = match self.contents.routed() {
+            Some(it) => self.bytes().starts_with(&self.image(it)),
+            None if self.path.is_gated => self.has_its_body(),
+            None => self.has_its_fields(),
+        };
         if is_intact { Ok(()) } else { Err(Reason::UnexpectedBytes) }
     }
 
     /// The stores that send the site to `target`, each of them complete in itself (rule 4).
     fn dispatch_writes(&self, target: usize, writes: &mut Vec<Write<'static>>) {
+        if self.contents.routed().is_some() {
+            self.restore(target, writes);
+        }
         if let Some(span) = &self.entry.dispatch {
             let (address, bits) =
                 (self.entry_address + span.offset, span.wrap(self.entry_address, target));
@@ -91,6 +102,31 @@ impl<'a> LiveSite<'a> {
         writes.extend(branches.to_dispatch.iter().map(|end| self.start + end).map(|end| {
             Write::Field { address: end - 4, bits: target.wrapping_sub(end) as u64, width: 4 }
         }));
+    }
+
+    /// The stores that make a routed site its template again, with no case inline.
+    fn restore(&self, target: usize, writes: &mut Vec<Write<'static>>) {
+        let mut image = self.path.bytes.clone();
+        self.path.branches.link(&mut image, self.aims_with(Some(target)));
+        let words = (0..image.len()).step_by(8).map(|at| at.min(image.len() - 8));
+        writes.extend(words.filter_map(|at| {
+            let bits = u64::from_le_bytes(*image[at..].first_chunk()?);
+            Some(Write::Field { address: self.start + at, bits, width: 8 })
+        }));
+    }
+
+    fn image(&self, routed: &Routed) -> Vec<u8> {
+        routed_site(self.path, self.start, routed.word, routed.routine.start)
+    }
+
+    /// Writes over the whole site, which no other thread runs, and which then has no case inline.
+    pub(super) fn call_routine(&mut self, routed: &Routed) -> Result<(), Reason> {
+        self.check_bytes()?;
+        let _timer = self.heap.stats.time(Phase::Patch);
+        let call = Write::Code { address: self.start, bytes: &self.image(routed) };
+        self.memory.write(self.heap, &[call])?;
+        *self.contents = Contents { stub: self.contents.stub.take(), ..Contents::new(self.path) };
+        Ok(())
     }
 
     /// Adds to `writes` what it takes for the code to hold nothing but `cases`. `moved` says what
@@ -111,7 +147,9 @@ impl<'a> LiveSite<'a> {
         let (is_in_doubt, none) = (self.contents.is_in_doubt, self.contents.none);
         let now = |old: &Record| moved(old).filter(|new| cases.records().any(|it| it == new));
         let mut has_emptied = false;
-        for slot in 0..self.contents.slots.len() {
+        // A routed site has no slots in its bytes, and leaves its routine by being written whole.
+        let slots = if self.contents.routed().is_some() { 0 } else { self.contents.slots.len() };
+        for slot in 0..slots {
             let old = self.contents.slots[slot].written;
             let new = if old.is_blank(none) { None } else { now(&old) };
             if !is_in_doubt && (old.is_blank(none) || new == Some(old)) {
@@ -153,6 +191,8 @@ impl<'a> LiveSite<'a> {
     pub(super) fn place(&mut self, record: &Record, others_may_run: bool) -> Result<Place, Reason> {
         if self.contents.is_inline(record) {
             Ok(Place::Inline)
+        } else if self.contents.routed().is_some() {
+            Ok(Place::Stub(&Reason::InlineTaken))
         } else if self.path.is_gated {
             self.place_body(record, others_may_run)
         } else {
@@ -160,34 +200,35 @@ impl<'a> LiveSite<'a> {
         }
     }
 
-    /// Builds a stub for all of `cases` that are not inline. No thread can reach it yet.
-    pub(super) fn build_stub(&mut self, cases: Cases<'_>) -> Result<Box<Stub>, Reason> {
+    /// Builds a stub for `records`, or else for the table. No thread can reach it yet.
+    pub(super) fn build_stub(
+        &mut self,
+        records: &[Record],
+        probe: Option<Probe>,
+    ) -> Result<Block, Reason> {
         self.check_bytes()?;
         let _timer = self.heap.stats.time(Phase::StubBuilding);
-        let records = cases.records().filter(|record| !self.contents.is_inline(record));
-        let (records, probe): (Vec<Record>, _) = (records.copied().collect(), cases.probe());
         let heap = self.heap.patcher.range();
         let exits = Exits {
-            stored: self.start + self.path.stored,
+            stored: Some(self.start + self.path.stored),
             miss: self.miss,
             call: self.entry.call.map(|call| self.entry_address + call),
             heap: [heap.start, heap.end],
         };
-        let code = (self.encode_stub)(self.path, &records, probe.as_ref(), &exits);
+        let code = (self.encode_stub)(self.path, records, probe.as_ref(), &exits);
         let code = code.ok_or(Reason::OutOfRange)?;
         let suffix = if probe.is_some() { " (megamorphic)" } else { " (stub)" };
-        let block = self.heap.place(Pool::Stubs, code, self.label.0.site(self.label.1, suffix))?;
-        Ok(Box::new(Stub { block, records, probe }))
+        self.heap.place(Pool::Stubs, code, self.label.0.site(self.label.1, suffix))
     }
 
     /// Synchronises, and only then points the site at `stub` (rule 4).
-    pub(super) fn dispatch_to(&mut self, stub: &Stub, others_may_run: bool) -> Result<(), Reason> {
+    pub(super) fn dispatch_to(&mut self, stub: usize, others_may_run: bool) -> Result<(), Reason> {
         if others_may_run {
             self.heap.synchronise()?;
         }
         let _timer = self.heap.stats.time(Phase::Patch);
         let mut writes = Vec::new();
-        self.dispatch_writes(stub.block.range().start, &mut writes);
+        self.dispatch_writes(stub, &mut writes);
         self.memory.write(self.heap, &writes)
     }
 }

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::stencil::{StencilIndex, Stencils};
 use crate::error::Error;
 use crate::model::{Frame, Kind, Name, Position, Reason, Serial, Source};
-use crate::stub::Reach;
+use crate::stub::{Exit, Reach};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
     pub(crate) source: Source,
     pub(crate) frame: Frame,
     pub(crate) sites: Vec<Planned>,
-    /// Site numbers, and where their slow paths are.
-    pub(crate) slow_paths: Vec<(usize, usize)>,
+    /// Site numbers, and where their slow paths or fallbacks are. A later one counts.
+    pub(crate) exits: Vec<(usize, Exit, usize)>,
     /// The text of each site's name, if a profiler or a debugger wants it.
     pub(crate) names: Vec<Arc<str>>,
 }
@@ -32,15 +32,20 @@ pub(crate) struct Planned {
 
 impl Plan {
     pub(crate) fn tail_size(&self) -> usize {
-        self.sites.len() * Reach::Far.entry_size() + 8
+        let each = if self.has_fallback() { Reach::WITH_FALLBACK } else { Reach::Far.entry_size() };
+        self.sites.len() * each + 8
+    }
+
+    pub(super) fn has_fallback(&self) -> bool {
+        self.exits.iter().any(|&(_, exit, _)| exit == Exit::Fallback)
     }
 
     /// A function's entries are all as long as its longest.
     pub(super) fn entry_size(&self, reach: Reach, stencils: &Stencils) -> usize {
-        let of = |&(site, _): &(usize, usize)| {
-            stencils[self.sites[site].stencil].path.entries.get(reach, true).size()
+        let of = |&(site, exit, _): &(usize, Exit, usize)| {
+            stencils[self.sites[site].stencil].path.entries.get(reach, exit).size()
         };
-        self.slow_paths.iter().map(of).fold(reach.entry_size(), usize::max)
+        self.exits.iter().map(of).fold(reach.entry_size(), usize::max)
     }
 
     /// Checks that `code`, which is to run at `base` or a multiple of 16, holds these sites.
@@ -72,13 +77,14 @@ impl Plan {
                 return invalid(pair[1].0, "it overlaps another site");
             }
         }
-        let is_outside = |&&(site, at): &&_| site >= self.sites.len() || at >= code.len();
-        if let Some(&(number, _)) = self.slow_paths.iter().find(is_outside) {
-            return invalid(number, "it, or its slow path, is not in the function");
+        let is_outside = |&&(site, _, at): &&_| site >= self.sites.len() || at >= code.len();
+        if let Some(&(number, ..)) = self.exits.iter().find(is_outside) {
+            return invalid(number, "it, or its slow path or fallback, is not in the function");
         }
-        let has_exit: FxHashSet<usize> = self.slow_paths.iter().map(|&(site, _)| site).collect();
+        let exits: FxHashMap<usize, Exit> = self.exits.iter().map(|it| (it.0, it.1)).collect();
         let is_stranded = |&number: &usize| {
-            self.sites[number].kind == Kind::InvalidationPoint && !has_exit.contains(&number)
+            self.sites[number].kind == Kind::InvalidationPoint
+                && exits.get(&number) != Some(&Exit::SlowPath)
         };
         match (0..self.sites.len()).find(is_stranded) {
             Some(number) => invalid(number, "an invalidation point needs a slow path to leave by"),

@@ -1,93 +1,78 @@
 //! The frame that a thunk hands to Rust.
 
 use std::cell::Cell;
+use std::fmt;
+use std::mem::MaybeUninit;
 
 use iced_x86::Register;
 
 use crate::model::Kind;
-use crate::stub::{Entry, Form, GATE, JUMP, SAVED};
+use crate::stub::{Convention, GATE, JUMP, SAVED, saved_position};
 
 /// The general registers at a site, which a moving collector can read and update. They are put
 /// back when the miss ends.
-#[derive(Debug)]
 #[repr(C)]
 pub struct SavedRegisters {
-    words: [Cell<u64>; SAVED.len()],
+    convention: Convention,
+    /// Only those that the convention saves have been written.
+    words: [MaybeUninit<Cell<u64>>; SAVED.len()],
     return_address: usize,
 }
 
 impl SavedRegisters {
-    fn position(register: Register) -> Option<usize> {
-        SAVED.iter().position(|&saved| saved == register)
+    #[inline(always)]
+    pub(crate) fn kind(&self) -> Kind {
+        Kind::ALL[usize::from(self.convention.kind)]
     }
 
-    #[inline]
-    pub(crate) fn word(&self, position: usize) -> &Cell<u64> {
-        &self.words[position]
+    /// The word that a stub has left for an [accessor call](crate::stub::ACCESSOR_CALL).
+    #[inline(always)]
+    pub(crate) fn accessor(&self) -> u64 {
+        // SAFETY: a thunk always saves `s1`.
+        unsafe { self.words.get_unchecked(usize::from(self.convention.s1)).assume_init_ref() }.get()
     }
 
-    /// The value of a 64-bit general register; `None` for any other register.
+    fn word(&self, register: Register) -> Option<&Cell<u64>> {
+        let position = saved_position(register)?;
+        // SAFETY: the thunk has written those that its convention saves.
+        self.convention
+            .saved
+            .has(register)
+            .then(|| unsafe { self.words[position].assume_init_ref() })
+    }
+
+    /// The value of a 64-bit general register; `None` for any other register, and for one that the
+    /// form [gives up](crate::Form::clobbers) and takes no operand in.
     pub fn get(&self, register: Register) -> Option<u64> {
         if register == Register::RSP {
             return Some(std::ptr::from_ref(self) as u64 + size_of::<Self>() as u64);
         }
-        Self::position(register).map(|at| self.words[at].get())
+        self.word(register).map(Cell::get)
     }
 
-    /// Where a 64-bit general register other than `rsp` is saved, for use as a root. It can be read
+    /// Where a 64-bit general register other than `rsp` is saved, if it is, for use as a root. It can be read
     /// and written until the host's method returns.
     pub fn slot(&self, register: Register) -> Option<*mut u64> {
-        Self::position(register).map(|at| self.words[at].as_ptr())
+        self.word(register).map(Cell::as_ptr)
     }
 
     /// The address just after the site, where its function goes on: the key for a stack map. A tail
     /// call does not go on, and gives another address in its function.
     pub fn resume_address(&self) -> usize {
-        // SAFETY: a thunk's return address is in an entry, at least five bytes from its end.
-        let [opcode, distance @ ..] = unsafe { self.read_entry::<GATE>(0) };
-        match opcode {
-            JUMP => (self.return_address + GATE)
-                .wrapping_add_signed(i32::from_le_bytes(distance) as isize),
-            _ => self.return_address,
+        let next = self.return_address as *const u8;
+        // SAFETY: unless it is routed, a thunk returns to a whole instruction in an entry.
+        unsafe {
+            if self.convention.is_routed || next.read() != JUMP {
+                return self.return_address;
+            }
+            let distance = next.add(1).cast::<i32>().read_unaligned();
+            (self.return_address + GATE).wrapping_add_signed(distance as isize)
         }
-    }
-
-    /// The position of the site that missed, or [`ACCESSOR_CALL`](crate::stub::ACCESSOR_CALL).
-    #[inline]
-    pub(crate) fn site_number(&self, convention: &Convention) -> u32 {
-        if !convention.calls_out {
-            return self.words[convention.s0].get() as u32;
-        }
-        // SAFETY: the entry of such a site has its number there.
-        u32::from_le_bytes(unsafe { self.read_entry(Entry::NUMBER) })
-    }
-
-    /// # Safety
-    /// The bytes at `offset` from the return address are in the site's entry.
-    unsafe fn read_entry<const N: usize>(&self, offset: usize) -> [u8; N] {
-        // SAFETY: the caller's promise.
-        unsafe { ((self.return_address + offset) as *const [u8; N]).read() }
     }
 }
 
-/// Where a thunk saves the registers of a form. A register that the form lacks is given as `s0`.
-#[derive(Debug)]
-pub(crate) struct Convention {
-    pub(crate) kind: Kind,
-    pub(crate) receiver: usize,
-    pub(crate) key: usize,
-    pub(crate) value: usize,
-    pub(crate) result: usize,
-    s0: usize,
-    pub(crate) s1: usize,
-    calls_out: bool,
-}
-
-impl Convention {
-    pub(super) fn new(form: &Form) -> Self {
-        let [s0, s1] = form.scratch.map(|scratch| SavedRegisters::position(scratch).unwrap_or(0));
-        let [receiver, key, value, result] = [form.receiver, form.key, form.value, form.result]
-            .map(|register| SavedRegisters::position(register).unwrap_or(s0));
-        Self { kind: form.kind, receiver, key, value, result, s0, s1, calls_out: form.calls_out() }
+impl fmt::Debug for SavedRegisters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(SAVED.iter().filter_map(|&it| Some((it, self.get(it)?)))).finish()
     }
 }

@@ -1,27 +1,19 @@
 //! Stencils: the bytes that a form's sites are copies of, and the thunk that their misses share.
 
-use std::ops::Index;
+use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Convention;
 use super::heap::CodeHeap;
 use crate::asm::Assembled;
 use crate::error::Error;
-use crate::memory::VectorState;
-use crate::model::{Frame, Layout, Probe, Record, Serial};
-use crate::patch::Pool;
-use crate::stub::{self, Exits, Form, HitPath};
+use crate::model::{Frame, Layout, Probe, Reason, Record, Serial};
+use crate::patch::{Block, Pool};
+use crate::stub::{self, Exits, Form, Handler, HitPath, Rows};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StencilIndex(u16);
-
-/// The function that a thunk calls, and its first argument.
-pub(crate) struct Handler {
-    pub(crate) function: usize,
-    pub(crate) cache: usize,
-}
 
 /// A miss reaches the encoder only through this pointer, so a linker leaves the encoder out of a
 /// program that makes no template.
@@ -40,6 +32,41 @@ fn encode_stub(
     asm.finish().ok()
 }
 
+/// Likewise.
+pub(super) type PlaceRoutine =
+    fn(&Stencil, Option<Rows>, &mut CodeHeap) -> Result<Range<usize>, Reason>;
+
+/// Gives a routine, and a thunk for it, memory that lasts as long as the cache.
+fn place_routine(
+    stencil: &Stencil,
+    table: Option<Rows>,
+    heap: &mut CodeHeap,
+) -> Result<Range<usize>, Reason> {
+    let Stencil { path, handler, .. } = stencil;
+    let thunk = place_thunk(&path.form, *handler, true, heap)?;
+    let (all, miss) = (heap.patcher.range(), thunk.range().start);
+    let exits = Exits { stored: None, miss, call: Some(miss), heap: [all.start, all.end] };
+    let sort = if table.is_some() { "megamorphic" } else { "polymorphic" };
+    let name = format!("{} {sort} routine", path.form.kind.as_str());
+    let code = stub::routine(path, table, &exits).map_err(|_| Reason::OutOfRange);
+    let placed = code.and_then(|(code, start)| {
+        let block = heap.place(Pool::Functions(Frame::Leaf), code, Some(name))?.range();
+        Ok(block.start + start..block.end)
+    });
+    placed.inspect_err(|_| heap.discard(thunk))
+}
+
+fn place_thunk(
+    form: &Form,
+    handler: Handler,
+    is_routed: bool,
+    heap: &mut CodeHeap,
+) -> Result<Block, Reason> {
+    let code = stub::thunk(form, handler, is_routed).finish();
+    let name = format!("{} miss thunk", form.kind.as_str());
+    heap.place(Pool::Functions(Frame::Pointer), code.map_err(|_| Reason::OutOfRange)?, Some(name))
+}
+
 #[derive(Debug)]
 pub(crate) struct Stencil {
     pub(crate) cache: Serial,
@@ -47,20 +74,22 @@ pub(crate) struct Stencil {
     pub(crate) path: HitPath,
     pub(super) thunk: usize,
     pub(super) encode_stub: EncodeStub,
-    /// The thunk holds its address.
-    _convention: Arc<Convention>,
+    pub(super) place_routine: PlaceRoutine,
+    handler: Handler,
 }
 
 pub(super) struct Stencils {
     cache: Serial,
     is_shared: bool,
+    may_add: bool,
     all: Vec<Arc<Stencil>>,
     by_form: FxHashMap<Form, Arc<Stencil>>,
 }
 
 impl Stencils {
-    pub(super) fn new(is_shared: bool) -> Self {
-        Self { cache: Serial::new(), is_shared, all: Vec::new(), by_form: FxHashMap::default() }
+    pub(super) fn new(is_shared: bool, may_add: bool) -> Self {
+        let (all, by_form) = Default::default();
+        Self { cache: Serial::new(), is_shared, may_add, all, by_form }
     }
 
     pub(super) fn is_shared(&self) -> bool {
@@ -83,22 +112,19 @@ impl Stencils {
         }
         form.check(&layout).map_err(Error::InvalidForm)?;
         let index = self.all.len().try_into().map_err(|_| Error::TooMany("templates"))?;
-        let path = HitPath::new(layout, form.clone(), self.is_shared)?;
+        let path = HitPath::new(layout, form.clone(), self.is_shared, self.may_add)?;
 
-        let _convention = Arc::new(Convention::new(&form));
-        let (convention, name) = (Arc::as_ptr(&_convention) as usize, form.kind.as_str());
-        let vectors = form.saves_vectors.then(VectorState::detect);
-        let onward = form.calls_out().then_some(form.scratch[1]);
-        let thunk =
-            stub::thunk(handler.function, handler.cache, convention, vectors, onward).finish()?;
         // Installing the first site synchronises it.
-        let thunk = heap
-            .ok_or(Error::NoExecutableMemory)?
-            .place(Pool::Functions(Frame::Pointer), thunk, Some(format!("{name} miss thunk")))
-            .map_err(Error::NotPlaced)?;
-
-        let (cache, index, thunk) = (self.cache, StencilIndex(index), thunk.range().start);
-        let stencil = Arc::new(Stencil { cache, index, path, thunk, encode_stub, _convention });
+        let thunk = place_thunk(&form, handler, false, heap.ok_or(Error::NoExecutableMemory)?);
+        let stencil = Arc::new(Stencil {
+            cache: self.cache,
+            index: StencilIndex(index),
+            path,
+            thunk: thunk.map_err(Error::NotPlaced)?.range().start,
+            encode_stub,
+            place_routine,
+            handler,
+        });
         self.all.push(Arc::clone(&stencil));
         self.by_form.insert(form, Arc::clone(&stencil));
         Ok(stencil)

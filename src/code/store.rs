@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::heap::CodeHeap;
 use super::installed::{Backing, Installed, Labels, Memory, SiteCode};
+use super::route::Routines;
 use super::stencil::Stencils;
-use super::{Function, Handler, Plan, Planned, Settings, Stencil};
+use super::{Function, Plan, Planned, Settings, Stencil};
 use crate::asm::{Assembled, TRAP};
 use crate::error::Error;
 use crate::grace::DeadCode;
@@ -14,13 +16,14 @@ use crate::model::{BlockIndex, EventKind, FunctionIndex, Layout, Location, Reaso
 use crate::model::{SiteId, Slab, Source, Strategy};
 use crate::os::fork;
 use crate::patch::{Block, LiveFields, Pool, Write, Writer};
-use crate::stub::{Form, Reach};
+use crate::stub::{Exit, Form, Handler, Reach};
 use crate::trace::{Log, Stats};
 
 pub(crate) struct Code {
     /// `None` under `Strategy::Data`.
     pub(super) heap: Option<CodeHeap>,
     pub(super) stencils: Stencils,
+    pub(super) routines: Routines,
     pub(super) functions: Slab<FunctionIndex, Installed>,
     /// Stubs that a thread may still be in.
     pub(super) retired: Slab<BlockIndex, Block>,
@@ -40,13 +43,15 @@ impl Code {
     pub(crate) fn open(
         settings: &Settings,
         shared: bool,
+        may_add: bool,
         stats: Stats,
         log: &mut Log,
     ) -> Result<(Self, Vec<(Strategy, String)>), Error> {
         let mut fallbacks = Vec::new();
         let heap = CodeHeap::open(settings, shared, stats, &mut fallbacks)?;
-        let (stencils, forks) = (Stencils::new(shared), fork::generation());
-        let code = Self { heap, stencils, functions: Slab::new(), retired: Slab::new(), forks };
+        let (stencils, forks) = (Stencils::new(shared, may_add), fork::generation());
+        let (routines, functions) = (Routines::new(settings.own_stubs), Slab::new());
+        let code = Self { heap, stencils, routines, functions, retired: Slab::new(), forks };
         log.note_fallbacks(&fallbacks, code.strategy());
         Ok((code, fallbacks))
     }
@@ -92,10 +97,15 @@ impl Code {
         failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
+    pub(crate) fn check_symbols(&self) -> Result<(), Error> {
+        let Some(CodeHeap { symbols, patcher, .. }) = &self.heap else { return Ok(()) };
+        Ok(symbols.check(patcher.is_anonymous())?)
+    }
+
     /// The bytes of code, and of bookkeeping.
     pub(crate) fn bytes(&self) -> (usize, usize) {
         let code = self.heap.as_ref().map_or(0, |heap| heap.patcher.allocated_bytes());
-        (code, self.functions.heap_bytes(Installed::heap_bytes))
+        (code, self.functions.heap_bytes(Installed::heap_bytes) + self.routines.heap_bytes())
     }
 
     pub(crate) fn stencil(
@@ -122,7 +132,7 @@ impl Code {
         let (memory, entries, mut bytes, code) = self.reserve(origin, plan)?;
         let heap = self.heap.as_mut().ok_or(Error::NoExecutableMemory)?;
         let (index, range) = (self.functions.next(), memory.range.clone());
-        let reach = memory.reach(heap);
+        let (reach, has_fallback) = (memory.reach(heap), plan.has_fallback());
         let mut function = Installed {
             handle: Function { index, serial: Serial::new(), range: range.clone(), sites },
             is_retired: false,
@@ -132,6 +142,7 @@ impl Code {
             labels: Labels::new(plan),
             entries,
             sites: Box::default(),
+            passes: plan.sites.iter().filter(|_| has_fallback).map(|_| 0.into()).collect(),
             fields: LiveFields::default(),
         };
         function.link(plan, &self.stencils, &mut bytes);
@@ -154,7 +165,8 @@ impl Code {
             written.and_then(|()| heap.synchronise()).map_err(Error::NotPlaced)
         });
         if placed.is_ok() && heap.symbols.wants_names() {
-            heap.symbols.add(range.start, &bytes, &function.symbols(&self.stencils));
+            let sites = function.site_symbols(&self.stencils);
+            heap.symbols.add(range.start, &bytes, &plan.source.function, sites);
         }
         self.functions.insert(function);
         placed.inspect_err(|_| _ = self.free(vec![DeadCode::Function(index)], log))?;
@@ -258,6 +270,20 @@ impl Code {
         let (entry, address) = function.entry(at.position as usize, &self.stencils);
         let done = self.describe(at).1 + self.stencils[site.stencil].path.bytes.len();
         Some([done, address + entry.returns?])
+    }
+
+    /// A routine goes straight to the handler.
+    #[inline(always)]
+    pub(crate) fn has_fallback(&self, at: Location) -> bool {
+        let site = self.site_code(at).1;
+        site.exit == Exit::Fallback && site.contents.as_ref().is_none_or(|it| it.routed().is_none())
+    }
+
+    /// Has the site's next misses go to its fallback, if it has one.
+    #[inline]
+    pub(crate) fn let_pass(&mut self, at: Location, misses: u32) {
+        let passes = self.functions[at.function].passes.get(at.position as usize);
+        passes.inspect(|passes| passes.store(misses, Ordering::Relaxed));
     }
 
     pub(crate) fn has_gate(&self, at: Location) -> bool {

@@ -43,6 +43,7 @@ impl Code {
         withdrawal: &mut Withdrawal,
         grace: &mut Grace,
     ) {
+        self.let_pass(at, 0);
         if self.contents(at).is_none() {
             return;
         }

@@ -21,7 +21,7 @@ impl Engine {
             return Err(Error::Refused(Reason::InvalidCase("the target is null")));
         }
         let _timer = self.stats.time(Phase::Invalidation);
-        self.now.epoch += 1;
+        self.advance();
         let overdue = self.withdraw_overdue();
         let (layout, mut moves) = (self.layout, Moves::default());
         moves.add(Reference::Target(old), Some(new as u64));
@@ -52,7 +52,7 @@ impl Engine {
         if !self.has_calls {
             return Ok(());
         }
-        self.now.epoch += 1;
+        self.advance();
         // A call that could not be withdrawn is on no list any more, but is still in the code.
         self.withdraw_overdue().map_err(Error::StillCached)?;
         let targets = self.sites.targets_in(code.clone()).chain(self.tables.targets_in(code));

@@ -30,7 +30,7 @@ impl Engine {
     /// Starts a collection, and gives each distinct word of the VM's that the cache holds. A case
     /// that was looked up earlier is stale from now on, since its words would not be shown.
     pub(crate) fn begin_visit(&mut self, scope: Scope) -> Vec<Reference> {
-        self.now.epoch += 1;
+        self.advance();
         let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
         let mut add = |it: Reference| found.extend(seen.insert(it).then_some(it));
         self.sites.references(&self.layout, scope, &mut add);
@@ -46,7 +46,7 @@ impl Engine {
 
     pub(crate) fn invalidate(&mut self, what: Invalidation) -> Result<(), Error> {
         let _timer = self.stats.time(Phase::Invalidation);
-        self.now.epoch += 1;
+        self.advance();
         let overdue = self.withdraw_overdue().map_err(Error::StillCached);
         let done = match what {
             Invalidation::Map(map) => self.drop_all(Some(Dependency::Map(map)), Cause::Map(map)),
@@ -66,6 +66,10 @@ impl Engine {
 
     fn follow(&mut self, scope: Scope, moves: &Moves) -> Result<(), Error> {
         let (layout, among) = (self.layout, Among::Visited(scope));
+        if moves.names().next().is_some() {
+            // A site that has no cases reports no change of its name.
+            self.shortcuts.withdraw_all(&mut self.grace);
+        }
         let dropped = self.tables.follow(among, moves, &mut self.grace);
         self.note_table(Cause::Collection, dropped);
         let changes = self.sites.follow(&layout, among, moves);
@@ -99,7 +103,7 @@ impl Engine {
     /// Threads that are still at sites which are being freed must not go on hitting, for no
     /// invalidation will reach them.
     pub(super) fn disable_for_good(&mut self, sites: &[SiteId]) -> Result<(), Error> {
-        let changes: Vec<_> = sites.iter().map(|&site| self.sites.clear(site, true)).collect();
+        let changes: Vec<_> = sites.iter().map(|&site| self.sites.retire(site)).collect();
         self.carry_out(&changes, None, unmoved)
     }
 
@@ -133,6 +137,7 @@ impl Engine {
         mut planned: Withdrawal,
     ) -> BTreeMap<SiteId, Reason> {
         for site in sites {
+            self.shortcuts.withdraw(site, &mut self.grace);
             let cases = cases(&self.sites, &mut self.tables, site);
             match self.sites[site].embedding {
                 Embedding::Code(at) => {

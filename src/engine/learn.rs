@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::attempt::outcome;
 use super::state::cases;
 use super::{Engine, Ticket};
-use crate::model::{Action, Attempt, Case, EventKind, Guard, Key, Kind, Map, Op, Place, Position};
+use crate::model::{Action, Attempt, Case, EventKind, Guard, Key, Kind, Layout, Map, Name};
+use crate::model::{Place, Position, Turn};
 use crate::model::{Reason, Record, Selector, SiteId, State, Steps};
 use crate::sites::{Embedding, Setback};
 use crate::trace::Phase;
@@ -32,8 +33,23 @@ pub(crate) struct Miss {
 }
 
 impl Miss {
+    /// At a pair, `key_word` is the second word.
+    #[inline(always)]
+    pub(crate) fn new(
+        layout: &Layout,
+        (site, position, kind, name): (SiteId, Position, Kind, Name),
+        key_word: u64,
+    ) -> Self {
+        let second = if kind.guard() == Guard::Pair { key_word } else { 0 };
+        let (key, key_word) = match kind.is_keyed() {
+            true => (layout.classify(key_word), key_word),
+            false => (Key::Name(name), name.0),
+        };
+        Self { site, position, kind, key, key_word, second }
+    }
+
     #[inline]
-    fn selector(&self, map: Map) -> Selector {
+    pub(crate) fn selector(&self, map: Map) -> Selector {
         Selector { map, key: self.key, second: self.second }
     }
 }
@@ -44,12 +60,15 @@ pub(crate) enum Next {
     Execute(Record),
     /// Find the case, and bring it back with this ticket.
     LookUp(Ticket),
+    /// The same, for a map like one that could not be cached. If this one cannot either, the engine
+    /// need not hear of it.
+    Retry(Ticket),
     /// The site learns nothing from this miss.
     Skip(Reason),
 }
 
 impl Engine {
-    /// `None` if there is no such site. At a pair, `key_word` is the second word.
+    /// `None` if there is no such site.
     #[inline(always)]
     pub(crate) fn miss(&self, caller: Caller, key_word: u64) -> Option<Miss> {
         let id = match caller {
@@ -57,16 +76,12 @@ impl Engine {
             Caller::Id(id) => self.sites.contains(id).then_some(id)?,
         };
         let site = &self.sites[id];
-        let second = if site.kind.guard() == Guard::Pair { key_word } else { 0 };
-        let (key, key_word) = match site.kind.is_keyed() {
-            true => (self.layout.classify(key_word), key_word),
-            false => (Key::Name(site.name), site.name.0),
-        };
-        Some(Miss { site: id, position: site.position, kind: site.kind, key, key_word, second })
+        Some(Miss::new(&self.layout, (id, site.position, site.kind, site.name), key_word))
     }
 
-    pub(crate) fn is_named(&self, site: SiteId) -> bool {
-        self.names.contains_key(&site)
+    /// Whether the site has a name that is alive, and the log has no text for it.
+    pub(crate) fn lacks_text(&self, site: SiteId) -> bool {
+        self.sites[site].holds_name() && !self.names.contains_key(&site)
     }
 
     pub(crate) fn name(&mut self, site: SiteId, text: Arc<str>) {
@@ -78,19 +93,25 @@ impl Engine {
     /// Starts a miss. `map` is `None` if the receiver has none. An offer brings a case that
     /// is newer than any that the site knows.
     #[inline(always)]
-    pub(crate) fn begin_miss(&mut self, miss: &Miss, map: Option<Map>, is_offer: bool) -> Next {
+    pub(crate) fn begin_miss(
+        &mut self,
+        miss: &Miss,
+        map: Option<Map>,
+        turn: Turn,
+        is_offer: bool,
+    ) -> Next {
         if let Some(map) = map
             && let Some(&record) = self.known_case(miss, map)
         {
             if !is_offer {
-                self.miss_known_case(miss.site, &record);
+                self.miss_known_case(miss.site, &record, turn);
                 return Next::Execute(record);
             } else if self.is_owed_stub(miss.site) {
                 self.republish(miss.site, &record);
             }
         }
         let before = self.sites[miss.site].state();
-        match self.count_miss(miss.site, map) {
+        match self.count_miss(miss.site, map, turn, self.table_period(miss.site)) {
             Ok(()) if map.is_some() => Next::LookUp(self.now),
             Ok(()) => {
                 self.conclude(miss.site, before, None, Err(Reason::NotAnObject), false);
@@ -105,21 +126,24 @@ impl Engine {
         let selector = miss.selector(map);
         match self.sites.cases(miss.site) {
             Some(list) => list.iter().map(|it| &it.record).find(|it| it.matches(&selector)),
+            None if self.sites.is_resting(miss.site) => None,
             None => self.tables.find(miss.kind, &selector),
         }
     }
 
     /// Either a check in the case's code has failed, or the case has no code at the moment.
-    fn miss_known_case(&mut self, site: SiteId, record: &Record) {
+    fn miss_known_case(&mut self, site: SiteId, record: &Record, turn: Turn) {
         let (before, map) = (self.sites[site].state(), record.map);
         let has_code =
             matches!(self.sites[site].embedding, Embedding::Code(at) if self.code.hits(at, record));
         if has_code || self.is_published(site) {
             let is_accessor = record.op.steps() == Steps::Accessor;
             let reason = if is_accessor { Reason::Accessor } else { Reason::CheckFailed };
-            return self.note_miss(site, before, Some(map), reason);
+            self.expect_known_misses(site, turn);
+            return self.note_miss(site, before, Some(map), Some(record), reason);
         }
-        if self.is_owed_stub(site) || self.count_miss(site, Some(map)).is_ok() {
+        // The table has nothing to learn, so its pace does not count.
+        if self.is_owed_stub(site) || self.count_miss(site, Some(map), turn, 1).is_ok() {
             self.republish(site, record);
         }
     }
@@ -146,18 +170,34 @@ impl Engine {
 
     /// If no attempt is to follow, logs the miss and says why.
     #[inline(always)]
-    fn count_miss(&mut self, site: SiteId, map: Option<Map>) -> Result<(), Reason> {
+    fn count_miss(
+        &mut self,
+        site: SiteId,
+        map: Option<Map>,
+        turn: Turn,
+        period: u64,
+    ) -> Result<(), Reason> {
         let before = self.sites[site].state();
-        let Err(why) = self.sites.count_miss(site, map) else { return Ok(()) };
-        self.note_miss(site, before, map, why);
-        Err(why)
+        let counted = match self.fallback_of(site) {
+            Some(at) => self.count_with_passes((site, at), map, turn, period),
+            None => self.count_turn(site, map, turn, period),
+        };
+        counted.inspect_err(|&why| self.note_miss(site, before, map, None, why))
     }
 
     #[inline(always)]
-    fn note_miss(&mut self, site: SiteId, from: State, map: Option<Map>, reason: Reason) {
+    fn note_miss(
+        &mut self,
+        site: SiteId,
+        from: State,
+        map: Option<Map>,
+        known: Option<&Record>,
+        reason: Reason,
+    ) {
         if self.log.is_on() {
             let (to, map) = (self.sites[site].state(), self.shown(site, map));
-            self.note(site, |_| EventKind::Miss { from, to, map, reason });
+            let action = known.map(|record| record.action(&self.layout));
+            self.note(site, |_| EventKind::Miss { from, to, map, action, reason });
             self.note_change(site, from);
         }
     }
@@ -180,22 +220,15 @@ impl Engine {
     ) -> Option<(Attempt, Option<Record>)> {
         let (before, is_disabled) =
             self.sites.get(site).map(|it| (it.state(), it.is_disabled()))?;
-        let record = match Record::lower(&self.layout, kind, &miss.selector(map), case) {
-            _ if is_disabled => Err(Reason::Gone),
-            _ if (ticket.cache, ticket.epoch) != (self.now.cache, self.now.epoch) => {
-                Err(Reason::Stale)
-            }
-            _ if before == State::Generic => Err(Reason::GaveUp),
-            // Two threads could each add a different property to one object (rule 8).
-            _ if self.grace.is_shared() && matches!(case.action, Action::Transition { .. }) => {
-                Err(Reason::Transition)
-            }
-            // Or append an element, so only stores to those that exist are cached.
-            Ok(record) if record.op == Op::Append && self.grace.is_shared() => {
-                Ok(Record { op: Op::Element, ..record })
-            }
-            lowered => lowered,
-        };
+        let record =
+            match Record::lower(&self.layout, kind, &miss.selector(map), case, self.may_add) {
+                _ if is_disabled => Err(Reason::Gone),
+                _ if (ticket.cache, ticket.epoch) != (self.now.cache, self.now.epoch) => {
+                    Err(Reason::Stale)
+                }
+                _ if before == State::Generic => Err(Reason::GaveUp),
+                lowered => lowered,
+            };
         let (placed, recomputed) = match &record {
             Ok(record) => self.add_case(site, kind, record, case),
             Err(reason) => (Err(*reason), false),
@@ -214,24 +247,12 @@ impl Engine {
         case: &Case,
     ) -> (Result<Place, Reason>, bool) {
         if self.sites.cases(site).is_none() {
-            let recomputed = self.tables.insert(kind, *record, &case.validity, &mut self.grace);
-            let is_ready = self.is_published(site);
-            return (
-                if is_ready { Ok(Place::Table) } else { self.publish(site, record, false) },
-                recomputed,
-            );
+            return self.teach_table(site, record, &case.validity);
         }
         let mut recomputed = self.sites.add_case(site, record, case);
         let has_overflowed = self.sites[site].state() == State::Megamorphic;
         if has_overflowed {
-            // Code that could not be withdrawn may still read any row.
-            if self.overdue.is_empty() {
-                let (steps, users) = (self.sites.warm_count(), self.sites.megamorphic());
-                self.tables.sweep_rows(kind, steps, users, &mut self.grace);
-            }
-            for (record, cells) in self.sites.move_to_table(site) {
-                recomputed = self.tables.insert(kind, record, &cells, &mut self.grace);
-            }
+            recomputed = self.move_to_table(site, kind);
         }
         (self.publish(site, record, recomputed || has_overflowed), recomputed)
     }
@@ -246,12 +267,13 @@ impl Engine {
 
     /// Publishes all that a site knows, and says where `record` went.
     #[inline(always)]
-    fn publish(
+    pub(super) fn publish(
         &mut self,
         site: SiteId,
         record: &Record,
         lost_cases: bool,
     ) -> Result<Place, Reason> {
+        self.shortcuts.withdraw(site, &mut self.grace);
         if lost_cases || !self.overdue.is_empty() && self.overdue.contains(&site) {
             self.withdraw_one(site)?;
         }
@@ -286,10 +308,13 @@ impl Engine {
             Err(Reason::Refused { .. } | Reason::CodeSpaceFull) => {
                 self.set_back(site, Setback::Refusal(map))
             }
-            // A megamorphic site patches nothing more, so it has nothing to back off from.
-            Err(_) if self.sites[site].state() == State::Megamorphic && self.is_published(site) => {
-            }
-            Err(_) => self.refuse(site, map),
+            Err(Reason::UnexpectedBytes) => self.refuse(site, Setback::Refusal(map)),
+            // One receiver is no reason to give up all the others that the table serves.
+            Err(_)
+                if self.sites.may_give_up()
+                    && self.sites[site].state() == State::Megamorphic
+                    && self.is_published(site) => {}
+            Err(_) => self.refuse(site, Setback::Uncacheable(map)),
         }
         let (now, cached) = (&self.sites[site], placed.is_ok());
         let has_gate = || match now.embedding {

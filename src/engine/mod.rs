@@ -15,7 +15,9 @@ mod functions;
 mod invalidate;
 mod learn;
 mod setback;
+mod shortcut;
 mod state;
+mod table;
 
 pub use feedback::{CachedCase, Feedback};
 pub(crate) use invalidate::Invalidation;

@@ -1,7 +1,7 @@
 //! Telling the policy what a site has lost, and what learning again would cost it.
 
 use super::Engine;
-use crate::model::{Map, SiteId};
+use crate::model::SiteId;
 use crate::sites::{Embedding, Setback};
 
 /// How many slow accesses pay for an attempt that writes no code, with a lookup that is dear.
@@ -14,11 +14,16 @@ impl Engine {
             Embedding::Code(at) => self.code.price(at),
             Embedding::Cell(_) => PRICE_OF_DATA,
         };
-        self.sites.set_back(site, setback, price);
+        self.set_back_at(site, setback, price);
     }
 
     /// Counts an attempt that ended before it wrote anything.
-    pub(super) fn refuse(&mut self, site: SiteId, map: Option<Map>) {
-        self.sites.set_back(site, Setback::Refusal(map), PRICE_OF_DATA);
+    pub(super) fn refuse(&mut self, site: SiteId, setback: Setback) {
+        self.set_back_at(site, setback, PRICE_OF_DATA);
+    }
+
+    fn set_back_at(&mut self, site: SiteId, setback: Setback, price: u16) {
+        self.sites.set_back(site, setback, price);
+        self.shortcuts.withdraw(site, &mut self.grace);
     }
 }

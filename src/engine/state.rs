@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::grace::{Garbage, Grace};
 use crate::model::{Cases, Event, EventKind, Layout, ListedCase, Serial};
 use crate::model::{Guard, Scope, SiteId, SiteInfo, State};
+use crate::shortcuts::{Shortcuts, Signposts};
 use crate::sites::{Embedding, Policy, SiteStore};
 use crate::table::Tables;
 use crate::trace::{Log, RuntimeStats, Stats};
@@ -23,6 +24,13 @@ pub struct Ticket {
     pub(super) cache: Serial,
     /// Counts invalidations and collections. A case looked up before the latest is stale.
     pub(super) epoch: u64,
+}
+
+impl Ticket {
+    /// A ticket of the same cache, for the present moment.
+    pub(crate) fn renewed(self, signposts: &Signposts) -> Self {
+        Self { epoch: signposts.epoch(), ..self }
+    }
 }
 
 #[cfg(feature = "capi")]
@@ -43,7 +51,10 @@ pub(crate) struct Engine {
     pub(super) code: Code,
     pub(super) cells: Cells,
     pub(super) tables: Tables,
+    pub(super) shortcuts: Shortcuts,
     pub(super) grace: Grace,
+    /// Whether stores that add a property or an element may be cached (rule 8).
+    pub(super) may_add: bool,
     /// Sites whose code could not be withdrawn, or synchronised afterwards.
     pub(super) overdue: BTreeSet<SiteId>,
     /// Whether there has been a call site, whose lookups can be overtaken by freeing a function.
@@ -54,11 +65,12 @@ pub(crate) struct Engine {
     pub(super) stats: Stats,
 }
 
-/// All that a site knows, wherever that is kept.
+/// All that a site knows, wherever that is kept. One that rests knows nothing.
 #[inline(always)]
 pub(super) fn cases<'a>(sites: &'a SiteStore, tables: &mut Tables, site: SiteId) -> Cases<'a> {
     match sites.cases(site) {
         Some(list) => Cases::List(list),
+        None if sites.is_resting(site) => Cases::List(&[]),
         None => {
             let is_cell = matches!(sites[site].embedding, Embedding::Cell(_));
             Cases::Table(tables.probe(sites[site].kind, sites[site].name, is_cell))
@@ -70,6 +82,7 @@ impl Engine {
     pub(crate) fn new(
         layout: Layout,
         policy: Policy,
+        may_add: bool,
         code: Code,
         grace: Grace,
         log: Log,
@@ -82,7 +95,9 @@ impl Engine {
             code,
             cells: Cells::new(layout, policy.table_bits),
             tables: Tables::new(layout, policy.table_bits),
+            shortcuts: Shortcuts::new(),
             grace,
+            may_add,
             overdue: BTreeSet::new(),
             has_calls: false,
             log,
@@ -93,6 +108,16 @@ impl Engine {
 
     pub(crate) fn ticket(&self) -> Ticket {
         self.now
+    }
+
+    /// Makes every case that has been looked up so far stale.
+    pub(super) fn advance(&mut self) {
+        self.now.epoch += 1;
+        self.shortcuts.set_epoch(self.now.epoch);
+    }
+
+    pub(crate) fn signposts(&self) -> Arc<Signposts> {
+        self.shortcuts.signposts()
     }
 
     pub(crate) fn cell_directory(&self) -> Arc<Directory> {
@@ -135,6 +160,8 @@ impl Engine {
             match garbage {
                 Garbage::Records(records) => drop(records),
                 Garbage::Row(cells) => drop(cells),
+                Garbage::Shortcut(shortcut) => drop(shortcut),
+                Garbage::Posts(posts) => drop(posts),
                 Garbage::FrontCell(kind, at) => self.tables.reopen(kind, at),
                 Garbage::Code(code) => dead.push(code),
                 Garbage::InlineSlot(site, slot) => self.reopen_slot(site, slot),
@@ -207,7 +234,9 @@ impl Engine {
             Embedding::Cell(cell) => self.cells.describe(cell),
         };
         let (function, file) = (source.function.clone(), source.file.clone().unwrap_or_default());
-        SiteInfo { id, kind: site.kind, name, function, file, position: site.position, address }
+        let (kind, position) = (site.kind, site.position);
+        let is_cell = matches!(site.embedding, Embedding::Cell(_));
+        SiteInfo { id, kind, name, function, file, position, address, is_cell }
     }
 
     pub(crate) fn feedback(&self, site: SiteId) -> Result<Feedback, Error> {
@@ -231,13 +260,17 @@ impl Engine {
     pub(crate) fn runtime_stats(&self) -> RuntimeStats {
         let (code, functions) = self.code.bytes();
         let others = self.sites.heap_bytes() + self.cells.heap_bytes() + self.tables.heap_bytes();
-        self.stats.snapshot(code, functions + others)
+        self.stats.snapshot(code, functions + others + self.shortcuts.heap_bytes())
     }
 
-    /// Panics unless lists, code, cells, tables and dependents agree.
+    /// Panics unless lists, code, cells, tables, shortcuts and dependents agree.
     pub(crate) fn verify(&mut self) {
         self.sites.verify();
         self.tables.verify();
+        for site in self.shortcuts.all().map(|it| it.site).collect::<Vec<_>>() {
+            let expected = self.shortcut(site);
+            assert!(self.shortcuts.get(site) == Some(&expected), "the shortcut of {site} is stale");
+        }
         for site in self.sites.ids(Scope::All).filter(|site| !self.overdue.contains(site)) {
             let cases = cases(&self.sites, &mut self.tables, site);
             match self.sites[site].embedding {

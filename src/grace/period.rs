@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::clock::{Clock, Reader};
 use crate::inline::RowCell;
-use crate::model::{BlockIndex, CellIndex, FunctionIndex, Kind, Record, SiteId};
+use crate::model::{BlockIndex, CellIndex, FunctionIndex, Kind, Record, Shortcut, SiteId};
 use crate::os::fork;
+use crate::sync::AtomicUsize;
 
 /// Records that readers may be looking at. A `Box` would claim that nobody is.
 pub(crate) type Records = Arc<[Record]>;
@@ -14,6 +15,9 @@ pub(crate) type Records = Arc<[Record]>;
 pub(crate) enum Garbage {
     Records(Records),
     Row(Arc<[RowCell]>),
+    Shortcut(Arc<Shortcut>),
+    /// Where shortcuts were found.
+    Posts(Arc<[AtomicUsize]>),
     Cell(CellIndex),
     Code(DeadCode),
     /// An inline slot whose map was cleared. Its offset may change afterwards (rule 3).
@@ -54,11 +58,6 @@ impl Grace {
         Self { is_shared, clock: Clock::new(), stops, unlinked, waiting, forks: fork::generation() }
     }
 
-    #[inline]
-    pub(crate) fn is_shared(&self) -> bool {
-        self.is_shared
-    }
-
     /// Whether other threads may be running sites at this moment. Whoever has stopped the world
     /// may, so a stop spares only its own thread the rules.
     #[inline]
@@ -91,7 +90,9 @@ impl Grace {
 
     /// Cases that only this thread could have read go at once.
     pub(crate) fn retire(&mut self, garbage: Garbage) {
-        if !self.is_shared && matches!(garbage, Garbage::Records(_) | Garbage::Row(_)) {
+        let is_data =
+            matches!(garbage, Garbage::Records(_) | Garbage::Row(_) | Garbage::Shortcut(_));
+        if !self.is_shared && is_data {
             return drop(garbage);
         }
         let is_the_vms = matches!(garbage, Garbage::Cell(_) | Garbage::Code(DeadCode::Function(_)));

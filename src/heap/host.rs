@@ -11,11 +11,12 @@ use crate::{Access, Action, Cache, Case, Host, Key, Lookup, Mode, Name, Slot};
 /// What an address site gives for a missing property. It is not to be written.
 static NULL: u64 = Value::NULL.to_bits();
 
-/// A site's receiver, and any value that it stores, must be a [`Value`] of this heap. The key of a
-/// keyed site is the word of a name from [`Heap::intern`].
-// SAFETY: `Heap::LAYOUT` describes every object. A map other than the dictionaries' stands for one
-// list of keys for as long as the heap lives, and no object moves or changes its map, so a case
-// never goes stale.
+/// Whoever runs a site promises that its cache's layout describes this heap, as [`Heap::LAYOUT`]
+/// does, and that its receiver, and any value that it stores, is a [`Value`] of this heap. The key of
+/// a keyed site is the word of a name from [`Heap::intern`].
+// SAFETY: that promise covers the layout. A map other than the dictionaries' stands for one list of
+// keys for as long as the heap lives, and no object moves or changes its map, so a case never goes
+// stale.
 unsafe impl<M: Mode> Host<M> for &Heap {
     fn lookup(&self, lookup: &Lookup) -> Case {
         // SAFETY: only a site makes a `Lookup`, and whoever ran it vouched for the receiver.

@@ -320,6 +320,12 @@ impl InlineCell {
         self.slot.store(0, Ordering::Relaxed);
     }
 
+    /// No thread may be using it.
+    pub(crate) fn make_cold(&self) {
+        self.empty();
+        self.set_link(None);
+    }
+
     /// Checks that it holds `case`, and no other.
     pub(crate) fn verify(&self, layout: &Layout, kind: Kind, case: Option<&FirstCase>) {
         let Some(case) = case else {

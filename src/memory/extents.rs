@@ -4,7 +4,7 @@
 //! [`MOST_PARTS`] of them, which bounds its mappings whatever the pattern of use.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 /// Far below the 65,530 mappings that Linux allows a process by default.
 pub(crate) const MOST_PARTS: usize = 4096;
@@ -25,13 +25,24 @@ pub(super) struct Extents {
     region: Range<usize>,
     size: usize,
     states: Box<[AtomicU8]>,
+    /// Whether an extent has ever been replaced by a copy in a file.
+    has_copies: AtomicBool,
 }
 
 impl Extents {
     pub(super) fn new(region: Range<usize>) -> Self {
         let size = region.len().div_ceil(MOST_PARTS).next_power_of_two().max(SMALLEST);
         let untouched = |_| AtomicU8::new(State::Untouched as u8);
-        Self { states: (0..region.len().div_ceil(size)).map(untouched).collect(), region, size }
+        let states = (0..region.len().div_ceil(size)).map(untouched).collect();
+        Self { states, region, size, has_copies: AtomicBool::new(false) }
+    }
+
+    pub(super) fn note_copy(&self) {
+        self.has_copies.store(true, Relaxed);
+    }
+
+    pub(super) fn has_copies(&self) -> bool {
+        self.has_copies.load(Relaxed)
     }
 
     /// The extents that `range` touches.

@@ -66,7 +66,7 @@ pub(super) unsafe fn write(extents: &Extents, writes: &[Write<'_>]) -> Result<()
         let undo = Undo::new(&writes);
         writes.iter().copied().for_each(store);
         let copy_each =
-            || runs.all().iter().try_for_each(|run| remap(&extents.around(run)).map(drop));
+            || runs.all().iter().try_for_each(|run| remap(extents, &extents.around(run)).map(drop));
         make_executable()
             .or_else(|refusal| copy_each().map_err(|_| refusal))
             .or_else(|_| make_executable())
@@ -88,7 +88,7 @@ pub(super) unsafe fn write(extents: &Extents, writes: &[Write<'_>]) -> Result<()
 unsafe fn write_to_copies(extents: &Extents, writes: &[Write<'_>]) -> Result<(), Reason> {
     let runs = Runs::new(writes.iter().map(|write| extents.around(&write.range())), |_| false);
     // SAFETY: the caller's promise, and an extent is readable as a whole.
-    let views = runs.all().iter().map(|run| unsafe { remap(run) });
+    let views = runs.all().iter().map(|run| unsafe { remap(extents, run) });
     let views: Vec<Mapping> = views.collect::<Result<_, _>>()?;
     for write in writes {
         let run = runs.find(write);
@@ -104,7 +104,8 @@ unsafe fn write_to_copies(extents: &Extents, writes: &[Write<'_>]) -> Result<(),
 ///
 /// # Safety
 /// The pages are readable and the caller's, and nothing is writing to them.
-unsafe fn remap(pages: &Range<usize>) -> Result<Mapping, Reason> {
+unsafe fn remap(extents: &Extents, pages: &Range<usize>) -> Result<Mapping, Reason> {
+    extents.note_copy();
     let view = os::map_private(pages.len())?;
     for offset in (0..pages.len()).step_by(FILE_SIZE) {
         let size = FILE_SIZE.min(pages.len() - offset);

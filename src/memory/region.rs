@@ -47,6 +47,11 @@ impl Region {
         matches!(self.views.rw_address(), Ok(Some(_)))
     }
 
+    /// Whether no code has been mapped from a file.
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.strategy == Strategy::Protect && !self.views.extents.has_copies()
+    }
+
     /// In a forked child that could not map its code twice: how it writes code instead, and why.
     #[inline]
     pub(crate) fn fallback(&self) -> Option<(Strategy, Reason)> {

@@ -3,6 +3,7 @@
 //! If the child cannot make a memfd, it gets private pages and patches them as `protect` does. If
 //! that fails too, its code stops being executable and every write to it is refused.
 
+use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -15,7 +16,9 @@ use crate::os::{self, Backing, Mapping, PageAdvice, Protection};
 /// The fork gate orders every access that changes something here, so the atomics are relaxed.
 #[derive(Debug)]
 pub(super) struct Views {
-    rx: Mapping,
+    /// The region, and under `dual` a spare page.
+    mapping: Mapping,
+    size: usize,
     rw: Mutex<Option<Mapping>>,
     /// Where `rw` is, or 0, so that a patch takes no lock.
     rw_address: AtomicUsize,
@@ -32,20 +35,22 @@ const NO_SNAPSHOT: Reason =
 impl Views {
     pub(super) fn dual(size: usize) -> Result<Self, Reason> {
         let file = os::memfd(size)?;
-        let rx =
-            os::map_executable(&file, size).map_err(|error| Reason::refused("mmap", &error))?;
-        Ok(Self::new(rx, Some(os::map_rw(&file, size)?)))
+        let rx = os::map_executable(&file, os::pages(&(0..size + 1)).end);
+        let rx = rx.map_err(|error| Reason::refused("mmap", &error))?;
+        let views = Self::new(rx, size, Some(os::map_rw(&file, size)?));
+        views.disown(&file).map(|()| views)
     }
 
     pub(super) fn private(size: usize) -> Result<Self, Reason> {
-        Ok(Self::new(os::reserve(size)?, None))
+        Ok(Self::new(os::reserve(size)?, size, None))
     }
 
-    fn new(rx: Mapping, rw: Option<Mapping>) -> Self {
-        let start = rx.as_ptr() as usize;
+    fn new(mapping: Mapping, size: usize, rw: Option<Mapping>) -> Self {
+        let start = mapping.as_ptr() as usize;
         Self {
-            extents: Extents::new(start..start + rx.len()),
-            rx,
+            extents: Extents::new(start..start + size),
+            mapping,
+            size,
             rw_address: AtomicUsize::new(rw.as_ref().map_or(0, |rw| rw.as_ptr() as usize)),
             rw: Mutex::new(rw),
             fallback: OnceLock::new(),
@@ -55,8 +60,23 @@ impl Views {
 
     #[inline]
     pub(super) fn rx(&self) -> Range<usize> {
-        let start = self.rx.as_ptr() as usize;
-        start..start + self.rx.len()
+        let start = self.mapping.as_ptr() as usize;
+        start..start + self.size
+    }
+
+    fn with_spare(&self) -> Range<usize> {
+        self.rx().start..self.rx().start + self.mapping.len()
+    }
+
+    /// samply takes any executable file for a library, whose lack of names outranks a jitdump. It
+    /// forgets a library once another overlaps it, and that is what the spare page is for.
+    fn disown(&self, file: &File) -> Result<(), Reason> {
+        let spare = self.rx().end..self.with_spare().end;
+        // SAFETY: the page is ours, and nothing uses it.
+        unsafe {
+            os::map_over(&spare, Backing::Shared(file))?;
+            os::map_over(&spare, Backing::Zeros)
+        }
     }
 
     /// The start of the writable view, if there is one.
@@ -115,7 +135,8 @@ impl SharedPages for Views {
             let view: Mapping = os::map_rw(&file, rx.len())?;
             // SAFETY: these pages are ours, and the new ones hold the same code, or none.
             unsafe {
-                os::map_over(&rx, Backing::Shared(&file))?;
+                os::map_over(&self.with_spare(), Backing::Shared(&file))?;
+                self.disown(&file)?;
                 for pages in self.extents.stretches(&rx, State::Released) {
                     os::advise(&pages, PageAdvice::Guard)?;
                 }

@@ -36,6 +36,8 @@ pub struct SiteInfo {
     pub position: Position,
     /// The address of its code, or of its data cell.
     pub address: usize,
+    /// Whether it is a cell, and not machine code.
+    pub is_cell: bool,
 }
 
 /// What happened.
@@ -56,6 +58,8 @@ pub enum EventKind {
         to: State,
         /// The receiver's map if it has one, or the first word of a site that takes words.
         map: Option<Map>,
+        /// The case that the site already had for this access, if it had one.
+        action: Option<Action>,
         /// Why it did not try.
         reason: Reason,
     },
@@ -78,7 +82,8 @@ pub enum EventKind {
         failure: Option<Reason>,
     },
     /// Code was written, and nothing learnt: a raw patch, a collector's move, a call's new target,
-    /// a stub built again after an invalidation or a collection, or a case moving inline.
+    /// a stub built again after an invalidation or a collection, a case moving inline, or a
+    /// megamorphic site that stops probing.
     #[non_exhaustive]
     Rewrite {
         /// The address of the field, or of the site.
@@ -109,6 +114,14 @@ pub enum EventKind {
         address: usize,
         /// Its size in bytes.
         size: usize,
+    },
+    /// The VM [gave the text](crate::Cache::log_script) of a source file.
+    #[non_exhaustive]
+    Script {
+        /// The file's name.
+        file: Arc<str>,
+        /// All that is in it.
+        text: Arc<str>,
     },
 }
 

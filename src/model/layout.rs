@@ -1,6 +1,6 @@
 //! How a VM describes its objects.
 
-use super::{Area, Effect, Immediate, Key, Kind, Map, Name, Op, Pattern, Steps};
+use super::{Area, Effect, Immediate, Key, Kind, Map, Name, Op, Packed, Pattern, Steps};
 
 const MOST_IMMEDIATES: usize = 8;
 
@@ -429,10 +429,16 @@ impl Layout {
         }
     }
 
+    /// The packed word that matches no object, if sites of `kind` can have fields packed.
+    #[inline]
+    pub(crate) fn empty_word(&self, kind: Kind) -> Option<Packed> {
+        Packed::new(self.map.none, 0).filter(|_| kind.is_access() && !kind.is_keyed())
+    }
+
     /// Whether a cell of `kind` keeps each in-object field in one word, with its map.
     #[inline]
     pub(crate) fn packs_fields(&self, kind: Kind) -> bool {
-        self.map.width == Width::Bits32 && self.inline_op(kind) == Some(Op::InObject)
+        self.empty_word(kind).is_some() && self.inline_op(kind) == Some(Op::InObject)
     }
 
     #[inline]

@@ -9,10 +9,17 @@ pub(crate) struct Probe {
     pub(crate) levels: usize,
     pub(crate) bits: u8,
     pub(crate) name: Name,
-    /// The address of that name's row in the table's front, if it has one.
+    /// The number of that name's row, which no other name has meanwhile.
+    pub(crate) row_number: Option<u32>,
+    /// Its address in the table's front, if there is one.
     pub(crate) row: Option<usize>,
     /// Its row in the front for inline cells, likewise.
     pub(crate) cells: Option<Row>,
+}
+
+impl Probe {
+    /// The bytes in a bucket of the front, and so from one row to the next. Each is aligned to that.
+    pub(crate) const BUCKET_SIZE: usize = 16;
 }
 
 /// What an inline cell keeps of a row of cells.
@@ -84,7 +91,7 @@ pub(crate) const SECOND_FACTOR: u64 = 0xd6e8_feb8_6659_fd93;
 
 pub(crate) const FRONT_FACTOR: u32 = 0x9e37_79b1;
 
-/// How far a 32-bit map's bucket is from the start of a row.
+/// How far a map's bucket is from the start of a row. Its low half decides.
 #[inline]
 pub(crate) const fn front_slot(map: Map, bits: u8) -> usize {
     ((map.0 as u32).wrapping_mul(FRONT_FACTOR) >> (32 - bits)) as usize

@@ -1,7 +1,7 @@
 //! A case, lowered so that machine code, Rust and the collector can all act on it.
 
 use super::{Action, Area, Case, Effect, Guard, Holder, Key, Kind, Layout, Map, Name, Op, Reason};
-use super::{Moves, Reference, SECOND_FACTOR, Slot, Steps, Target};
+use super::{Moves, Packed, Reference, SECOND_FACTOR, Slot, Steps, Target};
 
 /// What chooses among a site's cases.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,13 +61,15 @@ impl Record {
         self.map == none && self.guard == Guard::Map
     }
 
-    /// Checks that the case makes sense at a site of `kind`, and that code can express it.
+    /// Checks that the case makes sense at a site of `kind`, and that code can express it. Unless it
+    /// `may_add`, two threads could each add a different property or element to one object (rule 8).
     #[inline(always)]
     pub(crate) fn lower(
         layout: &Layout,
         kind: Kind,
         selector @ &Selector { map, key, second }: &Selector,
         &Case { action, tag, .. }: &Case,
+        may_add: bool,
     ) -> Result<Self, Reason> {
         let (op, word) = match action {
             Action::Field(Slot::InObject(_)) => (Op::InObject, 0),
@@ -78,6 +80,7 @@ impl Record {
             Action::Inherited { holder, .. } => (Op::InheritedOutOfLine, holder),
             Action::Constant(word) | Action::Absent(word) => (Op::Constant, word),
             Action::Accessor(word) => (Op::Accessor, word),
+            Action::Transition { .. } if !may_add => return Err(Reason::Transition),
             Action::Transition { slot: Slot::InObject(_), map } => (Op::AddInObject, map.0),
             Action::Transition { map, .. } => (Op::AddOutOfLine, map.0),
             Action::Element => (Op::Element, 0),
@@ -96,6 +99,7 @@ impl Record {
         } else if !op.serves(kind) {
             return invalid(mismatch(op, kind));
         }
+        let op = if op == Op::Append && !may_add { Op::Element } else { op };
         let target = if let Action::Call(target) = action { target.address } else { 0 };
         let (guard, name) = (kind.guard(), selector.name());
         let record =
@@ -245,14 +249,9 @@ impl Record {
         }
     }
 
-    /// Whether [`packed`](Self::packed) says all that there is to say of it.
-    pub(crate) fn can_be_packed(&self) -> bool {
-        self.op == Op::InObject && self.tag == 0
-    }
-
-    /// A 32-bit map and its slot, in one word.
-    pub(crate) fn packed(&self) -> u64 {
-        self.map.0 | u64::from(self.slot) << 32
+    /// The case in one word, if that can say all that there is to say of it.
+    pub(crate) fn packed(&self) -> Option<Packed> {
+        Packed::new(self.map, self.slot).filter(|_| self.op == Op::InObject && self.tag == 0)
     }
 
     #[inline]
@@ -281,7 +280,9 @@ fn mismatch(op: Op, kind: Kind) -> &'static str {
         Steps::Continue => "the case of an invalidation point at another site",
         Steps::Accessor => "an accessor at a site that takes two words",
         _ if kind.is_store() => "a load's case at a store",
-        _ if !kind.is_access() => "a receiver's slot at a site that has no receiver",
+        _ if !kind.is_access() => {
+            "the site has no receiver, so give a constant or an inherited field"
+        }
         _ => "a store's case at a load",
     }
 }

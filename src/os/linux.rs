@@ -169,6 +169,13 @@ pub(crate) fn refuses_exec_gain() -> bool {
     flags > 0 && flags as u32 & libc::PR_MDWE_REFUSE_EXEC_GAIN != 0
 }
 
+/// Whether a debugger, or any other tracer, is attached.
+pub(crate) fn is_traced() -> bool {
+    let status = std::fs::read("/proc/self/status").unwrap_or_default();
+    let mut lines = status.split(|&byte| byte == b'\n');
+    lines.any(|line| line.strip_prefix(b"TracerPid:").is_some_and(|pid| pid.trim_ascii() != b"0"))
+}
+
 /// Makes every running thread of this process execute a serialising instruction.
 pub(crate) fn synchronise_cores() -> Result<(), Reason> {
     // SAFETY: membarrier touches no memory of ours.

@@ -12,6 +12,8 @@ mod thread;
 pub(crate) use clock::Stopwatch;
 #[cfg(native)]
 pub(crate) use linux::*;
+#[cfg(feature = "capi")]
+pub(crate) use system::write_to_stderr;
 pub(crate) use system::{QuietWrites, process_id};
 pub(crate) use thread::thread_id;
 

@@ -19,3 +19,8 @@ impl QuietWrites {
         Self
     }
 }
+
+#[cfg(feature = "capi")]
+pub(crate) fn write_to_stderr(bytes: &[u8]) -> std::io::Result<usize> {
+    std::io::Write::write(&mut std::io::stderr(), bytes)
+}

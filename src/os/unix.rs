@@ -99,3 +99,11 @@ fn is_pending(signal: c_int) -> bool {
         libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1
     }
 }
+
+/// Without the lock of `io::stderr`, which a thread that vanished at a fork may hold.
+#[cfg(feature = "capi")]
+pub(crate) fn write_to_stderr(bytes: &[u8]) -> std::io::Result<usize> {
+    // SAFETY: the call only reads `bytes`.
+    let written = unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+    usize::try_from(written).map_err(|_| std::io::Error::last_os_error())
+}

@@ -20,7 +20,7 @@
 //!    record.
 //! 8. **The VM's part:** while other threads can reach an object, deleting a property, reusing a
 //!    slot and replacing its storage wait for a safepoint. Stores that change the map or the
-//!    length go to the handler.
+//!    length go to the handler, unless the VM promises that they do not race.
 //!
 //! Where one thread runs the code, or for the thread that has stopped the world, a site is
 //! retargeted in place, and only rule 5 is left.

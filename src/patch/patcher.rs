@@ -50,6 +50,10 @@ impl Patcher {
         self.region.fallback()
     }
 
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.region.is_anonymous()
+    }
+
     pub(crate) fn allocated_bytes(&self) -> usize {
         self.pools.allocated_bytes()
     }

@@ -21,6 +21,9 @@ use crate::model::Reason;
 /// - The methods, and the writer's `drop`, run while the cache is locked. They do not call the
 ///   cache, fork or unwind. In shared mode `fork` waits for them, so they do not wait for a lock
 ///   that a fork handler takes.
+/// - A write changes no other process's code. A second view is of memory that a forked child shares
+///   with its parent, so unless the VM gives the child a copy as of the fork, the child neither runs
+///   that code nor calls the cache.
 pub unsafe trait Writer: Send {
     /// Returns a pointer through which the code at the addresses `range` can be written.
     fn open(&mut self, range: Range<usize>) -> io::Result<*mut u8>;

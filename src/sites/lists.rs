@@ -10,6 +10,8 @@ pub(super) struct List {
     pub(super) cases: Vec<ListedCase>,
     /// The site's cases are in the megamorphic table, and not here.
     pub(super) is_in_table: bool,
+    /// If it is not 0 the site rests, until the table has had so many of its cases in a row.
+    pub(super) rest: u8,
 }
 
 /// Lists beyond `len` are empty, and are kept so that learning again allocates nothing.
@@ -23,10 +25,13 @@ impl Lists {
     #[inline]
     pub(super) fn add(&mut self, site: SiteId) -> ListIndex {
         match self.lists.get_mut(self.len) {
-            Some(spare) => (spare.site, spare.is_in_table) = (site, false),
-            None => {
-                self.lists.push(List { site, cases: Vec::with_capacity(1), is_in_table: false })
-            }
+            Some(spare) => (spare.site, spare.is_in_table, spare.rest) = (site, false, 0),
+            None => self.lists.push(List {
+                site,
+                cases: Vec::with_capacity(1),
+                is_in_table: false,
+                rest: 0,
+            }),
         }
         self.len += 1;
         ListIndex::at(self.len - 1)

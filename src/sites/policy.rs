@@ -23,7 +23,7 @@ impl Default for Policy {
 impl Policy {
     /// The defaults, which each setting states.
     pub const fn new() -> Self {
-        Self { warm_up: 1, max_cases: 4, back_off_after: 4, give_up_after: None, table_bits: 14 }
+        Self { warm_up: 1, max_cases: 4, back_off_after: 4, give_up_after: None, table_bits: 17 }
     }
 
     /// How many misses pass before the first attempt. The default, 1, spares code that runs once.
@@ -48,6 +48,12 @@ impl Policy {
     /// - An invalidation costs at most 80 of them, unless the same map or cell is invalidated again
     ///   meanwhile.
     /// - After an attempt that cached nothing, most other maps do not wait.
+    /// - The megamorphic table has strikes too. Once it has lost 64 cases for each that is free, and
+    ///   one more, it learns at one miss in 32. Likewise for holding 512, and each further 512 doubles
+    ///   that, up to one miss in 128. A site waits 8 times as long if it has a fallback, and a sixteenth
+    ///   as long if its misses save vector registers.
+    ///
+    /// With `u8::MAX`, every strike is free.
     #[must_use]
     pub const fn back_off_after(mut self, strikes: u8) -> Self {
         self.back_off_after = strikes;
@@ -64,12 +70,13 @@ impl Policy {
         self
     }
 
-    /// Each of the megamorphic table's two levels has `1 << bits` entries: from 1 to 24 bits, and
-    /// 14 by default. Loads, stores, calls and so on each get a table, when a site first needs it.
-    /// A table that inline cells use takes up to `96 << bits` bytes more: 1.5 MiB by default.
+    /// Each of the megamorphic table's two levels has up to `1 << bits` entries: from 1 to 24 bits,
+    /// and 17 by default. Loads, stores, calls and so on each get a table, when a site first needs
+    /// it. It starts at an eighth of that size, which by default is 0.9 MiB, and doubles as it fills.
+    /// A table that inline cells use takes up to 1.5 MiB more.
     ///
-    /// It starts to lose entries when it is about half full. An entry that is lost only misses
-    /// again.
+    /// At its full size it starts to lose entries when it is about half full. An entry that is lost
+    /// only misses again.
     #[must_use]
     pub const fn table_bits(mut self, bits: u8) -> Self {
         self.table_bits = bits;

@@ -7,13 +7,18 @@
 //!
 //! A receiver that cannot be cached says nothing about the next one, so only maps like its own
 //! wait. One that is taken for such a map is still tried in its turn: waits are uneven, and are
-//! never started again, so no rhythm of receivers can keep it from coming first.
+//! never started again, so no rhythm of receivers can keep it from coming first. Once those
+//! waits have reached their full length, the site *settles*: it keeps a [`Pace`], and counts nothing.
+//!
+//! The megamorphic table cannot tell a map that will come again from one that will not, either. Once it
+//! has lost some cases it waits as a site does, and as it grows, which makes learning dearer, it waits
+//! longer.
 
 use std::num::NonZeroU8;
 
 use super::Policy;
 use crate::dependents::Dependency;
-use crate::model::{Map, Reason, State};
+use crate::model::{Map, Pace, Reason, State, Turn, group, scatter};
 
 /// Whatever its price, a site tries again once this many of its misses have passed with no new
 /// invalidation of what it had rested on.
@@ -22,9 +27,25 @@ const QUIET: u16 = 80;
 /// The price for a site that may give up, so that its last strikes are far apart.
 const PRICE_OF_GIVING_UP: u16 = 4096;
 
+/// A site settles when its wait for a map that cannot be cached would pass this.
+const LONGEST_COUNTED_WAIT: u16 = 32;
+
+/// In place of a count, which is this high only in warming up. Every site pays for each byte here.
+const SETTLED: u16 = u16::MAX;
+
+/// How many cases that a table has lost, or holds, make a strike.
+const LOST_PER_STRIKE: usize = 64;
+const HELD_PER_STRIKE: usize = 512;
+
+/// The period of a table that loses cases. Each further strike for its size doubles it.
+pub(super) const SHORT_PERIOD: u64 = 32;
+const LONGEST_PERIOD: u64 = 128;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Setback {
-    /// An attempt cached nothing.
+    /// The receiver has no map, or no case that can be cached.
+    Uncacheable(Option<Map>),
+    /// An attempt cached nothing, for another reason.
     Refusal(Option<Map>),
     Invalidation(Dependency),
     /// A case or a stub was lost in another way, which is no reason to give up.
@@ -36,7 +57,7 @@ pub(crate) enum Setback {
 pub(super) struct Progress {
     pub(super) state: State,
     strikes: u8,
-    /// How many more misses pass before the next attempt.
+    /// How many more misses pass before the next attempt, or [`SETTLED`].
     wait: u16,
     waiting: Waiting,
 }
@@ -54,6 +75,19 @@ impl Progress {
     pub(super) const NEW: Self =
         Self { state: State::Uninitialized, strikes: 0, wait: 0, waiting: Waiting::Maps(0) };
     pub(super) const DISABLED: Self = Self { state: State::Generic, ..Self::NEW };
+
+    /// The groups of maps that wait for good, at a [`Pace`].
+    #[inline]
+    fn settled(&self) -> Option<u8> {
+        let Waiting::Maps(groups) = self.waiting else { return None };
+        (self.wait == SETTLED && self.strikes > 0).then_some(groups)
+    }
+
+    pub(super) fn end_wait(&mut self) {
+        if self.settled().is_none() {
+            self.wait = 0;
+        }
+    }
 }
 
 /// A policy, and what it remembers of the whole cache.
@@ -78,11 +112,39 @@ impl Pacer {
         self.tallies[usize::from(cause.get())]
     }
 
+    /// The waits of a site that nothing counts down. `period` is its table's, or 1.
+    #[inline]
+    pub(super) fn pace(&self, site: &Progress, period: u64) -> Pace {
+        let refused = site.settled().unwrap_or(0);
+        if site.state == State::Generic { Pace::NEVER } else { Pace::new(period, refused) }
+    }
+
+    /// A table that holds and has lost so many cases learns at one miss in this many.
+    pub(super) fn period(&self, held: usize, lost: usize) -> u64 {
+        let over = |strikes: usize| {
+            u8::try_from(strikes).unwrap_or(u8::MAX).saturating_sub(self.policy.back_off_after)
+        };
+        match over(held / HELD_PER_STRIKE).max(over(lost / LOST_PER_STRIKE).min(1)) {
+            0 => 1,
+            steps => (SHORT_PERIOD << (steps - 1).min(8)).min(LONGEST_PERIOD),
+        }
+    }
+
     /// A site has missed on `map`. Fails if it is not to try to learn.
     #[inline]
-    pub(super) fn miss(&self, site: &mut Progress, map: Option<Map>) -> Result<(), Reason> {
+    pub(super) fn miss(
+        &self,
+        site: &mut Progress,
+        map: Option<Map>,
+        turn: Turn,
+        period: u64,
+    ) -> Result<(), Reason> {
         if site.state == State::Generic {
             return Err(Reason::GaveUp);
+        } else if self.pace(site, period).waits(map, turn) {
+            return Err(Reason::BackingOff);
+        } else if site.settled().is_some() {
+            return Ok(());
         }
         if site.state == State::Uninitialized && self.policy.warm_up > 0 {
             (site.state, site.wait) = (State::Premonomorphic, self.policy.warm_up);
@@ -123,6 +185,14 @@ impl Pacer {
         if matches!(setback, Setback::Churn) && self.may_give_up() {
             return;
         }
+        match (site.settled(), setback) {
+            (Some(groups), Setback::Uncacheable(map)) => {
+                return site.waiting = Waiting::Maps(groups | group(map));
+            }
+            (Some(_), _) => site.wait = 0,
+            // A warm-up must not be taken for it.
+            (None, _) => site.wait = site.wait.min(SETTLED - 1),
+        }
         site.strikes = site.strikes.saturating_add(1);
         site.state = match site.state {
             _ if give_up_after.is_some_and(|limit| site.strikes >= limit) => State::Generic,
@@ -139,18 +209,23 @@ impl Pacer {
             // A wait that started again each time could last for ever.
             (Waiting::Loss { .. }, Setback::Invalidation(of)) => (self.loss(of), site.wait),
             (Waiting::Loss { .. }, _) => return,
-            (Waiting::Maps(groups), Setback::Refusal(map)) if site.wait > 0 => {
+            (_, Setback::Uncacheable(map)) if doubled > LONGEST_COUNTED_WAIT => {
+                (Waiting::Maps(group(map)), SETTLED)
+            }
+            (Waiting::Maps(groups), Setback::Uncacheable(map) | Setback::Refusal(map))
+                if site.wait > 0 =>
+            {
                 (Waiting::Maps(groups | group(map)), site.wait)
             }
             // Each group that joined the last wait has had an attempt to pay for.
-            (Waiting::Maps(groups), Setback::Refusal(map)) => {
+            (Waiting::Maps(groups), Setback::Uncacheable(map) | Setback::Refusal(map)) => {
                 self.refusals += 1;
                 let jitter = u16::from(scatter(self.refusals) >> 4);
                 let owed = price * groups.count_ones().max(1) as u16;
                 (Waiting::Maps(group(map)), doubled.min(owed + jitter))
             }
-            (Waiting::Maps(_), Setback::Invalidation(of)) => (self.loss(of), in_full.min(price)),
-            (Waiting::Maps(_), Setback::Churn) => {
+            (_, Setback::Invalidation(of)) => (self.loss(of), in_full.min(price)),
+            (_, Setback::Churn) => {
                 (Waiting::Loss { cause: None, seen: NonZeroU8::MIN }, in_full.min(price))
             }
         };
@@ -163,17 +238,6 @@ impl Pacer {
     fn loss(&self, of: Dependency) -> Waiting {
         Waiting::Loss { cause: Some(cause(of)), seen: self.tally(cause(of)) }
     }
-}
-
-#[inline]
-fn scatter(word: u64) -> u8 {
-    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8
-}
-
-/// One of eight bits.
-#[inline]
-fn group(map: Option<Map>) -> u8 {
-    1 << (scatter(map.map_or(0, |map| map.0)) >> 5)
 }
 
 fn cause(dependency: Dependency) -> NonZeroU8 {
@@ -194,15 +258,17 @@ mod tests {
     /// result has the state after each, or a lower-case letter or `-` if no attempt was made.
     fn run(policy: Policy, script: &str) -> String {
         let (mut pacer, mut site, mut cases) = (Pacer::new(policy), Progress::NEW, 0);
+        let mut turn = Turn(0);
         let step = |letter| {
-            let skipped = pacer.miss(&mut site, None).err();
+            turn = turn.next();
+            let skipped = pacer.miss(&mut site, None, turn, 1).err();
             match (skipped, letter) {
                 (Some(_), _) => {}
                 (None, 'c') => {
                     cases += 1;
                     pacer.hold(&mut site, cases);
                 }
-                (None, _) => pacer.set_back(&mut site, Setback::Refusal(None), 32),
+                (None, _) => pacer.set_back(&mut site, Setback::Uncacheable(None), 32),
             }
             match skipped {
                 Some(Reason::WarmingUp) => 'w',
@@ -236,7 +302,7 @@ mod tests {
     fn a_site_that_always_fails_stops_trying_only_if_told_to() {
         let script = "f".repeat(48_000);
         let attempts = |policy| run(policy, &script).matches(['.', 'G']).count();
-        assert!((1000..1500).contains(&attempts(Policy::new())));
+        assert!((1400..1600).contains(&attempts(Policy::new())));
         let limited = Policy::new().give_up_after(Some(24));
         assert_eq!((attempts(limited), run(limited, &script).find('G')), (24, Some(36_886)));
     }

@@ -26,6 +26,8 @@ pub(super) enum Life {
     Enabled,
     /// It caches nothing, but may still run.
     Disabled,
+    /// The VM has freed it, though other threads may still be in it.
+    Freed,
     /// A collector has cleared its name, too.
     Nameless,
 }
@@ -36,7 +38,11 @@ impl Site {
         self.life != Life::Enabled
     }
 
-    pub(super) fn holds_name(&self) -> bool {
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.life >= Life::Freed
+    }
+
+    pub(crate) fn holds_name(&self) -> bool {
         !self.kind.is_keyed() && self.life != Life::Nameless
     }
 

@@ -3,14 +3,18 @@
 use std::ops::{Index, Range};
 
 use super::lists::{List, Lists};
-use super::progress::{Pacer, Progress};
+use super::progress::{Pacer, Progress, SHORT_PERIOD};
 use super::site::Life;
 use super::{Change, Embedding, Policy, Setback, Site};
 use crate::dependents::{Dependency, Dependents};
-use crate::model::{Among, Reference, Scope, SiteId, Slab, State, Validity};
+use crate::model::{Among, Pace, Reference, Scope, SiteId, Slab, State, Turn, Validity};
 use crate::model::{
     Case, Census, Kind, Layout, ListedCase, Map, Moves, Name, Number, Position, Reason, Record,
 };
+
+/// How many cases in a row wake a site. A table whose size has slowed it is beyond the nearer caches,
+/// and pays only if about five receivers in six hit.
+const CASES_TO_WAKE: [u8; 2] = [2, 16];
 
 pub(crate) struct SiteStore {
     pacer: Pacer,
@@ -93,10 +97,9 @@ impl SiteStore {
         self.census.positions(scope).filter_map(|position| self.at(position))
     }
 
-    /// The kind and name of each site whose cases are in the table.
-    pub(crate) fn megamorphic(&self) -> impl Iterator<Item = (Kind, Name)> {
-        let lists = self.lists.in_use().iter().filter(|list| list.is_in_table);
-        lists.map(|list| (self.sites[list.site].kind, self.sites[list.site].name))
+    /// The sites whose cases are in the table.
+    pub(crate) fn megamorphic(&self) -> impl Iterator<Item = SiteId> {
+        self.lists.in_use().iter().filter(|list| list.is_in_table).map(|list| list.site)
     }
 
     /// How many sites have learnt something.
@@ -115,19 +118,55 @@ impl SiteStore {
         self.list(id).map_or(Some(&[]), |list| (!list.is_in_table).then_some(&list.cases))
     }
 
+    #[inline]
+    pub(crate) fn is_resting(&self, id: SiteId) -> bool {
+        self.list(id).is_some_and(|list| list.rest > 0)
+    }
+
+    /// Has a site whose cases are in the table stop looking there, or start its count again.
+    pub(crate) fn rest(&mut self, id: SiteId, period: u64) {
+        let cases = CASES_TO_WAKE[usize::from(period > SHORT_PERIOD)];
+        self.sites[id].list.inspect(|&list| self.lists[list].rest = cases);
+    }
+
+    /// Counts a case of a site that rests, which the table had. Says whether it wakes.
+    pub(crate) fn count_known_case(&mut self, id: SiteId) -> bool {
+        self.sites[id].list.inspect(|&list| self.lists[list].rest -= 1);
+        !self.is_resting(id)
+    }
+
     pub(crate) fn validity(&self, case: &ListedCase) -> Vec<Validity> {
         self.dependents.cells(case.chain)
     }
 
     /// Counts a miss. If the site is not to try to learn, says why.
     #[inline(always)]
-    pub(crate) fn count_miss(&mut self, id: SiteId, map: Option<Map>) -> Result<(), Reason> {
+    pub(crate) fn count_miss(
+        &mut self,
+        id: SiteId,
+        map: Option<Map>,
+        turn: Turn,
+        period: u64,
+    ) -> Result<(), Reason> {
         let site = &mut self.sites[id];
         if site.is_disabled() {
             Err(Reason::Gone)
         } else {
-            self.pacer.miss(&mut site.progress, map)
+            self.pacer.miss(&mut site.progress, map, turn, period)
         }
+    }
+
+    /// Its misses have been let pass elsewhere.
+    pub(crate) fn end_wait(&mut self, id: SiteId) {
+        self.sites[id].progress.end_wait();
+    }
+
+    pub(crate) fn pace(&self, id: SiteId, period: u64) -> Pace {
+        self.pacer.pace(&self.sites[id].progress, period)
+    }
+
+    pub(crate) fn table_period(&self, held: usize, lost: usize) -> u64 {
+        self.pacer.period(held, lost)
     }
 
     pub(crate) fn may_give_up(&self) -> bool {
@@ -219,10 +258,18 @@ impl SiteStore {
     pub(crate) fn clear(&mut self, id: SiteId, disable: bool) -> Change {
         let change = self.drop_cases(id, |_, _| true);
         let site = &mut self.sites[id];
-        site.list.inspect(|&list| self.lists[list].is_in_table = false);
+        site.list.inspect(|&list| {
+            (self.lists[list].is_in_table, self.lists[list].rest) = (false, 0);
+        });
         site.life = site.life.max(if disable { Life::Disabled } else { Life::Enabled });
         site.progress = if site.is_disabled() { Progress::DISABLED } else { Progress::NEW };
         change
+    }
+
+    /// Disables a site that the VM has freed.
+    pub(crate) fn retire(&mut self, id: SiteId) -> Change {
+        self.sites[id].life = self.sites[id].life.max(Life::Freed);
+        self.clear(id, true)
     }
 
     /// Clears each site that has learnt something since the last time.

@@ -89,6 +89,7 @@ pub(super) struct Bodies<'a> {
     pub(super) layout: &'a Layout,
     pub(super) form: &'a Form,
     pub(super) is_shared: bool,
+    pub(super) may_add: bool,
 }
 
 impl Bodies<'_> {
@@ -124,12 +125,12 @@ impl Bodies<'_> {
 
     /// Every sort of case that could be inline, with near targets before far ones.
     fn sorts(&self) -> Vec<Sort> {
-        let Self { layout, form, is_shared } = *self;
+        let Self { layout, form, may_add, .. } = *self;
         let immediates = if form.admits_immediates(layout) { layout.immediates().len() } else { 0 };
         let can_be_inline = |op: &&Op| match op.steps() {
             _ if form.inline_cases == 0 || !op.serves(form.kind) || !layout.allows(**op) => false,
             _ if op.is_indexed() && !form.kind.is_keyed() => false,
-            Steps::Slot(_, _, Effect::Add | Effect::Append) => !is_shared,
+            Steps::Slot(_, _, Effect::Add | Effect::Append) => may_add,
             Steps::Slot(..) | Steps::Constant | Steps::Call | Steps::Continue => true,
             Steps::Accessor => false,
         };
@@ -163,7 +164,7 @@ impl Bodies<'_> {
 
     /// A body that is padded to `room`, unless it is longer.
     fn emit(&self, sort: Sort, fillers: usize, room: usize) -> Result<Body, asm::Error> {
-        let Self { layout, form, is_shared } = *self;
+        let Self { layout, form, is_shared, .. } = *self;
         let mut emitter = Emitter::new(Assembler::new(), layout, form);
         let dispatch = emitter.dispatch;
         emitter.aligns_dispatch = is_shared && !form.calls_out();

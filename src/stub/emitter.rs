@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
+use super::abi::SPILT_ROUTE;
 use super::operand::{Base, at, branch_through, low32, untracked};
 use super::{ACCESSOR_CALL, Branches, Form};
 use crate::asm::{Assembler, FieldType, IntoInstruction, Label, rel32};
@@ -12,8 +13,8 @@ use crate::model::{Layout, Op, Record, Steps};
 /// Where a site's stub can go when it has finished.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Exits {
-    /// After a hit: the write barrier, if there is one.
-    pub(crate) stored: usize,
+    /// After a hit: the write barrier, if there is one. A routine returns instead.
+    pub(crate) stored: Option<usize>,
     pub(crate) miss: usize,
     /// The entry's call of the thunk. A site that has the VM's own slow path has none.
     pub(crate) call: Option<usize>,
@@ -181,6 +182,12 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// In a routine, puts back in `s0` what the site had there.
+    pub(super) fn load_route(&mut self) {
+        let spilt = at(Register::RSP, SPILT_ROUTE);
+        self.asm.emit(Instruction::with2(Code::Mov_r64_rm64, self.s0, spilt));
+    }
+
     /// Leaves a stub.
     ///
     /// ```text
@@ -205,9 +212,10 @@ impl<'a> Emitter<'a> {
     /// ```
     pub(super) fn leave_after(&mut self, op: Op, known: Option<&Record>, exits: &Exits) {
         match (op.steps(), exits.call) {
-            (Steps::Slot(..) | Steps::Constant | Steps::Continue, _) => {
-                self.leave(exits, exits.stored)
-            }
+            (Steps::Slot(..) | Steps::Constant | Steps::Continue, _) => match exits.stored {
+                Some(stored) => self.leave(exits, stored),
+                None => self.asm.emit(Instruction::with(Code::Retnq)),
+            },
             (Steps::Call, _) => match known {
                 Some(record) => self.leave(exits, record.target),
                 None => {
@@ -226,6 +234,11 @@ impl<'a> Emitter<'a> {
     /// Ends a stub with its way to the site's entry.
     pub(super) fn finish_stub(mut self, exits: &Exits) -> Assembler {
         self.asm.bind(self.miss);
+        self.finish(exits)
+    }
+
+    /// The same, once `miss` is bound.
+    pub(super) fn finish(mut self, exits: &Exits) -> Assembler {
         self.leave(exits, exits.miss);
         for (label, target) in self.literals {
             self.asm.bind(label);

@@ -18,13 +18,26 @@ pub(crate) enum Reach {
 }
 
 impl Reach {
-    /// The size of each entry, but for a near call that has the VM's own slow path.
+    /// The size of each entry, but for one that has a fallback, or a near call that has a slow path.
     pub(crate) const fn entry_size(self) -> usize {
         match self {
             Self::Near => 16,
             Self::Far => 40,
         }
     }
+
+    /// The size of the longest entry.
+    pub(crate) const WITH_FALLBACK: usize = 80;
+}
+
+/// Where a site's misses go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Handler,
+    /// To the VM's own code.
+    SlowPath,
+    /// To the VM's own code while the site has passes, and otherwise to the handler.
+    Fallback,
 }
 
 /// What a field of an entry is filled with.
@@ -35,7 +48,9 @@ enum Link {
     Thunk,
     Miss,
     Done,
-    SlowPath,
+    /// The VM's own code.
+    Own,
+    Passes,
 }
 
 /// The addresses that an entry is joined to.
@@ -43,7 +58,9 @@ pub(crate) struct Links {
     pub(crate) site: u64,
     pub(crate) thunk: usize,
     pub(crate) done: usize,
-    pub(crate) slow_path: Option<usize>,
+    /// The slow path or the fallback, and the count of passes for that.
+    pub(crate) own: usize,
+    pub(crate) passes: usize,
 }
 
 /// The bytes of an entry, and its landmarks.
@@ -53,6 +70,12 @@ pub(crate) struct Links {
 /// miss:     mov  s0, <site number>     mov  s0, <site id>
 /// call:     call thunk                 jmp  slow
 ///           jmp  done                  ; or, for a tail call, `jmp s1`
+///
+///           to a fallback:
+/// miss:     mov  s0, <address of its passes>
+///           dec  dword [s0]
+///           jns  fallback
+///           ...                        ; and on to the handler
 ///
 ///           far:
 ///           dq   <miss, or a stub>     ; patched in place of the site's jump
@@ -78,27 +101,30 @@ pub(crate) struct Entry {
     links: Vec<(Span, Link)>,
 }
 
-/// The four entries of one template.
+/// The six entries of one template.
 #[derive(Debug)]
-pub(crate) struct Entries([[Entry; 2]; 2]);
+pub(crate) struct Entries([[Entry; 3]; 2]);
 
 impl Entries {
     pub(super) fn new(form: &Form) -> Result<Self, asm::Error> {
-        let both = |reach| Ok([Entry::new(form, reach, false)?, Entry::new(form, reach, true)?]);
-        Ok(Self([both(Reach::Near)?, both(Reach::Far)?]))
+        let each = |reach| {
+            let new = |exit| Entry::new(form, reach, exit);
+            Ok([new(Exit::Handler)?, new(Exit::SlowPath)?, new(Exit::Fallback)?])
+        };
+        Ok(Self([each(Reach::Near)?, each(Reach::Far)?]))
     }
 
     #[inline]
-    pub(crate) fn get(&self, reach: Reach, own_slow_path: bool) -> &Entry {
-        &self.0[reach as usize][usize::from(own_slow_path)]
+    pub(crate) fn get(&self, reach: Reach, exit: Exit) -> &Entry {
+        &self.0[reach as usize][exit as usize]
     }
 }
 
 impl Entry {
     /// How far a call site's number is from its entry's return address.
-    pub(crate) const NUMBER: usize = 6;
+    pub(super) const NUMBER: i64 = 6;
 
-    fn new(form: &Form, reach: Reach, own_slow_path: bool) -> Result<Self, asm::Error> {
+    fn new(form: &Form, reach: Reach, exit: Exit) -> Result<Self, asm::Error> {
         let (mut asm, [s0, s1], is_far) = (Assembler::new(), form.scratch, reach == Reach::Far);
         let (start, literal, mut fields) = (asm.label(), asm.label(), Vec::new());
         let word = |offset| Span { offset, encoding: Encoding::Any64, instruction: offset..offset };
@@ -118,17 +144,30 @@ impl Entry {
         let returns = form.calls_out().then(|| asm.offset());
         fields.extend(returns.map(|_| (branch(&mut asm, Code::Jmp_rel32_64), Link::Done)));
 
-        let (mut miss, mut call) = (Some(asm.offset()), None);
-        if own_slow_path {
-            if form.kind != Kind::InvalidationPoint {
-                let id = asm.patchable::<Imm64>(Instruction::with2(Code::Mov_r64_imm64, s0, 0u64));
-                fields.push((id.index, Link::Site));
+        let has_number = form.calls_out() && exit != Exit::SlowPath;
+        fields.extend(has_number.then(|| (number(&mut asm, Register::EAX), Link::Site)));
+        let miss = Some(asm.offset()).filter(|_| !has_number || exit == Exit::Fallback);
+
+        let wide = |asm: &mut Assembler| {
+            asm.patchable::<Imm64>(Instruction::with2(Code::Mov_r64_imm64, s0, 0u64)).index
+        };
+        if exit == Exit::Fallback {
+            fields.push((wide(&mut asm), Link::Passes));
+            asm.emit(Instruction::with1(Code::Dec_rm32, at(s0, 0)));
+            fields.push((branch(&mut asm, Code::Jns_rel32_64), Link::Own));
+        }
+        let (mut call, reaches_thunk) = (None, miss.is_some() && exit != Exit::SlowPath);
+        if exit == Exit::SlowPath {
+            fields.extend(
+                (form.kind != Kind::InvalidationPoint).then(|| (wide(&mut asm), Link::Site)),
+            );
+            fields.push((branch(&mut asm, Code::Jmp_rel32_64), Link::Own));
+        } else if reaches_thunk && form.calls_out() {
+            match is_far {
+                true => branch_through(&mut asm, Code::Jmp_rm64, literal),
+                false => fields.push((branch(&mut asm, Code::Jmp_rel32_64), Link::Thunk)),
             }
-            fields.push((branch(&mut asm, Code::Jmp_rel32_64), Link::SlowPath));
-        } else if form.calls_out() {
-            miss = None;
-            fields.push((number(&mut asm, Register::EAX), Link::Site));
-        } else {
+        } else if reaches_thunk {
             fields.push((number(&mut asm, low32(s0)), Link::Site));
             call = Some(asm.offset());
             if is_far {
@@ -143,7 +182,7 @@ impl Entry {
             }
         }
         asm.bind(literal);
-        let far_thunk = call.filter(|_| is_far).map(|_| (word(asm.offset()), Link::Thunk));
+        let far_thunk = (reaches_thunk && is_far).then(|| (word(asm.offset()), Link::Thunk));
 
         let code = asm.finish()?;
         let spans = fields.into_iter().map(|(index, link)| (code.fields[index].clone(), link));
@@ -175,7 +214,8 @@ impl Entry {
                 Link::Thunk => to.thunk,
                 Link::Miss => self.miss(address, to.thunk),
                 Link::Done => to.done,
-                Link::SlowPath => to.slow_path.unwrap_or(to.done),
+                Link::Own => to.own,
+                Link::Passes => to.passes,
             };
             span.stamp(entry, span.wrap(address, target));
         }

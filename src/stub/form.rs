@@ -2,7 +2,7 @@
 
 use iced_x86::Register;
 
-use super::abi::{ARGUMENTS, RESULT, SAVED};
+use super::abi::{ARGUMENTS, RESULT, RegisterSet, SAVED};
 use crate::model::{Guard, Kind, Layout, Op, Room, Rooms};
 
 const MAX_INLINE_CASES: usize = 4;
@@ -11,8 +11,8 @@ const MAX_INLINE_CASES: usize = 4;
 /// makes a template.
 ///
 /// A site changes its result, two scratch registers (`r10` and `r11` unless you choose others), the
-/// flags, and the 128 bytes below `rsp`. It keeps every other register, on a miss too, and runs
-/// with `rsp` at any multiple of 8.
+/// flags, and the 128 bytes below `rsp`. It keeps every other register, on a miss too, unless
+/// you [give some up](Self::clobbers). It runs with `rsp` at any multiple of 8.
 ///
 /// A miss or an accessor leaves the direction flag clear. The host runs with the site's `mxcsr`
 /// modes and x87 state, so they must suit compiled code. AMX tiles are not saved: icpatch never
@@ -37,6 +37,7 @@ pub struct Form {
     pub(crate) scratch: [Register; 2],
     pub(crate) tests_tag: bool,
     pub(crate) saves_vectors: bool,
+    pub(crate) clobbered: Vec<Register>,
     pub(crate) inline_cases: usize,
     pub(crate) rooms: Rooms,
     pub(crate) is_tail: bool,
@@ -55,6 +56,7 @@ impl Form {
             scratch: [Register::R10, Register::R11],
             tests_tag: true,
             saves_vectors: true,
+            clobbered: Vec::new(),
             inline_cases: 1,
             rooms: Rooms::default(),
             is_tail: false,
@@ -161,7 +163,7 @@ impl Form {
     /// the receiver or the words, then the key if there is one, then the value if there is one. A
     /// call is a [tail call](Self::tail), which passes all of its arguments on.
     pub fn callable(kind: Kind) -> Self {
-        let [first, second, third] = ARGUMENTS;
+        let [first, second, third, ..] = ARGUMENTS;
         let form: Self = match kind {
             Kind::Load => Self::load(first, RESULT),
             Kind::Store => Self::store(first, second),
@@ -206,10 +208,27 @@ impl Form {
         self
     }
 
+    /// Lets a miss or an accessor change `registers`, so that it need not save them. With
+    /// [`clobbers_vectors`](Self::clobbers_vectors), that is the shortest way to the host. A call
+    /// site must not give up those that hold its arguments.
+    ///
+    /// ```
+    /// use icpatch::{Form, Register::*};
+    ///
+    /// let like_a_call = Form::load(RDI, RAX).clobbers([RCX, RDX, RSI, RDI, R8, R9]).clobbers_vectors();
+    /// ```
+    #[must_use]
+    pub fn clobbers(mut self, registers: impl IntoIterator<Item = Register>) -> Self {
+        self.clobbered.extend(registers);
+        self.clobbered.sort_unstable();
+        self.clobbered.dedup();
+        self
+    }
+
     /// How many cases the site's own bytes hold: 0 to 4, and 1 by default.
     ///
     /// With 0, a site is a tag test and a jump. With 2 or more it chooses among in-object fields
-    /// without branching, which needs a named site, and a tag that is not masked off.
+    /// without branching, which needs a named load or store, and a tag that is not masked off.
     #[must_use]
     pub fn inline_cases(mut self, count: usize) -> Self {
         self.inline_cases = count;
@@ -258,6 +277,19 @@ impl Form {
         self
     }
 
+    /// The registers that a miss puts back, as the handler has left them.
+    pub(super) fn restored(&self) -> RegisterSet {
+        let is_kept = |it: &Register| !self.clobbered.contains(it) && !self.scratch.contains(it);
+        let target = self.kind.is_call().then_some(self.scratch[1]);
+        SAVED.into_iter().filter(is_kept).chain([self.result]).chain(target).collect()
+    }
+
+    /// Those, and the ones that the handler reads.
+    pub(super) fn saved(&self) -> RegisterSet {
+        let restored = SAVED.into_iter().filter(|&it| self.restored().has(it));
+        restored.chain([self.receiver, self.key, self.value]).chain(self.scratch).collect()
+    }
+
     /// Whether the site's inline case is a [`Body`](super::Body) behind a gate.
     pub(super) fn is_gated(&self) -> bool {
         !self.rooms.is_empty() || !self.kind.is_access()
@@ -279,15 +311,24 @@ impl Form {
         if (self.is_tail || self.has_callee) && !kind.is_call() {
             return Err("only a call site is a tail call, or has a callee");
         }
-        let operands = [
-            (guard != Guard::None).then_some(self.receiver),
-            (kind.is_keyed() || guard == Guard::Pair).then_some(self.key),
-            kind.is_store().then_some(self.value),
-            (kind.has_result() || self.has_callee).then_some(self.result),
-        ];
-        let operands: Vec<Register> = operands.into_iter().flatten().collect();
+        let mut operands: Vec<Register> = Vec::new();
+        for (is_needed, register, lacking) in [
+            (guard != Guard::None, self.receiver, "this kind needs a `receiver` register"),
+            (kind.is_keyed() || guard == Guard::Pair, self.key, "this kind needs a `key` register"),
+            (kind.is_store(), self.value, "this kind needs a `value` register"),
+            (
+                kind.has_result() || self.has_callee,
+                self.result,
+                "this kind needs a `result` register",
+            ),
+        ] {
+            if is_needed && register == Register::None {
+                return Err(lacking);
+            }
+            operands.extend(is_needed.then_some(register));
+        }
         let usable = |register: &Register| SAVED.contains(register);
-        if !operands.iter().chain(&self.scratch).all(usable) {
+        if !operands.iter().chain(&self.scratch).chain(&self.clobbered).all(usable) {
             return Err("a site's registers are 64-bit general registers, other than rsp");
         }
         if self.scratch[0] == self.scratch[1] || self.scratch.iter().any(|s| operands.contains(s)) {
@@ -301,6 +342,9 @@ impl Form {
         }
         if self.inline_cases > 1 && !self.rooms.is_empty() {
             return Err("a site that has room for other cases holds one case inline");
+        }
+        if self.inline_cases > 1 && !kind.is_access() {
+            return Err("a call, a global or a site that takes words holds one case inline");
         }
         let can_select =
             layout.inline_op(self.kind) == Some(Op::InObject) && !layout.tag.is_masked();

@@ -66,14 +66,20 @@ pub(crate) struct HitPath {
 }
 
 impl HitPath {
-    pub(crate) fn new(layout: Layout, form: Form, is_shared: bool) -> Result<Self, asm::Error> {
+    pub(crate) fn new(
+        layout: Layout,
+        form: Form,
+        is_shared: bool,
+        may_add: bool,
+    ) -> Result<Self, asm::Error> {
         let asm = if is_shared { Assembler::with_atomic_fields() } else { Assembler::new() };
         let mut emitter = Emitter::new(asm, &layout, &form);
         let (dispatch, mut bodies) = (emitter.dispatch, Vec::new());
         emitter.aligns_dispatch = is_shared;
         if form.is_gated() {
             let room;
-            (room, bodies) = Bodies { layout: &layout, form: &form, is_shared }.encode()?;
+            (room, bodies) =
+                Bodies { layout: &layout, form: &form, is_shared, may_add }.encode()?;
             emitter.branch(Code::Jmp_rel32_64, dispatch);
             emitter.asm.nops(room - GATE);
         } else {

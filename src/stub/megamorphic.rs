@@ -4,21 +4,37 @@ use std::mem::offset_of;
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
-use super::abi::{SPILL, SPILT_MAP};
+use super::abi::{SPILT_MAP, SPILT_NAME};
 use super::emitter::{Emitter, Operands};
 use super::operand::{at, indexed, low32};
 use super::{Exits, HitPath};
 use crate::asm::{Assembler, Label};
-use crate::model::{FRONT_FACTOR, Guard, Level, Op, Probe, Record, SECOND_FACTOR, Width};
+use crate::model::{Guard, Level, Op, Probe, Record, SECOND_FACTOR, Width};
 
 /// What one probe looks for.
 #[derive(Clone, Copy)]
-struct Wanted {
-    /// `None` for the key.
-    name: Option<u64>,
-    is_element: bool,
+pub(super) struct Wanted {
+    pub(super) name: WantedName,
+    pub(super) is_element: bool,
     /// Otherwise the map, or the word that stands for one, is in the red zone.
-    is_object: bool,
+    pub(super) is_object: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum WantedName {
+    Known(u64),
+    Key,
+    /// A routine has put its site's name in the red zone.
+    Spilt,
+}
+
+impl Wanted {
+    pub(super) fn map(self, emitter: &Emitter<'_>) -> (MemoryOperand, Width) {
+        match self.is_object {
+            true => (emitter.map_word(), emitter.layout.map.width),
+            false => (at(Register::RSP, SPILT_MAP), Width::Bits64),
+        }
+    }
 }
 
 /// Own in-object fields come first, and all else is further down.
@@ -37,93 +53,65 @@ struct Wanted {
 /// ```
 pub(crate) fn megamorphic(site: &HitPath, table: &Probe, exits: &Exits) -> Assembler {
     let (layout, form, (mut emitter, immediates)) = (&site.layout, &site.form, site.begin_stub());
-    let (name, is_object) =
-        ((!form.kind.is_keyed()).then_some(table.name.0), form.kind.guard() == Guard::Map);
-    let (named, spill) =
-        (Wanted { name, is_element: false, is_object }, at(Register::RSP, SPILT_MAP));
+    let name = if form.kind.is_keyed() { WantedName::Key } else { WantedName::Known(table.name.0) };
+    let is_object = form.kind.guard() == Guard::Map;
+    let named = Wanted { name, is_element: false, is_object };
     if let Some((_, index)) = layout.elements.filter(|_| form.kind.is_keyed()) {
         let by_name = emitter.asm.label();
         emitter.decode_index(index, by_name);
-        let element = Wanted { name: Some(Record::ELEMENT), is_element: true, is_object };
+        let element =
+            Wanted { name: WantedName::Known(Record::ELEMENT), is_element: true, is_object };
         look_up(&mut emitter, element, table, exits);
         emitter.asm.bind(by_name);
     }
     if let Some(row) = table.row {
-        probe_front(&mut emitter, row, table.bits, site.is_shared, exits);
+        emitter.probe_front(row, false, table.bits, site.is_shared, exits);
     }
     if !is_object {
+        let spill = at(Register::RSP, SPILT_MAP);
         emitter.asm.emit(Instruction::with2(Code::Mov_rm64_r64, spill, form.receiver));
     }
     look_up(&mut emitter, named, table, exits);
-
     if let Some(immediates) = immediates {
-        let classified = emitter.asm.label();
-        emitter.asm.bind(immediates);
-        for &(values, map) in layout.immediates() {
-            let next = emitter.asm.label();
-            emitter.unless(values, next);
-            emitter.constant(emitter.s0, map.0);
-            emitter.asm.branch(Code::Jmp_rel32_64, classified);
-            emitter.asm.bind(next);
-        }
-        emitter.miss_if(Code::Jmp_rel32_64);
-        emitter.asm.bind(classified);
-        emitter.asm.emit(Instruction::with2(Code::Mov_rm64_r64, spill, emitter.s0));
+        spill_map_of_immediate(&mut emitter, immediates);
         look_up(&mut emitter, Wanted { is_object: false, ..named }, table, exits);
     }
     emitter.finish_stub(exits)
 }
 
-/// Does the access if the front has it, and falls through if not.
-///
-/// ```text
-///     imul s1, [obj + MAP], <factor>
-///     shr  s1, <32 - bits>
-///     mov  s0, <row / 8>
-///     lea  s1, [s0 + s1 * 2]
-///     mov  s0, [obj + MAP]
-///     cmp  [s1 * 8], s0        ; the second word, if the first has a lesser map
-///     adc  s1, 0
-///     mov  s1, [s1 * 8]
-///     cmp  s1d, s0d
-///     jne  absent
-///     shr  s1, 32
-///     mov  result, [obj + s1]
-///     jmp  stored
-/// ```
-fn probe_front(emitter: &mut Emitter<'_>, row: usize, bits: u8, is_shared: bool, exits: &Exits) {
-    let (s0, s1, absent) = (emitter.s0, emitter.s1, emitter.asm.label());
-    let mut map = emitter.map_word();
-    // Another map in the same bucket stands for another name, so both reads must agree.
-    if is_shared || emitter.layout.tag.is_masked() {
-        emitter.asm.emit(Instruction::with2(Code::Mov_r32_rm32, low32(s0), map));
-        map = at(Register::RSP, SPILL);
-        emitter.asm.emit(Instruction::with2(Code::Mov_rm32_r32, map, low32(s0)));
+/// At `start`, puts the map of a receiver that is no object in the red zone, or misses.
+pub(super) fn spill_map_of_immediate(emitter: &mut Emitter<'_>, start: Label) {
+    let (classified, spill) = (emitter.asm.label(), at(Register::RSP, SPILT_MAP));
+    emitter.asm.bind(start);
+    for &(values, map) in emitter.layout.immediates() {
+        let next = emitter.asm.label();
+        emitter.unless(values, next);
+        emitter.constant(emitter.s0, map.0);
+        emitter.asm.branch(Code::Jmp_rel32_64, classified);
+        emitter.asm.bind(next);
     }
-    let word = MemoryOperand::with_index_scale_displ_size(s1, 8, 0, 8);
-    emitter.asm.emit(Instruction::with3(Code::Imul_r32_rm32_imm32, low32(s1), map, FRONT_FACTOR));
-    emitter.asm.emit(Instruction::with2(Code::Shr_rm32_imm8, low32(s1), 32 - u32::from(bits)));
-    emitter.constant(s0, row as u64 / 8);
-    emitter.asm.emit(Instruction::with2(Code::Lea_r64_m, s1, indexed(s0, s1, 2, 0)));
-    emitter.asm.emit(Instruction::with2(Code::Mov_r32_rm32, low32(s0), map));
-    emitter.asm.emit(Instruction::with2(Code::Cmp_rm32_r32, word, low32(s0)));
-    emitter.asm.emit(Instruction::with2(Code::Adc_rm64_imm8, s1, 0));
-    emitter.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, word));
-    emitter.asm.emit(Instruction::with2(Code::Cmp_rm32_r32, low32(s1), low32(s0)));
-    emitter.asm.branch(Code::Jne_rel8_64, absent);
-    emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 32));
-    emitter.untag();
-    emitter.access_selected();
-    emitter.leave_after(Op::InObject, None, exits);
-    emitter.asm.bind(absent);
-    emitter.untag();
+    emitter.miss_if(Code::Jmp_rel32_64);
+    emitter.asm.bind(classified);
+    emitter.asm.emit(Instruction::with2(Code::Mov_rm64_r64, spill, emitter.s0));
 }
 
 /// Finds the record, and does whichever op it can have here.
-fn look_up(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, exits: &Exits) {
+pub(super) fn look_up(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, exits: &Exits) {
     let (found, second) = (emitter.asm.label(), emitter.asm.label());
     probe(emitter, wanted, table, 0, second);
     emitter.asm.bind(found);
+    act(emitter, wanted, exits);
+
+    emitter.asm.bind(second);
+    if wanted.is_object {
+        emitter.untag();
+    }
+    probe(emitter, wanted, table, 1, emitter.miss);
+    emitter.asm.branch(Code::Jmp_rel32_64, found);
+}
+
+/// Does whichever op the record in `s1` can have here, or misses.
+pub(super) fn act(emitter: &mut Emitter<'_>, wanted: Wanted, exits: &Exits) {
     let (layout, kind) = (emitter.layout, emitter.form.kind);
     let can_be = |op: &&Op| {
         op.serves(kind)
@@ -140,13 +128,17 @@ fn look_up(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, exits: &Exi
         emitter.asm.bind(other);
     }
     emitter.miss_if(Code::Jmp_rel32_64);
+}
 
-    emitter.asm.bind(second);
+/// Goes to `otherwise` unless the record in `s1` is for the receiver's map.
+pub(super) fn require_map(emitter: &mut Emitter<'_>, wanted: Wanted, otherwise: Label) {
     if wanted.is_object {
         emitter.untag();
     }
-    probe(emitter, wanted, table, 1, emitter.miss);
-    emitter.asm.branch(Code::Jmp_rel32_64, found);
+    let recorded = field(emitter, offset_of!(Record, map));
+    emitter.load_map(emitter.s0, wanted.map(emitter));
+    emitter.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, emitter.s0, recorded));
+    emitter.asm.branch(Code::Jne_rel32_64, otherwise);
 }
 
 /// A field of the record in `s1`.
@@ -174,17 +166,19 @@ fn field(emitter: &Emitter<'_>, offset: usize) -> MemoryOperand {
 fn probe(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, level: usize, otherwise: Label) {
     let (s0, s1, key, name) = (emitter.s0, emitter.s1, emitter.form.key, wanted.name);
     let (hash, is_pair) = (Level::BOTH[level], emitter.form.kind.guard() == Guard::Pair);
-    let (map, width) = match wanted.is_object {
-        true => (emitter.map_word(), emitter.layout.map.width),
-        false => (at(Register::RSP, SPILT_MAP), Width::Bits64),
-    };
-    if let Some(name) = name.filter(|_| !is_pair) {
+    let ((map, width), spilt) = (wanted.map(emitter), at(Register::RSP, SPILT_NAME));
+    if let (WantedName::Known(name), false) = (name, is_pair) {
         emitter.constant(s1, hash.name_hash(name));
     } else {
         emitter
             .constant(s1, hash.name_factor.wrapping_mul(if is_pair { SECOND_FACTOR } else { 1 }));
-        emitter.asm.emit(Instruction::with2(Code::Imul_r64_rm64, s1, key));
-        if let Some(name) = name {
+        emitter.asm.emit(match name {
+            WantedName::Known(_) | WantedName::Key => {
+                Instruction::with2(Code::Imul_r64_rm64, s1, key)
+            }
+            WantedName::Spilt => Instruction::with2(Code::Imul_r64_rm64, s1, spilt),
+        });
+        if let WantedName::Known(name) = name {
             emitter.constant(s0, hash.name_factor.wrapping_mul(name));
             emitter.asm.emit(Instruction::with2(Code::Add_r64_rm64, s1, s0));
         }
@@ -204,20 +198,15 @@ fn probe(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, level: usize,
     emitter.constant(s0, (table.levels + ((8 * level) << table.bits)) as u64);
     emitter.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s1, indexed(s0, s1, 8, 0)));
 
-    if wanted.is_object {
-        emitter.untag();
-    }
-    emitter.asm.emit(match width {
-        Width::Bits32 => Instruction::with2(Code::Mov_r32_rm32, low32(s0), map),
-        Width::Bits64 => Instruction::with2(Code::Mov_r64_rm64, s0, map),
-    });
-    let recorded = field(emitter, offset_of!(Record, map));
-    emitter.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, s0, recorded));
-    emitter.asm.branch(Code::Jne_rel32_64, otherwise);
+    require_map(emitter, wanted, otherwise);
     let recorded = field(emitter, offset_of!(Record, name));
     match name {
-        Some(name) => emitter.compare_word(recorded, name, s0),
-        None => emitter.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, key, recorded)),
+        WantedName::Known(name) => emitter.compare_word(recorded, name, s0),
+        WantedName::Key => emitter.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, key, recorded)),
+        WantedName::Spilt => {
+            emitter.asm.emit(Instruction::with2(Code::Mov_r64_rm64, s0, spilt));
+            emitter.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, s0, recorded));
+        }
     }
     emitter.asm.branch(Code::Jne_rel32_64, otherwise);
     if is_pair {

@@ -24,6 +24,10 @@ pub(super) fn low32(register: Register) -> Register {
     Register::EAX + (register as u32 - Register::RAX as u32)
 }
 
+pub(super) fn low16(register: Register) -> Register {
+    Register::AX + (register as u32 - Register::RAX as u32)
+}
+
 pub(super) fn low8(register: Register) -> Register {
     let number: u32 = register as u32 - Register::RAX as u32;
     if number < 4 { Register::AL + number } else { Register::SPL + (number - 4) }

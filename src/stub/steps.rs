@@ -47,7 +47,8 @@ impl Emitter<'_> {
         self.access(self.in_object_at_s1(self.object()));
     }
 
-    /// Emits the steps of `op`, but for the branch of a call. A key that is no index goes to `otherwise`, with `obj` intact.
+    /// Emits the steps of `op`, but for the branch of a call. A key that is no index goes to
+    /// `otherwise`, with `obj` intact.
     pub(super) fn steps(&mut self, op: Op, operands: Operands<'_>, otherwise: Label) {
         let (holder, area, effect) = match op.steps() {
             Steps::Constant => return self.load_word(self.form.result, operands),

@@ -1,59 +1,85 @@
 //! The miss code that all the sites of a template share.
 
-use iced_x86::Register::{self, EAX, EDX, RAX, RBP, RCX, RDX, RSP};
-use iced_x86::{Code, Instruction};
+use iced_x86::Register::{self, EAX, EDX, RAX, RBP, RDX, RSP};
+use iced_x86::{Code, Instruction, MemoryOperand};
 
-use super::abi::{ARGUMENTS, SAVED, STACK_ALIGNMENT};
-use super::operand::{at, untracked};
+use super::abi::{ARGUMENTS, RESULT, RegisterSet, SAVED, SECOND_RESULT, STACK_ALIGNMENT};
+use super::operand::{at, low32, untracked};
+use super::{Entry, Form, saved_position};
 use crate::asm::Assembler;
 use crate::memory::VectorState;
 
+/// The bytes below `rbp`, which is the last of the saved registers. The convention is before the first.
+const FRAME: i64 = 8 * SAVED.len() as i64;
+const XSAVE_ALIGNMENT: i32 = 64;
 const XSAVE_HEADER: std::ops::Range<i64> = 512..576;
 
-/// Saves the registers, calls `handler(cache, form, saved registers)` on an aligned stack, and
-/// restores them, as the handler has left them.
+/// What a thunk calls: `function(cache, saved registers, receiver, key, value, site)`, which gives a
+/// word and a callee.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Handler {
+    pub(crate) function: usize,
+    pub(crate) cache: usize,
+}
+
+/// What a thunk leaves in its frame, to say how to read that.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(8))]
+pub(crate) struct Convention {
+    pub(crate) saved: RegisterSet,
+    /// The thunk was entered from a routine, and so returns to the site's end.
+    pub(crate) is_routed: bool,
+    /// The site's kind, by its number.
+    pub(crate) kind: u8,
+    /// The position of `s1` among the saved registers.
+    pub(crate) s1: u8,
+}
+
+impl Convention {
+    fn to_bits(self) -> u64 {
+        let [low, high] = self.saved.to_bytes();
+        u64::from_le_bytes([low, high, self.is_routed.into(), self.kind, self.s1, 0, 0, 0])
+    }
+}
+
+/// Saves the registers that `form` needs, calls the handler on an aligned stack, and restores them,
+/// as the host has left them.
 ///
 /// ```text
 ///     endbr64
 ///     push   rbp
 ///     mov    rbp, rsp
-///     push   r15 ... rax
-///     mov    rcx, rsp
-///     sub    rsp, <size>       ; these three only if vectors are kept
-///     and    rsp, -64
-///     xsavec [rsp]
+///     sub    rsp, <size>
+///     mov    [rbp - 112], rax  ; and so on, up to r15
+///     and    rsp, -16          ; or -64, if vectors are kept
+///     xsavec [rsp]             ; only then
 ///     vzeroupper               ; if there is AVX
 ///     cld
+///     mov    [rbp - 120], <convention>
+///     <load the arguments>
 ///     call   handler
+///     <put its answer among the saved registers>
 ///     xrstor [rsp]
-///     lea    rsp, [rbp - 112]
-///     pop    rax ... r15, rbp
-///     ret                      ; or `jmp <onward>`, to the target of a call
+///     mov    rax, [rbp - 112]  ; and so on
+///     leave
+///     ret                      ; or `jmp s1`, to the target of a call
 /// ```
-pub(crate) fn thunk(
-    handler: usize,
-    cache: usize,
-    form: usize,
-    vectors: Option<VectorState>,
-    onward: Option<Register>,
-) -> Assembler {
-    let mut asm = Assembler::new();
-    let others: &[Register] = &SAVED[..SAVED.len() - 1];
+pub(crate) fn thunk(form: &Form, handler: Handler, is_routed: bool) -> Assembler {
+    let (mut asm, vectors) = (Assembler::new(), form.saves_vectors.then(VectorState::detect));
+    let slots = |set: RegisterSet| {
+        let others = SAVED.into_iter().filter(move |&it| it != RBP && set.has(it));
+        others.filter_map(|register| Some((register, slot(register)?)))
+    };
     asm.emit(Instruction::with(Code::Endbr64));
     asm.emit(Instruction::with1(Code::Push_r64, RBP));
     asm.emit(Instruction::with2(Code::Mov_r64_rm64, RBP, RSP));
-    for &register in others.iter().rev() {
-        asm.emit(Instruction::with1(Code::Push_r64, register));
+    let size = FRAME as i32 + vectors.map_or(0, |state| state.bytes as i32);
+    asm.emit(Instruction::with2(Code::Sub_rm64_imm32, RSP, size));
+    for (register, slot) in slots(form.saved()) {
+        asm.emit(Instruction::with2(Code::Mov_rm64_r64, slot, register));
     }
-    asm.emit(Instruction::with2(Code::Mov_r64_rm64, RCX, RSP));
-    if let Some(state) = vectors {
-        asm.emit(Instruction::with2(Code::Sub_rm64_imm32, RSP, state.bytes as i32));
-    }
-    asm.emit(Instruction::with2(
-        Code::And_rm64_imm8,
-        RSP,
-        if vectors.is_some() { -64 } else { -STACK_ALIGNMENT },
-    ));
+    let alignment = if vectors.is_some() { XSAVE_ALIGNMENT } else { STACK_ALIGNMENT };
+    asm.emit(Instruction::with2(Code::And_rm64_imm8, RSP, -alignment));
     if let Some(state) = vectors {
         save_vectors(&mut asm, state);
     }
@@ -64,11 +90,7 @@ pub(crate) fn thunk(
     // With the direction flag set, its string instructions would run backwards.
     asm.emit(Instruction::with(Code::Cld));
 
-    asm.emit(Instruction::with2(Code::Mov_r64_imm64, ARGUMENTS[0], cache as u64));
-    asm.emit(Instruction::with2(Code::Mov_r64_imm64, ARGUMENTS[1], form as u64));
-    asm.emit(Instruction::with2(Code::Mov_r64_rm64, ARGUMENTS[2], RCX));
-    asm.emit(Instruction::with2(Code::Mov_r64_imm64, RAX, handler as u64));
-    asm.emit(Instruction::with1(Code::Call_rm64, RAX));
+    call_handler(&mut asm, form, handler, is_routed);
 
     if let Some(state) = vectors {
         let restore: Code =
@@ -76,15 +98,53 @@ pub(crate) fn thunk(
         select_components(&mut asm, state);
         asm.emit(Instruction::with1(restore, at(RSP, 0)));
     }
-    asm.emit(Instruction::with2(Code::Lea_r64_m, RSP, at(RBP, -8 * others.len() as i64)));
-    for register in SAVED {
-        asm.emit(Instruction::with1(Code::Pop_r64, register));
+    for (register, slot) in slots(form.restored()) {
+        asm.emit(Instruction::with2(Code::Mov_r64_rm64, register, slot));
     }
-    match onward {
-        Some(target) => asm.emit(untracked(Instruction::with1(Code::Jmp_rm64, target))),
-        None => asm.emit(Instruction::with(Code::Retnq)),
+    asm.emit(Instruction::with(Code::Leaveq));
+    if form.calls_out() {
+        asm.emit(untracked(Instruction::with1(Code::Jmp_rm64, form.scratch[1])));
+    } else {
+        asm.emit(Instruction::with(Code::Retnq));
     }
     asm
+}
+
+fn slot(register: Register) -> Option<MemoryOperand> {
+    Some(at(RBP, 8 * (saved_position(register)? as i64 + 1) - FRAME))
+}
+
+fn call_handler(asm: &mut Assembler, form: &Form, handler: Handler, is_routed: bool) {
+    let ([cache, frame, receiver, key, value, site], [s0, s1]) = (ARGUMENTS, form.scratch);
+    let convention = Convention {
+        saved: form.saved(),
+        is_routed,
+        kind: form.kind as u8,
+        s1: saved_position(s1).unwrap_or(0) as u8,
+    };
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, RAX, convention.to_bits()));
+    asm.emit(Instruction::with2(Code::Mov_rm64_r64, at(RBP, -FRAME), RAX));
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, cache, handler.cache as u64));
+    asm.emit(Instruction::with2(Code::Lea_r64_m, frame, at(RBP, -FRAME)));
+    for (argument, operand) in [(receiver, form.receiver), (key, form.key), (value, form.value)] {
+        asm.emit(match slot(operand) {
+            Some(slot) => Instruction::with2(Code::Mov_r64_rm64, argument, slot),
+            None => Instruction::with2(Code::Xor_r32_rm32, low32(argument), low32(argument)),
+        });
+    }
+    if form.calls_out() && !is_routed {
+        asm.emit(Instruction::with2(Code::Mov_r64_rm64, site, at(RBP, 8)));
+        asm.emit(Instruction::with2(Code::Mov_r32_rm32, low32(site), at(site, Entry::NUMBER)));
+    } else if let Some(number) = slot(s0) {
+        asm.emit(Instruction::with2(Code::Mov_r64_rm64, site, number));
+    }
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, RAX, handler.function as u64));
+    asm.emit(Instruction::with1(Code::Call_rm64, RAX));
+    let takers =
+        if form.kind.is_call() { [s1, form.result] } else { [form.result, Register::None] };
+    for (taker, answer) in takers.into_iter().zip([RESULT, SECOND_RESULT]) {
+        slot(taker).inspect(|&slot| asm.emit(Instruction::with2(Code::Mov_rm64_r64, slot, answer)));
+    }
 }
 
 fn save_vectors(asm: &mut Assembler, state: VectorState) {

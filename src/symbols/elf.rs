@@ -12,12 +12,12 @@ use super::Symbol;
 /// The index of `.text`, which comes first after the null section.
 const TEXT: u32 = 1;
 
-/// An image with `symbols` at their addresses in `block`. It holds no code: the debugger reads the
-/// live bytes, and so shows every patch.
+/// An image with `symbols` at their addresses in `block`, and named sections of `data`. It holds no
+/// code: the debugger reads the live bytes, and so shows every patch.
 pub(super) fn image(
     block: &Range<usize>,
     symbols: &[Symbol],
-    eh_frame: Option<&[u8]>,
+    data: &[(&str, Vec<u8>)],
 ) -> object::write::Result<Vec<u8>> {
     let mut image: Vec<u8> = Vec::new();
     let mut writer = Writer::new_single_phase(Endianness::Little, true, &mut image);
@@ -35,16 +35,16 @@ pub(super) fn image(
         sh_size: block.len() as u64,
         ..SectionHeader::default()
     });
-    if let Some(eh_frame) = eh_frame {
-        let name = writer.add_section_name(b".eh_frame");
+    for (name, bytes) in data {
+        let name = writer.add_section_name(name.as_bytes());
         sections.push(SectionHeader {
             sh_name: writer.section_name_offset(Some(name)),
             sh_type: elf::SHT_PROGBITS,
             sh_offset: writer.write_align(8),
-            sh_size: eh_frame.len() as u64,
+            sh_size: bytes.len() as u64,
             ..SectionHeader::default()
         });
-        writer.write(eh_frame);
+        writer.write(bytes);
     }
 
     writer.write_null_symbol();

@@ -13,6 +13,19 @@ pub enum Error {
          mappings; use a jitdump or, with one thread, the `protect` strategy"
     )]
     PerfMapWithDual,
+    /// The host refuses `mprotect`, so `protect` maps files, for which perf reads no perf map.
+    #[error(
+        "perf will ignore the perf map: this host does not let anonymous memory become executable \
+         (PR_SET_MDWE, or a security policy), and perf reads a map for no other; use a jitdump"
+    )]
+    PerfMapIgnored,
+    /// The process is being traced, by something that has not found gdb's JIT interface.
+    #[error(
+        "the attached debugger will name no generated code: it has not found \
+         `__jit_debug_descriptor`, as in a stripped program; debug one that is not stripped, or \
+         link with `-Wl,--export-dynamic-symbol=__jit_debug_*`"
+    )]
+    DebuggerNotListening,
     /// A perf map or a jitdump could not be made or written. It gets no further names.
     #[error("cannot write {path:?}: {cause}")]
     #[non_exhaustive]

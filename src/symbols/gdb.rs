@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::gdb_list::{List, Listed};
-use super::{Error, Symbol, elf, unwind};
+use super::gdb_list::{self, List, Listed};
+use super::{Error, Symbol, dwarf, elf, unwind};
 use crate::model::Frame;
 
 pub(super) struct Gdb {
@@ -20,7 +20,7 @@ pub(super) struct Gdb {
 
 impl Gdb {
     pub(super) fn open() -> Result<Self, Error> {
-        let nothing = elf::image(&(0..0), &[], None).map_err(Error::encoding)?;
+        let nothing = elf::image(&(0..0), &[], &[]).map_err(Error::encoding)?;
         Ok(Self {
             list: List::join(nothing),
             blocks: FxHashMap::default(),
@@ -28,18 +28,34 @@ impl Gdb {
         })
     }
 
+    pub(super) fn is_listening() -> bool {
+        gdb_list::has_breakpoint()
+    }
+
     /// gdb ignores the unwinder's registrations, so each image repeats its block's rule.
     pub(super) fn cover(&mut self, range: &Range<usize>, frame: Frame) {
         self.frames.insert(range.start, (range.end, frame));
     }
 
-    pub(super) fn add(&mut self, block: &Range<usize>, symbols: &[Symbol]) -> Result<(), Error> {
+    pub(super) fn add(
+        &mut self,
+        address: usize,
+        whole: &Symbol,
+        sites: &[Symbol],
+    ) -> Result<(), Error> {
+        let block = &(address..address + whole.len);
         let frame = match self.frames.range(..=block.start).next_back() {
             Some((_, &(end, frame))) if block.start < end => frame,
             _ => Frame::Unknown,
         };
-        let eh_frame = unwind::eh_frame(block, frame)?;
-        let image = elf::image(block, symbols, eh_frame.as_deref()).map_err(Error::encoding)?;
+        let mut data = dwarf::sections(address, whole, sites).map_err(Error::encoding)?.to_vec();
+        data.extend(unwind::eh_frame(block, frame)?.map(|bytes| (".eh_frame", bytes)));
+        // A second symbol of the function's name would be a second place for its breakpoints.
+        let symbols = whole.split(sites, |offset| match offset {
+            0 => whole.name.clone(),
+            _ => format!("{}+{offset}", whole.name),
+        });
+        let image = elf::image(block, &symbols, &data).map_err(Error::encoding)?;
         // gdb discards a section that overlaps another, so an old block here must go first.
         self.remove(block.start);
         self.blocks.insert(block.start, self.list.insert(image));

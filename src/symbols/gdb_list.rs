@@ -18,6 +18,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
 use std::{process, thread};
 
+use crate::asm::TRAP;
+
 // Stable Rust has no other way to define a weak symbol. The guard serves link-time optimisation,
 // which joins the assembly of two versions of this crate.
 global_asm!(
@@ -45,6 +47,12 @@ global_asm!(
 unsafe extern "C" {
     safe static __jit_debug_descriptor: Descriptor;
     safe fn __jit_debug_register_code();
+}
+
+/// Whether a debugger has found the interface, and waits for announcements.
+pub(super) fn has_breakpoint() -> bool {
+    // SAFETY: a function has a first byte, and x86-64 Linux maps programs readable.
+    unsafe { (__jit_debug_register_code as *const u8).read_volatile() == TRAP }
 }
 
 const NO_ACTION: u32 = 0;

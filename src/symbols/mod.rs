@@ -1,6 +1,8 @@
 //! Telling profilers, debuggers and unwinders about generated code.
 
 #[cfg(feature = "symbols")]
+mod dwarf;
+#[cfg(feature = "symbols")]
 mod elf;
 mod error;
 mod file;

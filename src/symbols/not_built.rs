@@ -16,7 +16,11 @@ impl Gdb {
         match *self {}
     }
 
-    pub(super) fn add(&mut self, _: &Range<usize>, _: &[Symbol]) -> Result<(), Error> {
+    pub(super) fn is_listening() -> bool {
+        false
+    }
+
+    pub(super) fn add(&mut self, _: usize, _: &Symbol, _: &[Symbol]) -> Result<(), Error> {
         match *self {}
     }
 

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 /// Which outside tools learn of a cache's code. By default none does.
 ///
+/// A tool that will not show the code on this host, or in this build, does not stop the VM. Call
+/// [`Cache::check_symbols`](crate::Cache::check_symbols), and pass its error on as a warning.
+///
 /// ```
 /// let symbols = icpatch::symbols::Symbols::new().jitdump("/tmp").gdb().unwind();
 /// ```
@@ -32,8 +35,8 @@ impl Symbols {
         self
     }
 
-    /// Writes names and bytes to `jit-PID.dump` in `directory`, for `perf record -k mono` and
-    /// `perf inject --jit`. It works with every strategy.
+    /// Writes names and bytes to `jit-PID.dump` in `directory`, for samply, or for `perf record -k
+    /// mono` and `perf inject --jit`. It works with every strategy.
     ///
     /// An existing file is never touched: the dump then goes into a subdirectory, `icpatch-N`,
     /// where perf finds it just as well.
@@ -45,6 +48,9 @@ impl Symbols {
 
     /// Registers code with gdb's JIT interface, so that gdb names it and walks through it. It needs
     /// the feature `symbols`.
+    ///
+    /// gdb cannot write a breakpoint into [`Strategy::Dual`](crate::Strategy::Dual)'s memory. So if
+    /// it is attached already, `Auto` passes that over in exclusive mode.
     #[must_use]
     pub fn gdb(mut self) -> Self {
         self.gdb = true;

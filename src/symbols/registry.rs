@@ -10,6 +10,7 @@ use super::{Error, Symbol, Symbols};
 #[cfg(feature = "symbols")]
 use super::{gdb::Gdb, unwind::Unwinder};
 use crate::model::{Frame, Strategy};
+use crate::os;
 
 /// What one cache has told outside tools. Dropping it takes back all that can be taken back.
 pub(crate) struct Registry {
@@ -21,6 +22,17 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
+    /// Why a tool that `symbols` asks for is better served by `protect` than by `dual`, if one is.
+    pub(crate) fn objection_to_dual(symbols: &Symbols) -> Option<&'static str> {
+        if symbols.perf_map {
+            Some("perf reads a perf map only for anonymous memory")
+        } else if symbols.gdb && Gdb::is_listening() {
+            Some("a debugger is attached, and cannot write breakpoints into shared memory")
+        } else {
+            None
+        }
+    }
+
     /// Opens what `symbols` asks for. `strategy` is the one in use, never `Auto`.
     pub(crate) fn open(symbols: &Symbols, strategy: Strategy) -> Result<Self, Error> {
         if symbols.perf_map && strategy == Strategy::Dual {
@@ -41,16 +53,17 @@ impl Registry {
         self.perf_map.is_some() || self.jitdump.is_some() || self.gdb.is_some()
     }
 
-    /// Names the pieces of the block at `address`, whose bytes are `code`.
-    pub(crate) fn add(&mut self, address: usize, code: &[u8], symbols: &[Symbol]) {
-        if !self.wants_names() {
+    /// Names the block at `address`, whose bytes are `code`, and the sites that are in it.
+    pub(crate) fn add(&mut self, address: usize, code: &[u8], name: &str, mut sites: Vec<Symbol>) {
+        if !self.wants_names() || code.is_empty() {
             return;
         }
-        let symbols: Vec<Symbol> = symbols.iter().filter_map(|s| s.tidied(code.len())).collect();
-        tell(&mut self.perf_map, &mut self.failure, |map| map.add(address, &symbols));
-        tell(&mut self.jitdump, &mut self.failure, |dump| dump.add(address, code, &symbols));
-        let block = address..address + code.len();
-        tell(&mut self.gdb, &mut self.failure, |gdb| gdb.add(&block, &symbols));
+        sites.sort_by_key(|site| site.offset);
+        let whole = Symbol::new(0..code.len(), name);
+        let pieces = whole.split(&sites, |_| whole.name.clone());
+        tell(&mut self.perf_map, &mut self.failure, |map| map.add(address, &pieces));
+        tell(&mut self.jitdump, &mut self.failure, |dump| dump.add(address, code, &pieces));
+        tell(&mut self.gdb, &mut self.failure, |gdb| gdb.add(address, &whole, &sites));
     }
 
     /// Forgets the block that starts at `address`. perf's files have no way to say so.
@@ -69,6 +82,17 @@ impl Registry {
         // The unwinder stays open after a failure: frames on the stack rely on the earlier ranges.
         if let Some(Err(error)) = self.unwinder.as_mut().map(|all| all.cover(&range, frame)) {
             self.failure.get_or_insert(error);
+        }
+    }
+
+    /// Fails if a tool is being told of code, and will not show it.
+    pub(crate) fn check(&self, is_anonymous: bool) -> Result<(), Error> {
+        if self.perf_map.is_some() && !is_anonymous {
+            Err(Error::PerfMapIgnored)
+        } else if self.gdb.is_some() && !Gdb::is_listening() && os::is_traced() {
+            Err(Error::DebuggerNotListening)
+        } else {
+            Ok(())
         }
     }
 

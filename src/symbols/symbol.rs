@@ -1,19 +1,36 @@
-//! The name of a piece of code.
+//! The names of a block of code.
 
-/// A named piece of a block of code. The pieces of a block do not overlap.
+use std::ops::Range;
+
+/// A named piece of a block of code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Symbol {
     pub offset: usize,
     pub len: usize,
-    /// Any text. The registry escapes it.
+    /// One printable line.
     pub name: String,
 }
 
 impl Symbol {
-    /// The part that lies in a block of `size` bytes, under a name that is one printable line.
-    pub(super) fn tidied(&self, size: usize) -> Option<Self> {
-        let len = self.len.min(size.saturating_sub(self.offset));
-        let name = if self.name.is_empty() { "(anonymous)" } else { &self.name };
-        (len != 0).then(|| Self { offset: self.offset, len, name: name.escape_debug().collect() })
+    /// `name` is any text.
+    pub(crate) fn new(range: Range<usize>, name: &str) -> Self {
+        let name = if name.is_empty() { "(anonymous)" } else { name };
+        Self { offset: range.start, len: range.len(), name: name.escape_debug().collect() }
+    }
+
+    /// For a tool whose names cannot nest: each of `sites`, which are in order, and the stretches
+    /// between them, which are named by their offsets.
+    pub(super) fn split(&self, sites: &[Self], name: impl Fn(usize) -> String) -> Vec<Self> {
+        let stretch = |offset: usize, end: usize| {
+            (offset < end).then(|| Self { offset, len: end - offset, name: name(offset) })
+        };
+        let (mut pieces, mut end) = (Vec::new(), self.offset);
+        for site in sites {
+            pieces.extend(stretch(end, site.offset));
+            pieces.push(site.clone());
+            end = site.offset + site.len;
+        }
+        pieces.extend(stretch(end, self.offset + self.len));
+        pieces
     }
 }

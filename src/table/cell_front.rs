@@ -32,16 +32,17 @@ pub(super) struct CellFront {
 }
 
 impl CellFront {
-    /// It has `1 << table_bits` rows. A cell's mask has 16 bits, so no row is longer than that.
-    pub(super) fn new(layout: Layout, kind: Kind, table_bits: u8) -> Self {
-        let bits = table_bits.min(16);
-        let buckets = (0..(1 << table_bits) + (1 << bits) / 2).map(|_| Bucket::default()).collect();
+    /// It has `1 << bits` rows, each of as many cells, and never grows. Cells are large, so it stays
+    /// smaller than the table may become.
+    pub(super) fn new(layout: Layout, kind: Kind, most_table_bits: u8) -> Self {
+        let bits = most_table_bits.min(14);
+        let buckets = (0..(1 << bits) + (1 << bits) / 2).map(|_| Bucket::default()).collect();
         let (waiting, queues) = Default::default();
         Self { layout, kind, buckets, waiting, queues, bits }
     }
 
-    pub(super) fn row(&self, row: usize) -> Row {
-        row_at(self.buckets[row..].as_ptr().cast(), self.bits)
+    pub(super) fn row(&self, row: usize) -> Option<Row> {
+        (row < 1 << self.bits).then(|| row_at(self.buckets[row..].as_ptr().cast(), self.bits))
     }
 
     fn cell(&self, at: usize) -> &InlineCell {
@@ -50,7 +51,7 @@ impl CellFront {
 
     fn place(&self, row: usize, record: &Record) -> Option<(usize, FirstCase)> {
         let case = FirstCase::new(&self.layout, self.kind, *record).ok()?;
-        Some((2 * row + index_in(self.row(row), &case), case))
+        Some((2 * row + index_in(self.row(row)?, &case), case))
     }
 
     fn is_free(&self, at: usize) -> bool {

@@ -10,17 +10,25 @@ use super::levels::Levels;
 use crate::dependents::{Dependency, Dependents};
 use crate::grace::{Garbage, Grace, Records};
 use crate::model::{Among, Census, EntryIndex, Kind, Layout, LinkIndex, Moves, Number, Record};
-use crate::model::{Name, Probe, Reference, Row, Scope, Selector, Slab, Validity, Width};
+use crate::model::{Name, Probe, Reference, Row, Scope, Selector, Slab, Validity};
+
+/// How many times a table can double.
+const GROWTH: u8 = 3;
 
 pub(super) struct Table {
     layout: Layout,
     /// Of the named sites that use it.
     kind: Kind,
     bits: u8,
+    most_bits: u8,
     levels: Levels,
+    /// Empty levels, which code that could not be withdrawn may still read.
+    outgrown: Vec<Levels>,
     front: Front,
     cell_front: Option<CellFront>,
     entries: Slab<EntryIndex, Entry>,
+    /// How many cases it has been taught since it was last emptied.
+    learnt: usize,
     census: Census,
     dependents: Dependents<EntryIndex>,
 }
@@ -32,19 +40,26 @@ struct Entry {
 }
 
 impl Table {
-    pub(super) fn new(layout: Layout, kind: Kind, bits: u8) -> Self {
-        let packs = kind.is_access() && layout.map.width == Width::Bits32;
+    pub(super) fn new(layout: Layout, kind: Kind, most_bits: u8) -> Self {
+        let bits = most_bits.saturating_sub(GROWTH).max(1);
         Self {
             layout,
             kind,
             bits,
+            most_bits,
+            outgrown: Vec::new(),
             cell_front: None,
             levels: Levels::new(Record::blank(&layout), bits),
-            front: Front::new(layout.map.none, bits, packs),
+            front: Front::new(layout.empty_word(kind), bits),
             entries: Slab::new(),
+            learnt: 0,
             census: Census::default(),
             dependents: Dependents::new(),
         }
+    }
+
+    pub(super) fn held_and_lost(&self) -> (usize, usize) {
+        (self.entries.len(), self.learnt.saturating_sub(self.entries.len()))
     }
 
     pub(super) fn open_row(&mut self, name: u64) -> Option<usize> {
@@ -54,7 +69,7 @@ impl Table {
     /// Makes the front for inline cells, unless there is one.
     pub(super) fn open_cell_front(&mut self) -> &CellFront {
         if self.cell_front.is_none() {
-            let mut front = CellFront::new(self.layout, self.kind, self.bits);
+            let mut front = CellFront::new(self.layout, self.kind, self.most_bits);
             self.records_in_rows().for_each(|(row, record)| front.insert(row, record));
             self.cell_front = Some(front);
         }
@@ -80,8 +95,9 @@ impl Table {
     }
 
     pub(super) fn probe(&self, name: Name, row: Option<usize>, cells: Option<Row>) -> Probe {
-        let row = row.and_then(|row| self.front.address(row));
-        Probe { levels: self.levels.address(), bits: self.bits, name, row, cells }
+        let (row_number, row) =
+            (row.map(|it| it as u32), row.and_then(|it| self.front.address(it)));
+        Probe { levels: self.levels.address(), bits: self.bits, name, row_number, row, cells }
     }
 
     fn record(&self, entry: EntryIndex) -> &Record {
@@ -105,7 +121,12 @@ impl Table {
     }
 
     /// Says whether a different case for this map and key was there.
-    pub(super) fn insert(
+    pub(super) fn learn(&mut self, record: Record, cells: &[Validity], grace: &mut Grace) -> bool {
+        self.learnt = self.learnt.saturating_add(1);
+        self.insert(record, cells, true, grace)
+    }
+
+    fn insert(
         &mut self,
         record: Record,
         cells: &[Validity],
@@ -120,14 +141,39 @@ impl Table {
         if !is_young {
             self.census.make_old(entry.position());
         }
-        self.front.insert(&record);
         self.repeat_for_cells(&record);
+        self.show(entry, grace);
+        differs
+    }
+
+    /// Puts an entry where readers find it, at the cost of another if there is no room.
+    fn show(&mut self, entry: EntryIndex, grace: &mut Grace) {
+        let record = &self.entries[entry].record[0];
+        self.front.insert(record);
         // SAFETY: `entries` keeps the record, and after it the grace period.
-        if let Some(evicted) = unsafe { self.levels.insert(&self.entries[entry].record[0], entry) }
-        {
+        if let Some(evicted) = unsafe { self.levels.insert(record, entry) } {
             self.remove(evicted, grace);
         }
-        differs
+    }
+
+    /// Doubles a table whose front is crowded, and says whether it has. Its old probes then find
+    /// nothing.
+    pub(super) fn grow(&mut self, grace: &mut Grace) -> bool {
+        let is_crowded = self.entries.len().max(self.front.rows_in_use()) > 1 << (self.bits - 1);
+        if !is_crowded || self.bits == self.most_bits {
+            return false;
+        }
+        let entries: Vec<EntryIndex> = self.indices(Scope::All).collect();
+        for record in entries.iter().map(|&entry| &self.entries[entry].record[0]) {
+            self.levels.remove(record);
+            self.front.remove(record);
+        }
+        self.bits += 1;
+        let levels = Levels::new(Record::blank(&self.layout), self.bits);
+        self.outgrown.push(std::mem::replace(&mut self.levels, levels));
+        self.front.grow();
+        entries.into_iter().for_each(|entry| self.show(entry, grace));
+        true
     }
 
     fn remove(&mut self, entry: EntryIndex, grace: &mut Grace) -> Record {
@@ -158,6 +204,9 @@ impl Table {
         let all = || self.indices(Scope::All).collect();
         let doomed = dependency.map_or_else(all, |it| self.dependents.owners(it));
         self.remove_all(&doomed, grace);
+        if dependency.is_none() {
+            self.learnt = 0;
+        }
         doomed.len()
     }
 
@@ -216,7 +265,7 @@ impl Table {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        self.levels.heap_bytes()
+        self.outgrown.iter().chain([&self.levels]).map(Levels::heap_bytes).sum::<usize>()
             + self.front.heap_bytes()
             + self.cell_front.as_ref().map_or(0, CellFront::heap_bytes)
             + self.entries.heap_bytes(|_| size_of::<Record>())

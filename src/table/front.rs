@@ -1,10 +1,9 @@
 //! A front for the megamorphic table, which answers the commonest case without a mispredicted
-//! branch or a second dependent load: an own in-object field, at a named site, with a 32-bit map.
+//! branch or a second dependent load: an own in-object field, at a named site.
 //!
 //! Each name is given a *row*, an offset that no other name has meanwhile, and a case lives in bucket
-//! `row + hash(map)`. A map and a bucket therefore imply the name, and a case fits in one word,
-//! `map | offset << 32`, which is read whole (rule 7). A bucket is two words, in order of map, so a
-//! carry flag picks between them.
+//! `row + hash(map)`. A map and a bucket therefore imply the name, and a case fits in one [`Packed`]
+//! word. A bucket is two words, in order, so a carry flag picks between them.
 //!
 //! The front only repeats entries of the table. Whatever it has no room for is still found there.
 //!
@@ -13,7 +12,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Map, Record, front_slot};
+use crate::model::{Map, Packed, Record, front_slot};
 use crate::sync::{AtomicU64, Ordering};
 
 #[derive(Debug)]
@@ -40,16 +39,35 @@ pub(super) struct Front {
     spent: Vec<usize>,
     free: Vec<usize>,
     names_since_sweep: usize,
-    none: Map,
+    /// With none, it only gives out rows, for the [front for cells](super::cell_front).
+    empty: Option<Packed>,
     bits: u8,
-    /// If not, it only gives out rows, for the [front for cells](super::cell_front).
-    packs: bool,
+    /// Empty buckets, which code that could not be withdrawn may still read.
+    outgrown: Vec<Vec<Bucket>>,
 }
 
 impl Front {
-    pub(super) fn new(none: Map, bits: u8, packs: bool) -> Self {
-        let (buckets, rows, spent, free) = Default::default();
-        Self { buckets, rows, rows_given: 0, spent, free, names_since_sweep: 0, none, bits, packs }
+    pub(super) fn new(empty: Option<Packed>, bits: u8) -> Self {
+        let (buckets, rows, spent, free, outgrown) = Default::default();
+        let (rows_given, names_since_sweep) = (0, 0);
+        Self { buckets, rows, rows_given, spent, free, names_since_sweep, empty, bits, outgrown }
+    }
+
+    /// Starts again with twice the rows, once its words have been removed. Names keep their rows.
+    pub(super) fn grow(&mut self) {
+        self.outgrown.push(std::mem::take(&mut self.buckets));
+        self.bits += 1;
+        self.make_buckets();
+    }
+
+    fn make_buckets(&mut self) {
+        if let Some(Packed(empty)) = self.empty.filter(|_| self.rows_given > 0) {
+            self.buckets.resize_with(2 << self.bits, || Bucket([empty; 2].map(AtomicU64::new)));
+        }
+    }
+
+    pub(super) fn rows_in_use(&self) -> usize {
+        self.rows_given - self.free.len()
     }
 
     pub(super) fn knows(&self, name: u64) -> bool {
@@ -71,25 +89,20 @@ impl Front {
     }
 
     pub(super) fn address(&self, row: usize) -> Option<usize> {
-        Some(self.buckets.get(row..).filter(|_| self.packs)?.as_ptr() as usize)
+        self.empty.map(|_| self.buckets[row..].as_ptr() as usize)
     }
 
     fn new_row(&mut self) -> Option<usize> {
-        let (count, none) = (1 << self.bits, self.none.0);
-        if self.packs {
-            self.buckets.resize_with(2 * count, || Bucket([none; 2].map(AtomicU64::new)));
-        }
-        // An odd step visits each row once, and this one keeps them far apart.
-        let step = (count as f64 * 0.381_966) as usize | 1;
-        let row = (self.rows_given < count).then_some(self.rows_given * step % count)?;
+        let row = Some(self.rows_given).filter(|&row| row < 1 << self.bits)?;
         self.rows_given += 1;
+        self.make_buckets();
         Some(row)
     }
 
     /// The last quarter of the rows is for the names that come during a sweep's grace period.
     pub(super) fn is_due_a_sweep(&self, least_new_names: usize) -> bool {
         let count: usize = 1 << self.bits;
-        count - self.rows_given + self.free.len() <= count / 4
+        count - self.rows_in_use() <= count / 4
             && self.names_since_sweep > least_new_names.max(count / 16)
     }
 
@@ -106,28 +119,18 @@ impl Front {
     }
 
     pub(super) fn insert(&self, record: &Record) {
-        self.replace(record, self.none, record.packed());
+        self.find(record).inspect(|&(bucket, [word, empty])| replace(bucket, empty, word));
     }
 
     pub(super) fn remove(&self, record: &Record) {
-        self.replace(record, record.map, self.none.0);
+        self.find(record).inspect(|&(bucket, [word, empty])| replace(bucket, word, empty));
     }
 
-    fn bucket_of(&self, record: &Record) -> Option<&[AtomicU64; 2]> {
-        let row = self.row_of(record.name).filter(|_| self.packs && record.can_be_packed())?;
-        Some(&self.buckets[row + front_slot(record.map, self.bits)].0)
-    }
-
-    /// Puts `word` in place of the word for `old` in `record`'s bucket, if there is one.
-    fn replace(&self, record: &Record, old: Map, word: u64) {
-        let Some(bucket) = self.bucket_of(record) else { return };
-        let mut words: [u64; 2] = bucket.each_ref().map(|word| word.load(Ordering::Relaxed));
-        if let Some(found) = words.iter_mut().find(|found| **found as u32 == old.0 as u32) {
-            *found = word;
-            words.sort_by_key(|&word| word as u32);
-            // Sequentially consistent: other threads see it before an invalidation returns.
-            bucket.iter().zip(words).for_each(|(slot, word)| slot.store(word, Ordering::SeqCst));
-        }
+    /// The bucket for `record`, its word, and the empty one.
+    fn find(&self, record: &Record) -> Option<(&Bucket, [u64; 2])> {
+        let words = [record.packed()?.0, self.empty?.0];
+        let row = self.row_of(record.name)?;
+        Some((&self.buckets[row + front_slot(record.map, self.bits)], words))
     }
 
     /// Follows a collection. The names that it moved or cleared have no cases here at this moment.
@@ -144,7 +147,7 @@ impl Front {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.buckets)
+        self.outgrown.iter().chain([&self.buckets]).map(|it| size_of_val(&**it)).sum::<usize>()
             + self.rows.capacity() * size_of::<(u64, Option<usize>)>()
             + (self.spent.capacity() + self.free.capacity()) * size_of::<usize>()
     }
@@ -155,12 +158,26 @@ impl Front {
         let mut seen = FxHashSet::default();
         assert!(rows.all(|row| seen.insert(row)), "a row is used twice");
         let is_here = |record: &&Record| {
-            let mut words = self.bucket_of(record).into_iter().flatten();
-            words.any(|word| word.load(Ordering::Relaxed) == record.packed())
+            self.find(record).is_some_and(|(bucket, [word, _])| read(bucket).contains(&word))
         };
-        let words = self.buckets.iter().flat_map(|bucket| &bucket.0);
-        let used = words.filter(|word| word.load(Ordering::Relaxed) != self.none.0).count();
+        let words = self.outgrown.iter().flatten().chain(&self.buckets).flat_map(read);
+        let used = words.filter(|&word| Some(Packed(word)) != self.empty).count();
         assert_eq!(used, records.filter(is_here).count(), "the front has a stale word");
+    }
+}
+
+fn read(bucket: &Bucket) -> [u64; 2] {
+    bucket.0.each_ref().map(|word| word.load(Ordering::Relaxed))
+}
+
+/// Puts `new` in place of `old`, if that is in the bucket.
+fn replace(bucket: &Bucket, old: u64, new: u64) {
+    let mut words = read(bucket);
+    if let Some(found) = words.iter_mut().find(|found| **found == old) {
+        *found = new;
+        words.sort_unstable();
+        // Sequentially consistent: other threads see it before an invalidation returns.
+        bucket.0.iter().zip(words).for_each(|(slot, word)| slot.store(word, Ordering::SeqCst));
     }
 }
 
@@ -170,7 +187,7 @@ mod tests {
 
     #[test]
     fn names_keep_their_rows_however_often_they_move() {
-        let mut front = Front::new(Map(0), 1, true);
+        let mut front = Front::new(Some(Packed(0)), 1);
         let rows = [1, 2].map(|name| front.open_row(name).unwrap());
         assert_ne!(rows[0], rows[1]);
         for step in 1..10 {

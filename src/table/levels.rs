@@ -22,13 +22,16 @@ fn position(level: usize, bits: u8, of: &Selector) -> usize {
 /// the next call of the cache.
 #[inline]
 pub(crate) unsafe fn find<'a>(levels: usize, bits: u8, of: &Selector) -> Option<&'a Record> {
-    (0..2).find_map(|level| {
+    for level in 0..2 {
         let at = position(level, bits, of);
         // SAFETY: the slot is in the table, and a record outlives such a caller (rule 5).
         let record =
             unsafe { &*(*(levels as *const AtomicPtr<Record>).add(at)).load(Ordering::Acquire) };
-        record.matches(of).then_some(record)
-    })
+        if record.matches(of) {
+            return Some(record);
+        }
+    }
+    None
 }
 
 pub(super) struct Levels {

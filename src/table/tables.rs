@@ -12,8 +12,9 @@ use crate::model::{Among, Kind, Layout, Moves, Name, Probe, Record, Reference, S
 
 pub(crate) struct Tables {
     layout: Layout,
-    bits: u8,
+    most_bits: u8,
     tables: [Option<Box<Table>>; NAMED.len()],
+    periods: [u64; NAMED.len()],
     has_inline_cells: bool,
 }
 
@@ -41,8 +42,9 @@ fn number(kind: Kind) -> usize {
 }
 
 impl Tables {
-    pub(crate) fn new(layout: Layout, bits: u8) -> Self {
-        Self { layout, bits, tables: Default::default(), has_inline_cells: false }
+    pub(crate) fn new(layout: Layout, most_bits: u8) -> Self {
+        let (tables, has_inline_cells) = Default::default();
+        Self { layout, most_bits, tables, periods: [1; _], has_inline_cells }
     }
 
     /// From now on, a table that a named cell probes has a front for them.
@@ -52,7 +54,7 @@ impl Tables {
 
     /// The table of a site, and its name's row.
     fn open(&mut self, kind: Kind, name: u64) -> (&mut Table, Option<usize>) {
-        let new = || Box::new(Table::new(self.layout, NAMED[number(kind)], self.bits));
+        let new = || Box::new(Table::new(self.layout, NAMED[number(kind)], self.most_bits));
         let table = self.tables[number(kind)].get_or_insert_with(new);
         let row = if kind.is_keyed() { None } else { table.open_row(name) };
         (table, row)
@@ -63,7 +65,7 @@ impl Tables {
     pub(crate) fn probe(&mut self, kind: Kind, name: Name, is_cell: bool) -> Probe {
         let wants_cells = is_cell && self.has_inline_cells;
         let (table, row) = self.open(kind, name.0);
-        let cells = row.filter(|_| wants_cells).map(|row| table.open_cell_front().row(row));
+        let cells = row.filter(|_| wants_cells).and_then(|row| table.open_cell_front().row(row));
         table.probe(name, row, cells)
     }
 
@@ -83,7 +85,32 @@ impl Tables {
         cells: &[Validity],
         grace: &mut Grace,
     ) -> bool {
-        self.open(kind, record.name).0.insert(record, cells, true, grace)
+        self.open(kind, record.name).0.learn(record, cells, grace)
+    }
+
+    /// How many cases the table of `kind` holds, and has lost since it was last emptied.
+    pub(crate) fn held_and_lost(&self, kind: Kind) -> (usize, usize) {
+        self.tables[number(kind)].as_ref().map_or((0, 0), |table| table.held_and_lost())
+    }
+
+    /// The table of `kind` learns at one miss in this many.
+    #[inline]
+    pub(crate) fn period(&self, kind: Kind) -> u64 {
+        self.periods[number(kind)]
+    }
+
+    pub(crate) fn set_period(&mut self, kind: Kind, period: u64) {
+        self.periods[number(kind)] = period;
+    }
+
+    /// Doubles the table of `kind` if it is crowded, and then gives a test for the kinds that use it.
+    pub(crate) fn grow(
+        &mut self,
+        kind: Kind,
+        grace: &mut Grace,
+    ) -> Option<impl Fn(Kind) -> bool + use<>> {
+        let has_grown = self.tables[number(kind)].as_mut()?.grow(grace);
+        has_grown.then_some(move |other| number(other) == number(kind))
     }
 
     /// Drops the entries that rest on `dependency`, or else all, and counts them.
@@ -92,6 +119,9 @@ impl Tables {
         dependency: Option<Dependency>,
         grace: &mut Grace,
     ) -> usize {
+        if dependency.is_none() {
+            self.periods.fill(1);
+        }
         self.tables.iter_mut().flatten().map(|table| table.invalidate(dependency, grace)).sum()
     }
 

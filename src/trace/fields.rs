@@ -23,13 +23,14 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
     put("time_ns", Value::Count(event.time_ns));
     put("thread", Value::Count(event.thread.into()));
     match (&event.site, &event.kind) {
-        (_, EventKind::Code { .. } | EventKind::Fallback { .. }) => {}
+        (_, EventKind::Code { .. } | EventKind::Fallback { .. } | EventKind::Script { .. }) => {}
         (None, _) => put("site", Value::Null),
         (Some(site), _) => {
             put("site", Value::Count(site.id.to_bits()));
             put("kind", Value::Text(site.kind.as_str()));
             put("name", Value::Text(&site.name));
             put_place(put, &site.function, &site.file, site.position);
+            put("cell", Value::Flag(site.is_cell));
         }
     }
     match &event.kind {
@@ -42,9 +43,12 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
             put("recomputed", Value::Flag(attempt.recomputed));
             put_result(put, attempt.outcome.reason());
         }
-        EventKind::Miss { from, to, map, reason } => {
+        EventKind::Miss { from, to, map, action, reason } => {
             put_states(put, *from, *to);
             put_map(put, *map);
+            if action.is_some() {
+                put_action(put, *action);
+            }
             put_reason(put, Some(*reason));
         }
         EventKind::StateChange { from, to } => put_states(put, *from, *to),
@@ -72,6 +76,10 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
             put_place(put, function, file, *position);
             put("address", Value::Word(*address as u64));
             put("size", Value::Count(*size as u64));
+        }
+        EventKind::Script { file, text } => {
+            put("file", Value::Text(file));
+            put("size", Value::Count(text.len() as u64));
         }
     }
 }
@@ -124,6 +132,7 @@ const fn event_name(kind: &EventKind) -> &'static str {
         EventKind::Rewrite { .. } => "rewrite",
         EventKind::Fallback { .. } => "fallback",
         EventKind::Code { .. } => "code",
+        EventKind::Script { .. } => "script",
     }
 }
 

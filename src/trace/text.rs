@@ -92,6 +92,9 @@ fn write_lines(out: &mut String, event: &Event) -> fmt::Result {
         EventKind::Fallback { from, to, reason } => {
             writeln!(out, "[{ic} : fallback {from}->{to} ({})]", reason.escape_debug())
         }
-        EventKind::Rewrite { .. } | EventKind::Miss { .. } | EventKind::Code { .. } => Ok(()),
+        EventKind::Rewrite { .. }
+        | EventKind::Miss { .. }
+        | EventKind::Code { .. }
+        | EventKind::Script { .. } => Ok(()),
     }
 }

@@ -28,9 +28,9 @@ impl Tracing {
 /// `tracing` needs each level and every key as a constant.
 macro_rules! emit {
     ($level:expr, $source:expr) => {
-        emit!($level, $source, event time_ns thread site kind name function file position from to
-            map case offset index target outcome cached recomputed cause validity dropped address
-            size succeeded reason detail)
+        emit!($level, $source, event time_ns thread site kind name function file position cell
+            from to map case offset index target outcome cached recomputed cause validity dropped
+            address size succeeded reason detail)
     };
     ($level:expr, $source:expr, $($key:ident)*) => {
         if enabled!(target: "icpatch", $level) {

@@ -15,11 +15,12 @@ const HEADER: &str = "v8-version,11,3,244,8,0\nv8-platform,linux,linux\n";
 /// How many maps are remembered as announced. Past that, they are announced afresh.
 const MAX_MAPS: usize = 1 << 20;
 
-/// Writes one line for each miss, as `node --log-ic` does, with the `code-creation` and
-/// `map-create` lines that viewers need to place it.
+/// Writes one line for each miss, as `node --log-ic` does, with the lines that viewers need to
+/// place it. They show a file only if the VM has [given its text](crate::Cache::log_script).
 ///
 /// ```text
-/// code-creation,JS,10,41,0x7f31c2a00000,96,area shapes.js:3:1,0x7f31c2a00000,~
+/// script-source,1,shapes.js,function area(shape) {\n...
+/// code-creation,JS,10,41,0x7f31c2a00000,96,area shapes.js:3:1,0x2,~
 /// map-create,57,0x00000000002a
 /// LoadIC,0x7f31c2a00010,57,4,9,0,1,0x00000000002a,width,,
 /// ```
@@ -29,18 +30,30 @@ const MAX_MAPS: usize = 1 << 20;
 pub struct V8Log<W: Write> {
     output: Output<W>,
     maps: FxHashSet<Map>,
+    /// Numbers scripts and functions, from 1. Viewers keep a function's number among the addresses
+    /// of code, and never forget it, so it cannot be one.
+    last_id: u64,
+    /// In microseconds. The system analyzer refuses 0, and drops a line that is out of order.
+    time: u64,
 }
 
 impl<W: Write> V8Log<W> {
     /// Starts a log, and writes its first lines.
     pub fn new(writer: W) -> Self {
-        Self { output: Output::new(writer, HEADER, BUFFERED), maps: FxHashSet::default() }
+        let output = Output::new(writer, HEADER, BUFFERED);
+        Self { output, maps: FxHashSet::default(), last_id: 0, time: 1 }
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
     }
 }
 
 impl<W: Write + Send> Sink for V8Log<W> {
     fn record(&mut self, event: &Event) -> io::Result<()> {
-        let time = event.time_ns / 1000;
+        self.time = self.time.max(event.time_ns / 1000);
+        let time = self.time;
         let miss = match event.kind {
             EventKind::Patch(attempt) => Miss {
                 from: mark(attempt.from),
@@ -48,17 +61,23 @@ impl<W: Write + Send> Sink for V8Log<W> {
                 map: attempt.map,
                 reason: attempt.outcome.reason(),
             },
-            EventKind::Miss { from, to, map, reason } => {
+            EventKind::Miss { from, to, map, reason, .. } => {
                 Miss { from: mark(from), to: mark(to), map, reason: Some(reason) }
             }
             EventKind::Code { ref function, ref file, position, address, size } => {
-                let file = if file.is_empty() { "unknown" } else { file };
-                let (function, file) = (Field(function), Field(file));
+                let (id, function, file) = (self.next_id(), one_word(function), file_name(file));
+                let (function, file) = (Field(&function), Field(&file));
                 // Viewers subtract one from each.
                 let position = Position::new(position.line.max(1), position.column.max(1));
                 return self.output.record(|out| {
                     write!(out, "code-creation,JS,10,{time},{address:#x},{size},")?;
-                    writeln!(out, "{function} {file}:{position},{address:#x},~")
+                    writeln!(out, "{function} {file}:{position},{id:#x},~")
+                });
+            }
+            EventKind::Script { ref file, ref text } => {
+                let (id, file, text) = (self.next_id(), file_name(file), with_plain_lines(text));
+                return self.output.record(|out| {
+                    writeln!(out, "script-source,{id},{},{}", Field(&file), Field(&text))
                 });
             }
             _ => return Ok(()),
@@ -117,6 +136,28 @@ const fn mark(state: State) -> char {
         State::Premonomorphic => State::Uninitialized.mark(),
         other => other.mark(),
     }
+}
+
+const NO_BREAK_SPACE: &str = "\u{a0}";
+
+/// Viewers split `function file:line:column` at a space.
+fn one_word(name: &str) -> String {
+    name.replace(char::is_whitespace, NO_BREAK_SPACE)
+}
+
+fn file_name(file: &str) -> String {
+    match file.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        _ if file.is_empty() => "unknown".to_owned(),
+        // Deopt Explorer would take the end of `eval:1` for a line.
+        rest if rest.ends_with(':') => one_word(file) + NO_BREAK_SPACE,
+        _ => one_word(file),
+    }
+}
+
+/// The two viewers agree on no other line end than LF, and count a byte-order mark as a column.
+fn with_plain_lines(text: &str) -> String {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{2028}', '\u{2029}'], " ")
 }
 
 /// Text with V8's escapes, which leave only printable ASCII and no comma.

@@ -24,6 +24,8 @@ mod grace;
 mod inline;
 #[path = "../../../src/model/mod.rs"]
 mod model;
+#[path = "../../../src/shortcuts.rs"]
+mod shortcuts;
 #[path = "../../../src/sites/mod.rs"]
 mod sites;
 #[path = "../../../src/table/mod.rs"]

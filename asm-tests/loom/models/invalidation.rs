@@ -2,20 +2,30 @@
 
 use std::rc::Rc;
 
+use icpatch_on_loom::Thread;
 use loom::sync::atomic::{AtomicBool, Ordering, fence};
 
 use crate::check::reach;
-use crate::site::{Keeping, Site};
+use crate::site::{Keeping, Seen, Site};
 use crate::vm::{Fact, Sort, VERSION};
 
 /// If the reader has not started by the time that `tell` returns, it gets the new version.
 fn is_complete(site: Rc<Site>, map: u64, tell: fn(&Site)) {
+    is_complete_for(Site::run, site, map, tell);
+}
+
+fn is_complete_for(
+    run: fn(&Site, &Thread, u64) -> Seen,
+    site: Rc<Site>,
+    map: u64,
+    tell: fn(&Site),
+) {
     let has_started = Rc::new(AtomicBool::new(false));
     let flag = Rc::clone(&has_started);
     let reader = site.spawn(move |site, thread| {
         flag.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
-        site.run(thread, map)
+        run(site, thread, map)
     });
     site.vm().change();
     tell(&site);
@@ -38,6 +48,12 @@ fn invalidate(keeping: Keeping, sort: Sort, maps: &[u64]) {
 fn invalidate_in_a_row(keeping: Keeping) {
     let site = Site::with_row(keeping, Sort::Constant, &[1, 2]);
     is_complete(site, 1, |site| site.cache.invalidate(VERSION).unwrap());
+}
+
+fn invalidate_a_shortcut() {
+    let site = Site::new(Keeping::Data, Sort::Constant, &[1]);
+    site.miss(&site.cache.register_thread(), 1);
+    is_complete_for(Site::miss, site, 1, |site| site.cache.invalidate(VERSION).unwrap());
 }
 
 fn retarget(site: Rc<Site>) {
@@ -66,6 +82,8 @@ models! {
     of_a_row: invalidate_in_a_row(Keeping::Inline) => DROPPED,
         needs_a_fence: NoFence in "grace/clock" horizon;
     of_a_cell_in_the_front: invalidate_in_a_row(Keeping::Front) => DROPPED,
+        needs_a_fence: NoFence in "grace/clock" horizon;
+    of_a_shortcut: invalidate_a_shortcut() => DROPPED,
         needs_a_fence: NoFence in "grace/clock" horizon;
     by_a_new_target: retarget(Site::new(Keeping::Inline, Sort::Call, &[1])) => RETARGETED,
         needs_a_fence: NoFence in "grace/clock" horizon;

@@ -11,7 +11,8 @@
 //! | `inline_cells` | gives it its site, fills it, or fills it again with another map |
 //! | `rows` | gives it a row, swaps that or takes it away, or refills a place in the table's front |
 //! | `data_cells` | replaces its records and its packed words |
-//! | `table` | makes the table, or adds, moves or removes an entry |
+//! | `table` | makes or doubles the table, or adds, moves or removes an entry |
+//! | `shortcuts` | gives its site a shortcut |
 //! | `invalidation` | invalidates or retargets its case, and returns |
 //! | `objects` | stores to its receiver, or changes that receiver's map |
 //! | `grace` | frees what its case held, or the cell |
@@ -28,6 +29,7 @@ mod objects;
 #[path = "../../support/row_hash.rs"]
 mod row_hash;
 mod rows;
+mod shortcuts;
 mod site;
 mod table;
 mod vm;

@@ -22,6 +22,8 @@ pub enum Keeping {
     Data,
     /// A data cell that is megamorphic from its second map, with a table of four slots.
     Table,
+    /// The same, but the table doubles when it has its third case.
+    GrowingTable,
 }
 
 enum Cell {
@@ -52,12 +54,13 @@ impl fmt::Display for Seen {
 impl Site {
     /// A site that has learnt the cases of `maps`.
     pub fn new(keeping: Keeping, sort: Sort, maps: &[u64]) -> Rc<Self> {
-        let max_cases = if let Keeping::Table | Keeping::Front = keeping { 1 } else { 4 };
-        let policy = Policy::new().warm_up(0).max_cases(max_cases).table_bits(1);
+        let max_cases = if let Keeping::Inline | Keeping::Data = keeping { 4 } else { 1 };
+        let bits = if let Keeping::GrowingTable = keeping { 3 } else { 1 };
+        let policy = Policy::new().warm_up(0).max_cases(max_cases).table_bits(bits);
         let cache = Cache::shared(LAYOUT, Vm::new(), Options::new().policy(policy)).unwrap();
         let cell = match keeping {
             Keeping::Inline | Keeping::Front => Cell::Inline(InlineCell::default()),
-            Keeping::Data | Keeping::Table => Cell::Data(new_data_cell(&cache, sort).into()),
+            _ => Cell::Data(new_data_cell(&cache, sort).into()),
         };
         let site = Rc::new(Self { cache, sort, cell });
         let thread = site.cache.register_thread();
@@ -133,6 +136,15 @@ impl Site {
             unsafe { self.cache.at(cell, || self.sort.name()).load(self.vm().object(map)) };
         assert_eq!(locks_taken(), locks, "a miss");
         answer.value()
+    }
+
+    /// Loads a constant as a VM's own slow path does. It *hits* if it goes by the site's shortcut.
+    pub fn miss(&self, _: &Thread, map: u64) -> Seen {
+        let (vm, locks) = (self.vm(), locks_taken());
+        // SAFETY: the receiver is an object.
+        let word = unsafe { self.cache.miss(self.id(), vm.object(map), 0, 0) }.unwrap();
+        assert_eq!(vm.read(word).map(), map, "wrong value");
+        Seen { is_hit: locks_taken() == locks, version: vm.read(word).version(), word }
     }
 
     /// Does the access for `map`, and checks each part of the answer.

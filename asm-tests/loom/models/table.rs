@@ -28,7 +28,24 @@ fn forgets(sort: Sort, maps: &[u64], dropped: u64, wanted: u64) {
     site.cache.verify();
 }
 
+/// The table doubles, while a thread runs a site for a map that it had before.
+fn grows(sort: Sort) {
+    let site = Site::new(Keeping::GrowingTable, sort, &[1, 2]);
+    let (bytes, reader) = (
+        site.cache.runtime_stats().bookkeeping_bytes(),
+        site.spawn(move |site, thread| reach(site.run(thread, 1))),
+    );
+    site.offer(3);
+    reader.join().unwrap();
+    assert!(site.cache.runtime_stats().bookkeeping_bytes() > bytes + 300, "it has not grown");
+    assert_eq!(site.vm().lookups(), 2, "an entry was lost");
+    site.cache.verify();
+}
+
 models! {
+    grown_levels[1]: grows(Sort::Constant) => ["hits", "misses"];
+    grown_front[1]: grows(Sort::Field) => ["hits", "misses"];
+
     new_levels[1]: learns(Sort::Constant, &[1], 2, 2) => ["hits", "misses"],
         needs_their_address_released: RelaxedStores in "cells/cell" fill,
         needs_their_address_acquired: RelaxedLoads in "cells/cell" find;

@@ -24,6 +24,8 @@ pub struct Registers {
     pub odd_stack: bool,
     pub keeps_vectors: bool,
     pub tests_tag: bool,
+    /// A bit for each of `GENERAL` that the form gives up.
+    pub clobbers: u16,
 }
 
 #[repr(C)]
@@ -42,6 +44,7 @@ impl Registers {
         odd_stack: false,
         keeps_vectors: true,
         tests_tag: true,
+        clobbers: 0,
     };
 
     /// Any choice that a site of `kind` accepts.
@@ -51,7 +54,12 @@ impl Registers {
         let [receiver, key, other, first, second, ..] = all;
         let data = if kind.is_store() { other } else { [other, receiver, key][rng.usize(..3)] };
         let (odd_stack, keeps_vectors, tests_tag) = (rng.bool(), rng.bool(), rng.u8(..4) > 0);
-        Self { receiver, key, data, scratch: [first, second], odd_stack, keeps_vectors, tests_tag }
+        let (scratch, clobbers) = ([first, second], if rng.u8(..3) == 0 { rng.u16(..) } else { 0 });
+        Self { receiver, key, data, scratch, odd_stack, keeps_vectors, tests_tag, clobbers }
+    }
+
+    fn given_up(&self) -> impl Iterator<Item = Register> {
+        (0..).zip(GENERAL).filter(|(bit, _)| self.clobbers >> bit & 1 != 0).map(|(_, it)| it)
     }
 
     pub fn form(&self, kind: Kind) -> Form {
@@ -73,12 +81,13 @@ impl Registers {
             Kind::GlobalCall => Form::global_call(),
             _ => Form::invalidation_point(),
         };
-        let form = form.scratch(scratch[0], scratch[1]);
+        let form = form.scratch(scratch[0], scratch[1]).clobbers(self.given_up());
         let form = if self.tests_tag { form } else { form.without_tag_test() };
         if self.keeps_vectors { form } else { form.clobbers_vectors() }
     }
 
-    /// Runs a site, and checks that it changed no register but its result and scratch.
+    /// Runs a site, and checks that it changed no register but its result, its scratch and those
+    /// given up.
     ///
     /// # Safety
     /// `code` is a site with these registers inside `enter_and_leave`, and the operands suit it.
@@ -122,7 +131,11 @@ impl Registers {
         // SAFETY: the caller's promise.
         unsafe { std::mem::transmute::<usize, extern "C" fn(&mut Machine)>(code)(&mut after) };
 
-        let scratch = self.scratch.into_iter().filter(|_| kind != Kind::InvalidationPoint);
+        let scratch = self
+            .scratch
+            .into_iter()
+            .chain(self.given_up())
+            .filter(|_| kind != Kind::InvalidationPoint);
         for clobbered in scratch.chain(has_result.then_some(self.data)) {
             before.general[place(clobbered)] = after.general[place(clobbered)];
         }

@@ -1,6 +1,7 @@
 //! Times each of the programs in each mode and under node, as whole processes, taking turns.
 //!
 //! `cargo bench -p minijs --bench modes [-- NAME...]` runs the programs whose names are given, or all.
+//! Those in `hostile` are timed only with patching and with no caches.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,6 +12,8 @@ use anyhow::{Context, Result, ensure};
 
 const MINIJS: &str = env!("CARGO_BIN_EXE_minijs");
 const RUNS: usize = 5;
+/// Those scripts are short, and so noisy.
+const HOSTILE_RUNS: usize = 31;
 
 /// A name and a command. The others are compared with the first.
 type Runner = (&'static str, &'static [&'static str]);
@@ -44,10 +47,10 @@ fn median(mut times: Vec<f64>) -> f64 {
     times[times.len() / 2]
 }
 
-fn main() -> Result<()> {
-    let wanted: Vec<String> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+/// The name and the path of each script in `folder` that is wanted.
+fn scripts(folder: &str, wanted: &[String]) -> Result<Vec<(String, PathBuf)>> {
     let mut programs: Vec<(String, PathBuf)> = Vec::new();
-    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("programs"))? {
+    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder))? {
         let entry = entry?;
         if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".js")
             && (wanted.is_empty() || wanted.iter().any(|word| word == name))
@@ -55,9 +58,23 @@ fn main() -> Result<()> {
             programs.push((name.to_owned(), entry.path()));
         }
     }
-    ensure!(!programs.is_empty(), "no program is called {wanted:?}");
     programs.sort();
+    Ok(programs)
+}
 
+fn main() -> Result<()> {
+    let wanted: Vec<String> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let (programs, hostile) = (scripts("programs", &wanted)?, scripts("hostile", &wanted)?);
+    ensure!(programs.len() + hostile.len() > 0, "no program is called {wanted:?}");
+    for (name, script) in hostile {
+        let ratio = |_| Ok(seconds(RUNNERS[0].1, &script)? / seconds(RUNNERS[2].1, &script)?);
+        let ratios: Vec<f64> = (0..HOSTILE_RUNS).map(ratio).collect::<Result<_>>()?;
+        println!("{name}_vs_off {:.2}", median(ratios));
+    }
+    if programs.is_empty() { Ok(()) } else { compare(&programs) }
+}
+
+fn compare(programs: &[(String, PathBuf)]) -> Result<()> {
     let mut runners: Vec<Runner> = RUNNERS.to_vec();
     if Command::new("node").arg("--version").output().is_err() {
         eprintln!("node is not installed, so its columns are left out");
@@ -66,7 +83,7 @@ fn main() -> Result<()> {
     let titles: String = runners.iter().map(|(name, _)| format!("{name:>15}")).collect();
     println!("median seconds of {RUNS} runs\n{:12}{titles}", "");
     let mut log_ratios: Vec<f64> = vec![0.0; runners.len()];
-    for (name, program) in &programs {
+    for (name, program) in programs {
         let mut times: Vec<Vec<f64>> = vec![Vec::new(); runners.len()];
         for _ in 0..RUNS {
             for (times, (_, command)) in times.iter_mut().zip(&runners) {

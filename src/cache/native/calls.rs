@@ -23,7 +23,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// cells still hold, but never goes on once one has been invalidated.
     pub fn arm(&self, ticket: Ticket, points: &[SiteId], cells: &[Validity]) -> Result<(), Reason> {
         if self.inner.tracer.is_listening() {
-            points.iter().for_each(|&point| self.ask_for_name(Caller::Id(point), 0));
+            points.iter().for_each(|&point| self.ask_for_name(Caller::Id(point), None));
         }
         let case = cells.iter().copied().fold(Case::new(Action::Continue), Case::valid_while);
         self.step(|engine| points.iter().try_for_each(|&point| engine.arm(point, ticket, &case)))

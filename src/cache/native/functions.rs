@@ -10,45 +10,44 @@ use crate::asm::{Assembled, Assembler, Field, FieldType, Listing};
 use crate::cache::handle::Inner;
 use crate::cache::request::Operands;
 use crate::cache::{Cache, Host, Mode, Shared, Stopped};
-use crate::code::{
-    Batch, Code, Convention, Function, Handler, Origin, Planned, RawPatch, SavedRegisters,
-};
+use crate::code::{Batch, Code, Function, Origin, Planned, RawPatch, SavedRegisters};
 use crate::engine::Caller;
 use crate::error::Error;
-use crate::model::{Answer, Frame, Name, Position, Reason, SiteId, Source};
+use crate::model::{Answer, Frame, Kind, Name, Position, Reason, SiteId, Source};
 use crate::patch::Writer;
-use crate::stub::{ACCESSOR_CALL, CALLABLE, Form};
+use crate::stub::{ACCESSOR_CALL, CALLABLE, Form, Handler};
 use crate::trace::Log;
 
-/// What a thunk calls.
+const ANY_KIND: usize = Kind::ALL.len();
+
+/// A value or a target, and a callee.
+#[repr(C)]
+struct Words(u64, u64);
+
+/// What a thunk calls. The commonest kinds each have a copy, in which their number is `KIND`.
 ///
 /// # Safety
-/// The arguments are those that `Cache::template` gave the thunk, and the thunk's own frame.
-unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode>(
+/// `cache` is what `Cache::template` gave the thunk, and `registers` is the thunk's own frame.
+unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode, const KIND: usize>(
     cache: *const Inner<H, M>,
-    convention: &Convention,
     registers: &SavedRegisters,
-) {
+    receiver: u64,
+    key: u64,
+    value: u64,
+    site: u32,
+) -> Words {
     // SAFETY: whoever entered the code promised that the cache is alive. Its count is left alone.
     let cache = ManuallyDrop::new(Cache { inner: unsafe { Arc::from_raw(cache) } });
-    let word = |at: usize| registers.word(at).get();
-    let operands = Operands {
-        receiver: word(convention.receiver),
-        key: word(convention.key),
-        value: word(convention.value),
-        registers: Some(registers),
-    };
-    let answer = match registers.site_number(convention) {
-        ACCESSOR_CALL => Answer::of(cache.call(word(convention.s1), convention.kind, operands)),
-        site => {
-            // SAFETY: they promised that the operands are values of the VM's, too.
-            let answer = unsafe { cache.handle_miss(Caller::Position(site as usize), operands) };
-            Cache::<H, M>::contained(|| answer.expect("a site ran after its function was freed"))
-        }
-    };
-    let is_call = convention.kind.is_call();
-    registers.word(convention.s1).set(answer.word);
-    registers.word(convention.result).set(if is_call { answer.callee } else { answer.word });
+    let kind = Kind::ALL.get(KIND).copied().unwrap_or_else(|| registers.kind());
+    let operands = Operands { receiver, key, value, registers: Some(registers) };
+    if site == ACCESSOR_CALL {
+        return Words(cache.call(registers.accessor(), kind, operands), 0);
+    }
+    // SAFETY: they promised that the operands are values of the VM's, too.
+    let answer = unsafe { cache.after_trying(Caller::Position(site as usize), kind, operands) };
+    let Answer { word, callee, .. } =
+        Cache::<H, M>::contained(|| answer.expect("a site ran after its function was freed"));
+    Words(word, callee)
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
@@ -61,8 +60,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// The template for `form`. It is encoded the first time, and lasts as long as the cache.
     pub fn template(&self, form: Form) -> Result<Template<M>, Error> {
-        let function = from_thunk::<H, M> as *const () as usize;
-        let handler = Handler { function, cache: Arc::as_ptr(&self.inner) as usize };
+        let function = match form.kind {
+            Kind::Load => from_thunk::<H, M, { Kind::Load as usize }> as *const (),
+            Kind::Store => from_thunk::<H, M, { Kind::Store as usize }> as _,
+            Kind::KeyedLoad => from_thunk::<H, M, { Kind::KeyedLoad as usize }> as _,
+            Kind::KeyedStore => from_thunk::<H, M, { Kind::KeyedStore as usize }> as _,
+            _ => from_thunk::<H, M, ANY_KIND> as _,
+        };
+        let handler =
+            Handler { function: function as usize, cache: Arc::as_ptr(&self.inner) as usize };
         let stencil = self.with_code(|code, _| code.stencil(self.inner.layout, form, handler))?;
         Ok(Template { stencil, mode: PhantomData })
     }
@@ -131,7 +137,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// No frame is in the function, and nothing enters it again. In shared mode other threads may
-    /// still enter and run it, provided that each has left it for good by its next safepoint.
+    /// still enter and run it, provided that each has left it for good before it next passes a
+    /// safepoint or steps out.
     pub unsafe fn free(&self, function: &Function) -> Result<(), Error> {
         self.step(|engine| engine.free(function))
     }
@@ -146,7 +153,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.step(|engine| engine.site_listing(site))
     }
 
-    /// Disassembles the stub that holds a site's further cases, if it has one.
+    /// Disassembles the stub that holds a site's further cases, or the routine that it calls, if it
+    /// has either.
     pub fn stub_listing(&self, site: SiteId) -> Result<Option<Listing>, Error> {
         self.step(|engine| engine.stub_listing(site))
     }

@@ -43,7 +43,8 @@ impl CodeSpace {
         options.check().map_err(Error::InvalidOptions)?;
         let tracer = Tracer::new(options.sinks);
         let mut log = Log::new(tracer.is_listening());
-        let (code, fallbacks) = Code::open(&options.code, false, Stats::new(false), &mut log)?;
+        let (code, fallbacks) =
+            Code::open(&options.code, false, true, Stats::new(false), &mut log)?;
         let space = Self { code: RefCell::new((code, log)), tracer, on_one_thread: PhantomData };
         let reasons: Vec<_> = fallbacks.iter().map(|(it, why)| format!("{it}: {why}")).collect();
         match (space.strategy(), options.code.strategy) {
@@ -117,6 +118,11 @@ impl CodeSpace {
             code.free(vec![dead], log);
             Ok(())
         })
+    }
+
+    /// As [`Cache::check_symbols`](crate::Cache::check_symbols).
+    pub fn check_symbols(&self) -> Result<(), Error> {
+        self.step(|code, _| code.check_symbols())
     }
 
     /// As [`Cache::flush`](crate::Cache::flush).

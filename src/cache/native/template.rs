@@ -10,7 +10,7 @@ use crate::asm::{self, Assembler};
 use crate::cache::{Exclusive, Mode};
 use crate::code::{Plan, Planned, Stencil};
 use crate::model::{Frame, Kind, Name, Position, Source};
-use crate::stub::Form;
+use crate::stub::{Exit, Form};
 
 /// The bytes of a site, ready to be copied into code. Cloning it is cheap.
 ///
@@ -42,16 +42,20 @@ impl<M: Mode> Template<M> {
     }
 
     /// The parts of [`bytes`](Self::bytes) that the cache writes, at installation or later. The
-    /// VM's assembler has nothing to do for them but leave them alone.
+    /// VM's assembler has nothing to do for them but leave them alone. A site that comes to
+    /// [share a routine](crate::Options::own_stubs) is written whole.
     pub fn fixups(&self) -> Vec<Range<usize>> {
         self.stencil.path.fixups()
     }
 
-    /// The general registers that a site changes, beside those that a call's target does. [`Form`] lists what else it does.
+    /// The general registers that a site changes, beside those that a call's target does. [`Form`]
+    /// lists what else it does.
     pub fn clobbers(&self) -> Vec<Register> {
-        let Form { kind, result, scratch, .. } = self.stencil.path.form;
+        let Form { kind, result, scratch, ref clobbered, .. } = self.stencil.path.form;
+        let own = [result, scratch[0], scratch[1]];
+        let given_up = clobbered.iter().copied().filter(|it| !own.contains(it));
         let is_changed = |&it: &Register| it != Register::None && kind != Kind::InvalidationPoint;
-        [result, scratch[0], scratch[1]].into_iter().filter(is_changed).collect()
+        own.into_iter().chain(given_up).filter(is_changed).collect()
     }
 }
 
@@ -147,11 +151,32 @@ impl<M: Mode> Sites<M> {
     /// [`Cache::miss_call`](crate::Cache::miss_call) or `offer`, and ends by jumping to the target.
     /// At an invalidation point it is the VM's exit, and finds every register as it was.
     pub fn set_slow_path(&mut self, number: usize, offset: usize) {
-        self.plan.slow_paths.push((number, offset));
+        self.plan.exits.push((number, Exit::SlowPath, offset));
+    }
+
+    /// Only in exclusive mode, since the site counts its passes in a plain word.
+    pub(crate) fn add_fallback(&mut self, number: usize, offset: usize) {
+        self.plan.exits.push((number, Exit::Fallback, offset));
     }
 
     /// How many bytes [`Cache::attach`](crate::Cache::attach) needs after the function's code.
     pub fn tail_size(&self) -> usize {
         self.plan.tail_size()
+    }
+}
+
+impl Sites {
+    /// Gives site `number` the code at `offset` in the function, which does its whole access with no
+    /// cache. It takes the place of a [slow path](Self::set_slow_path).
+    ///
+    /// Once the site's misses stop teaching it anything, about 255 in 256 jump straight there, so they
+    /// cost next to nothing more than they would without the site. Like hits, they are neither logged
+    /// nor counted. The others go to the host as usual. Any new map may wait that long to be learnt.
+    /// A site that has come to [share a routine](crate::Options::own_stubs) sends them all to the host.
+    ///
+    /// That code finds the operands as they were, and goes on after the site. At a call site it is
+    /// entered as the target would be, and ends by jumping to the target.
+    pub fn set_fallback(&mut self, number: usize, offset: usize) {
+        self.add_fallback(number, offset);
     }
 }

@@ -47,6 +47,10 @@ pub struct icpatch_site {
     /// `icpatch_offer`, and goes on after the site, or jumps to the target. An invalidation point must
     /// have one, where it finds every register as it was.
     slow_path: usize,
+    /// If it is not 0, the offset of code that does the whole access with no cache, and goes on after
+    /// the site, or jumps to the target. Once the site's misses stop teaching it anything, nearly all
+    /// jump straight there. It excludes a slow path, and a shared cache.
+    fallback: usize,
 }
 
 /// A function that the VM has assembled.
@@ -87,8 +91,15 @@ impl icpatch_code {
                 let (template, position) =
                     (read_template(site.code_template)?, Position::new(site.line, site.column));
                 let number = sites.add(site.offset, &template, Name(site.name), position);
-                if site.slow_path != 0 {
-                    sites.set_slow_path(number, site.slow_path);
+                match (site.slow_path, site.fallback) {
+                    (0, 0) => {}
+                    (offset, 0) => sites.set_slow_path(number, offset),
+                    (0, offset) if !M::SHARED => sites.add_fallback(number, offset),
+                    _ => {
+                        return Err(Failure::bad(
+                            "a `fallback` excludes a `slow_path`, and a shared cache",
+                        ));
+                    }
                 }
             }
             Ok(sites)
@@ -143,8 +154,8 @@ pub unsafe extern "C" fn icpatch_install(
     })
 }
 
-/// Gives the number of bytes that `icpatch_attach` needs after the instructions of `code`. It reads only
-/// the sites.
+/// Gives the number of bytes that `icpatch_attach` needs after the instructions of `code`. It does not
+/// read `bytes` or `length`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_tail_size(
     code: *const icpatch_code,
@@ -160,7 +171,8 @@ pub unsafe extern "C" fn icpatch_tail_size(
 
 /// Attaches the sites of a function that stays in the VM's own executable memory, where `code->bytes`
 /// is its address. Its `length` includes the tail, which the cache fills with miss code. Nothing runs
-/// it meanwhile, and it stays mapped and readable until it is freed.
+/// it meanwhile, and nothing else changes its sites or its tail. It stays mapped and readable until
+/// `icpatch_free_code` succeeds.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_attach(
     cache: *mut icpatch_cache,

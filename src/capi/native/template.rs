@@ -40,7 +40,8 @@ const ROOMS: [Room; 10] = {
 /// The registers and options of a site. It has those registers that its kind needs, and no other.
 ///
 /// A site changes its result, its scratch registers, the flags, and the 128 bytes below `rsp`. It
-/// keeps every other register, on a miss too. A miss needs 16 KiB of stack beside the host's own.
+/// keeps every other register but its `clobbers`, on a miss too. A miss needs 16 KiB of stack
+/// beside the host's own.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct icpatch_form {
@@ -68,6 +69,9 @@ pub struct icpatch_form {
     /// Position-independent code that runs after each store that hits, and falls through.
     write_barrier: *const u8,
     write_barrier_length: usize,
+    /// A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
+    /// not save them.
+    clobbers: u32,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
@@ -126,6 +130,12 @@ impl icpatch_form {
         };
         let rooms = ROOMS.into_iter().enumerate().filter(|(bit, _)| self.room >> bit & 1 != 0);
         form = rooms.fold(form, |form, (_, room)| form.room_for(room)).write_barrier(barrier);
+        // A bit that is no register's gives one that no form can have.
+        let register = |bit: u32| {
+            if (1..=16).contains(&bit) { Register::RAX + (bit - 1) } else { Register::None }
+        };
+        form =
+            form.clobbers((0..u32::BITS).filter(|bit| self.clobbers >> bit & 1 != 0).map(register));
         if self.without_tag_test {
             form = form.without_tag_test();
         }

@@ -10,7 +10,12 @@ use crate::capi::status::Outcome;
 use crate::patch::Writer;
 
 /// Makes the VM's own code writable for a moment. icpatch does the stores, and synchronises. The
-/// callbacks run while the cache is locked, so they do not call it, fork or raise an error.
+/// callbacks run while the cache is locked, so they do not call it, fork, raise an error, or wait for
+/// a lock that a fork handler takes. Any thread of a shared cache may call them, for as long as the code
+/// is attached. After `close`, or a failed `open`, the code is executable.
+///
+/// A second view is of memory that a forked child shares with its parent. Unless the VM gives the child
+/// a copy as of the fork, the child neither runs that code nor calls the cache.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct icpatch_writer {

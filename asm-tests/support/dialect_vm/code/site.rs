@@ -210,6 +210,15 @@ impl<M: TestMode> Rig<M> {
         form.write_barrier(asm.finish().unwrap().bytes())
     }
 
+    /// Whether the site ends by calling a routine.
+    pub fn is_routed(&self, site: &Site) -> bool {
+        let Some(stub) = self.stub_listing(site.id()).unwrap() else { return false };
+        let own = self.site_listing(site.id()).unwrap();
+        let last = own.lines().last().unwrap();
+        let distance = stub.address().wrapping_sub(own.address() + last.offset() + 5) as u32;
+        last.bytes().split_first() == Some((&0xE8, &distance.to_le_bytes()[..]))
+    }
+
     /// An address in the cache's own memory.
     pub fn anchor(&self) -> Result<usize, Error> {
         let function = self.install(vec![0xC3], Sites::new("anchor"))?;

@@ -68,7 +68,9 @@ fn form(kind: Kind) -> Form {
         Kind::KeyedLoad => Form::keyed_load(Register::RAX, Register::RCX, Register::RAX),
         _ => Form::keyed_store(Register::RCX, Register::RDX, Register::RAX),
     };
-    form.without_tag_test()
+    // An access may be a call of the runtime, so the compiler keeps nothing in these across one.
+    use Register::{R8, R9, RCX, RDI, RDX, RSI};
+    form.without_tag_test().clobbers([RCX, RDX, RSI, RDI, R8, R9])
 }
 
 fn position(vm: &Vm, at: Offset) -> Position {
@@ -107,29 +109,36 @@ impl Compiler<'_> {
             return self.full_lookup(kind, name);
         }
         // With `r14` at hand, our tag test is shorter than the one that the library would emit.
-        let done = self.label();
-        let no_map = self.defer(move |c| {
-            c.full_lookup(kind, name);
-            c.jump(done);
-        });
+        let (done, no_map) = (self.label(), self.label());
         emit!(self; cmp Rq(receiver(kind)), r14; jae =>no_map);
+        let mut site = None;
         if self.patches() {
-            self.site(rooms.iter().copied().fold(form(kind), Form::room_for), name);
+            site = self.site(rooms.iter().copied().fold(form(kind), Form::room_for), name);
         } else if let Err(error) = self.data_cell(kind, name) {
             self.fail(error);
         }
+        self.defer(move |c| {
+            c.bind(no_map);
+            c.fallback_of(site);
+            c.full_lookup(kind, name);
+            c.jump(done);
+        });
         self.bind(done);
     }
 
     /// The library's bytes go straight into our buffer. They also change `r10` and `r11`.
-    fn site(&mut self, form: Form, name: Name) {
-        let template = match self.vm.caches().cache.template(form.clobbers_vectors()) {
-            Ok(template) => template,
-            Err(error) => return self.fail(error.into()),
-        };
+    fn site(&mut self, form: Form, name: Name) -> Option<usize> {
+        let template = self.vm.caches().cache.template(form.clobbers_vectors());
+        let template = template.map_err(|error| self.fail(error.into())).ok()?;
         self.code.extend(template.padding(self.code.offset().0));
-        self.sites.sites.add(self.code.offset().0, &template, name, position(self.vm, self.at));
+        let offset = self.code.offset().0;
         self.code.extend(template.bytes());
+        Some(self.sites.sites.add(offset, &template, name, position(self.vm, self.at)))
+    }
+
+    /// What follows does the site's access with no cache.
+    fn fallback_of(&mut self, site: Option<usize>) {
+        site.inspect(|&site| self.sites.sites.set_fallback(site, self.code.offset().0));
     }
 
     /// Only patched code has call sites and sites for globals.
@@ -149,17 +158,28 @@ impl Compiler<'_> {
     /// ```
     pub(super) fn method_site(&mut self, signature: Signature) {
         let form = Form::call(Register::RAX).callee(Register::RAX);
-        // Where a number is likely, the library's own tag test lets it hit.
-        if self.vm.has(self.vm.get_static(Static::NumberPrototype), signature.name) {
-            return self.site(form.room_for(Room::Immediate), signature.into());
-        }
         let (done, by_name) = (self.label(), self.vm.stubs.get().by_name);
-        let no_map = self.defer(move |c| {
+        let look_up = move |c: &mut Self| {
             c.load(RAX, Operand::Constant(signature.name));
-            emit!(c; mov rcx, QWORD by_name as i64; call rcx; jmp =>done);
+            emit!(c; mov rcx, QWORD by_name as i64);
+        };
+        // Where a number is likely, the library's own tag test lets it hit.
+        let form = if self.vm.has(self.vm.get_static(Static::NumberPrototype), signature.name) {
+            form.room_for(Room::Immediate)
+        } else {
+            let no_map = self.defer(move |c| {
+                look_up(c);
+                emit!(c; call rcx; jmp =>done);
+            });
+            emit!(self; cmp rax, r14; jae =>no_map);
+            form.without_tag_test()
+        };
+        let site = self.site(form, signature.into());
+        self.defer(move |c| {
+            c.fallback_of(site);
+            look_up(c);
+            emit!(c; jmp rcx);
         });
-        emit!(self; cmp rax, r14; jae =>no_map);
-        self.site(form.without_tag_test(), signature.into());
         self.bind(done);
     }
 

@@ -181,14 +181,15 @@ unsafe impl Host for &'static Vm {
             self.position.set(offset);
         }
         let (receiver, key) = (Value(access.receiver()), Value(access.key_word()));
-        match access.value() {
-            None if access.kind() == Kind::Global => self.words[self.global(key)].get().0,
-            None => helpers::keyed_load(self, receiver, key).0,
-            Some(value) => {
-                helpers::keyed_store(self, Value(value), receiver, key);
-                value
-            }
+        let value = Value(access.value().unwrap_or_default());
+        match access.kind() {
+            Kind::Global => return self.words[self.global(key)].get().0,
+            Kind::Load => return self.get(receiver, key).0,
+            Kind::Store => helpers::store(self, value, receiver, key),
+            Kind::KeyedStore => helpers::keyed_store(self, value, receiver, key),
+            _ => return helpers::keyed_load(self, receiver, key).0,
         }
+        value.0
     }
 
     fn call(&self, _: &Cache<Self>, call: &Call) -> u64 {
@@ -224,6 +225,10 @@ impl Vm {
             "no executable memory ({})",
             reasons.join("; ")
         );
+        cache.log_script(&self.source.name, &self.source.text);
+        if let Err(why) = cache.check_symbols() {
+            writeln!(io::stderr(), "warning: {why}")?;
+        }
         self.caches.get_or_init(|| Caches {
             cache,
             mode: flags.ic,

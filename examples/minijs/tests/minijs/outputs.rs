@@ -44,6 +44,15 @@ fn programs_under_gc_stress() {
     check("programs", &["--gc-stress"]);
 }
 
+/// They are long enough for tables to slow down, and for sites to rest and fall back.
+#[test]
+fn hostile_programs() {
+    for script in scripts_in("hostile") {
+        let run = run(fs::read(&script).unwrap(), &[]);
+        assert_eq!((run.status, run.stdout), (Some(0), expected(&script)), "{script:?}");
+    }
+}
+
 #[test]
 fn language() {
     check("tests/minijs/scripts", &[]);
@@ -57,7 +66,7 @@ fn language_under_gc_stress() {
 #[test]
 #[ignore = "needs node"]
 fn expected_outputs_are_nodes() {
-    for script in ["programs", "tests/minijs/scripts"].into_iter().flat_map(scripts_in) {
+    for script in ["programs", "hostile", "tests/minijs/scripts"].into_iter().flat_map(scripts_in) {
         let output = Command::new("node").arg(&script).output().unwrap();
         assert!(output.status.success(), "{script:?}");
         assert_eq!(String::from_utf8(output.stdout).unwrap(), expected(&script), "{script:?}");

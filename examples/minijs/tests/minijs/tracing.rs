@@ -144,7 +144,10 @@ fn logs_are_complete_after_an_error() {
 fn each_flag_gives_its_report() {
     assert!(traced(50, &["--trace-ic"]).stderr.contains("[LoadIC : inline patch x]"));
     assert_eq!(traced(50, &["--trace-ic", "--ic", "off"]).stderr, "");
-    assert!(file(&traced(50, &["--v8-log", "log"]), "log").contains("\nStoreIC,"));
+    let log = file(&traced(50, &["--v8-log", "log"]), "log");
+    assert!(
+        log.contains("\nscript-source,1,script.js,function Point(x)") && log.contains("\nStoreIC,")
+    );
     let profile = traced(50, &["--type-profile"]).stderr;
     assert!(profile.contains("LoadIC x at 2:55: 50 values, 1 type\n          50 100.00%  Point"));
 

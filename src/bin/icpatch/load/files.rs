@@ -22,7 +22,8 @@ impl Files {
         let (handle, input, name): (_, Box<dyn Read>, _) = match path.filter(|&path| path != "-") {
             Some(path) => {
                 let file = File::open(path).with_context(|| format!("cannot open {path:?}"))?;
-                (Handle::from_file(file.try_clone()?), Box::new(file), format!("{path:?}"))
+                let name = format!("{path:?}");
+                (Handle::from_file(duplicate(&file, &name)?), Box::new(file), name)
             }
             None => (Handle::stdin(), Box::new(io::stdin()), "standard input".to_owned()),
         };
@@ -47,7 +48,7 @@ impl Files {
         let file = OpenOptions::new().write(true).create(true).truncate(false).open(path);
         let file: File = file.with_context(|| format!("cannot open {name}"))?;
         if !is_device(&file)
-            && let Ok(handle) = Handle::from_file(file.try_clone()?)
+            && let Ok(handle) = Handle::from_file(duplicate(&file, &name)?)
         {
             if let Some((_, role)) = self.in_use.iter().find(|(other, _)| *other == handle) {
                 bail!("{name} is the same file as {role}; give the log a file of its own");
@@ -55,7 +56,7 @@ impl Files {
             self.in_use.push((handle, flag));
         }
         if file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) {
-            self.old_logs.push(Log::new(file.try_clone()?, &name));
+            self.old_logs.push(Log::new(duplicate(&file, &name)?, &name));
         }
         Ok(Some(Log::new(file, &name)))
     }
@@ -66,6 +67,10 @@ impl Files {
             writer.set_len(0).with_context(|| format!("cannot write {name}"))
         })
     }
+}
+
+fn duplicate(file: &File, name: &str) -> Result<File> {
+    file.try_clone().with_context(|| format!("cannot duplicate the descriptor of {name}"))
 }
 
 /// A destination beside the results. Its errors name it, and its reader is free to leave early.

@@ -88,7 +88,11 @@ pub fn run(args: &Args) -> Result<()> {
     let v8_log = files.log("--v8-log", args.v8_log.as_deref())?;
 
     let heap = Heap::new();
-    let records: Vec<Value> = json::read_all(&heap, input).context(input_name)?;
+    let records: Vec<Value> =
+        json::read_all(&heap, input).map_err(|error| match error.is::<io::Error>() {
+            true => error.context(format!("cannot read {input_name}")),
+            false => error.context(input_name),
+        })?;
     // SAFETY: the caches below are for this same heap.
     let runs: Runs = unsafe { Runs::new(records, args.repeat) };
     files.empty_logs()?;
@@ -103,10 +107,12 @@ pub fn run(args: &Args) -> Result<()> {
     let profile: Option<TypeProfile> = args.type_profile.then(TypeProfile::new);
     let reported: Result<()> = if let Some(threads) = args.threads {
         let cache = Cache::shared(Heap::LAYOUT, &heap, options)?;
+        begin(args, &cache)?;
         runs.on_threads(&cache, &Program::new(&cache, &steps, profile.as_ref())?, threads)?;
         report(args, &cache, profile.as_ref())
     } else {
         let cache = Cache::new(Heap::LAYOUT, &heap, options)?;
+        begin(args, &cache)?;
         runs.on_this_thread(&Program::new(&cache, &steps, profile.as_ref())?)?;
         report(args, &cache, profile.as_ref())
     };
@@ -131,6 +137,25 @@ impl Args {
     }
 }
 
+/// Gives the logs PATH, and says why a profiler or a debugger that was asked for will show nothing.
+fn begin<M: Mode>(args: &Args, cache: &Cache<&Heap, M>) -> io::Result<()> {
+    cache.log_script(program::FILE, &args.path.to_string_lossy());
+    let mut stderr = files::stderr();
+    if let Err(why) = cache.check_symbols() {
+        writeln!(stderr, "icpatch: warning: {why}")?;
+    }
+    if cache.strategy() == Strategy::Data && args.profilers.are_wanted() {
+        writeln!(
+            stderr,
+            "icpatch: warning: PATH runs over data cells, so there is no code to name"
+        )?;
+        for (strategy, why) in cache.fallbacks() {
+            writeln!(stderr, "  not {strategy}: {why}")?;
+        }
+    }
+    Ok(())
+}
+
 /// Finishes the logs, and writes what was asked for to standard error.
 fn report<M: Mode>(
     args: &Args,
@@ -139,15 +164,6 @@ fn report<M: Mode>(
 ) -> Result<()> {
     let flushed: Result<(), icpatch::Error> = cache.flush();
     let mut stderr = BufWriter::new(files::stderr());
-    if cache.strategy() == Strategy::Data && args.profilers.are_wanted() {
-        writeln!(
-            stderr,
-            "icpatch: warning: PATH ran over data cells, so there is no code to name"
-        )?;
-        for (strategy, why) in cache.fallbacks() {
-            writeln!(stderr, "  not {strategy}: {why}")?;
-        }
-    }
     if let Some(types) = types {
         write!(stderr, "{types}")?;
     }

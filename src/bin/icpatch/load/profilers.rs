@@ -8,7 +8,7 @@ pub struct Profilers {
     /// Name the code in /tmp/perf-PID.map (perf cannot use that with --memory dual)
     #[arg(long)]
     perf_map: bool,
-    /// Describe the code in jit-PID.dump, here or in DIR, for `perf inject --jit`
+    /// Describe the code in jit-PID.dump, here or in DIR, for samply or `perf inject --jit`
     #[arg(long, value_name = "DIR")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = ".")]
     jitdump: Option<PathBuf>,

@@ -10,6 +10,9 @@ use icpatch::{Cache, DataCell, Kind, Mode, Name, Position, SiteId, Source};
 use super::path::Step;
 use super::types;
 
+/// What logs call the text of the path.
+pub const FILE: &str = "PATH";
+
 /// A step of a path, tied to a heap and a profile.
 pub enum Op {
     Load(Name, Position),
@@ -50,7 +53,7 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
                 }
             }
         }
-        let source: Source = Source::new("path").at("PATH", Position::new(1, 1));
+        let source: Source = Source::new("path").at(FILE, Position::new(1, 1));
         let engine: Engine = match cache.strategy() {
             #[cfg(native)]
             strategy if strategy != icpatch::Strategy::Data => {

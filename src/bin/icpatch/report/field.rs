@@ -25,7 +25,10 @@ impl fmt::Display for Why<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self(reason, "") => Field(reason).fmt(f),
-            Self(reason, detail) => write!(f, "{} ({})", Field(reason), detail.escape_debug()),
+            Self(reason, detail) => {
+                let detail = detail.escape_debug().to_string().replace("\\'", "'");
+                write!(f, "{} ({detail})", Field(reason))
+            }
         }
     }
 }

@@ -2,17 +2,20 @@
 
 use std::io::{self, Write};
 
+use super::advice::Subject;
 use super::field::{Field, Place, Why};
 use super::log::{Record, text};
 
 pub struct History {
     site: u64,
     has_begun: bool,
+    /// The reason of the miss that was listed last, and how many like it have followed.
+    run: Option<(String, u64)>,
 }
 
 impl History {
     pub fn new(site: u64) -> Self {
-        Self { site, has_begun: false }
+        Self { site, has_begun: false, run: None }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -28,6 +31,15 @@ impl History {
             writeln!(out, "Site {}: {} {name} at {}\n", self.site, Field(kind), Place(record))?;
             writeln!(out, "{:>12}  {:>7}  {:<12}  DETAILS", "TIME (ms)", "THREAD", "EVENT")?;
         }
+        let reason = (&*record.event == "miss").then(|| text(&record.reason));
+        match &mut self.run {
+            Some((last, count)) if Some(&**last) == reason => {
+                *count += 1;
+                return Ok(());
+            }
+            _ => self.end_run(out)?,
+        }
+        self.run = reason.map(|reason| (reason.to_owned(), 0));
         let mut details = details(record);
         if kind.starts_with("Keyed") && matches!(&*record.event, "patch" | "miss") {
             details.insert(0, format!("key {name}"));
@@ -36,10 +48,20 @@ impl History {
         let (thread, event) = (record.thread.unwrap_or(0), Field(&record.event).to_string());
         writeln!(out, "{ms:>12.3}  {thread:>7}  {event:<12}  {}", details.join(", "))
     }
+
+    pub fn end_run(&mut self, out: &mut impl Write) -> io::Result<()> {
+        match self.run.take() {
+            Some((reason, count @ 1..)) => {
+                writeln!(out, "{:23}{:<12}  {count} more, {}", "", "miss", Field(&reason))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 fn details(record: &Record) -> Vec<String> {
-    let map = record.map.as_deref().map(|map| format!("map {}", Field(map)));
+    let noun = if Subject::of(text(&record.kind)) == Subject::Words { "word" } else { "map" };
+    let map = record.map.as_deref().map(|map| format!("{noun} {}", Field(map)));
     let why = record.reason.as_deref().map(|reason| Why(reason, text(&record.detail)));
     let failure = why.as_ref().map(|why| format!("failed: {why}"));
     let parts: Vec<Option<String>> = match &*record.event {
@@ -51,7 +73,7 @@ fn details(record: &Record) -> Vec<String> {
             };
             vec![map, case(record), Some(verdict)]
         }
-        "miss" => vec![map, why.map(|why| why.to_string())],
+        "miss" => vec![map, case(record), why.map(|why| why.to_string())],
         "state" => {
             vec![Some(format!("{} -> {}", Field(text(&record.from)), Field(text(&record.to))))]
         }

@@ -7,12 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 
+use crate::CANNOT_PRINT;
+
 const FORMAT: &str = "icpatch-events";
 const VERSION: u64 = 1;
-const EVENTS: [&str; 7] = ["patch", "miss", "state", "invalidation", "rewrite", "fallback", "code"];
+const EVENTS: [&str; 8] =
+    ["patch", "miss", "state", "invalidation", "rewrite", "fallback", "code", "script"];
 
 /// The most of a line that is held in memory, so that a wrong file cannot exhaust it.
-const MAX_LINE: u64 = 64 << 20;
+const MAX_LINE: usize = 64 << 20;
 
 #[derive(Deserialize)]
 struct Header {
@@ -51,6 +54,7 @@ pub struct Record<'a> {
     pub function: Option<Text<'a>>,
     pub file: Option<Text<'a>>,
     pub position: Option<Position>,
+    pub cell: Option<bool>,
     pub from: Option<Text<'a>>,
     pub to: Option<Text<'a>>,
     pub map: Option<Text<'a>>,
@@ -113,7 +117,7 @@ impl Log {
         while self.next_line()? {
             let error = match serde_json::from_slice::<Record>(&self.line) {
                 Ok(record) if EVENTS.contains(&&*record.event) => {
-                    visit(&record)?;
+                    visit(&record).context(CANNOT_PRINT)?;
                     continue;
                 }
                 Ok(record) => {
@@ -126,7 +130,7 @@ impl Log {
                 self.header().is_none(),
                 "a second log starts at line {number}; its site numbers would clash with the first's"
             );
-            if self.line.ends_with(b"\n") || !error.is_eof() {
+            if self.line.last().is_some_and(is_line_end) || !error.is_eof() {
                 self.unreadable += 1;
                 self.first_unreadable.get_or_insert_with(|| describe(number, &error));
             } else {
@@ -155,20 +159,42 @@ impl Log {
     /// Moves to the next line that is not blank, if there is one.
     fn next_line(&mut self) -> Result<bool> {
         loop {
-            self.line.clear();
-            let number = self.line_number + 1;
-            let read = (&mut self.input).take(MAX_LINE).read_until(b'\n', &mut self.line);
-            let length = read.with_context(|| format!("at line {number}"))? as u64;
-            ensure!(length < MAX_LINE, "line {number} is longer than {} MiB", MAX_LINE >> 20);
-            if length == 0 {
+            let (number, follows_cr) = (self.line_number + 1, self.line.ends_with(b"\r"));
+            self.read_line().with_context(|| format!("cannot read line {number}"))?;
+            ensure!(
+                self.line.len() < MAX_LINE,
+                "line {number} is longer than {} MiB",
+                MAX_LINE >> 20
+            );
+            if self.line.is_empty() {
                 return Ok(false);
             }
-            self.line_number = number;
+            if !(follows_cr && self.line == b"\n") {
+                self.line_number = number;
+            }
             if !self.line.trim_ascii().is_empty() {
                 return Ok(true);
             }
         }
     }
+
+    /// As `read_until`, which takes only one delimiter.
+    fn read_line(&mut self) -> io::Result<()> {
+        self.line.clear();
+        while self.line.len() < MAX_LINE && !self.line.last().is_some_and(is_line_end) {
+            let Some(piece) = self.input.fill_buf()?.split_inclusive(is_line_end).next() else {
+                break;
+            };
+            self.line.extend(piece);
+            let length = piece.len();
+            self.input.consume(length);
+        }
+        Ok(())
+    }
+}
+
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
 }
 
 /// serde_json counts lines within the one line that it was given, so its place is left out.

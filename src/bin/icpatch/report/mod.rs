@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
+use crate::CANNOT_PRINT;
 use history::History;
 use log::Log;
 use summary::Summary;
@@ -33,6 +34,7 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(site) = args.site {
         let mut history = History::new(site);
         log.for_each(|record| history.add(&mut out, record))?;
+        history.end_run(&mut out).context(CANNOT_PRINT)?;
         found = history.has_begun();
     } else {
         let mut summary = Summary::default();
@@ -40,9 +42,9 @@ pub fn run(args: &Args) -> Result<()> {
             summary.add(record);
             Ok(())
         })?;
-        table::write(&mut out, &summary)?;
+        table::write(&mut out, &summary).context(CANNOT_PRINT)?;
     }
-    out.flush()?;
+    out.flush().context(CANNOT_PRINT)?;
     for warning in log.warnings() {
         writeln!(io::stderr(), "icpatch: warning: {warning}")?;
     }

@@ -9,6 +9,9 @@ use super::log::{Record, text};
 /// How many different maps are told apart at a site, so that its record stays small.
 const MAX_MAPS: usize = 100;
 
+/// The detail of a transition that a shared cache leaves to the VM.
+pub const NOT_CACHED: &str = "not cached";
+
 #[derive(Default)]
 pub struct Summary {
     pub events: u64,
@@ -22,13 +25,17 @@ pub struct Summary {
 pub struct Site {
     pub place: String,
     pub kind: String,
+    pub is_cell: bool,
     pub name: String,
     pub state: String,
     pub misses: u64,
     pub attempts: u64,
     pub invalidations: u64,
+    /// The cause of the latest of those.
+    pub last_cause: String,
     pub failures: Failures,
-    maps: Vec<String>,
+    /// Each map, and whether the VM has refused to cache it and not relented.
+    maps: Vec<(String, bool)>,
     /// When `state` was reached. Threads can log out of order.
     state_time_ns: Option<u64>,
 }
@@ -74,7 +81,7 @@ impl Summary {
 impl Site {
     fn new(record: &Record) -> Self {
         let (place, kind) = (Place(record).to_string(), text(&record.kind).to_owned());
-        Self { place, kind, ..Self::default() }
+        Self { place, kind, is_cell: record.cell == Some(true), ..Self::default() }
     }
 
     fn add(&mut self, record: &Record) {
@@ -90,27 +97,55 @@ impl Site {
             "patch" | "miss" => {
                 self.misses += 1;
                 self.attempts += u64::from(&*record.event == "patch");
-                if let Some(map) = record.map.as_deref()
-                    && self.maps.len() < MAX_MAPS
-                    && !self.maps.iter().any(|seen| seen == map)
-                {
-                    self.maps.push(map.to_owned());
-                }
+                self.add_map(record);
             }
-            "invalidation" => self.invalidations += 1,
+            "invalidation" => {
+                self.invalidations += 1;
+                text(&record.cause).clone_into(&mut self.last_cause);
+            }
             _ => {}
         }
     }
 
+    /// A site with no guard has one map, which is empty.
+    fn add_map(&mut self, record: &Record) {
+        let map = text(&record.map);
+        let at = self.maps.iter().position(|(seen, _)| seen == map).unwrap_or(self.maps.len());
+        if at == self.maps.len() && at < MAX_MAPS {
+            self.maps.push((map.to_owned(), false));
+        }
+        if let Some((_, is_refused)) = self.maps.get_mut(at) {
+            *is_refused |= text(&record.reason) == "uncacheable";
+            *is_refused &= record.cached != Some(true);
+        }
+    }
+
+    /// A VM may give no case until it has made what the case needs, and that is no fault.
+    pub fn has_uncached_map(&self) -> bool {
+        self.maps.len() == MAX_MAPS || self.maps.iter().any(|&(_, is_refused)| is_refused)
+    }
+
     /// How many maps missed here, such as `3` or `100+`.
     pub fn maps(&self) -> String {
-        format!("{}{}", self.maps.len(), if self.maps.len() == MAX_MAPS { "+" } else { "" })
+        let count = self.maps.iter().filter(|(map, _)| !map.is_empty()).count();
+        format!("{count}{}", if self.maps.len() == MAX_MAPS { "+" } else { "" })
+    }
+}
+
+/// What tells apart failures of one reason that have different causes.
+fn detail<'a>(record: &'a Record) -> &'a str {
+    match text(&record.reason) {
+        // A slot in the object is always there, so another thread had just cached the case.
+        "check_failed" if record.offset.is_some() => "in-object",
+        "check_failed" => text(&record.case),
+        "transition" if record.cached == Some(false) => NOT_CACHED,
+        _ => text(&record.detail),
     }
 }
 
 impl Failures {
     fn add(&mut self, record: &Record) {
-        let (reason, detail) = (text(&record.reason), text(&record.detail));
+        let (reason, detail) = (text(&record.reason), detail(record));
         // Every site warms up, and nothing has gone wrong when it does.
         if matches!(reason, "" | "warming_up") {
             return;

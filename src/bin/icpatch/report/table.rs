@@ -37,7 +37,7 @@ pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     for fallback in &summary.fallbacks {
         writeln!(out, "{fallback}")?;
     }
-    if let Some(failures) = list(&summary.siteless_failures) {
+    if let Some(failures) = list(&summary.siteless_failures, 0) {
         writeln!(out, "Failures outside sites: {failures}")?;
     }
     if sites.is_empty() {
@@ -71,7 +71,7 @@ fn row(id: u64, site: &Site) -> Row {
         Field(&site.state).to_string(),
         site.misses.to_string(),
         site.maps(),
-        list(&site.failures).unwrap_or_else(|| "-".to_owned()),
+        list(&site.failures, site.invalidations).unwrap_or_else(|| "-".to_owned()),
     ]
 }
 
@@ -87,11 +87,12 @@ fn write_row(out: &mut impl Write, row: &Row, widths: &[usize]) -> io::Result<()
     writeln!(out, "{last}")
 }
 
-fn list(failures: &Failures) -> Option<String> {
+fn list(failures: &Failures, invalidations: u64) -> Option<String> {
     let items: Vec<String> = failures
         .commonest_first()
         .iter()
         .map(|failure| format!("{} {}", failure.count, Why(&failure.reason, &failure.detail)))
+        .chain((invalidations > 0).then(|| format!("{invalidations} invalidated")))
         .collect();
     (!items.is_empty()).then(|| items.join(", "))
 }
