@@ -42,24 +42,15 @@ fn patches(criterion: &mut Criterion) {
 
 fn misses(criterion: &mut Criterion) {
     let group = &mut criterion.benchmark_group("miss_patch_hit");
+    let form = || Form::callable(Kind::Load);
     at_each_size(group, "dual", |sites| {
-        updates::miss_patch_hit::<Exclusive>(
-            MAP32,
-            Strategy::Dual,
-            Form::callable(Kind::Load),
-            sites,
-        )
+        updates::miss_patch_hit::<Exclusive>(MAP32, Strategy::Dual, form(), sites)
     });
     at_each_size(group, "protect", |sites| {
-        updates::miss_patch_hit::<Exclusive>(
-            MAP32,
-            Strategy::Protect,
-            Form::callable(Kind::Load),
-            sites,
-        )
+        updates::miss_patch_hit::<Exclusive>(MAP32, Strategy::Protect, form(), sites)
     });
     at_each_size(group, "dual_shared", |sites| {
-        updates::miss_patch_hit::<Shared>(MAP32, Strategy::Dual, Form::callable(Kind::Load), sites)
+        updates::miss_patch_hit::<Shared>(MAP32, Strategy::Dual, form(), sites)
     });
     at_each_size(group, "data", updates::cell_miss_fill_hit::<Exclusive>);
     at_each_size(group, "data_shared", updates::cell_miss_fill_hit::<Shared>);

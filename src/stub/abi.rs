@@ -35,6 +35,11 @@ impl RegisterSet {
         self.0.to_le_bytes()
     }
 
+    /// In the order of [`SAVED`].
+    pub(super) fn iter(self) -> impl Iterator<Item = Register> {
+        SAVED.into_iter().filter(move |&it| self.has(it))
+    }
+
     pub(crate) fn has(self, register: Register) -> bool {
         self.0 & Self::from_iter([register]).0 != 0
     }

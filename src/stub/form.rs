@@ -286,8 +286,8 @@ impl Form {
 
     /// Those, and the ones that the handler reads.
     pub(super) fn saved(&self) -> RegisterSet {
-        let restored = SAVED.into_iter().filter(|&it| self.restored().has(it));
-        restored.chain([self.receiver, self.key, self.value]).chain(self.scratch).collect()
+        let read = [self.receiver, self.key, self.value].into_iter().chain(self.scratch);
+        self.restored().iter().chain(read).collect()
     }
 
     /// Whether the site's inline case is a [`Body`](super::Body) behind a gate.

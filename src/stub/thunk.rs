@@ -67,8 +67,7 @@ impl Convention {
 pub(crate) fn thunk(form: &Form, handler: Handler, is_routed: bool) -> Assembler {
     let (mut asm, vectors) = (Assembler::new(), form.saves_vectors.then(VectorState::detect));
     let slots = |set: RegisterSet| {
-        let others = SAVED.into_iter().filter(move |&it| it != RBP && set.has(it));
-        others.filter_map(|register| Some((register, slot(register)?)))
+        set.iter().filter(|&it| it != RBP).filter_map(|register| Some((register, slot(register)?)))
     };
     asm.emit(Instruction::with(Code::Endbr64));
     asm.emit(Instruction::with1(Code::Push_r64, RBP));

@@ -39,8 +39,13 @@ pub(super) unsafe fn read_register(
     what: &str,
 ) -> Outcome<Register> {
     // SAFETY: that is the last.
-    let number = unsafe { variant(given, icpatch_register::ICPATCH_R15, what) }? as u32;
-    Ok(number.checked_sub(1).map_or(Register::None, |number| Register::RAX + number))
+    Ok(numbered(unsafe { variant(given, icpatch_register::ICPATCH_R15, what) }? as u32))
+}
+
+/// The register that has this `number` in C, or `Register::None`.
+pub(super) fn numbered(number: u32) -> Register {
+    let is_register = (1..=icpatch_register::ICPATCH_R15 as u32).contains(&number);
+    if is_register { Register::RAX + (number - 1) } else { Register::None }
 }
 
 /// Gives the place where a register other than `rsp` is saved, which a moving collector can update

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use iced_x86::Register;
 
-use super::registers::{icpatch_register, read_register};
+use super::registers::{icpatch_register, numbered, read_register};
 use crate::cache::{Cache, Mode, Template};
 use crate::capi::argument::{Growable, check_pointer, count, output, read, slice};
 use crate::capi::cache::{icpatch_cache, with_cache};
@@ -131,11 +131,8 @@ impl icpatch_form {
         let rooms = ROOMS.into_iter().enumerate().filter(|(bit, _)| self.room >> bit & 1 != 0);
         form = rooms.fold(form, |form, (_, room)| form.room_for(room)).write_barrier(barrier);
         // A bit that is no register's gives one that no form can have.
-        let register = |bit: u32| {
-            if (1..=16).contains(&bit) { Register::RAX + (bit - 1) } else { Register::None }
-        };
         form =
-            form.clobbers((0..u32::BITS).filter(|bit| self.clobbers >> bit & 1 != 0).map(register));
+            form.clobbers((0..u32::BITS).filter(|bit| self.clobbers >> bit & 1 != 0).map(numbered));
         if self.without_tag_test {
             form = form.without_tag_test();
         }
