@@ -44,7 +44,7 @@ impl Program {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut link = Command::new("g++");
         for source in sources {
-            let object = folder.path().join(source.replace('/', "-")).with_extension("o");
+            let object = folder.path().join(source).with_extension("o");
             let mut gcc = compile("gcc", source);
             gcc.args(SANITIZERS).args(flags).args(["-g1", "-fexceptions", "-c", "-o"]);
             succeed(gcc.arg(&object));

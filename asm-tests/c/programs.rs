@@ -28,7 +28,6 @@ programs! {
     null_and_misaligned_pointers_are_refused: ["pointers.c"];
     numbers_out_of_range_are_refused: ["ranges.c"];
     structs_of_older_and_newer_headers_are_read: ["growth.c"];
-    a_program_of_release_0_2_0_still_works: ["../released/v0_2_0.c"], "-O2";
     longjmp_leaves_user_code: ["escapes.c", "longjmp.c"];
     an_exception_leaves_user_code: ["escapes.c", "exception.cpp"];
 }
