@@ -146,7 +146,7 @@ impl Vm {
                 return Ok(Target::new(primitive as usize));
             }
             Kind::PairCall => Map(words[0]),
-            // Only a frame has a superclass. With more, `lookup.site()` would say whose this is.
+            // Only a frame has a superclass. With more, the site's name would say whose this is.
             Kind::GlobalCall => SQUARE,
             _ if words[0] & 1 == 1 => INTEGER,
             // SAFETY: a value that is no integer is an object.

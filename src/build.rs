@@ -1,7 +1,9 @@
-//! Names the target, and sets two `cfg`s.
+//! Names the target, and sets three `cfg`s.
 //!
 //! - `native`: there is machine code, and `--cfg icpatch_no_native` does not leave it out.
 //! - `forks`: there are processes that `fork`, and signals that a write can raise.
+//! - `optimised`: this is a release build. Large functions are forced inline only then, since
+//!   otherwise each copy's locals would have stack slots of their own.
 
 use std::env;
 
@@ -22,7 +24,7 @@ const UNIX_WITHOUT_FORK: [&str; 10] = [
 fn main() {
     // With no such line, a change to any file of the package would run this again.
     println!("cargo::rerun-if-env-changed=TARGET");
-    println!("cargo::rustc-check-cfg=cfg(native, forks)");
+    println!("cargo::rustc-check-cfg=cfg(native, forks, optimised)");
     println!("cargo::rustc-env=ICPATCH_TARGET={}", env::var("TARGET").unwrap_or_default());
     let cfg = |name: &str| env::var(format!("CARGO_CFG_{name}")).ok();
     let [arch, os, width] =
@@ -33,6 +35,9 @@ fn main() {
         if env::var_os("CARGO_FEATURE_CLI").is_some() {
             println!("cargo::rustc-link-arg-bins=-Wl,--export-dynamic-symbol=__jit_debug_*");
         }
+    }
+    if env::var("OPT_LEVEL").is_ok_and(|it| it != "0") && cfg("DEBUG_ASSERTIONS").is_none() {
+        println!("cargo::rustc-cfg=optimised");
     }
     if cfg("UNIX").is_some() && !UNIX_WITHOUT_FORK.contains(&&*os) {
         println!("cargo::rustc-cfg=forks");

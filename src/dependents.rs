@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Guard, LinkIndex, Map, Number, Record, Reference, Slab, Validity};
+use crate::model::{ANY_SITE, Guard, LinkIndex, Map, Number, Record, Reference, Slab, Validity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Dependency {
@@ -16,6 +16,8 @@ pub(crate) enum Dependency {
     Map(Map),
     Validity(Validity),
     Target(usize),
+    /// The site, by its number, that an entry of a private table serves.
+    Site(u32),
     /// In place of a map, for a case that has no guard. It is never invalidated.
     Unguarded,
 }
@@ -62,6 +64,9 @@ impl<Owner: Number + PartialEq> Dependents<Owner> {
         if let Some(target) = record.called() {
             self.targets.insert(target);
             chain = self.link(Dependency::Target(target), owner, Some(chain));
+        }
+        if record.site != ANY_SITE {
+            chain = self.link(Dependency::Site(record.site), owner, Some(chain));
         }
         for &cell in cells.iter().rev() {
             chain = self.link(Dependency::Validity(cell), owner, Some(chain));
@@ -128,7 +133,7 @@ impl<Owner: Number + PartialEq> Dependents<Owner> {
     pub(crate) fn cells(&self, chain: LinkIndex) -> Vec<Validity> {
         let cell = |link: &Link<Owner>| match link.dependency {
             Dependency::Validity(cell) => Some(cell),
-            Dependency::Map(_) | Dependency::Target(_) | Dependency::Unguarded => None,
+            _ => None,
         };
         self.chain(chain).filter_map(cell).collect()
     }

@@ -52,6 +52,12 @@ pub enum Error {
     /// The site or function has been freed, or belongs to another cache.
     #[error("the site or function is not in this cache")]
     Gone,
+    /// A thread ran a shared cache's site, and is not [registered](crate::Cache::register_thread)
+    /// with it, or has stepped out.
+    #[error(
+        "this thread ran a site of a shared cache, but has not registered with it, or has stepped out"
+    )]
+    NotRegistered,
     /// The cache has as many sites, or templates, as it can number.
     #[error("too many {0}")]
     TooMany(&'static str),

@@ -8,7 +8,7 @@
 //! | Start at | For |
 //! |---|---|
 //! | [`Cache`] | inline caches: in your own functions, or as callable stubs |
-//! | [`InlineCell`], [`Cache::at`] | an interpreter's caches, which patch nothing |
+//! | [`CellTable`], [`Cache::at`] | an interpreter's caches, which patch nothing |
 //! | [`Form`] | the kinds of site: loads, stores, calls, globals and invalidation points |
 //! | [`CodeSpace`], [`asm`] | the patching assembler by itself |
 //! | [`Shared`] | code that many threads run |

@@ -51,7 +51,9 @@ pub(crate) unsafe fn known_case<'a>(shortcut: &'a Shortcut, of: &Selector) -> Op
             |record| record.matches(of),
         ),
         // SAFETY: the caller's promise. The table is that of the shortcut's cache.
-        Known::Table { levels, bits } => unsafe { table::find(levels, bits, of) },
+        Known::Table { levels, bits, site } => unsafe {
+            table::find(levels, bits, &Selector { site, ..*of })
+        },
     }
 }
 

@@ -46,7 +46,7 @@ static Words told;
 
 static void holds(void *self, uint64_t site, icpatch_reference what, uint64_t word) {
     CHECK(self == &vm);
-    if (what != ICPATCH_HOLDS_NAME) EQ(site, seen.lookup.site);
+    if (what != ICPATCH_HOLDS_NAME) EQ(site, seen.lookup_site);
     add(&told, what, word);
 }
 
@@ -56,6 +56,7 @@ static void every_reference_is_told_and_shown(void) {
     told.count = 0;
     host.holds = holds;
     start(NULL);
+    vm.asks_for_site = true;
     host.holds = NULL;
     vm.cases[1] = CASE(.action = ICPATCH_INHERITED, .slot = FIELD(0), .word = WORD(&holder));
     vm.cases[3] = CASE(.action = ICPATCH_TARGET, .word = 0x1000, .callee = 0x2000);

@@ -146,7 +146,7 @@ static void choose_access(int subject, int variant, bool is_plain) {
     if (kind >= ICPATCH_GLOBAL) {
         suits = &cases[0][0];
     } else if (kind > ICPATCH_CALL) {
-        access.receiver = subject == SUBJECTS ? layout.no_map : maps[subject];
+        access.receiver = subject == SUBJECTS ? no_map : maps[subject];
         if (kind >= ICPATCH_PAIR_LOAD) access.second = (uint64_t)variant << 32;
     } else if (subject < OBJECT_MAPS || !(layout.tag_mask || layout.nonzero)) {
         access.object = receiver;

@@ -32,6 +32,8 @@ static icpatch_storage storages[2];
 static icpatch_immediate immediates[IMMEDIATES];
 // Those of objects, and then those of immediates.
 static uint64_t maps[OBJECT_MAPS + IMMEDIATES];
+// What the layout means by its `no_map`, which it may leave out.
+static uint64_t no_map;
 // The tag of a pointer to a block.
 static int32_t skew;
 static uint64_t random_state;
@@ -70,8 +72,8 @@ static const icpatch_storage *choose_storage(int which) {
     it->stride = (uint32_t)ANY(0, 8, 16, 128);
     it->has_hole = ONE_IN(2);
     it->reads_hole = ONE_IN(3);
-    it->hole = ANY(0, UINT64_MAX, 0x123456789a);
-    it->hole_value = noise();
+    if (it->has_hole || it->reads_hole) it->hole = ANY(0, UINT64_MAX, 0x123456789a);
+    if (it->reads_hole) it->hole_value = noise();
     if (which == ELEMENTS || ONE_IN(2)) it->length = choose_count(which, offsetof(Head, length));
     if (which == ELEMENTS && ONE_IN(2))
         it->capacity = choose_count(which, offsetof(Head, capacity));
@@ -113,15 +115,16 @@ static void choose_layout(void) {
     layout.map_bytes = ONE_IN(2) ? 4 : 8;
     layout.map_offset = (int32_t)(layout.map_bytes * BELOW(2));
     uint64_t top = layout.map_bytes == 4 ? UINT32_MAX : UINT64_MAX;
-    layout.no_map = ANY(0, 1, top, 0x1234);
+    no_map = ANY(0, 1, top, top, 0x1234);
+    layout.maps_are_nonzero = !no_map;
+    layout.no_map = no_map == top && ONE_IN(2) ? 0 : no_map;
     // Wide maps differ only in their upper halves, and the maps next to `no_map` are in use.
     for (uint64_t i = 0; i < COUNT(maps); i++)
-        maps[i] = layout.no_map ^ (i == 0 ? top : layout.map_bytes == 4 ? i : 1 + ((i - 1) << 32));
+        maps[i] = no_map ^ (i == 0 ? top : layout.map_bytes == 4 ? i : 1 + ((i - 1) << 32));
     if (!ONE_IN(4)) layout.out_of_line = choose_storage(SPILT);
     layout.only_out_of_line = layout.out_of_line && ONE_IN(3);
     layout.reads_hole = !layout.only_out_of_line && ONE_IN(3);
-    layout.hole = ANY(0, 0xabcdef0123);
-    layout.hole_value = noise();
+    if (layout.reads_hole) layout.hole = ANY(0, 0xabcdef0123), layout.hole_value = noise();
     layout.max_object_size = (uint32_t)ANY(0, offsetof(Object, chains));
     if (!ONE_IN(5)) {
         static const uint64_t INDICES[][3] = {
@@ -137,8 +140,8 @@ static void choose_layout(void) {
         immediates[i].size = sizeof *immediates;
         immediates[i].map = maps[OBJECT_MAPS + i];
     }
-    layout.immediates = immediates;
     layout.immediate_count = (tagging->mask || tagging->nonzero) && !ONE_IN(3) ? IMMEDIATES : 0;
+    if (layout.immediate_count) layout.immediates = immediates;
 }
 
 static uint64_t index_key(int64_t index) {

@@ -95,7 +95,7 @@ static void a_failing_log_is_reported(void) {
         FAILS(ICPATCH_LOG_FAILED, "missing/log", icpatch_new(&host, &vm, options, &vm.cache));
 
         struct rlimit limit;
-        log.path = "full";
+        log.path = (const char *[]){"full.txt", "full.jsonl", "full.log"}[format];
         start(options);
         CHECK(signal(SIGXFSZ, SIG_IGN) != SIG_ERR && !getrlimit(RLIMIT_FSIZE, &limit));
         EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, limit.rlim_max}), 0);

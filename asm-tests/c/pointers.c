@@ -59,6 +59,8 @@ static void lookup_badly(void *self, const icpatch_lookup *it) {
     lookup(self, it);
     EACH("lookup", icpatch_found(X, &vm.cases[1]));
     EACH("case", icpatch_found(it, X));
+    EACH("lookup", icpatch_lookup_site(X, &word));
+    EACH("site", icpatch_lookup_site(it, X));
     EACH("validity", icpatch_found(it, &CASE(.validity = X, .validity_count = 1)));
 }
 

@@ -19,12 +19,14 @@ macro_rules! programs {
 
 programs! {
     inline_hits_agree_with_an_uncached_oracle: ["hits.c"], "-O2", "-Wl,--wrap=icpatch_run";
-    cases_in_rows_hit_without_the_library: ["rows.c"], "-Wl,--wrap=icpatch_run";
+    cases_in_rows_hit_without_the_library: ["rows.c"], "-O1", "-Wl,--wrap=icpatch_run";
     cells_learn_forget_move_and_are_freed: ["cells.c"];
     every_kind_of_site_runs_as_machine_code: ["sites.c"];
     code_is_installed_attached_and_freed: ["code.c"];
     a_collector_moves_and_kills_what_cases_hold: ["collection.c"];
-    threads_share_a_cache: ["threads.c"];
+    threads_share_a_cache: ["threads.c"], "-O1";
+    defaults_are_right_when_optimised: ["defaults.c"], "-O2";
+    defaults_are_right_when_not_optimised: ["defaults.c"];
     null_and_misaligned_pointers_are_refused: ["pointers.c"];
     numbers_out_of_range_are_refused: ["ranges.c"];
     structs_of_older_and_newer_headers_are_read: ["growth.c"];

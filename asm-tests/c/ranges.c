@@ -42,7 +42,19 @@ static void of_layouts(void) {
         {.map_bytes = 8, .elements = &ELEMENTS, .index_bits = 1},
         {.map_bytes = 8, .elements = &ELEMENTS, .index_mask = 0xffffull << 48},
         {.map_bytes = 8, .elements = &ELEMENTS, .index_shift = 64},
-        {.map_bytes = 8, MAKE_IMMEDIATE(.map = 0)},
+        {.map_bytes = 8, MAKE_IMMEDIATE(.map = UINT64_MAX)},
+        {.map_bytes = 8, .maps_are_nonzero = true, MAKE_IMMEDIATE(.map = 0)},
+        {.map_bytes = 8, .maps_are_nonzero = true, .no_map = 1},
+        // Each lacks what would switch it on.
+        {.map_bytes = 8, .hole = 1},
+        {.map_bytes = 8, .hole_value = 1},
+        {.map_bytes = 8, .out_of_line = MAKE_STORAGE(.second_hop = 8)},
+        {.map_bytes = 8, .out_of_line = MAKE_STORAGE(.hole = 1)},
+        {.map_bytes = 8, .out_of_line = MAKE_STORAGE(.has_hole = true, .hole_value = 1)},
+        {.map_bytes = 8, .out_of_line = MAKE_STORAGE(.length = {.offset = 8})},
+        {.map_bytes = 8, .out_of_line = MAKE_STORAGE(.length = {.block = ICPATCH_IN_FIRST_HOP})},
+        {.map_bytes = 8, MAKE_IMMEDIATE(.map = 1, .bits = 1)},
+        {.map_bytes = 8, .immediates = nine},
         {.map_bytes = 4, MAKE_IMMEDIATE(.map = 1ull << 32)},
         {.map_bytes = 8, MAKE_IMMEDIATE(.map = 1, .first = 1)},
         {.map_bytes = 8, MAKE_IMMEDIATE(.map = 1, .mask = 1, .bits = 2)},
@@ -104,6 +116,7 @@ static void of_cases(void) {
             {.action = ICPATCH_FIELD, .slot = -1, .out_of_line = true},
             {.action = ICPATCH_FIELD, .slot = 1ll << 32, .out_of_line = true},
             {.action = ICPATCH_FIELD, .slot = 8, .validity = &FACT, .validity_count = SIZE_MAX},
+            {.action = ICPATCH_FIELD, .slot = 8, .validity = &FACT},
             {.action = ICPATCH_ELEMENT},
             {.action = ICPATCH_APPEND},
             {.action = ICPATCH_TARGET, .word = 1},
@@ -130,7 +143,7 @@ static void of_cases(void) {
         EACH_ROW(icpatch_case, CASES, BAD("", icpatch_offer(vm.cache, &ticket, *site, 1, 0, &it)));
         EACH_ROW(icpatch_case, UNFIT_CASES,
                  CHECK(icpatch_offer(vm.cache, &ticket, *site, 1, 0, &it)));
-        CHECK(icpatch_offer(vm.cache, &ticket, *site, 0, 0, &vm.cases[1]));
+        CHECK(icpatch_offer(vm.cache, &ticket, *site, UINT32_MAX, 0, &vm.cases[1]));
         CHECK(icpatch_offer(vm.cache, &ticket, *site, 1ull << 32, 0, &vm.cases[1]));
         CHECK(icpatch_offer(vm.cache, &ticket, *site, INTEGER_MAP, 0, &vm.cases[1]));
         BAD("ticket", icpatch_offer(vm.cache, &(icpatch_ticket){{0}}, *site, 1, 0, &vm.cases[1]));
@@ -161,7 +174,6 @@ static void of_ids_and_cells(void) {
     BAD("`kind`", icpatch_run(vm.cache, &cell, 15, 0, NAME, 0).status);
     BAD("point", icpatch_run(vm.cache, &cell, ICPATCH_INVALIDATION_POINT, 0, NAME, 0).status);
     EQ(load(&cell, 1, NAME), 11);
-    BAD("first ran as", icpatch_run(vm.cache, &cell, ICPATCH_STORE, 0, NAME, 0).status);
     BAD("`cells`", icpatch_free_cells(vm.cache, &cell, SIZE_MAX));
     BAD("`cells`", icpatch_cells_moved(vm.cache, &cell, SIZE_MAX / sizeof cell));
     BAD("`points`", icpatch_arm(vm.cache, &ticket, IDS, SIZE_MAX, NULL, 0));
@@ -171,6 +183,8 @@ static void of_ids_and_cells(void) {
     FAILS(ICPATCH_GONE, "", icpatch_cells_moved(vm.cache, &noise, 1));
     if (!host.shared) BAD("`shared`", icpatch_register_thread(vm.cache, &thread));
     CHECK(load(&cell, 1, NAME) == 11 && seen.lookups == 1);
+    BAD("first ran as", icpatch_run(vm.cache, &cell, ICPATCH_STORE, 0, NAME, 0).status);
+    EQ(load(&cell, 1, NAME), PERFORMED);
 }
 
 static void of_a_host_that_lacks_a_callback(void) {
@@ -213,6 +227,8 @@ static void of_forms(void) {
         {LOADS, .write_barrier = NOP, .write_barrier_length = 1},
         {STORES, .result = ICPATCH_RAX},
         {STORES, .write_barrier = NOP, .write_barrier_length = SIZE_MAX},
+        {STORES, .write_barrier = NOP},
+        {STORES, .write_barrier = NOP, .write_barrier_length = 1, .without_write_barrier = true},
     };
     const icpatch_template *made;
     size_t address;
@@ -300,7 +316,7 @@ static void move_everything(void *context, icpatch_held *held) {
 
 // A visitor cannot be given an error, so the cases go.
 static void of_words_that_no_case_can_hold(void) {
-    static const icpatch_held MOVES[] = {{.what = ICPATCH_HOLDS_MAP, .word = 0},
+    static const icpatch_held MOVES[] = {{.what = ICPATCH_HOLDS_MAP, .word = UINT32_MAX},
                                          {.what = ICPATCH_HOLDS_MAP, .word = 1ull << 32},
                                          {.what = ICPATCH_HOLDS_TARGET, .word = 0}};
     for (size_t i = 0; i < COUNT(MOVES); i++) {

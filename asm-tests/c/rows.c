@@ -66,8 +66,8 @@ static bool is_in_row(uint32_t n, bool is_pair) {
     const icpatch_cell *cells = (const icpatch_cell *)(uintptr_t)(cell.word & ~(uint64_t)31);
     EQ(cell.sort, 255);
     for (size_t at = 0; at <= cell.slot; at++) {
-        bool is_first = cells[at].field_guard == n, is_other = cells[at].guard == n;
-        if (is_pair ? is_first && cells[at].guard == FIRST_WORD : is_first || is_other)
+        uint64_t field = cells[at].field_guard, other = cells[at].guard ^ UINT32_MAX;
+        if (is_pair ? field == n && other == FIRST_WORD : (field ^ UINT32_MAX) == n || other == n)
             return true;
     }
     return false;

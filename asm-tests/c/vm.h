@@ -25,6 +25,7 @@ static struct {
     // By map, or by first word.
     icpatch_case cases[MAPS];
     size_t resolves_to;
+    bool asks_for_site;
     // Runs inside `perform`, `call` and `resolve`.
     void (*user_code)(const icpatch_registers *registers);
 } vm;
@@ -32,6 +33,7 @@ static struct {
 static __thread struct {
     unsigned lookups, performs, calls, resolves, barriers;
     icpatch_lookup lookup;
+    uint64_t lookup_site;
     icpatch_access access;
     icpatch_accessor accessor;
     uint64_t barrier[2];
@@ -41,6 +43,7 @@ static void lookup(void *self, const icpatch_lookup *lookup) {
     CHECK(self == &vm);
     seen.lookups++;
     seen.lookup = *lookup;
+    if (vm.asks_for_site) OK(icpatch_lookup_site(lookup, &seen.lookup_site));
     const icpatch_case *found = &vm.cases[lookup->map % MAPS];
     if (found->size) OK(icpatch_found(lookup, found));
 }

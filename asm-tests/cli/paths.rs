@@ -88,3 +88,20 @@ fn a_path_may_be_as_long_as_an_argument_can_be() {
     assert_loads(&".a".repeat(names), r#"{"a":{"a":1}} {"a":2}"#, &["null", "null"]);
     assert_loads(&format!(".{}", "[]".repeat(loops)), "[[[1]],[2]]", &[]);
 }
+
+#[test]
+fn a_name_that_meets_only_arrays_gets_a_warning_with_the_path_that_works() {
+    for (path, input, mended, results) in [
+        (".id", r#"[{"id":1},{"id":2}]"#, ".[].id", "1\n2\n"),
+        (".a.b", r#"{"a":[[{"b":3}]]}"#, ".a[][].b", "3\n"),
+        (r#"."a b\u001b""#, r#"[{"a b\u001b":4}]"#, r#".[]."a b\u001b""#, "4\n"),
+    ] {
+        let warned = load(path, &[], input).ok();
+        assert_eq!(warned.stdout, "null\n");
+        let is_told = warned.stderr.contains("meets an array");
+        assert!(is_told && warned.stderr.ends_with(&format!("'{mended}'\n")), "{}", warned.stderr);
+        assert_eq!(load(mended, &[], input).output(), results);
+    }
+    assert_eq!(load(".id", &[], r#"[1] {"id":2}"#).output(), "null\n2\n");
+    assert_eq!(load(".id", &[], r#"[1] {}"#).output(), "null\nnull\n");
+}

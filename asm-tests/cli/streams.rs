@@ -109,17 +109,49 @@ fn a_log_never_overwrites_the_input() {
     assert_eq!(fs::read_to_string(input).unwrap(), r#"{"x":1}"#);
 }
 
+const HEADER: &str = "{\"format\":\"icpatch-events\",\"version\":1}\n";
+
+#[test]
+fn a_log_overwrites_no_file_but_a_log() {
+    let scratch = Scratch::new();
+    for (flag, data) in
+        LOGS.into_iter().flat_map(|flag| ["{\"id\":1}\n", "[1]", "\n"].map(|it| (flag, it)))
+    {
+        let path: String = scratch.file("data.jsonl", data);
+        let error = load(".id", &[flag, &path], "{}").error();
+        assert!(error.contains("data.jsonl") && error.contains("is not a log"), "{error}");
+        assert_eq!(fs::read_to_string(path).unwrap(), data);
+    }
+    for flag in [LOGS, LOGS].concat() {
+        load(".id", &[flag, &scratch.path("log")], "{}").output();
+        let is_json = fs::read_to_string(scratch.path("log")).unwrap().starts_with(HEADER);
+        assert_eq!(is_json, flag == "--events");
+    }
+}
+
+#[test]
+fn a_log_named_dash_has_standard_output_to_itself() {
+    let scratch = Scratch::new();
+    let mut command = icpatch(&["load", ".x", "--repeat", "3", "--events", "-"]);
+    let logged = run(command.current_dir(scratch.path("")), r#"{"x":7}"#);
+    assert_eq!((logged.code, logged.stderr.as_str()), (Some(0), "7\n"));
+    assert!(run(&mut icpatch(&["report", "-"]), logged.stdout).output().contains("monomorphic"));
+    assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 0);
+    let error = load(".x", &["--events", "-", "--v8-log", "-"], "{}").error();
+    assert!(error.contains("cannot both go to standard output"), "{error}");
+}
+
 #[test]
 fn two_outputs_cannot_share_a_file() {
     let scratch = Scratch::new();
-    let log: String = scratch.file("log", "precious");
+    let log: String = scratch.file("log", HEADER);
     let error = load(".x", &["--events", &log, "--v8-log", &scratch.path("./log")], "{}").error();
     assert!(error.contains("is the same file as --events"), "{error}");
 
     let mut command = icpatch(&["load", ".x", "--events", &log]);
     let error = run(command.stdout(File::options().append(true).open(&log).unwrap()), "{}").error();
     assert!(error.contains("is the same file as standard output"), "{error}");
-    assert_eq!(fs::read_to_string(log).unwrap(), "precious");
+    assert_eq!(fs::read_to_string(log).unwrap(), HEADER);
 
     let discarded = load(".x", &["--events", NULL_DEVICE, "--v8-log", NULL_DEVICE], "{}");
     assert_eq!(discarded.output(), "null\n");
@@ -128,7 +160,7 @@ fn two_outputs_cannot_share_a_file() {
 #[test]
 fn an_old_log_is_replaced_only_by_a_run_that_starts() {
     let scratch = Scratch::new();
-    let old: String = "old\n".repeat(10_000);
+    let old: String = HEADER.to_owned() + &"old\n".repeat(10_000);
     let log: String = scratch.file("log", &old);
     load(".x", &["--events", &log], "{").error();
     load("x", &["--events", &log], "{}").error();

@@ -113,9 +113,9 @@ fn whole_life<M: TestMode>(strategy: Strategy) -> Vec<String> {
     [errors.0.take(), refusals(&log.borrow().events())].concat()
 }
 
-const DUAL: [&str; 5] = ["ftruncate", "getrlimit", "madvise", "memfd_create", "mmap"];
-const SHARED_DUAL: [&str; 6] =
-    ["ftruncate", "getrlimit", "madvise", "membarrier", "memfd_create", "mmap"];
+const DUAL: [&str; 6] = ["ftruncate", "getrlimit", "madvise", "memfd_create", "mmap", "mremap"];
+const SHARED_DUAL: [&str; 7] =
+    ["ftruncate", "getrlimit", "madvise", "membarrier", "memfd_create", "mmap", "mremap"];
 
 #[test]
 fn exclusive_dual() {
@@ -163,9 +163,8 @@ fn data_makes_no_call_that_can_fail() {
 fn protect_under_mdwe() {
     alone(|| {
         mdwe();
-        let calls =
-            ["ftruncate", "getrlimit", "memfd_create", "mmap", "mprotect", "prctl", "pwrite"];
-        let is_a_question = |call: &str, _| matches!(call, "prctl" | "mprotect");
+        let calls = ["ftruncate", "getrlimit", "memfd_create", "mmap", "prctl", "pwrite"];
+        let is_a_question = |call: &str, _| call == "prctl";
         fail_each_call(&calls, is_a_question, || whole_life::<Exclusive>(Protect));
     });
 }
@@ -191,16 +190,18 @@ fn installing_the_fork_handlers() {
 
 #[test]
 fn each_call_of_a_forked_childs_copy() {
-    const CALLS: [&str; 9] = [
+    const CALLS: [&str; 11] = [
+        "mmap",
         "getrlimit",
         "memfd_create",
         "ftruncate",
-        "pwrite",
+        "mmap",
+        "mmap",
+        "mmap",
         "mmap",
         "madvise",
-        "mmap",
-        "mmap",
-        "mmap",
+        "madvise",
+        "madvise",
     ];
     alone(|| {
         let (options, log) = options(Dual);
@@ -216,19 +217,17 @@ fn each_call_of_a_forked_childs_copy() {
         })
         .succeeds();
         assert_eq!(disarm(), Some("mmap"));
+        // Whichever call fails, the child has a second way to map its code twice.
         for skip in 0..=CALLS.len() {
             arm(Plan { skip: skip + 1, lasts: false });
             let child = fork(|| {
-                let call: Option<&str> = disarm();
-                assert_eq!(call, CALLS.get(skip).copied());
-                // Only a child that got `dual` again has mapped a writable view of its own.
-                let view: isize = if call.is_none() { 1 << 20 } else { 0 };
+                assert_eq!(disarm(), CALLS.get(skip).copied());
+                let view: isize = (1 << 20) + 4096;
                 assert_eq!((descriptors(), interpose::mapped_bytes() - view), before);
                 site.hits(&cache, &log, &[0], FIELD);
                 site.settles(&cache, &log, &[0, 1], FIELD);
                 live(&cache, &log, &Errors::default());
-                let told = call.map(|call| format!("after fork, {}", cause(call)));
-                assert_eq!(refusals(&log.events()), Vec::from_iter(told));
+                assert_eq!(refusals(&log.events()), [""; 0]);
             });
             disarm();
             child.succeeds();

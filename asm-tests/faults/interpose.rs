@@ -139,6 +139,7 @@ interpose! {
     mmap => SYS_mmap, Some("mmap");
     mmap64 => SYS_mmap, Some("mmap");
     mprotect => SYS_mprotect, Some("mprotect");
+    mremap => SYS_mremap, Some("mremap");
     munmap => SYS_munmap, None;
     prctl => SYS_prctl, Some("prctl");
     pwrite64 => SYS_pwrite64, Some("pwrite");

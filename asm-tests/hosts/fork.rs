@@ -12,7 +12,7 @@ use icpatch::{Cache, Error, Kind, Mode, Shared, Validity};
 use libc::{EMFILE, SYS_memfd_create};
 use test_support::atomic_vm::{FIELD, ROVING, SHAPES, Site, Vm};
 use test_support::child::{alone, fork};
-use test_support::restrict::{deny, deny_execution, limit_addresses, mdwe};
+use test_support::restrict::{deny, deny_execution, limit, limit_addresses, mdwe};
 use test_support::{mappings, refusals};
 
 use crate::{change, exclusive, exercise, shared};
@@ -178,16 +178,50 @@ fn a_new_thread_is_not_taken_for_one_that_has_vanished() {
 }
 
 #[test]
-fn a_child_without_memfd_patches_private_pages_and_logs_why() {
+fn a_child_with_no_descriptor_to_spare_patches_as_its_parent_does() {
+    alone(|| {
+        let (cache, log) = shared(Dual).unwrap();
+        let _thread = cache.register_thread();
+        let site = Site::code(&cache, Kind::Load, ROVING).unwrap();
+        site.settles(&cache, &log, &[0], ROVING);
+        let in_child = |generations: usize| {
+            change(&cache, 0);
+            site.settles(&cache, &log, &[0, 1, generations + 2], ROVING);
+            // More than is mapped so far.
+            cache.install(vec![0xC3; 8 << 20], icpatch::Sites::new("large")).unwrap();
+            Site::code(&cache, Kind::Load, FIELD).unwrap().settles(&cache, &log, &[0, 1], FIELD);
+            assert_eq!(refusals(&log.events()), [""; 0]);
+        };
+        limit(libc::RLIMIT_NOFILE, 0);
+        fork(|| {
+            in_child(0);
+            fork(|| in_child(1)).succeeds();
+            site.hits(&cache, &log, &[0, 1, 2], ROVING);
+        })
+        .succeeds();
+        site.hits(&cache, &log, &[0], ROVING);
+    });
+}
+
+/// Leaves a child no way to map its code twice.
+fn deny_second_views() {
+    deny(SYS_memfd_create, EMFILE);
+    deny(libc::SYS_mremap, libc::EPERM);
+}
+
+#[test]
+fn a_child_with_one_view_patches_private_pages_and_logs_why() {
     alone(|| {
         let (cache, log) = exclusive(Dual).unwrap();
         let site = Site::code(&cache, Kind::Load, FIELD).unwrap();
-        deny(SYS_memfd_create, EMFILE);
+        // The parent could not map more later.
+        cache.install(vec![0xC3; 1 << 20], icpatch::Sites::new("large")).unwrap();
+        deny_second_views();
         diverge(&cache, &log, &site, 0, 2);
         let in_child = || {
             exercise(&cache, &log);
             let logged: Vec<String> = refusals(&log.events());
-            assert!(matches!(&logged[..], [why] if why.contains("memfd_create")), "{logged:?}");
+            assert!(matches!(&logged[..], [why] if why.contains("mremap")), "{logged:?}");
         };
         fork(in_child).succeeds();
         assert_eq!(refusals(&log.events()), [""; 0]);
@@ -195,19 +229,19 @@ fn a_child_without_memfd_patches_private_pages_and_logs_why() {
 }
 
 #[test]
-fn a_shared_child_without_memfd_patches_only_while_the_world_is_stopped() {
+fn a_shared_child_with_one_view_patches_only_while_the_world_is_stopped() {
     alone(|| {
         let (cache, log) = shared(Dual).unwrap();
         let _thread = cache.register_thread();
         let site = Site::code(&cache, Kind::Load, ROVING).unwrap();
         site.settles(&cache, &log, &[0], ROVING);
-        deny(SYS_memfd_create, EMFILE);
+        deny_second_views();
         let in_child = || {
             site.hits(&cache, &log, &[0], ROVING);
             site.check(&cache, 1, ROVING);
             let error: Error = cache.invalidate(Validity(0)).unwrap_err();
             assert!(matches!(error, Error::StillCached(_)), "{error}");
-            assert!(error.to_string().contains("memfd_create"), "{error}");
+            assert!(error.to_string().contains("mremap"), "{error}");
             // SAFETY: there is no other thread.
             let _stopped = unsafe { cache.world_is_stopped() };
             change(&cache, 0);

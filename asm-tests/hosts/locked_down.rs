@@ -1,19 +1,19 @@
 //! Hosts that refuse something, from the start or once a cache is running.
 
 use icpatch::Strategy::{self, Auto, Data, Dual, Protect};
-use icpatch::{CodeSpace, Error, Kind, Mode, Options, Platform, Validity};
+use icpatch::{CodeSpace, Error, Kind, Options, Platform, Validity};
 use libc::{EACCES, EINVAL, ENOSYS, EPERM, SYS_membarrier, SYS_memfd_create};
 use test_support::atomic_vm::{FIELD, ROVING, Site};
 use test_support::child::{alone, fork};
-use test_support::refusals;
 use test_support::restrict::{deny, deny_execution, deny_flag, limit, limit_addresses, mdwe};
+use test_support::{TestMode, refusals};
 
 use crate::{Opened, change, exclusive, exercise, shared};
 
 /// Checks what `Auto` picks, that it works, and that each strategy it passed over is logged with a
 /// reason that holds the given words, and is an error with those words when asked for by name.
 #[track_caller]
-fn picks<M: Mode>(
+fn picks<M: TestMode>(
     open: fn(Strategy) -> Opened<M>,
     strategy: Strategy,
     passed_over: &[(Strategy, &str)],
@@ -28,6 +28,7 @@ fn picks<M: Mode>(
         assert!(matches!(error, Error::Unavailable { strategy, .. } if strategy == wanted));
         assert!(error.to_string().contains(words), "{error}");
     }
+    let _thread = M::register(&cache);
     exercise(&cache, &log);
 }
 
@@ -186,7 +187,7 @@ fn losing_membarrier_late_fails_patches_and_invalidations_with_the_cause() {
 #[test]
 fn a_small_limit_on_file_size_raises_no_signal() {
     alone(|| {
-        limit(libc::RLIMIT_FSIZE, 1 << 20);
+        limit(libc::RLIMIT_FSIZE, 2 << 20);
         picks(exclusive, Protect, &[(Dual, "File too large")]);
         picks(shared, Data, &[(Dual, "File too large"), FAULTS_OTHERS]);
         assert_eq!(CodeSpace::new(Options::new().code_limit(1 << 20)).unwrap().strategy(), Dual);

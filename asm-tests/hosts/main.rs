@@ -5,6 +5,7 @@ mod fork;
 mod fork_handlers;
 mod freed_code;
 mod locked_down;
+mod reserved;
 
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Exclusive, Kind, Mode, Shared, Strategy, Validity};

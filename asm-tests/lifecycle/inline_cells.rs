@@ -57,7 +57,7 @@ fn a_cold_cell_is_32_zeros_and_costs_no_allocation_call_or_event() {
 }
 
 #[test]
-fn only_the_first_run_asks_what_a_cell_stands_for_and_no_hit_allocates() {
+fn only_the_first_run_or_a_debug_build_asks_what_a_cell_stands_for_and_no_hit_allocates() {
     let (rig, cell, asked) = (Rig::new(PLAIN), InlineCell::new(), Cell::new(0));
     let subjects = rig.subjects(Sort::InObject, 6);
     let site = || {
@@ -80,7 +80,8 @@ fn only_the_first_run_asks_what_a_cell_stands_for_and_no_hit_allocates() {
     let receiver = rig.heap().receiver(subjects[0].object);
     // SAFETY: likewise.
     unsafe { rig.at(&cell, site).load(receiver) };
-    assert_eq!(asked.get(), 1);
+    let runs = 1 + 2 * STATES.iter().map(|(_, count)| count).sum::<usize>();
+    assert_eq!(asked.get(), if cfg!(debug_assertions) { runs } else { 1 });
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod callees;
 #[cfg(native)]
 mod callees_in_code;
+mod cell_tables;
 #[cfg(native)]
 mod code;
 mod collection;
@@ -11,6 +12,7 @@ mod cost;
 mod freeing;
 mod inline_cells;
 mod policy;
+mod private;
 mod recovery;
 mod short_way;
 #[cfg(native)]

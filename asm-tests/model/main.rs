@@ -13,6 +13,7 @@ mod cells;
 #[cfg_attr(not(native), path = "no_code.rs")]
 mod code;
 mod coverage;
+mod dependent;
 mod oracle;
 mod program;
 

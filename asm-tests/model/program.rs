@@ -2,6 +2,7 @@
 //! alike.
 
 use std::cell::{Cell, RefCell};
+use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use icpatch::{Kind, Options, Policy, Strategy};
@@ -34,6 +35,8 @@ pub struct Setup {
     pub listens: bool,
     gives_tags: bool,
     bare_functions: usize,
+    asks_for_site: u64,
+    lends_barrier: bool,
     /// How many operations in a thousand are not accesses.
     pub unrest: u32,
 }
@@ -68,6 +71,8 @@ impl Setup {
             bare_functions: rng.usize(..FUNCTIONS),
             own_stubs: rng.choice([None, Some(0), Some(3)]).unwrap(),
             may_add: !shared || rng.bool(),
+            asks_for_site: rng.choice([0, 0, 0, 0x48, u64::MAX]).unwrap(),
+            lends_barrier: rng.bool(),
         }
     }
 
@@ -135,6 +140,8 @@ pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> C
     program.rig.heap().create_stand_ins();
     program.rig.heap().gives_tags = setup.gives_tags;
     program.rig.heap().bare_functions = setup.bare_functions;
+    program.rig.host().asks_for_site.store(setup.asks_for_site, Relaxed);
+    program.rig.host().lends_barrier.store(setup.lends_barrier, Relaxed);
     program.rig.compile_functions().unwrap();
     (0..with_stand_ins).for_each(|object| program.rebuild(object));
     (0..SITES).for_each(|site| program.replace_site(site));

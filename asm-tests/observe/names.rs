@@ -57,7 +57,7 @@ fn outputs(name: &'static str) -> [(&'static str, String); 8] {
         ("json", seen.json.text()),
         ("v8", seen.v8.text()),
         ("table", report(seen.json.get(), &[]).ok().stdout),
-        ("history", report(seen.json.get(), &["--site", "0"]).ok().stdout),
+        ("history", report(seen.json.get(), &["--site", &last["site"].to_string()]).ok().stdout),
         ("profile", profile.to_string()),
         ("perf map", take_perf_map(std::process::id())),
         ("jitdump", dump),

@@ -86,3 +86,27 @@ fn a_vm_that_blocks_the_signal_keeps_its_own_and_gets_none_of_ours() {
         assert_eq!(status(SIGPIPE), [true, true]);
     });
 }
+
+/// What other systems use. There the signal may go to any thread, as one from `kill` does here.
+#[path = "../../src/os/quiet_process.rs"]
+mod quiet_process;
+
+mod fork {
+    pub fn enter() -> impl Sized {}
+}
+
+#[test]
+fn where_any_thread_may_get_the_signal_it_is_ignored_until_the_last_write_ends() {
+    use quiet_process::QuietWrites;
+    alone(|| {
+        // SAFETY: this is how a C program starts.
+        let reset = |signal| unsafe { libc::signal(signal, libc::SIG_DFL) };
+        reset(SIGPIPE);
+        let [first, second] = [(); 2].map(|()| QuietWrites::begin());
+        drop(first);
+        // SAFETY: the calls touch no memory.
+        assert_eq!([SIGPIPE, SIGXFSZ].map(|it| unsafe { libc::kill(libc::getpid(), it) }), [0; 2]);
+        drop(second);
+        assert_eq!([SIGPIPE, SIGXFSZ].map(reset), [libc::SIG_DFL; 2]);
+    });
+}

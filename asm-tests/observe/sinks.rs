@@ -135,10 +135,11 @@ fn an_attempt_is_logged_with_these_keys_and_an_exact_map() {
     let records = Observers::all(ACTS[0]).records();
     let mut patch = records.into_iter().find(|record| record["event"] == "patch").unwrap();
     assert!(patch["time_ns"].take().as_u64() > Some(0));
+    assert_eq!(patch["site"].take().as_u64().unwrap() as u32, 0);
     // SAFETY: the call has no preconditions.
     let thread = unsafe { libc::gettid() };
     let expected = json!({
-        "event": "patch", "time_ns": null, "thread": thread, "site": 0, "kind": "LoadIC",
+        "event": "patch", "time_ns": null, "thread": thread, "site": null, "kind": "LoadIC",
         "name": "x", "function": "megamorphic", "file": "tour.js",
         "position": { "line": 2, "column": 5 }, "cell": false,
         "from": "premonomorphic", "to": "monomorphic",
@@ -217,7 +218,9 @@ fn a_sink_may_use_its_cache() {
 fn a_forked_child_writes_its_own_events_and_not_its_parents() {
     alone(|| {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let cache = vm::cache(Options::new().sink(JsonLines::new(log.reopen().unwrap())));
+        let text = tempfile::NamedTempFile::new().unwrap();
+        let options = Options::new().sink(JsonLines::new(log.reopen().unwrap()));
+        let cache = vm::cache(options.sink(icpatch::trace::Text::buffered(text.reopen().unwrap())));
         let function = vm::load_stub(&cache, "f");
         vm::load(&cache, &function, &Object::plain(1));
         fork(|| cache.flush().unwrap()).succeeds();
@@ -229,6 +232,9 @@ fn a_forked_child_writes_its_own_events_and_not_its_parents() {
         cache.flush().unwrap();
         let records = records(&fs::read_to_string(&log).unwrap());
         let maps: Vec<&str> = records.iter().filter_map(|record| record["map"].as_str()).collect();
-        assert_eq!(maps, [2, 1].map(|map| format!("{:#x}", MAP_BASE + map)));
+        assert_eq!(maps, [1, 2].map(|map| format!("{:#x}", MAP_BASE + map)));
+        let text = fs::read_to_string(&text).unwrap();
+        let changes: Vec<&str> = text.lines().filter(|line| line.contains("->")).collect();
+        assert_eq!(changes, ["[LoadIC (.->1)#x]", "[LoadIC (0->.)#x]"]);
     });
 }

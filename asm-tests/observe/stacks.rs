@@ -9,7 +9,8 @@ use icpatch::iced_x86::{Code, Instruction};
 use icpatch::symbols::Symbols;
 use icpatch::{Action, Cache, Case, Form, Frame, Function, Kind, Name, Options, Position};
 use icpatch::{Register::*, Sites};
-use test_support::child::rerun;
+use test_support::child::{alone_under, rerun};
+use test_support::mappings;
 
 use crate::vm::{self, LAYOUT, Object, Vm};
 
@@ -125,4 +126,35 @@ fn a_hundred_thousand_stubs_are_registered_and_dropped() {
     // SAFETY: nothing runs them again.
     functions.iter().for_each(|function| unsafe { cache.free(function) }.unwrap());
     assert!(cache.runtime_stats().code_bytes() < 1000);
+}
+
+/// This version loses part of a range that overlaps where an earlier one began.
+#[test]
+#[ignore = "needs libgcc 14.2, in the folder that ICPATCH_TEST_LIBGCC names"]
+fn a_panic_passes_through_the_code_of_caches_that_come_and_go() {
+    let folder = std::env::var("ICPATCH_TEST_LIBGCC").expect("a folder that has libgcc_s.so.1");
+    alone_under(&["env", &format!("LD_LIBRARY_PATH={folder}")], || {
+        let folder = std::fs::canonicalize(&folder).unwrap();
+        assert!(mappings().iter().any(|it| folder.join("libgcc_s.so.1") == it.name));
+        let (mut rng, mut live) = (fastrand::Rng::with_seed(1), [const { Option::None }; 4]);
+        for _ in 0..150 {
+            let place = rng.usize(..live.len());
+            live[place] = Option::None;
+            // Its size shifts its addresses against those of the last cache.
+            let options = Options::new().code_limit((255 << 20) + 4096 * rng.usize(..16));
+            let vm = Vm { hook: Some(|| panic::resume_unwind(Box::new(42))), ..Vm::default() };
+            let cache = Cache::new(LAYOUT, vm, options.symbols(Symbols::new().unwind())).unwrap();
+            let template = cache.template(Form::callable(Kind::Load)).unwrap();
+            // These reach into every part of many chunks.
+            for _ in 0..rng.usize(20..120) {
+                let (mut asm, mut sites) = (Assembler::new(), Sites::new("f").frame(Frame::Leaf));
+                sites.emit(&mut asm, &template, Name(2), Position::default());
+                asm.bytes(&vec![0xC3; rng.usize(1..16 << 10)]);
+                let function = cache.install(asm.finish().unwrap(), sites).unwrap();
+                let call = AssertUnwindSafe(|| caller_of_generated_code(&cache, &function));
+                assert!(panic::catch_unwind(call).is_err());
+            }
+            live[place] = Some(cache);
+        }
+    });
 }

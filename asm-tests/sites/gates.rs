@@ -60,7 +60,12 @@ fn describe<M: TestMode>(dialect: Dialect) -> String {
     let mut out = String::new();
     for (title, form, map, action) in sites {
         let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
-        sites.emit(&mut asm, &rig.template(form).unwrap(), Name(1), Position::default());
+        sites.emit(
+            &mut asm,
+            &rig.template(form.without_write_barrier()).unwrap(),
+            Name(1),
+            Position::default(),
+        );
         if action == Some(Action::Continue) {
             sites.set_slow_path(0, asm.offset());
         }

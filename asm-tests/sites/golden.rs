@@ -25,7 +25,8 @@ fn describe<M: TestMode>(out: &mut String, dialect: Dialect, kind: Kind, cases: 
         let heap = rig.heap();
         (heap.receiver(subject.object), heap.key(subject.wanted), heap.name(X))
     };
-    let template = rig.template(Form::callable(kind).inline_cases(cases)).unwrap();
+    let template =
+        rig.template(Form::callable(kind).inline_cases(cases).without_write_barrier()).unwrap();
     let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
     sites.emit(&mut asm, &template, name, Position::default());
     asm.emit(Instruction::with(Code::Retnq));

@@ -3,6 +3,8 @@
 #[cfg(native)]
 mod attach;
 #[cfg(native)]
+mod barrier;
+#[cfg(native)]
 mod calls;
 #[cfg(native)]
 mod cells;

@@ -1,5 +1,6 @@
-//! Layouts, options and cells that cannot work are errors that say why.
+//! Layouts, options, cells, cases and ids that cannot work are errors that say why.
 
+use icpatch::{Action, Case, Slot};
 use icpatch::{Block, Cache, Error, Immediate, IndexKey, Kind, Layout, Map, MapWord, Name};
 use icpatch::{Options, Policy, Position, Storage, Tag, Width};
 use test_support::dialect_vm::*;
@@ -53,5 +54,47 @@ fn a_cell_is_only_ever_an_access_of_a_receiver() {
     for kind in [&CALLS[..], &VALUES, &[Kind::InvalidationPoint]].concat() {
         let cell = rig.cell(kind, Name(1), "f", Position::default());
         assert!(matches!(cell, Err(Error::InvalidForm(_))), "{kind:?}");
+    }
+}
+
+#[test]
+fn the_host_hears_once_of_a_case_that_a_site_can_never_use() {
+    for embedding in Embedding::EACH_WAY {
+        let rig = Rig::new(V8);
+        let object = rig.object_with_x_at(0, 42);
+        let transition =
+            Action::Transition { slot: Slot::InObject(16), map: rig.heap().map(object) };
+        *rig.host().forced_case.lock().unwrap() = Some(Case::new(transition));
+        for site in [Kind::Address, Kind::Address, Kind::Load].map(|it| rig.site(embedding, it, X))
+        {
+            (0..3).for_each(|_| assert_eq!(rig.get(&site, object), 42));
+        }
+        *rig.host().forced_case.lock().unwrap() = Some(Case::uncacheable("the host knows that"));
+        rig.get(&rig.site(embedding, Kind::Address, X), object);
+        assert_eq!(
+            *rig.host().refusals.lock().unwrap(),
+            ["an address site cannot add a property or an element", "a store's case at a load"]
+        );
+    }
+}
+
+#[test]
+fn a_site_of_another_cache_is_gone() {
+    let [own, other] = [(); 2].map(|()| Rig::new(V8));
+    let subjects = own.subjects(Sort::InObject, 1);
+    // Both caches go through the same numbers.
+    for _ in 0..3 {
+        let [site, foreign] = [&own, &other].map(|rig| rig.site(Embedding::Cell, Kind::Load, X));
+        own.warm(&site, &subjects);
+        for result in [
+            own.clear(foreign.id()),
+            own.disable(foreign.id()),
+            own.feedback(foreign.id()).map(drop),
+        ] {
+            assert!(matches!(result, Err(Error::Gone)), "{result:?}");
+        }
+        own.assert_hits(&site, &subjects);
+        own.free_site(site);
+        other.free_site(foreign);
     }
 }

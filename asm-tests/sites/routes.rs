@@ -78,7 +78,11 @@ fn a_routed_store_does_each_sort_of_case_under_every_layout() {
         for sort in Sort::all(Kind::Store, &dialect).into_iter().filter(|&it| it != Sort::Accessor)
         {
             let rig = rig(dialect, 0, eager());
-            let site = callable(&rig, Form::callable(Kind::Store).room_for(Room::Any), Kind::Store);
+            let site = callable(
+                &rig,
+                Form::callable(Kind::Store).room_for(Room::Any).without_write_barrier(),
+                Kind::Store,
+            );
             let subjects = rig.subjects(sort, count);
             let store = |value: u64| {
                 for subject in &subjects {

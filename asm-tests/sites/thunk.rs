@@ -1,12 +1,16 @@
 //! The host runs with the processor as compiled code expects it, however the site found it.
 
 use std::arch::asm;
+use std::hint::black_box;
 
 use icpatch::Register::{RAX, RDI, YMM15};
 use icpatch::asm::Assembler;
-use icpatch::iced_x86::{Code, Instruction};
+use icpatch::iced_x86::{Code, Decoder, Instruction};
 use icpatch::{Access, Cache, Case, Form, Host, Layout, Lookup, MapWord, Name, Options};
-use icpatch::{Exclusive, Position, Shared, Sites, Strategy, Tag, trace};
+use icpatch::{
+    Exclusive, InlineCell, Kind, Position, Register, Shared, Sites, Strategy, Tag, trace,
+};
+use test_support::child::alone;
 use test_support::number_vm::{NARROW, Site, Vm};
 use test_support::{TestMode, Way};
 
@@ -88,15 +92,13 @@ fn stack_used(body: &dyn Fn() -> u64) -> (u64, usize) {
 }
 
 /// The most that any miss takes, on a site's way to being megamorphic.
-fn deepest_miss<M: TestMode>(strategy: Strategy, logs: bool) -> usize {
-    let mut options = Options::new().strategy(strategy);
+fn deepest_miss<M: TestMode>(way: Way, mut options: Options, logs: bool) -> usize {
     if logs {
         options = options.sink(trace::Text::new(std::io::sink()));
         options = options.sink(trace::JsonLines::new(std::io::sink()));
     }
     let cache = Vm::open::<M>(NARROW, options);
-    let (_thread, site, mut deepest) =
-        (M::register(&cache), Site::new(&cache, Way::Code, Some(1)), 0);
+    let (_thread, site, mut deepest) = (M::register(&cache), Site::new(&cache, way, Some(1)), 0);
     for map in 1..8 {
         site.check_within(&cache, [map, 1], |load| {
             let (result, used) = stack_used(load);
@@ -107,16 +109,72 @@ fn deepest_miss<M: TestMode>(strategy: Strategy, logs: bool) -> usize {
     deepest
 }
 
+/// It is alone, so that no other test has built iced's tables for it. `.ci/run` also runs it with iced
+/// unoptimised, as it is in a user's debug build.
 #[test]
 fn a_miss_takes_no_more_stack_than_the_manual_says() {
     let limit = if cfg!(debug_assertions) { 48 << 10 } else { 16 << 10 };
-    for logs in [false, true] {
-        let used = [
-            deepest_miss::<Exclusive>(Strategy::Dual, logs),
-            deepest_miss::<Exclusive>(Strategy::Protect, logs),
-            deepest_miss::<Shared>(Strategy::Dual, logs),
-        ];
-        println!("with logs {logs}: {used:?} bytes");
-        assert!(used.iter().all(|used| (1 << 10..limit).contains(used)), "{used:?}");
+    alone(|| {
+        for logs in [false, true] {
+            let used = [
+                deepest_miss::<Exclusive>(Way::Code, Options::new(), logs),
+                deepest_miss::<Exclusive>(Way::Code, Options::new().own_stubs(0), logs),
+                deepest_miss::<Exclusive>(
+                    Way::Code,
+                    Options::new().strategy(Strategy::Protect),
+                    logs,
+                ),
+                deepest_miss::<Shared>(Way::Code, Options::new(), logs),
+                deepest_miss::<Exclusive>(Way::InlineCell, Options::new(), logs),
+                deepest_miss::<Shared>(Way::InlineCell, Options::new(), logs),
+            ];
+            eprintln!("with logs {logs}: {used:?} bytes");
+            assert!(used.iter().all(|used| (1 << 10..limit).contains(used)), "{used:?}");
+        }
+    });
+}
+
+#[test]
+fn accesses_through_cells_take_little_of_an_interpreters_frame() {
+    /// Gives an address in the deepest frame.
+    #[inline(never)]
+    fn interpret(cache: &Cache<Vm>, cells: &[InlineCell], depth: usize) -> usize {
+        let (at, word) = (|number: usize| cache.at(&cells[number], || Name(1)), black_box(1));
+        // SAFETY: the word is no object, which the host allows for.
+        unsafe {
+            black_box([at(0).load(word), at(1).store(word, 2), at(2).keyed_load(word, 2)]);
+            black_box([
+                at(3).keyed_store(word, 2, 2),
+                at(4).address(word),
+                at(5).load_method(word),
+            ]);
+        }
+        black_box(if depth == 0 {
+            &raw const word as usize
+        } else {
+            interpret(cache, cells, depth - 1)
+        })
     }
+    let cache = Vm::open::<Exclusive>(NARROW, Options::new());
+    let cells = cache.cell_table(6);
+    let frame = interpret(&cache, &cells, 0) - interpret(&cache, &cells, 1);
+    eprintln!("{frame} bytes");
+    assert!(frame < 2048, "{frame} bytes");
+}
+
+#[test]
+fn no_indirect_call_needs_a_landing_pad() {
+    let rig = test_support::dialect_vm::Rig::new(test_support::dialect_vm::V8);
+    let template = rig.template(Form::callable(Kind::Store)).unwrap();
+    let function = rig.callable(&template, Name(1), "f", Position::default()).unwrap();
+    let indirect_call = |address: usize| {
+        // SAFETY: the cache's code is readable, and is followed by more of its memory.
+        let code = unsafe { std::slice::from_raw_parts(address as *const u8, 512) };
+        let all: Vec<Instruction> = Decoder::new(64, code, 0).into_iter().collect();
+        let at = all.iter().position(|it| it.code() == Code::Call_rm64).unwrap();
+        assert_eq!(all[at].segment_prefix(), Register::DS, "it lacks `notrack`");
+        all[at - 1].immediate64() as usize
+    };
+    // The site calls the thunk for the host's barrier, and the thunk calls its handler.
+    indirect_call(indirect_call(function.address()));
 }

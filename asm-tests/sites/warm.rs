@@ -127,8 +127,8 @@ fn megamorphic_sites_share_what_any_of_them_learnt_under_the_same_name_only() {
     for embedding in Embedding::EACH_WAY {
         let rig = Rig::with_policy(V8, eager().max_cases(1));
         let subjects = rig.subjects(Sort::InObject, 9);
-        let teacher = rig.site(Embedding::Cell, Kind::KeyedLoad, X);
-        let [pupil, other_name] = [X, Y].map(|name| rig.site(embedding, Kind::Load, name));
+        let [teacher, pupil, other_name] =
+            [X, X, Y].map(|name| rig.site(embedding, Kind::Load, name));
         rig.warm(&teacher, &subjects);
         rig.warm(&pupil, &subjects[..2]);
         rig.assert_hits(&pupil, &subjects);

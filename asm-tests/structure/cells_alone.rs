@@ -1,5 +1,5 @@
 //! A VM that needs no machine code. `.ci/targets` runs it as WebAssembly, which has 32-bit
-//! pointers, and no clock or processes.
+//! pointers, and no clock or processes; and on PowerPC, which has no 64-bit atomics.
 
 use icpatch::heap::{Heap, Value, View};
 use icpatch::trace::{JsonLines, Phase, Ring};
@@ -24,11 +24,17 @@ unsafe impl Host for Vm {
 
 pub fn main() {
     a_cell_goes_through_every_state();
-    the_reference_heap_is_read_in_shared_mode_with_logs();
+    if cfg!(target_has_atomic = "64") {
+        the_reference_heap_is_read_in_shared_mode_with_logs();
+    } else {
+        let error = Cache::shared(Heap::LAYOUT, &Heap::new(), Options::new()).unwrap_err();
+        assert!(error.to_string().contains("64-bit atomics"), "{error}");
+    }
 }
 
 fn a_cell_goes_through_every_state() {
-    let layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
+    let low_half = if cfg!(target_endian = "big") { 4 } else { 0 };
+    let layout = Layout::new(Tag::none(), MapWord::bits32(low_half, 0));
     let cache = Cache::new(layout, Vm, Options::new()).unwrap();
     let cell = cache.cell(Kind::Load, Name(0), "get_x", Position::default()).unwrap();
     let run = |maps: u64| {

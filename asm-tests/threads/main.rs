@@ -11,9 +11,10 @@
 //! | `adding` | that readers of an object see a new field before the map that has it |
 //! | `uncached` | that an access which learns nothing takes no lock |
 //! | `overtaken` | that such an access caches no map that was invalidated while it was paused |
+//! | `registering` | that a thread which has not registered is refused, and that an idle one is logged |
 //!
 //! The first four also run against a broken protocol, and must notice. Where there
-//! is no machine code, only `race` runs, over cells.
+//! is no machine code, only `race` and `registering` run, over cells.
 
 #[cfg(native)]
 mod adding;
@@ -30,6 +31,7 @@ mod paused;
 mod race;
 #[cfg(native)]
 mod refused;
+mod registering;
 #[cfg(native)]
 mod uncached;
 

@@ -38,8 +38,16 @@ fn hit_while_replaced(style: Style, protocol: Protocol, kind: Kind, key: u64, st
                 vm.change(0, || cache.invalidate(Validity(0)).unwrap());
                 cache.invalidate_map(vm.map(0)).unwrap();
                 // SAFETY: it is the true case.
-                unsafe { cache.offer(cache.ticket(), site.id(), vm.map(0), key, &vm.case(0, key)) }
-                    .unwrap();
+                unsafe {
+                    cache.offer(
+                        cache.ticket(),
+                        site.id(),
+                        vm.map(0),
+                        key,
+                        &vm.case(0, key).for_any_site(),
+                    )
+                }
+                .unwrap();
             });
         }
         !took_a_lock
@@ -76,7 +84,8 @@ fn hit_while_the_first_case_changes(protocol: Protocol, kind: Kind, key: u64) {
         let (map, [_, second]) = (vm.map(2), vm.operands(kind, vm.object(0, 2), key));
         cache.clear(id).unwrap();
         // SAFETY: it is the true case.
-        unsafe { cache.offer(cache.ticket(), id, map, second, &vm.case(2, key)) }.unwrap();
+        unsafe { cache.offer(cache.ticket(), id, map, second, &vm.case(2, key).for_any_site()) }
+            .unwrap();
     };
     let hit = |pause: usize| {
         cache.clear(id).unwrap();

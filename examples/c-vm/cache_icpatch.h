@@ -49,6 +49,7 @@ static const icpatch_layout LAYOUT = {
     .tag_mask = 1,
     .map_offset = offsetof(Object, shape),
     .map_bytes = sizeof(Shape *),
+    .maps_are_nonzero = true,
 };
 
 static const icpatch_host HOST = {
@@ -73,10 +74,10 @@ static inline uintptr_t method_for(Site *site, Value receiver, Symbol name) {
 }
 
 static void open_cache(Site *sites, size_t count) {
-    const icpatch_options *options =
-        ICPATCH_MAKE(icpatch_options, .strategy = ICPATCH_DATA,
-                     .logs = ICPATCH_MAKE(icpatch_log, .format = ICPATCH_TEXT),
-                     .log_count = getenv("ICPATCH_TRACE") != NULL);
+    const icpatch_log *log = ICPATCH_MAKE(icpatch_log, .format = ICPATCH_TEXT);
+    bool traces = getenv("ICPATCH_TRACE") != NULL;
+    const icpatch_options *options = ICPATCH_MAKE(icpatch_options, .strategy = ICPATCH_DATA,
+                                                  .logs = traces ? log : NULL, .log_count = traces);
     check(icpatch_new(&HOST, NULL, options, &cache));
 }
 

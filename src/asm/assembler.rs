@@ -72,6 +72,8 @@ pub struct Assembler {
     fields: Vec<Span>,
     alignment: usize,
     atomic_fields: bool,
+    /// Each instruction so far, with its offset for an address, if they are kept.
+    kept: Option<Vec<Instruction>>,
     error: Option<Error>,
 }
 
@@ -87,6 +89,7 @@ impl Assembler {
             fields: Vec::new(),
             alignment: 1,
             atomic_fields: false,
+            kept: None,
             error: None,
         }
     }
@@ -94,6 +97,16 @@ impl Assembler {
     /// An assembler that pads with no-ops, so that each field lies in one aligned word (rule 6).
     pub(crate) fn with_atomic_fields() -> Self {
         Self { atomic_fields: true, alignment: 8, ..Self::new() }
+    }
+
+    /// An assembler that keeps its [`instructions`](Self::instructions). A miss must not decode them,
+    /// since iced's first decoding takes more stack than a miss may.
+    pub(crate) fn keeping_instructions() -> Self {
+        Self { kept: Some(Vec::new()), ..Self::new() }
+    }
+
+    pub(crate) fn instructions(&self) -> &[Instruction] {
+        self.kept.as_deref().unwrap_or_default()
     }
 
     /// The number of bytes so far.
@@ -279,6 +292,11 @@ impl Assembler {
         }
 
         let next_instruction: usize = self.offset();
+        if let Some(kept) = &mut self.kept {
+            instruction.set_len(length);
+            instruction.set_next_ip(next_instruction as u64);
+            kept.push(instruction);
+        }
         match relative {
             Some((at, width)) => self.relocations.push(Relocation {
                 offset: next_instruction - length + at,

@@ -43,7 +43,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// As `Cache::load`, for a cell of any kind. The host may free the cell, which a reference among
     /// the arguments would forbid.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) unsafe fn further<const KIND: usize, const TAGS: bool>(
         &self,
         cell: *const DataCell,

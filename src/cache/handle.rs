@@ -3,15 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
+use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared, barrier};
 use crate::cells::{Directory, Objects};
 use crate::code::Code;
 use crate::engine::{Engine, Feedback, Ticket};
 use crate::error::Error;
 use crate::grace::Grace;
 use crate::inline::Memory;
-use crate::model::{Case, EventKind, Kind, Layout, Name, Reference, SiteId, Strategy, Target};
-use crate::os::fork;
+use crate::model::{
+    Case, EventKind, Kind, Layout, Name, Reference, Serial, SiteId, Strategy, Target,
+};
+use crate::os::{self, fork};
 use crate::shortcuts::Signposts;
 use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 
@@ -30,12 +32,13 @@ use crate::trace::{Log, RuntimeStats, Stats, Tracer};
 ///
 /// - The cache's [`Layout`](crate::Layout) describes every object that reaches a site, and every
 ///   holder. Map words, pointers, lengths and slots are aligned to their size.
-/// - A case is right for every object with that map and for every site of that name and kind,
-///   until the VM invalidates the map or one of the case's validity cells. A map whose objects can
-///   differ, such as a dictionary's, is uncacheable. At a site that takes words, they stand for the
-///   map. A case of a site with neither has to be right only for that site.
-/// - A [`Target`] is code that suits the calling convention of every site of that name and kind. It
-///   stays so until its cases are dropped or [retargeted](Cache::retarget).
+/// - A case is right for every object with that map, until the VM invalidates the map or one of the
+///   case's validity cells. A map whose objects can differ, such as a dictionary's, is uncacheable.
+///   At a site that takes words, they stand for the map.
+/// - A lookup whose answer depends on where the access is written learns that from
+///   [`Lookup::site`], and in no other way.
+/// - A [`Target`] that is given to machine code is code that suits the site's calling convention.
+///   It stays so until its cases are dropped or [retargeted](Cache::retarget).
 /// - The VM invalidates a map, or a site's word, before that word is used for another, and lets the cache's
 ///   [`visit`](Cache::visit) see each collection that moves or frees what a case holds.
 /// - If there are keyed sites, each [`Name`] is the word that asks for that property as a key.
@@ -85,18 +88,40 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
         panic!("a call site has missed, but the host does not implement `Host::resolve`")
     }
 
+    /// Hears that `lookup` was answered with a `case` that such a site can never use, and `why`. Those
+    /// accesses are still right, since they go to `perform` or `resolve`, but they are never cached.
+    ///
+    /// It is called once for each kind of site and reason. The default writes a line to standard error.
+    fn refused(&self, lookup: &Lookup<'_>, case: &Case, why: &'static str) {
+        let (action, kind) = (case.action().as_str(), lookup.kind());
+        let line =
+            format!("icpatch: a {kind:?} site cannot use the host's case ({action}): {why}\n");
+        let _errno = os::SavedErrno::new();
+        let _quiet = os::QuietWrites::begin();
+        _ = os::write_to_stderr(line.as_bytes());
+    }
+
     /// The text of `name`, for logs and profilers. It is asked for only if one of them listens. At
     /// a keyed site, `name` can be any key that is not an index.
     fn name(&self, name: Name) -> String {
         format!("{:#x}", name.0)
     }
 
-    /// Runs after the cache's Rust code has stored `value` into `receiver`, and has changed its map
-    /// if the case says so. A hit in machine code runs [`Form::write_barrier`] instead.
+    /// Runs after a case has stored `value` into `receiver`, and has changed its map if the case says
+    /// so. A hit in machine code calls it too, unless its form [has a barrier] or [needs none]. A host
+    /// that leaves this method out pays nothing for it.
     ///
-    /// [`Form::write_barrier`]: crate::Form::write_barrier
+    /// [has a barrier]: crate::Form::write_barrier
+    /// [needs none]: crate::Form::without_write_barrier
+    #[cfg_attr(native, unsafe(link_section = "icpatch_no_barrier"))]
     fn write_barrier(&self, receiver: u64, value: u64) {
         let _ = (receiver, value);
+    }
+
+    /// For icpatch's C interface, whose barrier is a pointer that may be null.
+    #[doc(hidden)]
+    fn has_write_barrier(&self) -> bool {
+        !barrier::is_default(Self::write_barrier as *const ())
     }
 
     /// Tells a generational or concurrent collector that the cache now holds `reference`: a site's
@@ -113,14 +138,14 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
 /// |---|---|
 /// | put sites in your own functions | [`template`](Self::template), then [`install`](Self::install) or [`attach`](Self::attach) |
 /// | get a function that does one access | [`callable`](Self::callable) |
-/// | cache in an interpreter, or without executable memory | [`at`](Self::at), with an [`InlineCell`](crate::InlineCell) |
+/// | cache in an interpreter, or without executable memory | [`at`](Self::at), with a [`cell_table`](Self::cell_table) |
 /// | say that something changed | [`invalidate`](Self::invalidate), [`invalidate_map`](Self::invalidate_map) |
 /// | have calls follow recompiled code | [`retarget`](Self::retarget) |
 /// | collect garbage | [`visit`](Self::visit), [`visit_young`](Self::visit_young), [`free`](Self::free) |
 ///
-/// Dropping the cache unmaps its code and frees its data cells. It does not touch inline cells, so
-/// they may go first, if the cache is not called in between. Those that have run must be zeroed before
-/// they run in another cache.
+/// Dropping the cache unmaps its code and frees its data cells. It leaves cold the inline cells that
+/// are in a [`CellTable`](crate::CellTable) or, on Linux, are `static`. It touches no others, so they
+/// may go first, if the cache is not called in between. Zero those before they run in another cache.
 pub struct Cache<H: Host<M>, M: Mode = Exclusive> {
     /// Thunks hold this address. It is an `Arc` because a `Box` would claim to be the only way in.
     pub(super) inner: Arc<Inner<H, M>>,
@@ -131,6 +156,8 @@ pub(super) struct Inner<H, M: Mode> {
     pub(super) cells: Arc<Directory>,
     pub(super) signposts: Arc<Signposts>,
     pub(super) first_ticket: Ticket,
+    /// What threads register with.
+    pub(super) clock: Serial,
     pub(super) turns: M::Turns,
     pub(super) may_add: bool,
     engine: M::Lock<Engine>,
@@ -153,7 +180,14 @@ impl<H: Host<Shared> + Send + Sync> Cache<H, Shared> {
     ///
     /// Patching it needs [`Strategy::Dual`] and `membarrier`. Without them, `Auto` gives data
     /// cells.
+    ///
+    /// A target that has no 64-bit atomics is refused. The locks that stand in for them would not
+    /// exclude the VM's own accesses.
     pub fn shared(layout: Layout, host: H, options: Options) -> Result<Self, Error> {
+        if cfg!(not(target_has_atomic = "64")) {
+            let reason = "a shared cache needs 64-bit atomics, which this target lacks".into();
+            return Err(Error::Unavailable { strategy: options.code.strategy, reason });
+        }
         Self::open(layout, host, options)
     }
 }
@@ -178,12 +212,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             return Err(Error::Unavailable { strategy, reason: reason.to_string() });
         }
         let grace = Grace::new(M::SHARED);
+        let clock = grace.serial();
         let engine = Engine::new(layout, options.policy, may_add, code, grace, log, stats.clone());
         let inner = Inner {
             layout,
             cells: engine.cell_directory(),
             signposts: engine.signposts(),
             first_ticket: engine.ticket(),
+            clock,
             turns: M::Turns::default(),
             may_add,
             engine: M::new_lock(engine),
@@ -199,8 +235,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Locks the engine for one step. Then frees what has become free, unlocks, and tells the sinks.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn step<T>(&self, step: impl FnOnce(&mut Engine) -> T) -> T {
+        let _errno = os::SavedErrno::new();
         let _gate = M::SHARED.then(fork::enter);
         let mut events = None;
         let result = M::locked(

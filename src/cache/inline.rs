@@ -20,10 +20,11 @@ use crate::model::{Answer, CellIndex, CellSite, Guard, Kind, Map, Record, SiteId
 ///
 /// Every method needs these promises:
 ///
-/// - The cell is cold, or has run only in this cache, and only as this [`Kind`].
+/// - The cell is cold, or has run only in this cache, as this [`Kind`] and for this name. A debug
+///   build panics if it has not. A release build notices less, since a hit trusts its cell.
 /// - From now until [`free_cells`](Cache::free_cells), [`cells_moved`](Cache::cells_moved) or the
 ///   end of the cache, the cell stays where it is and only the cache changes it. No `&mut` to it is
-///   in use while the cache is called.
+///   in use while the cache is called. That is so of a cell in a [`CellTable`](crate::CellTable).
 /// - The site's name and the operands are words that the host can act on.
 /// - The closure that gives the site does not collect, pass a safepoint, or move or free the cell.
 /// - In shared mode, this thread is registered and has not stepped out, and the VM's own writes to
@@ -73,7 +74,7 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
         call(receiver) = Call, Other, [receiver, 0, 0];
         /// A constant that is chosen by any word of the VM's.
         word_load(word) = WordLoad, Other, [word, 0, 0];
-        /// A [target](Self::call) that is chosen by any word of the VM's, such as a closure.
+        /// A [target](Self::call) that is chosen by any word of the VM's, such as a closure's code.
         word_call(word) = WordCall, Other, [word, 0, 0];
         /// A constant that is chosen by two words.
         pair_load(first, second) = PairLoad, Other, [first, second, 0];
@@ -91,9 +92,19 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
     ///
     /// # Safety
     /// See `At`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
         let Self { cache, cell, site } = self;
+        #[cfg(debug_assertions)]
+        let site = {
+            let site: CellSite = site().into();
+            if cell.link().is_some() {
+                // SAFETY: the result is not used.
+                let checked = unsafe { cache.check_cell(cell, Kind::ALL[KIND], Some(site.name)) };
+                checked.unwrap_or_else(|misuse| misuse.panic());
+            }
+            move || site
+        };
         // SAFETY: the caller's promise.
         unsafe {
             if let Some(wanted) = cache.wanted::<KIND>(operands) {
@@ -135,7 +146,7 @@ impl<H: Host<M>, M: Mode, const KIND: usize> Wanted<'_, H, M, KIND> {
     ///
     /// # Safety
     /// `cell` keeps the promises of `At`, or is in the row of one that does.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn hit(&self, cell: &InlineCell, way: Way) -> Option<Answer> {
         let Self { cache, objects, object, guard, operands } = *self;
         // SAFETY: the caller's promise. A case is right for as long as its guard matches.
@@ -152,7 +163,7 @@ impl<H: Host<M>, M: Mode, const KIND: usize> Wanted<'_, H, M, KIND> {
 
     /// # Safety
     /// As `InlineCell::in_row`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn in_row<'a>(&self, cell: &InlineCell, beside: bool) -> Option<&'a InlineCell> {
         let view = (self.objects.layout, self.objects.memory);
         // SAFETY: the caller's promise.
@@ -161,8 +172,9 @@ impl<H: Host<M>, M: Mode, const KIND: usize> Wanted<'_, H, M, KIND> {
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
-    /// Starts an access through `cell`. `site` is called at the cell's first run, and says what it
-    /// stands for: a [`Name`](crate::Name), or a [`CellSite`] with its place in the program.
+    /// Starts an access through `cell`. `site` says what it stands for: a [`Name`](crate::Name), or a
+    /// [`CellSite`] with its place in the program. It is called at the cell's first run. A debug build
+    /// calls it at every run, to check that the name is the same.
     ///
     /// ```
     /// # use icpatch::*;
@@ -182,17 +194,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// The site of `cell`, for invalidation and feedback, if it has run in this cache.
     pub fn site_of(&self, cell: &InlineCell) -> Option<SiteId> {
         self.step(|engine| engine.site_of(cell))
-    }
-
-    /// What `cell` has run as, unless it is cold.
-    ///
-    /// # Safety
-    /// It is cold, or this cache's.
-    #[cfg(feature = "capi")]
-    #[inline(always)]
-    pub(crate) unsafe fn kind_of(&self, cell: &InlineCell) -> Option<Kind> {
-        // SAFETY: the caller's promise.
-        cell.link().map(|link| unsafe { self.inner.cells.get(link) }.kind())
     }
 
     /// Frees the sites of those of `cells` that have run, and leaves them all cold, so that their
@@ -230,7 +231,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// See `At`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn wanted<const KIND: usize>(
         &self,
         [receiver, key, value]: [u64; 3],
@@ -248,7 +249,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// See `At`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) unsafe fn run_in_library<const KIND: usize, S: Into<CellSite>>(
         &self,
         cell: &InlineCell,
@@ -294,7 +295,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     unsafe fn enrol(&self, cell: &InlineCell, kind: Kind, site: CellSite) -> CellIndex {
         // SAFETY: the caller's promise.
         let (name, lent) = (site.name, unsafe { Lent::new(cell) });
-        let (link, added) = self.step(|engine| match cell.link() {
+        let (link, added) = self.step(|engine| match self.inner.cells.number_of(cell) {
             Some(link) => (link, None),
             None => {
                 // Four billion sites would take half a terabyte, and running out of memory aborts.
@@ -328,7 +329,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             {
                 return rest.keep(answer);
             }
-            let data = self.inner.cells.get(cell.link().unwrap_unchecked());
+            let checked = self.check_cell(cell, const { Kind::ALL[KIND] }, None);
+            let data = checked.unwrap_or_else(|misuse| Self::contained(|| misuse.panic()));
             self.further::<KIND, true>(data, receiver, key, value, rest)
         }
     }

@@ -40,7 +40,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.step(|engine| engine.retarget(old, new))
     }
 
-    /// Makes a site uninitialized again. The megamorphic table, which it may share, is kept.
+    /// Makes a site uninitialized again. Cases that it shares with other megamorphic sites are kept.
     pub fn clear(&self, site: SiteId) -> Result<(), Error> {
         self.step(|engine| engine.invalidate(Invalidation::Site { site, disable: false }))
     }

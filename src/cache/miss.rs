@@ -1,7 +1,5 @@
 //! The miss path: look the case up, learn it, then do the access. No lock spans two of them.
 
-use std::marker::PhantomData;
-
 use super::handle::Inner;
 use super::request::Operands;
 use super::{Access, Cache, Call, Host, Lookup, Mode};
@@ -11,6 +9,7 @@ use crate::error::Error;
 use crate::inline::Memory;
 use crate::model::{Answer, CaseKind, Turn};
 use crate::model::{Attempt, Case, Guard, Key, Kind, Map, Reason, Record, SiteId, Target};
+use crate::os::SavedErrno;
 use crate::trace::Phase;
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
@@ -19,8 +18,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// a site that takes words has them in `receiver` and `key`.
     ///
     /// # Safety
-    /// The site's name and the operands are words that the host can act on. In shared mode, this
-    /// thread is registered and has not stepped out.
+    /// The site's name and the operands are words that the host can act on.
     pub unsafe fn miss(
         &self,
         site: SiteId,
@@ -29,7 +27,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         value: u64,
     ) -> Result<u64, Error> {
         // SAFETY: the caller's promise.
-        unsafe { self.miss_at(site, [receiver, key, value]) }.map(Answer::value).ok_or(Error::Gone)
+        unsafe { self.miss_at(site, [receiver, key, value]) }.map(Answer::value)
     }
 
     /// As [`miss`](Self::miss), for a call site: gives what the slow path is to jump to. `words` are
@@ -39,18 +37,17 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// As `miss`, and the site is a call site.
     pub unsafe fn miss_call(&self, site: SiteId, words: [u64; 2]) -> Result<Target, Error> {
         // SAFETY: the caller's promise.
-        unsafe { self.miss_at(site, [words[0], words[1], 0]) }
-            .map(Answer::target)
-            .ok_or(Error::Gone)
+        unsafe { self.miss_at(site, [words[0], words[1], 0]) }.map(Answer::target)
     }
 
     /// # Safety
     /// As `miss`.
-    pub(crate) unsafe fn miss_at(&self, site: SiteId, operands: [u64; 3]) -> Option<Answer> {
+    pub(crate) unsafe fn miss_at(&self, site: SiteId, operands: [u64; 3]) -> Result<Answer, Error> {
+        Self::contained(|| self.check_thread())?;
         let [receiver, key, value] = operands;
         let operands = Operands { receiver, key, value, registers: None };
         // SAFETY: the caller's promise.
-        unsafe { self.handle_miss(Caller::Id(site), operands, self.draw()) }
+        unsafe { self.handle_miss(Caller::Id(site), operands, self.draw()) }.ok_or(Error::Gone)
     }
 
     /// The present moment, for [`offer`](Self::offer) and [`arm`](Self::arm).
@@ -61,6 +58,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Counts a miss at `site` and offers it a case, for a VM that looks up and accesses in one go.
     /// If anything has been invalidated or collected since `ticket`, the case is refused as
     /// [stale](Reason::Stale). A case for a known map takes the old one's place.
+    ///
+    /// The case serves this site alone, unless it is [for any site](Case::for_any_site).
     ///
     /// `key` is ignored at a named site, and `map` at one with no guard. A site that takes words has
     /// them in `map` and `key`. The error says why the site made no attempt.
@@ -99,8 +98,24 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         operands: Operands<'_>,
         turn: Turn,
     ) -> Option<Answer> {
-        let (stats, objects) = (&self.inner.stats, self.objects(Memory::Shared));
-        let _timer = stats.time(Phase::Miss);
+        self.timed(
+            Phase::Miss,
+            #[cfg_attr(optimised, inline(always))]
+            // SAFETY: the caller's promise.
+            || unsafe { self.learn_and_access(caller, operands, turn) },
+        )
+    }
+
+    /// # Safety
+    /// As `miss`.
+    #[cfg_attr(optimised, inline(always))]
+    unsafe fn learn_and_access(
+        &self,
+        caller: Caller,
+        operands: Operands<'_>,
+        turn: Turn,
+    ) -> Option<Answer> {
+        let objects = self.objects(Memory::Shared);
         let long_way = || {
             let mut object = 0;
             let read_map = |guard| {
@@ -119,18 +134,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             None => Self::contained(long_way)?,
         };
         if let Some((object, map)) = subject {
-            let operands = operands.at(&miss);
+            let (operands, is_retry) = (operands.at(&miss), matches!(next, Next::Retry(_)));
             let record = match next {
                 Next::Execute(record) => Some(record),
                 Next::LookUp(ticket) | Next::Retry(ticket) => Self::contained(
                     #[inline(always)]
-                    || {
-                        let case = self.look_up(&miss, operands.receiver, map);
-                        if matches!(next, Next::Retry(_)) && !self.can_cache(&miss, map, &case) {
-                            return None;
-                        }
-                        self.learn(&miss, ticket, map, &case)?.1
-                    },
+                    || self.look_up(&miss, operands.receiver, map, ticket, is_retry),
                 ),
                 Next::Skip(_) => None,
             };
@@ -140,20 +149,45 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 return Some(answer);
             }
         }
-        let _timer = stats.time(Phase::Handler);
-        Some(self.leave_to_host(&miss, operands))
+        Some(self.timed(Phase::Handler, || self.leave_to_host(&miss, operands)))
     }
 
+    /// A foreign host has no timers, so that its exception has nothing to drop in our frames. A C++
+    /// program that has its own copy of the unwinder would abort there.
     #[inline(always)]
+    fn timed<T>(&self, phase: Phase, part: impl FnOnce() -> T) -> T {
+        if H::IS_FOREIGN {
+            return part();
+        }
+        let _timer = self.inner.stats.time(phase);
+        part()
+    }
+
+    /// Asks the host for the case, and learns it. In a retry, the engine hears only of a case that
+    /// can be cached.
+    #[cfg_attr(optimised, inline(always))]
     fn look_up(
         &self,
-        &Miss { site, kind, key, second, .. }: &Miss,
+        miss: &Miss,
         receiver: u64,
         map: Map,
-    ) -> Case {
-        let _timer = self.inner.stats.time(Phase::Handler);
-        let during_miss = PhantomData;
-        self.host().lookup(&Lookup { site, kind, receiver, map, key, second, during_miss })
+        ticket: Ticket,
+        is_retry: bool,
+    ) -> Option<Record> {
+        let lookup = Lookup::new(&self.inner.layout, miss, receiver, map);
+        let mut case = self.timed(Phase::Handler, || self.host().lookup(&lookup));
+        case.is_for_any_site |= !lookup.has_given_site();
+        if (!is_retry || self.can_cache(miss, map, &case))
+            && let (_, Some(record)) = self.learn(miss, ticket, map, &case)?
+        {
+            return Some(record);
+        }
+        if let Some(why) = lookup.flaw_of(&case)
+            && self.step(|engine| engine.is_new_flaw(miss.kind, why))
+        {
+            self.host().refused(&lookup, &case, why);
+        }
+        None
     }
 
     #[cold]
@@ -165,8 +199,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Has the host do the whole access.
     #[inline(always)]
     pub(super) fn leave_to_host(&self, miss: &Miss, operands: Operands<'_>) -> Answer {
-        let &Miss { site, position, kind, .. } = miss;
-        let access = Access { site, position, kind, operands: operands.at(miss) };
+        let &Miss { site, position, kind, is_cell, .. } = miss;
+        let access = Access { site, position, kind, is_cell, operands: operands.at(miss) };
         if kind.is_call() {
             Answer::calling(self.host().resolve(self, &access))
         } else {
@@ -175,7 +209,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// The first half of every way to learn. Also gives the map that the case is filed under.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn begin_miss(
         &self,
         caller: Caller,
@@ -195,7 +229,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// The second half, once the VM has found the case.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn learn(
         &self,
         miss: &Miss,
@@ -219,7 +253,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// `record` is live, and right for a site of `kind`, and for `object` if it needs one. The host
     /// may free it, which a reference among the arguments would forbid.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) unsafe fn run(
         &self,
         objects: Objects<'_>,
@@ -252,6 +286,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Asks the host for the text of the site's name, unless the log has it; or for that of `key`.
     #[cold]
     pub(super) fn ask_for_name(&self, caller: Caller, key: Option<u64>) {
+        let _errno = SavedErrno::new();
         let unnamed = self.step(|engine| {
             let miss = engine.miss(caller, key.unwrap_or(0))?;
             let is_wanted =

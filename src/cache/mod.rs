@@ -3,6 +3,9 @@
 //! A [`Cache`] is a thin, generic handle around one engine. It locks the engine for one step at a
 //! time, and calls the VM and the sinks only between steps.
 
+mod barrier;
+mod cell_check;
+mod cell_table;
 mod cells;
 mod collect;
 mod further;
@@ -18,6 +21,9 @@ mod request;
 mod shortcut;
 mod threads;
 
+#[cfg(feature = "capi")]
+pub(crate) use cell_check::Misuse;
+pub use cell_table::CellTable;
 pub use collect::{Age, Verdict};
 #[cfg(feature = "capi")]
 pub(crate) use handle::without_unwinding;

@@ -1,33 +1,56 @@
 //! What a cache asks of the VM.
 
-use std::marker::PhantomData;
+use std::cell::Cell;
+use std::fmt;
 
 use crate::code::SavedRegisters;
 use crate::engine::Miss;
-use crate::model::{Guard, Key, Kind, Map, Position, SiteId};
+use crate::model::{Case, Guard, Key, Kind, Layout, Map, Position, Reason, Record, SiteId};
 
 /// A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
-#[derive(Debug)]
 pub struct Lookup<'a> {
-    pub(super) site: SiteId,
-    pub(super) kind: Kind,
-    pub(super) receiver: u64,
-    pub(super) map: Map,
-    pub(super) key: Key,
-    pub(super) second: u64,
-    /// Like an `Access`, it belongs to one miss on one thread.
-    pub(super) during_miss: PhantomData<&'a SavedRegisters>,
+    layout: &'a Layout,
+    miss: &'a Miss,
+    receiver: u64,
+    map: Map,
+    has_given_site: Cell<bool>,
 }
 
-impl Lookup<'_> {
-    /// The site that missed.
+impl<'a> Lookup<'a> {
+    #[inline(always)]
+    pub(super) fn new(layout: &'a Layout, miss: &'a Miss, receiver: u64, map: Map) -> Self {
+        Self { layout, miss, receiver, map, has_given_site: Cell::new(false) }
+    }
+
+    /// Whether the host's answer may depend on the site.
+    #[inline(always)]
+    pub(super) fn has_given_site(&self) -> bool {
+        self.has_given_site.get()
+    }
+
+    /// Why `case` can never be used at this site, if that is so.
+    pub(crate) fn flaw_of(&self, case: &Case) -> Option<&'static str> {
+        match Record::lower(self.layout, self.kind(), &self.miss.selector(self.map), case, true) {
+            Err(Reason::InvalidCase(why)) => Some(why),
+            _ => None,
+        }
+    }
+
+    /// The site that missed. Ask for it if the case depends on where the access is written, as for a
+    /// private method. The case then serves this site alone.
     pub fn site(&self) -> SiteId {
-        self.site
+        self.has_given_site.set(true);
+        self.miss.site
     }
 
     /// What the site does.
     pub fn kind(&self) -> Kind {
-        self.kind
+        self.miss.kind
+    }
+
+    /// Whether the site is a cell, and not machine code. The two never share a case.
+    pub fn is_cell(&self) -> bool {
+        self.miss.is_cell
     }
 
     /// The receiver, with its tag; the first word at a site that takes words; and otherwise 0.
@@ -37,7 +60,7 @@ impl Lookup<'_> {
 
     /// The words of a site that takes them. One that it does not take is 0.
     pub fn words(&self) -> [u64; 2] {
-        [self.receiver, self.second]
+        [self.receiver, self.miss.second]
     }
 
     /// The receiver's map. In shared mode, answer for this map even if the receiver's has changed.
@@ -47,7 +70,14 @@ impl Lookup<'_> {
 
     /// What is asked for.
     pub fn key(&self) -> Key {
-        self.key
+        self.miss.key
+    }
+}
+
+impl fmt::Debug for Lookup<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { miss: Miss { site, kind, key, .. }, receiver, map, .. } = self;
+        write!(f, "Lookup {{ {site:?}, {kind:?}, {key:?}, {map:?}, receiver: {receiver:#x} }}")
     }
 }
 
@@ -59,6 +89,7 @@ pub struct Access<'a> {
     pub(super) site: SiteId,
     pub(super) position: Position,
     pub(super) kind: Kind,
+    pub(super) is_cell: bool,
     pub(super) operands: Operands<'a>,
 }
 
@@ -101,6 +132,11 @@ impl Access<'_> {
     /// Its place in the user's program, for error messages.
     pub fn position(&self) -> Position {
         self.position
+    }
+
+    /// Whether the site is a cell, and not machine code.
+    pub fn is_cell(&self) -> bool {
+        self.is_cell
     }
 
     /// What the site does.

@@ -21,13 +21,17 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// As `Cache::miss`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) unsafe fn after_trying(
         &self,
         caller: Caller,
         kind: Kind,
         operands: Operands<'_>,
     ) -> Option<Answer> {
+        if let Err(error) = self.check_thread() {
+            // Neither machine code nor a cell has a way to return an error.
+            Self::contained(|| panic!("{error}"));
+        }
         let turn = self.draw();
         // SAFETY: the caller's promise. The shortcut is not read once the host has run.
         unsafe {
@@ -50,7 +54,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// As `Cache::miss`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) unsafe fn begin_by_shortcut(
         &self,
         caller: Caller,
@@ -95,7 +99,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     #[inline(always)]
     fn miss_of(&self, shortcut: &Shortcut, kind: Kind, key: u64) -> Miss {
-        let Shortcut { site, position, name, .. } = *shortcut;
-        Miss::new(self.objects(Memory::Shared).layout, (site, position, kind, name), key)
+        let Shortcut { site, position, name, is_cell, .. } = *shortcut;
+        Miss::new(self.objects(Memory::Shared).layout, (site, position, kind, name), is_cell, key)
     }
 }

@@ -2,8 +2,10 @@
 
 use std::marker::PhantomData;
 
-use super::{Cache, Host, Shared};
+use super::{Cache, Host, Mode, Shared};
+use crate::error::Error;
 use crate::grace::Reader;
+use crate::os;
 
 /// A thread's leave to run a shared cache's sites, until it is dropped. It stays on its thread:
 ///
@@ -23,7 +25,7 @@ impl Thread {
     ///
     /// Call it now and then, between sites or inside the host's `perform` or `call`. Until every
     /// thread has, old stubs are not freed and inline slots are not retargeted. Nothing goes wrong
-    /// meanwhile, but memory grows.
+    /// meanwhile, but memory grows, and the log gets a [`Stall`](crate::EventKind::Stall).
     #[inline]
     pub fn safepoint(&self) {
         self.reader.safepoint();
@@ -64,8 +66,23 @@ pub struct Stopped<'a, H: Host<Shared>> {
     on_one_thread: PhantomData<*const ()>,
 }
 
+impl<H: Host<M>, M: Mode> Cache<H, M> {
+    /// Fails unless this thread may run sites. What a thread uses could otherwise be freed under it.
+    #[inline]
+    pub(crate) fn check_thread(&self) -> Result<(), Error> {
+        let is_known = !M::SHARED || os::has_mark(self.inner.clock);
+        if is_known || self.admits_this_thread() { Ok(()) } else { Err(Error::NotRegistered) }
+    }
+
+    #[cold]
+    fn admits_this_thread(&self) -> bool {
+        self.step(|engine| engine.grace().admits_this_thread())
+    }
+}
+
 impl<H: Host<Shared>> Cache<H, Shared> {
-    /// Lets this thread run sites.
+    /// Lets this thread run sites, until the result is dropped. A miss on any other thread panics.
+    #[must_use = "the thread is registered only until this is dropped"]
     pub fn register_thread(&self) -> Thread {
         let reader = self.step(|engine| engine.grace().register());
         Thread { reader, on_one_thread: PhantomData }

@@ -77,6 +77,26 @@ pub(super) unsafe fn slice<'a, T>(start: *const T, count: usize, what: &str) -> 
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }
 
+/// In a struct, a count that was left out looks like 0. So there an empty array is a null pointer.
+fn check_count<T>(start: *const T, count: usize, what: &str) -> Outcome {
+    if count == 0 && !start.is_null() {
+        return Err(Failure::bad(format_args!(
+            "`{what}` is set, but its count is 0; set the count, or make it null"
+        )));
+    }
+    Ok(())
+}
+
+/// As [`slice`], for a pointer and a count that are fields of a struct.
+pub(super) unsafe fn slice_field<'a, T>(
+    start: *const T,
+    count: usize,
+    what: &str,
+) -> Outcome<&'a [T]> {
+    // SAFETY: C's promise.
+    check_count(start, count, what).and_then(|()| unsafe { slice(start, count, what) })
+}
+
 unsafe fn size_of_given<T: Growable>(pointer: *const T, what: &str) -> Outcome<usize> {
     check_pointer(pointer, what)?;
     // SAFETY: C's promise.
@@ -112,12 +132,13 @@ pub(super) unsafe fn read_optional<T: Growable>(
     (!pointer.is_null()).then(|| unsafe { read(pointer, what) }).transpose()
 }
 
-/// The items are as far apart as the first says.
+/// An array that is a field of a struct. The items are as far apart as the first says.
 pub(super) unsafe fn read_all<T: Growable>(
     start: *const T,
     count: usize,
     what: &str,
 ) -> Outcome<Vec<T>> {
+    check_count(start, count, what)?;
     if count == 0 {
         return Ok(Vec::new());
     }

@@ -90,9 +90,9 @@ pub unsafe extern "C" fn icpatch_new(
     })
 }
 
-/// Frees a cache, its templates and its code, which nothing may be running. It does not touch the
-/// VM's cells, so they may go first, if no other function of the cache is called in between. A null
-/// cache is ignored.
+/// Frees a cache, its templates and its code, which nothing may be running. On Linux it leaves
+/// `static` cells cold. It touches no others, so they may go first, if no other function of the cache is
+/// called in between. A null cache is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_free(cache: *mut icpatch_cache) {
     // SAFETY: C's promise.
@@ -142,7 +142,7 @@ pub unsafe extern "C" fn icpatch_check_symbols(cache: *mut icpatch_cache) -> icp
     unsafe { with_cache!(cache, cache.check_symbols()) }
 }
 
-/// Writes the logs out, and reports what they have lost. `icpatch_free` writes them out too.
+/// Reports the events that the logs have lost.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_flush(cache: *mut icpatch_cache) -> icpatch_status {
     // SAFETY: C's promise.

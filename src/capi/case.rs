@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
-use super::argument::{Growable, read, slice, variant};
+use super::argument::{Growable, read, slice_field, variant};
 use super::status::{Failure, Outcome, icpatch_status};
 use crate::engine::CachedCase;
 use crate::model::{Action, Answer, Case, CaseKind, Map, Slot, Target, Validity};
@@ -38,7 +38,7 @@ pub enum icpatch_action {
 use icpatch_action::*;
 
 /// An action, and the facts that it rests on. It must be right for every object with the receiver's
-/// map, at every site of that name and kind, until that map or one of `validity` is invalidated.
+/// map, until that map or one of `validity` is invalidated.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct icpatch_case {
@@ -62,6 +62,8 @@ pub struct icpatch_case {
     validity_count: usize,
     /// Why there is no case, for logs: UTF-8 that lasts as long as the cache.
     reason: *const c_char,
+    /// For `icpatch_offer`: the case does not depend on its site, so megamorphic sites may share it.
+    for_any_site: bool,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
@@ -115,10 +117,13 @@ pub(super) unsafe fn read_case(given: *const icpatch_case) -> Outcome<Case> {
     unsafe {
         let it = read(given, "case")?;
         let mut case = Case::new(it.action()?).with_tag(it.tag);
+        if it.for_any_site {
+            case = case.for_any_site();
+        }
         if it.replaces {
             case = case.replacing(Map(it.old_map));
         }
-        let validity = slice(it.validity, it.validity_count, "validity")?;
+        let validity = slice_field(it.validity, it.validity_count, "validity")?;
         Ok(validity.iter().copied().map(Validity).fold(case, Case::valid_while))
     }
 }
@@ -185,9 +190,10 @@ impl icpatch_case {
             word,
             callee,
             old_map: 0,
-            validity: validity.as_ptr(),
+            validity: validity.first().map_or(std::ptr::null(), |_| validity.as_ptr()),
             validity_count: validity.len(),
             reason: std::ptr::null(),
+            for_any_site: false,
         }
     }
 }

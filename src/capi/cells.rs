@@ -8,7 +8,7 @@ use super::case::icpatch_answer;
 use super::host::{Foreign, icpatch_cell};
 use super::site::{icpatch_kind, read_kind};
 use super::status::{Failure, Outcome, icpatch_status};
-use crate::cache::{Cache, Mode};
+use crate::cache::{Cache, Misuse, Mode, without_unwinding};
 use crate::error::Error;
 use crate::inline::InlineCell;
 use crate::model::{Answer, Kind, Name};
@@ -17,8 +17,10 @@ use crate::model::{Answer, Kind, Name};
 /// their own test fails; call it yourself from generated code, or from another language.
 ///
 /// `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
-/// `receiver` and `value_or_second`. An operand that the kind lacks is ignored. A cell's first run
-/// fixes its kind and its name.
+/// `receiver` and `value_or_second`. An operand that the kind lacks is ignored.
+///
+/// A cell's first run fixes its cache, its kind and its name, and any other is an error. After another
+/// kind or name the cell caches nothing, so that no hit can hide the mistake.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn icpatch_run(
     cache: *mut icpatch_cache,
@@ -37,7 +39,7 @@ pub unsafe extern "C-unwind" fn icpatch_run(
     answer.map_or_else(Into::into, Into::into)
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 unsafe fn run<M: Mode>(
     cache: &Cache<Foreign, M>,
     cell: &InlineCell,
@@ -46,15 +48,13 @@ unsafe fn run<M: Mode>(
 ) -> Outcome<Answer> {
     // SAFETY: C's promise, and the cell is cold or of this kind.
     unsafe {
-        match cache.kind_of(cell) {
-            Some(first) if first == kind => {}
-            Some(first) => {
-                return Err(Failure::bad(format_args!(
-                    "the cell first ran as {first:?}, and now as {kind:?}"
-                )));
-            }
-            None if kind.is_call() => cache.host().check_calls()?,
-            None => {}
+        without_unwinding(|| cache.check_thread())?;
+        if cell.link().is_some() {
+            cache
+                .check_cell(cell, kind, Some(Name(name)))
+                .map_err(|misuse| refuse(cache, cell, misuse))?;
+        } else if kind.is_call() {
+            cache.host().check_calls()?;
         }
         let site = move || cache.host().locate(cell, Name(name));
         macro_rules! run {
@@ -72,6 +72,17 @@ unsafe fn run<M: Mode>(
         run!(Global | GlobalAddress | GlobalCall => [0; 3]);
         Err(Failure::bad("a cell is no invalidation point"))
     }
+}
+
+#[cold]
+fn refuse<M: Mode>(cache: &Cache<Foreign, M>, cell: &InlineCell, misuse: Misuse) -> Failure {
+    without_unwinding(|| match cache.site_of(cell) {
+        Some(site) => {
+            _ = cache.disable(site);
+            Failure::bad(misuse)
+        }
+        None => Failure::new(icpatch_status::ICPATCH_GONE, misuse),
+    })
 }
 
 /// Gives the site of a cell, or `ICPATCH_GONE` if it has not run in this cache.

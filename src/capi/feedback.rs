@@ -16,7 +16,7 @@ pub enum icpatch_state {
     ICPATCH_PREMONOMORPHIC,
     ICPATCH_MONOMORPHIC,
     ICPATCH_POLYMORPHIC,
-    /// It saw too many maps, and has its cases in a table that all such sites share.
+    /// It saw too many maps, and has its cases in a table that sites of its kind share.
     ICPATCH_MEGAMORPHIC,
     /// It learns nothing more.
     ICPATCH_GENERIC,

@@ -1,14 +1,16 @@
 // Accesses through cells. Each tests the cell's case, or its row's, in the caller's own code, and
 // calls `icpatch_run` if that fails. `host` is the one that the cache was made with. That test
-// trusts `host`, `cache` and `cell`, as a hand-written one would. Names that end with `_` are not
-// for use.
+// trusts `host`, `cache`, `cell` and `name`, as a hand-written one would. Without optimisation it is
+// left out, so that `icpatch_run` checks every access. Names that end with `_` are not for use.
 
 #if defined(__GNUC__)
 // Unless it is folded, an inlined access is 50 KB of code and 10 KB of stack.
 #ifdef __OPTIMIZE__
 #define ICPATCH_INLINE_ static inline __attribute__((always_inline, unused))
+#define ICPATCH_TESTS_INLINE_ 1
 #else
 #define ICPATCH_INLINE_ static inline __attribute__((unused))
+#define ICPATCH_TESTS_INLINE_ 0
 #endif
 #define ICPATCH_LIKELY_(condition) __builtin_expect(!!(condition), 1)
 #define ICPATCH_IN_REGISTER_(variable) __asm__("" : "+r"(variable))
@@ -20,6 +22,7 @@ typedef uint64_t __attribute__((may_alias, aligned(8))) icpatch_u64_;
 #else
 // With no atomics, the cells of a shared cache always call the library.
 #define ICPATCH_INLINE_ static inline
+#define ICPATCH_TESTS_INLINE_ 1
 #define ICPATCH_LIKELY_(condition) (condition)
 #define ICPATCH_IN_REGISTER_(variable) (void)0
 #define ICPATCH_HAS_ATOMICS_ 0
@@ -170,23 +173,29 @@ ICPATCH_INLINE_ bool icpatch_try_other_(icpatch_try_ *it) {
     return true;
 }
 
+ICPATCH_INLINE_ uint64_t icpatch_no_map_(const icpatch_layout *layout) {
+    if (layout->no_map || layout->maps_are_nonzero) return layout->no_map;
+    return layout->map_bytes == 4 ? UINT32_MAX : UINT64_MAX;
+}
+
 // Finds what a guard would have to be, unless no cell can serve this receiver.
 ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
     const icpatch_layout *layout = it->host->layout;
     uint64_t receiver = it->receiver;
     size_t set;
     if (it->kind >= ICPATCH_GLOBAL) return (it->guard = 1) != 0;
-    if (it->kind > ICPATCH_CALL) return ICPATCH_LIKELY_(it->guard = receiver ^ layout->no_map);
+    if (it->kind > ICPATCH_CALL)
+        return ICPATCH_LIKELY_(it->guard = receiver ^ icpatch_no_map_(layout));
     if (ICPATCH_LIKELY_((receiver & layout->tag_mask) == layout->tag_bits &&
                         (receiver || !layout->nonzero))) {
         it->object = receiver - layout->tag_bits;
         it->guard = icpatch_read_(it->host, it->object, layout->map_offset, layout->map_bytes) ^
-                    layout->no_map;
+                    icpatch_no_map_(layout);
         return true;
     }
     for (set = 0; set < layout->immediate_count; set++) {
         const icpatch_immediate *values = &layout->immediates[set];
-        it->guard = values->map ^ layout->no_map;
+        it->guard = values->map ^ icpatch_no_map_(layout);
         if (values->mask ? (receiver & values->mask) == values->bits
                          : values->first <= receiver && receiver <= values->last)
             return true;
@@ -231,7 +240,7 @@ ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch
     // Or else GCC works the cell's address out twice: for the test, and for the call.
     ICPATCH_IN_REGISTER_(cell);
     it.cell = cell;
-    if (!ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
+    if (!ICPATCH_TESTS_INLINE_ || !ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
         icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);
         it.answer.value = slow.value;

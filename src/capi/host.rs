@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-use super::argument::{Growable, callback, read, reference, text};
+use super::argument::{Growable, callback, output, read, reference, text};
 use super::case::{NO_CASE, icpatch_case, read_case};
 use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
@@ -14,13 +14,16 @@ use super::status::{Failure, Outcome, icpatch_status, status};
 use crate::cache::{Access, Cache, Call, Host, Lookup, Mode, without_unwinding};
 use crate::code::SavedRegisters;
 use crate::inline::InlineCell;
-use crate::model::{Action, Case, CellSite, Key, Layout, Name, Reference, SiteId, Target};
+use crate::model::{
+    Action, Case, CellSite, Guard, Key, Layout, Name, Reason, Reference, SiteId, Target,
+};
 
 /// A site of 32 bytes that lies in the VM's own tables. All zeros is a cold cell. Only the cache
 /// writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
 /// `icpatch_cells_moved` or the end of the cache. It never grows.
 ///
-/// A cell that has run is that cache's. Zero it before it runs in another: nothing checks that.
+/// A cell that has run is that cache's. On Linux, `icpatch_free` leaves a `static` one cold. Zero any
+/// other before it runs in a new cache.
 ///
 /// Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
 #[repr(C, align(8))]
@@ -52,19 +55,20 @@ pub struct icpatch_registers(());
 /// A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
 #[repr(C)]
 pub struct icpatch_lookup {
-    site: u64,
     kind: icpatch_kind,
+    /// Whether the site is a cell, and not machine code. The two never share a case.
+    is_cell: bool,
     /// Whether an element is asked for, and not `name`.
     is_index: bool,
     /// With its tag; the first word at a site that takes words; and otherwise 0.
     receiver: u64,
     /// The second word of a pair.
     second: u64,
-    /// In shared mode, answer for this map even if the receiver's has changed.
+    /// In shared mode, answer for this map even if the receiver's has changed. At a global, it is 0.
     map: u64,
     /// The site's name. At a keyed site, it is the key.
     name: u64,
-    /// For `icpatch_found`.
+    /// For `icpatch_found` and `icpatch_lookup_site`.
     found_: *const c_void,
 }
 
@@ -85,6 +89,8 @@ pub struct icpatch_access {
     value: u64,
     /// Null unless the access came from machine code.
     registers: *const icpatch_registers,
+    /// Whether the site is a cell, and not machine code.
+    is_cell: bool,
 }
 
 /// A getter or a setter for the host to call.
@@ -164,8 +170,8 @@ pub struct icpatch_host {
             callee: *mut u64,
         ) -> usize,
     >,
-    /// Optional. Runs after each store that a cell or a miss has done by a case. A hit in machine
-    /// code runs its form's `write_barrier` instead.
+    /// Optional. Runs after each store that a case has done. A hit in machine code calls it too, unless
+    /// its form has a `write_barrier` of its own, or is `without_write_barrier`.
     write_barrier: Option<unsafe extern "C-unwind" fn(vm: *mut c_void, receiver: u64, value: u64)>,
     /// Optional. Tells a generational or concurrent collector that `site` now holds `word`.
     holds: Option<
@@ -205,7 +211,8 @@ unsafe impl Send for Foreign {}
 unsafe impl Sync for Foreign {}
 
 /// Where `icpatch_found` leaves its case.
-struct Found {
+struct Found<'a> {
+    lookup: &'a Lookup<'a>,
     case: Cell<Option<Case>>,
     takes_accessors: bool,
 }
@@ -280,6 +287,7 @@ impl From<&Access<'_>> for icpatch_access {
             name: access.key_word(),
             value: access.value().unwrap_or(0),
             registers: registers(access.registers()),
+            is_cell: access.is_cell(),
         }
     }
 }
@@ -290,14 +298,15 @@ unsafe impl<M: Mode> Host<M> for Foreign {
     const IS_FOREIGN: bool = true;
 
     fn lookup(&self, lookup: &Lookup<'_>) -> Case {
-        let found = Found { case: Cell::new(None), takes_accessors: self.takes_accessors() };
+        let found =
+            Found { lookup, case: Cell::new(None), takes_accessors: self.takes_accessors() };
         let request = icpatch_lookup {
-            site: lookup.site().to_bits(),
             kind: lookup.kind().into(),
+            is_cell: lookup.is_cell(),
             is_index: lookup.key() == Key::Index,
             receiver: lookup.receiver(),
             second: lookup.words()[1],
-            map: lookup.map().0,
+            map: if lookup.kind().guard() == Guard::None { 0 } else { lookup.map().0 },
             name: if let Key::Name(name) = lookup.key() { name.0 } else { 0 },
             found_: ptr::from_ref(&found).cast(),
         };
@@ -352,6 +361,13 @@ unsafe impl<M: Mode> Host<M> for Foreign {
         }
     }
 
+    fn has_write_barrier(&self) -> bool {
+        self.callbacks.write_barrier.is_some()
+    }
+
+    /// `icpatch_found` has said so already.
+    fn refused(&self, _: &Lookup<'_>, _: &Case, _: &'static str) {}
+
     fn holds(&self, site: SiteId, reference: Reference) {
         let (site, what, word) = (site.to_bits(), reference.into(), reference.word());
         // SAFETY: see above.
@@ -359,7 +375,13 @@ unsafe impl<M: Mode> Host<M> for Foreign {
     }
 }
 
-/// Answers a lookup, from within the host's `lookup`. After an error the access goes uncached.
+unsafe fn read_lookup<'a>(lookup: *const icpatch_lookup) -> Outcome<&'a Found<'a>> {
+    // SAFETY: C's promise.
+    unsafe { reference(reference(lookup, "lookup")?.found_.cast(), "lookup->found_") }
+}
+
+/// Answers a lookup, from within the host's `lookup`. A case that such a site can never use is an error.
+/// After an error the access goes uncached.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_found(
     lookup: *const icpatch_lookup,
@@ -367,9 +389,25 @@ pub unsafe extern "C" fn icpatch_found(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
-        let slot: &Found = reference(reference(lookup, "lookup")?.found_.cast(), "lookup->found_")?;
+        let slot = read_lookup(lookup)?;
         slot.case.set(Some(Case::uncacheable("`icpatch_found` refused the host's case")));
-        slot.case.set(Some(read_case_for(slot.takes_accessors, found)?));
+        let case = read_case_for(slot.takes_accessors, found)?;
+        let flaw = slot.lookup.flaw_of(&case);
+        slot.case.set(Some(case));
+        flaw.map_or(Ok(()), |why| Err(Reason::InvalidCase(why).into()))
+    })
+}
+
+/// Gives the site that missed, from within the host's `lookup`. Ask for it if the case depends on where
+/// the access is written, as for a private method. The case then serves this site alone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_lookup_site(
+    lookup: *const icpatch_lookup,
+    site: *mut u64,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        output(site, "site")?.write(read_lookup(lookup)?.lookup.site().to_bits());
         Ok(())
     })
 }

@@ -6,6 +6,7 @@
 // - A struct that starts with `size` can grow. Set that to the struct's size, and leave at zero
 //   each field whose default you want. The library copies what it keeps, unless a field says
 //   otherwise.
+// - In a struct, an empty array is a null pointer. Any other with a count of 0 is an error.
 // - A struct that a callback is given can grow too, and lasts until the callback returns. So a
 //   program needs a library that is at least as new as its header.
 // - Names that end with `_` are not for use.
@@ -94,7 +95,7 @@ typedef enum {
     ICPATCH_CALL,
     // A constant that is chosen by any word of the VM's.
     ICPATCH_WORD_LOAD,
-    // A call that is chosen by any word of the VM's, such as a closure.
+    // A call that is chosen by any word of the VM's, such as a closure's code.
     ICPATCH_WORD_CALL,
     // A constant that is chosen by two words.
     ICPATCH_PAIR_LOAD,
@@ -139,7 +140,7 @@ typedef enum {
 } icpatch_strategy;
 
 typedef enum {
-    // Lines such as `[LoadIC : inline patch x]`. Unless they go to a path, each is written at once.
+    // Lines such as `[LoadIC : inline patch x]`.
     ICPATCH_TEXT,
     // Every event, for `icpatch report` and for scripts.
     ICPATCH_JSON_LINES,
@@ -154,7 +155,7 @@ typedef enum {
     ICPATCH_PREMONOMORPHIC,
     ICPATCH_MONOMORPHIC,
     ICPATCH_POLYMORPHIC,
-    // It saw too many maps, and has its cases in a table that all such sites share.
+    // It saw too many maps, and has its cases in a table that sites of its kind share.
     ICPATCH_MEGAMORPHIC,
     // It learns nothing more.
     ICPATCH_GENERIC,
@@ -261,7 +262,7 @@ typedef struct {
     int32_t map_offset;
     // All in-object fields lie within this many bytes. With 128 or fewer, sites are shorter.
     uint32_t max_object_size;
-    // A map that no object ever has.
+    // A map that no object ever has. By default all its bits are set, so 0 is a map like any other.
     uint64_t no_map;
     uint64_t hole;
     uint64_t hole_value;
@@ -277,23 +278,26 @@ typedef struct {
     // Up to 8 sets. A value that is no object has the map of the first that it is in.
     const icpatch_immediate *immediates;
     size_t immediate_count;
+    // No object has the map 0, so that is `no_map`. It saves an instruction in a cell's hit.
+    bool maps_are_nonzero;
 } icpatch_layout;
 
 // A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
 typedef struct {
-    uint64_t site;
     icpatch_kind kind;
+    // Whether the site is a cell, and not machine code. The two never share a case.
+    bool is_cell;
     // Whether an element is asked for, and not `name`.
     bool is_index;
     // With its tag; the first word at a site that takes words; and otherwise 0.
     uint64_t receiver;
     // The second word of a pair.
     uint64_t second;
-    // In shared mode, answer for this map even if the receiver's has changed.
+    // In shared mode, answer for this map even if the receiver's has changed. At a global, it is 0.
     uint64_t map;
     // The site's name. At a keyed site, it is the key.
     uint64_t name;
-    // For `icpatch_found`.
+    // For `icpatch_found` and `icpatch_lookup_site`.
     const void *found_;
 } icpatch_lookup;
 
@@ -313,6 +317,8 @@ typedef struct {
     uint64_t value;
     // Null unless the access came from machine code.
     const icpatch_registers *registers;
+    // Whether the site is a cell, and not machine code.
+    bool is_cell;
 } icpatch_access;
 
 // A getter or a setter for the host to call.
@@ -331,7 +337,8 @@ typedef struct {
 // writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
 // `icpatch_cells_moved` or the end of the cache. It never grows.
 //
-// A cell that has run is that cache's. Zero it before it runs in another: nothing checks that.
+// A cell that has run is that cache's. On Linux, `icpatch_free` leaves a `static` one cold. Zero any
+// other before it runs in a new cache.
 //
 // Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
 typedef struct ICPATCH_ALIGNED_(8) {
@@ -375,8 +382,8 @@ typedef struct {
     // Gives the address that a call is to go to this once, which for machine code is never 0, and may
     // set `*callee`. A host that has no call sites needs none.
     size_t (*resolve)(void *vm, const icpatch_access *access, uint64_t *callee);
-    // Optional. Runs after each store that a cell or a miss has done by a case. A hit in machine
-    // code runs its form's `write_barrier` instead.
+    // Optional. Runs after each store that a case has done. A hit in machine code calls it too, unless
+    // its form has a `write_barrier` of its own, or is `without_write_barrier`.
     void (*write_barrier)(void *vm, uint64_t receiver, uint64_t value);
     // Optional. Tells a generational or concurrent collector that `site` now holds `word`.
     void (*holds)(void *vm, uint64_t site, icpatch_reference what, uint64_t word);
@@ -387,11 +394,13 @@ typedef struct {
     void (*locate)(void *vm, const icpatch_cell *cell, icpatch_source *source);
 } icpatch_host;
 
-// A log. With neither `path` nor `write`, it goes to standard error.
+// A log. Each event is written as it happens. With neither `path` nor `write`, it goes to standard error.
 typedef struct {
     size_t size;
     icpatch_log_format format;
-    // A file to create, or to empty.
+    // A new file, which only its owner can read, or an old log to overwrite. The caches of one process
+    // add to the same log, unless it is V8's. Any other file is refused, and so is one that another
+    // process is logging to.
     const char *path;
     // Takes whole lines, on one thread at a time, and gives 0 or an error number. It does not call
     // the cache, fork, wait for another thread, or do what only `perform` may.
@@ -463,7 +472,7 @@ typedef struct {
 typedef void (*icpatch_visitor)(void *context, icpatch_held *held);
 
 // An action, and the facts that it rests on. It must be right for every object with the receiver's
-// map, at every site of that name and kind, until that map or one of `validity` is invalidated.
+// map, until that map or one of `validity` is invalidated.
 typedef struct {
     size_t size;
     icpatch_action action;
@@ -485,6 +494,8 @@ typedef struct {
     size_t validity_count;
     // Why there is no case, for logs: UTF-8 that lasts as long as the cache.
     const char *reason;
+    // For `icpatch_offer`: the case does not depend on its site, so megamorphic sites may share it.
+    bool for_any_site;
 } icpatch_case;
 
 // One case of a site.
@@ -515,9 +526,9 @@ icpatch_status icpatch_new(const icpatch_host *host,
                            const icpatch_options *options,
                            icpatch_cache **cache);
 
-// Frees a cache, its templates and its code, which nothing may be running. It does not touch the
-// VM's cells, so they may go first, if no other function of the cache is called in between. A null
-// cache is ignored.
+// Frees a cache, its templates and its code, which nothing may be running. On Linux it leaves
+// `static` cells cold. It touches no others, so they may go first, if no other function of the cache is
+// called in between. A null cache is ignored.
 void icpatch_free(icpatch_cache *cache);
 
 // Gives the strategy in use, and a line for each that `ICPATCH_AUTO` passed over, which says why.
@@ -534,15 +545,17 @@ icpatch_status icpatch_log_script(icpatch_cache *cache, const char *file, const 
 // do instead. Nothing else is wrong, so print `icpatch_error` as a warning and go on.
 icpatch_status icpatch_check_symbols(icpatch_cache *cache);
 
-// Writes the logs out, and reports what they have lost. `icpatch_free` writes them out too.
+// Reports the events that the logs have lost.
 icpatch_status icpatch_flush(icpatch_cache *cache);
 
 // Does an access through a cell, with any of its cases. `icpatch_load` and its kin call this when
 // their own test fails; call it yourself from generated code, or from another language.
 //
 // `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
-// `receiver` and `value_or_second`. An operand that the kind lacks is ignored. A cell's first run
-// fixes its kind and its name.
+// `receiver` and `value_or_second`. An operand that the kind lacks is ignored.
+//
+// A cell's first run fixes its cache, its kind and its name, and any other is an error. After another
+// kind or name the cell caches nothing, so that no hit can hide the mistake.
 icpatch_answer icpatch_run(icpatch_cache *cache,
                            icpatch_cell *cell,
                            icpatch_kind kind,
@@ -585,8 +598,15 @@ icpatch_status icpatch_feedback(icpatch_cache *cache,
                                 void (*each)(void *context, const icpatch_cached *cached),
                                 void *context);
 
-// Answers a lookup, from within the host's `lookup`. After an error the access goes uncached.
-icpatch_status icpatch_found(const icpatch_lookup *lookup, const icpatch_case *found);
+// Answers a lookup, from within the host's `lookup`. A case that such a site can never use is an error.
+// After an error the access goes uncached.
+icpatch_status icpatch_found(const icpatch_lookup *lookup,
+                             const icpatch_case *found);
+
+// Gives the site that missed, from within the host's `lookup`. Ask for it if the case depends on where
+// the access is written, as for a private method. The case then serves this site alone.
+icpatch_status icpatch_lookup_site(const icpatch_lookup *lookup,
+                                   uint64_t *site);
 
 // Drops every case that rests on `validity`. Make the change first. Once this or any other
 // invalidation returns, no thread starts a hit on what it dropped.
@@ -623,7 +643,8 @@ icpatch_status icpatch_take_ticket(icpatch_cache *cache, icpatch_ticket *ticket)
 
 // Counts a miss at `site` and offers it a case, for a VM that looks up and accesses in one go. Take
 // the ticket before looking up. `key` counts only at a keyed site, and a site that takes words has
-// them in `map` and `key`. It gives `ICPATCH_OK` if the case is now cached.
+// them in `map` and `key`. The case serves this site alone, unless it is `for_any_site`. It gives
+// `ICPATCH_OK` if the case is now cached.
 icpatch_status icpatch_offer(icpatch_cache *cache,
                              const icpatch_ticket *ticket,
                              uint64_t site,
@@ -634,7 +655,10 @@ icpatch_status icpatch_offer(icpatch_cache *cache,
 // The message of this thread's latest error, or "". It holds until the thread's next error.
 const char *icpatch_error(void);
 
-icpatch_status icpatch_register_thread(icpatch_cache *cache, icpatch_thread **thread);
+// Lets this thread run sites. On any other thread a cell's miss is an error, and a miss in machine code
+// aborts with a message.
+icpatch_status icpatch_register_thread(icpatch_cache *cache,
+                                       icpatch_thread **thread);
 
 // It may come before or after `icpatch_free`. A null thread is ignored.
 void icpatch_unregister_thread(icpatch_thread *thread);
@@ -787,12 +811,16 @@ typedef struct {
     bool clobbers_vectors;
     // A call site jumps to its target.
     bool tail;
-    // Position-independent code that runs after each store that hits, and falls through.
+    // Position-independent code that runs after each store that hits, and falls through. Without it,
+    // a hit calls the host's `write_barrier`, and saves as many registers as a miss does.
     const uint8_t *write_barrier;
     size_t write_barrier_length;
     // A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
     // not save them.
     uint32_t clobbers;
+    uint32_t padding_;
+    // A store that hits runs no write barrier, though the host has one.
+    bool without_write_barrier;
 } icpatch_form;
 
 // Bytes that the library keeps. It never grows.
@@ -893,15 +921,17 @@ icpatch_status icpatch_template_bytes(const icpatch_template *code_template,
 
 // Accesses through cells. Each tests the cell's case, or its row's, in the caller's own code, and
 // calls `icpatch_run` if that fails. `host` is the one that the cache was made with. That test
-// trusts `host`, `cache` and `cell`, as a hand-written one would. Names that end with `_` are not
-// for use.
+// trusts `host`, `cache`, `cell` and `name`, as a hand-written one would. Without optimisation it is
+// left out, so that `icpatch_run` checks every access. Names that end with `_` are not for use.
 
 #if defined(__GNUC__)
 // Unless it is folded, an inlined access is 50 KB of code and 10 KB of stack.
 #ifdef __OPTIMIZE__
 #define ICPATCH_INLINE_ static inline __attribute__((always_inline, unused))
+#define ICPATCH_TESTS_INLINE_ 1
 #else
 #define ICPATCH_INLINE_ static inline __attribute__((unused))
+#define ICPATCH_TESTS_INLINE_ 0
 #endif
 #define ICPATCH_LIKELY_(condition) __builtin_expect(!!(condition), 1)
 #define ICPATCH_IN_REGISTER_(variable) __asm__("" : "+r"(variable))
@@ -913,6 +943,7 @@ typedef uint64_t __attribute__((may_alias, aligned(8))) icpatch_u64_;
 #else
 // With no atomics, the cells of a shared cache always call the library.
 #define ICPATCH_INLINE_ static inline
+#define ICPATCH_TESTS_INLINE_ 1
 #define ICPATCH_LIKELY_(condition) (condition)
 #define ICPATCH_IN_REGISTER_(variable) (void)0
 #define ICPATCH_HAS_ATOMICS_ 0
@@ -1063,23 +1094,29 @@ ICPATCH_INLINE_ bool icpatch_try_other_(icpatch_try_ *it) {
     return true;
 }
 
+ICPATCH_INLINE_ uint64_t icpatch_no_map_(const icpatch_layout *layout) {
+    if (layout->no_map || layout->maps_are_nonzero) return layout->no_map;
+    return layout->map_bytes == 4 ? UINT32_MAX : UINT64_MAX;
+}
+
 // Finds what a guard would have to be, unless no cell can serve this receiver.
 ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
     const icpatch_layout *layout = it->host->layout;
     uint64_t receiver = it->receiver;
     size_t set;
     if (it->kind >= ICPATCH_GLOBAL) return (it->guard = 1) != 0;
-    if (it->kind > ICPATCH_CALL) return ICPATCH_LIKELY_(it->guard = receiver ^ layout->no_map);
+    if (it->kind > ICPATCH_CALL)
+        return ICPATCH_LIKELY_(it->guard = receiver ^ icpatch_no_map_(layout));
     if (ICPATCH_LIKELY_((receiver & layout->tag_mask) == layout->tag_bits &&
                         (receiver || !layout->nonzero))) {
         it->object = receiver - layout->tag_bits;
         it->guard = icpatch_read_(it->host, it->object, layout->map_offset, layout->map_bytes) ^
-                    layout->no_map;
+                    icpatch_no_map_(layout);
         return true;
     }
     for (set = 0; set < layout->immediate_count; set++) {
         const icpatch_immediate *values = &layout->immediates[set];
-        it->guard = values->map ^ layout->no_map;
+        it->guard = values->map ^ icpatch_no_map_(layout);
         if (values->mask ? (receiver & values->mask) == values->bits
                          : values->first <= receiver && receiver <= values->last)
             return true;
@@ -1124,7 +1161,7 @@ ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch
     // Or else GCC works the cell's address out twice: for the test, and for the call.
     ICPATCH_IN_REGISTER_(cell);
     it.cell = cell;
-    if (!ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
+    if (!ICPATCH_TESTS_INLINE_ || !ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
         icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);
         it.answer.value = slow.value;

@@ -90,7 +90,7 @@ pub struct icpatch_layout {
     map_offset: i32,
     /// All in-object fields lie within this many bytes. With 128 or fewer, sites are shorter.
     max_object_size: u32,
-    /// A map that no object ever has.
+    /// A map that no object ever has. By default all its bits are set, so 0 is a map like any other.
     no_map: u64,
     hole: u64,
     hole_value: u64,
@@ -106,6 +106,8 @@ pub struct icpatch_layout {
     /// Up to 8 sets. A value that is no object has the map of the first that it is in.
     immediates: *const icpatch_immediate,
     immediate_count: usize,
+    /// No object has the map 0, so that is `no_map`. It saves an instruction in a cell's hit.
+    maps_are_nonzero: bool,
 }
 
 // SAFETY: each starts with its size, and is otherwise numbers and pointers.
@@ -123,27 +125,40 @@ fn width(bytes: u32, what: &str) -> Outcome<Width> {
     }
 }
 
+/// Refuses a field that would be ignored, because the one that switches it on was left out.
+fn needs(is_set: bool, field: &str, is_on: bool, switch: &str) -> Outcome {
+    if is_set && !is_on {
+        return Err(Failure::bad(format_args!("`{field}` is set, and needs `{switch}`")));
+    }
+    Ok(())
+}
+
 impl icpatch_count {
     fn add_to(
         self,
         storage: Storage,
         add: fn(Storage, Block, i32, Width) -> Storage,
     ) -> Outcome<Storage> {
-        if self.bytes == 0 {
-            return Ok(storage);
-        }
         // SAFETY: that is the last, and the struct came from C.
         let block = match unsafe { variant(self.block, ICPATCH_IN_SECOND_HOP, "block") }? {
             ICPATCH_IN_OBJECT => Block::Object,
             ICPATCH_IN_FIRST_HOP => Block::FirstHop,
             ICPATCH_IN_SECOND_HOP => Block::SecondHop,
         };
+        needs(self.offset != 0, "offset", self.bytes != 0, "bytes")?;
+        needs(block != Block::Object, "block", self.bytes != 0, "bytes")?;
+        if self.bytes == 0 {
+            return Ok(storage);
+        }
         Ok(add(storage, block, self.offset, width(self.bytes, "bytes")?))
     }
 }
 
 impl icpatch_storage {
     fn convert(self) -> Outcome<Storage> {
+        needs(self.second_hop != 0, "second_hop", self.has_second_hop, "has_second_hop")?;
+        needs(self.hole != 0, "hole", self.has_hole || self.reads_hole, "has_hole")?;
+        needs(self.hole_value != 0, "hole_value", self.reads_hole, "reads_hole")?;
         let mut storage = Storage::at(self.first_hop).start(self.start);
         if self.stride != 0 {
             let too_long = |_| Failure::bad("a stride is at most 128");
@@ -182,8 +197,15 @@ impl icpatch_layout {
     }
 
     fn map_word(&self) -> Outcome<MapWord> {
-        match (width(self.map_bytes, "map_bytes")?, self.no_map.try_into()) {
-            (Width::Bits64, _) => Ok(MapWord::bits64(self.map_offset, self.no_map)),
+        let width = width(self.map_bytes, "map_bytes")?;
+        let all_ones = if width == Width::Bits32 { u32::MAX.into() } else { u64::MAX };
+        let none = match (self.no_map, self.maps_are_nonzero) {
+            (0, false) => all_ones,
+            (1.., true) => return Err(Failure::bad("`maps_are_nonzero` excludes a `no_map`")),
+            (none, _) => none,
+        };
+        match (width, none.try_into()) {
+            (Width::Bits64, _) => Ok(MapWord::bits64(self.map_offset, none)),
             (Width::Bits32, Ok(none)) => Ok(MapWord::bits32(self.map_offset, none)),
             (Width::Bits32, Err(_)) => Err(Failure::bad("`no_map` does not fit in 4 bytes")),
         }
@@ -208,6 +230,11 @@ pub(super) unsafe fn read_layout(given: *const icpatch_layout) -> Outcome<Layout
         let out_of_line = read_optional(it.out_of_line, "out_of_line")?;
         (it, out_of_line, read_optional(it.elements, "elements")?, immediates)
     };
+    needs(given.hole != 0, "hole", given.reads_hole, "reads_hole")?;
+    needs(given.hole_value != 0, "hole_value", given.reads_hole, "reads_hole")?;
+    for set in &immediates {
+        needs(set.bits != 0, "bits", set.mask != 0, "mask")?;
+    }
     let mut layout = Layout::new(given.tag()?, given.map_word()?);
     if given.max_object_size != 0 {
         layout = layout.max_object_size(given.max_object_size);

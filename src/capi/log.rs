@@ -1,20 +1,19 @@
 //! Logs that go to a file, to a callback, or to standard error.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::mem::MaybeUninit;
 
 use super::argument::{Growable, path, variant};
 use super::status::{Failure, Outcome, icpatch_status};
 use crate::cache::without_unwinding;
 use crate::os;
-use crate::trace::{JsonLines, Sink, Text, V8Log};
+use crate::trace::{Dropped, JsonLines, LogFile, Sink, Text, V8Log};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub enum icpatch_log_format {
-    /// Lines such as `[LoadIC : inline patch x]`. Unless they go to a path, each is written at once.
+    /// Lines such as `[LoadIC : inline patch x]`.
     ICPATCH_TEXT,
     /// Every event, for `icpatch report` and for scripts.
     ICPATCH_JSON_LINES,
@@ -23,13 +22,15 @@ pub enum icpatch_log_format {
 }
 use icpatch_log_format::*;
 
-/// A log. With neither `path` nor `write`, it goes to standard error.
+/// A log. Each event is written as it happens. With neither `path` nor `write`, it goes to standard error.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct icpatch_log {
     size: usize,
     format: MaybeUninit<icpatch_log_format>,
-    /// A file to create, or to empty.
+    /// A new file, which only its owner can read, or an old log to overwrite. The caches of one process
+    /// add to the same log, unless it is V8's. Any other file is refused, and so is one that another
+    /// process is logging to.
     path: *const c_char,
     /// Takes whole lines, on one thread at a time, and gives 0 or an error number. It does not call
     /// the cache, fork, wait for another thread, or do what only `perform` may.
@@ -78,18 +79,29 @@ impl icpatch_log {
     pub(super) unsafe fn open(self) -> Outcome<Box<dyn Sink>> {
         // SAFETY: C's promise.
         let (format, path) = (self.check()?, unsafe { path(self.path) });
-        let writer: Box<dyn Write + Send> = match &path {
-            Some(path) => Box::new(File::create(path).map_err(|error| {
-                let message = format!("cannot create {path:?}: {error}");
-                Failure::new(icpatch_status::ICPATCH_LOG_FAILED, message)
-            })?),
-            None => Box::new(self),
+        let Some(path) = path else { return Ok(sink(format, self)) };
+        let failure = |error: io::Error| {
+            let dropped = error.get_ref().and_then(|it| it.downcast_ref::<Dropped>());
+            let error = dropped.map_or(&error, Dropped::cause);
+            Failure::new(
+                icpatch_status::ICPATCH_LOG_FAILED,
+                format!("cannot log to {path:?}: {error}"),
+            )
         };
-        Ok(match format {
-            ICPATCH_TEXT if path.is_some() => Box::new(Text::buffered(writer)),
-            ICPATCH_TEXT => Box::new(Text::new(writer)),
-            ICPATCH_JSON_LINES => Box::new(JsonLines::new(writer)),
-            ICPATCH_V8_LOG => Box::new(V8Log::new(writer)),
-        })
+        let mut sink = sink(format, LogFile::open(&path).map_err(failure)?);
+        match sink.flush() {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(failure(error)),
+            // A full disk does not stop the VM, and `icpatch_flush` reports it.
+            _ => Ok(sink),
+        }
+    }
+}
+
+fn sink(format: icpatch_log_format, writer: impl Write + Send + 'static) -> Box<dyn Sink> {
+    let writer: Box<dyn Write + Send> = Box::new(writer);
+    match format {
+        ICPATCH_TEXT => Box::new(Text::new(writer)),
+        ICPATCH_JSON_LINES => Box::new(JsonLines::new(writer)),
+        ICPATCH_V8_LOG => Box::new(V8Log::new(writer)),
     }
 }

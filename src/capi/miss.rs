@@ -8,7 +8,6 @@ use super::status::icpatch_status::{self, ICPATCH_REFUSED};
 use super::status::{Failure, Outcome};
 use crate::cache::{Cache, Mode};
 use crate::engine::Ticket;
-use crate::error::Error;
 use crate::model::{Map, Reason, SiteId};
 
 /// A moment in a cache's history. It never grows.
@@ -48,8 +47,7 @@ pub unsafe extern "C-unwind" fn icpatch_miss(
     let (site, operands) = (SiteId::from_bits(site), [receiver, key_or_second, value]);
     // SAFETY: C's promise.
     let answer = unsafe { handle(cache) }.and_then(|handle| unsafe {
-        either!(&handle.cache, |cache| cache.miss_at(site, operands))
-            .ok_or_else(|| Error::Gone.into())
+        either!(&handle.cache, |cache| cache.miss_at(site, operands)).map_err(Into::into)
     });
     answer.map_or_else(Into::into, Into::into)
 }
@@ -74,7 +72,8 @@ pub unsafe extern "C" fn icpatch_take_ticket(
 
 /// Counts a miss at `site` and offers it a case, for a VM that looks up and accesses in one go. Take
 /// the ticket before looking up. `key` counts only at a keyed site, and a site that takes words has
-/// them in `map` and `key`. It gives `ICPATCH_OK` if the case is now cached.
+/// them in `map` and `key`. The case serves this site alone, unless it is `for_any_site`. It gives
+/// `ICPATCH_OK` if the case is now cached.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_offer(
     cache: *mut icpatch_cache,

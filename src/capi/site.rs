@@ -28,7 +28,7 @@ pub enum icpatch_kind {
     ICPATCH_CALL,
     /// A constant that is chosen by any word of the VM's.
     ICPATCH_WORD_LOAD,
-    /// A call that is chosen by any word of the VM's, such as a closure.
+    /// A call that is chosen by any word of the VM's, such as a closure's code.
     ICPATCH_WORD_CALL,
     /// A constant that is chosen by two words.
     ICPATCH_PAIR_LOAD,

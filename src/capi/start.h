@@ -6,6 +6,7 @@
 // - A struct that starts with `size` can grow. Set that to the struct's size, and leave at zero
 //   each field whose default you want. The library copies what it keeps, unless a field says
 //   otherwise.
+// - In a struct, an empty array is a null pointer. Any other with a count of 0 is an error.
 // - A struct that a callback is given can grow too, and lasts until the callback returns. So a
 //   program needs a library that is at least as new as its header.
 // - Names that end with `_` are not for use.

@@ -61,6 +61,7 @@ impl From<Error> for Failure {
         let status = match error {
             Error::InvalidLayout(_) | Error::InvalidOptions(_) => ICPATCH_BAD_ARGUMENT,
             Error::InvalidForm(_) | Error::InvalidSite { .. } => ICPATCH_BAD_ARGUMENT,
+            Error::NotRegistered => ICPATCH_BAD_ARGUMENT,
             Error::Unavailable { .. } | Error::NoExecutableMemory => ICPATCH_UNAVAILABLE,
             Error::Gone | Error::Refused(Reason::Gone) => ICPATCH_GONE,
             Error::Refused(Reason::Stale) => ICPATCH_STALE,

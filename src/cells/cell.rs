@@ -50,7 +50,7 @@ pub struct DataCell {
     /// With a 64-bit map it is [`Packed`], and only the library reads it.
     inline: AtomicU64,
     /// The inline case or a blank, the other cases, and a last blank. If the site is megamorphic,
-    /// that one has its name, the table's address for a word, and the table's bits for a slot.
+    /// that one has its name and site, the table's address for a word, and the table's bits for a slot.
     records: AtomicPtr<Record>,
     /// More in-object fields, each [`Packed`], which repeat records so as to be found fast.
     further: [AtomicU64; 3],
@@ -162,7 +162,8 @@ impl DataCell {
                 if (*at).is_blank(layout.map.none) {
                     let levels = Some((*at).word as usize).filter(|&levels| levels != 0)?;
                     let key = key.unwrap_or(Key::Name(Name((*at).name)));
-                    return table::find(levels, (*at).slot as u8, &Selector { map, key, second });
+                    let wanted = Selector { map, key, second, site: (*at).site };
+                    return table::find(levels, (*at).slot as u8, &wanted);
                 }
             }
             Some(&*at)

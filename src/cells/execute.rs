@@ -37,7 +37,7 @@ impl Objects<'_> {
     ///
     /// # Safety
     /// If the guard is a map and `receiver` passes the tag test, the layout describes it.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) unsafe fn subject(self, guard: Guard, receiver: u64) -> Option<(u64, Map)> {
         let Self { layout, memory } = self;
         match guard {
@@ -56,7 +56,7 @@ impl Objects<'_> {
     /// # Safety
     /// `record` is right for a site of `kind`. If it needs an object, `object` is an untagged one
     /// with its map.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) unsafe fn execute(
         self,
         kind: Kind,

@@ -68,11 +68,13 @@ pub(super) struct Home {
     contents: Contents,
     /// How many grace periods have to end before the operands may change (rule 3).
     waits: u32,
+    /// What was last written to that word of the cell.
+    field_guard: u64,
 }
 
 impl Home {
     pub(super) fn new(lent: Lent) -> Self {
-        Self { lent, contents: Contents::Nothing, waits: 0 }
+        Self { lent, contents: Contents::Nothing, waits: 0, field_guard: 0 }
     }
 
     pub(super) fn holds(&self, record: &Record) -> bool {
@@ -84,6 +86,21 @@ impl Home {
         self.lent = copy;
         copy.cell().empty();
         self.contents.write(copy.cell(), kind);
+    }
+
+    /// Has a static cell run as a cold one does. The VM may have put that memory to another use, so
+    /// only words that are still as we wrote them are cleared.
+    pub(super) fn abandon(&self, kind: Kind) {
+        let cell = self.lent.cell();
+        cell.set_link(None);
+        match self.contents.case() {
+            Some(case) if cell.is_for(kind, case) => cell.withdraw(case),
+            None if cell.row().is_some() && cell.row() == self.contents.row() => cell.leave_row(),
+            _ => {}
+        }
+        if cell.field_guard() == self.field_guard {
+            cell.clear_field_guard();
+        }
     }
 
     pub(super) fn end_wait(&mut self) {
@@ -113,7 +130,7 @@ impl Home {
         }
         if is_swap || self.waits == 0 || !grace.others_may_run() {
             new.write(cell, kind);
-            self.contents = new;
+            (self.contents, self.field_guard) = (new, cell.field_guard());
         }
         if let Contents::OwnRow(own) = old {
             grace.retire(Garbage::Row(own.cells));
@@ -140,7 +157,7 @@ impl Home {
 
     pub(super) fn verify(&self, layout: &Layout, kind: Kind, cases: Cases<'_>) {
         self.lent.cell().verify(layout, kind, self.contents.case());
-        self.lent.cell().verify_row(self.contents.row());
+        assert_eq!(self.lent.cell().row(), self.contents.row(), "a cell points to a stale row");
         match (&self.contents, Contents::of(layout, kind, cases)) {
             (Contents::Nothing, Contents::Nothing) => {}
             (Contents::Nothing, _) => assert_ne!(self.waits, 0, "a cell is empty for no reason"),

@@ -1,14 +1,17 @@
 //! All the cells of a cache, and putting cases into them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::DataCell;
-use super::arena::{Arena, Directory};
+use super::arena::{Arena, Directory, Identity};
 use super::home::{Home, Lent};
 use crate::grace::{Garbage, Grace, Records};
 use crate::inline::InlineCell;
 use crate::model::{Cases, CellIndex, Kind, Layout, Place, Probe, Reason, Record, SiteId};
-use crate::model::{Slab, Source};
+use crate::model::{Name, Number, Slab, Source};
+use crate::os;
+use crate::sync::Ordering;
 
 pub(crate) struct Cells {
     layout: Layout,
@@ -17,6 +20,8 @@ pub(crate) struct Cells {
     cells: Slab<CellIndex, Owned>,
     /// What every new cell points to.
     blank: Records,
+    /// The cells of each `CellTable` that has not been dropped, by their address.
+    tables: BTreeMap<usize, Arc<[InlineCell]>>,
 }
 
 /// Keeps the records that a data cell points to alive.
@@ -37,7 +42,14 @@ enum User {
 impl Cells {
     pub(crate) fn new(layout: Layout, most_table_bits: u8) -> Self {
         let blank = [Record::blank(&layout); 2].into();
-        Self { layout, most_table_bits, arena: Arena::new(), cells: Slab::new(), blank }
+        Self {
+            layout,
+            most_table_bits,
+            arena: Arena::new(),
+            cells: Slab::new(),
+            blank,
+            tables: BTreeMap::new(),
+        }
     }
 
     pub(crate) fn directory(&self) -> Arc<Directory> {
@@ -55,13 +67,41 @@ impl Cells {
     }
 
     /// Makes the [`next`](Self::next) data cell, and links `lent` to it.
-    pub(crate) fn add(&mut self, site: SiteId, kind: Kind, source: Source, lent: Option<Lent>) {
+    pub(crate) fn add(
+        &mut self,
+        site: SiteId,
+        kind: Kind,
+        name: Name,
+        source: Source,
+        lent: Option<Lent>,
+    ) {
         let user = lent.map_or(User::Direct, |lent| User::Through(Box::new(Home::new(lent))));
         let cell = self.cells.insert(Owned { records: Arc::clone(&self.blank), source, user });
         let data = DataCell::new(&self.layout, site, kind, self.most_table_bits, &self.blank);
         // SAFETY: a number is used again only after `free`, and so after a grace period.
         unsafe { self.arena.put(cell, data) };
-        lent.inspect(|lent| lent.cell().set_link(Some(cell)));
+        self.set_name(cell, name);
+        if let Some(lent) = lent {
+            self.identity(cell).address.store(lent.address(), Ordering::Relaxed);
+            lent.cell().set_link(self.arena.directory().link_to(cell));
+        }
+    }
+
+    fn identity(&self, cell: CellIndex) -> &Identity {
+        self.arena.directory().identity(cell).expect("a cell that has been added")
+    }
+
+    pub(crate) fn set_name(&mut self, cell: CellIndex, name: Name) {
+        self.identity(cell).name.store(name.0, Ordering::Relaxed);
+    }
+
+    /// Keeps the memory of a `CellTable` alive, so that its cells can be left cold as the cache ends.
+    pub(crate) fn add_table(&mut self, table: Arc<[InlineCell]>) {
+        self.tables.insert(table.as_ptr() as usize, table);
+    }
+
+    pub(crate) fn remove_table(&mut self, table: &[InlineCell]) {
+        self.tables.remove(&(table.as_ptr() as usize));
     }
 
     /// Whether the VM has this data cell from `Cache::cell`, and has not freed it.
@@ -81,20 +121,25 @@ impl Cells {
         if let User::Through(home) = &mut self.cells[cell].user { Some(home) } else { None }
     }
 
+    fn number_of(&self, inline: &InlineCell) -> Option<CellIndex> {
+        self.arena.directory().number_of(inline)
+    }
+
     /// The site of a cell that has run in this cache, and has not moved since.
     pub(crate) fn site_of(&self, inline: &InlineCell) -> Option<SiteId> {
-        let cell = inline.link()?;
+        let cell = self.number_of(inline)?;
         std::ptr::eq(self.home(cell)?.lent.cell(), inline).then(|| self.data(cell).site())
     }
 
     /// Has `copy` take the place of the cell that it is a copy of, or else leaves it cold.
     pub(crate) fn follow(&mut self, copy: Lent) -> Option<CellIndex> {
-        let Some(cell) = copy.cell().link().filter(|&cell| self.has_home(cell)) else {
+        let Some(cell) = self.number_of(copy.cell()).filter(|&cell| self.has_home(cell)) else {
             copy.cell().make_cold();
             return None;
         };
         let kind = self.data(cell).kind();
         self.home_mut(cell)?.move_to(copy, kind);
+        self.identity(cell).address.store(copy.address(), Ordering::Relaxed);
         Some(cell)
     }
 
@@ -103,6 +148,7 @@ impl Cells {
         if let User::Through(home) = std::mem::replace(&mut self.cells[cell].user, User::Gone) {
             home.lent.cell().make_cold();
         }
+        self.identity(cell).address.store(0, Ordering::Relaxed);
         grace.retire(Garbage::Cell(cell));
     }
 
@@ -185,8 +231,9 @@ impl Cells {
             }
             placed(record, room.map_or_else(Place::Stub, |()| Place::Inline));
         }
-        let last = |Probe { name, levels, bits, .. }| Record {
+        let last = |Probe { name, site, levels, bits, .. }| Record {
             name: name.0,
+            site,
             word: levels as u64,
             slot: bits.into(),
             ..blank
@@ -197,7 +244,7 @@ impl Cells {
     pub(crate) fn heap_bytes(&self) -> usize {
         self.cells.heap_bytes(|owned| {
             let home = if let User::Through(home) = &owned.user { home.heap_bytes() } else { 0 };
-            size_of::<DataCell>() + size_of_val(&*owned.records) + home
+            size_of::<DataCell>() + size_of::<Identity>() + size_of_val(&*owned.records) + home
         })
     }
 
@@ -205,5 +252,28 @@ impl Cells {
         let expected = self.arrange(cell, cases, |_, _| ());
         assert_eq!(self.cells[cell].records, expected, "a cell differs from its site's list");
         self.home(cell).inspect(|home| home.verify(&self.layout, self.data(cell).kind(), cases));
+    }
+}
+
+impl Drop for Cells {
+    /// Leaves cold, for the next cache, the cells whose memory is sure to be there still. The VM may
+    /// have freed any other.
+    fn drop(&mut self) {
+        let mut statics = None;
+        for cell in self.cells.iter().map(|(position, _)| CellIndex::at(position)) {
+            let Some(home) = self.home(cell) else { continue };
+            let address = home.lent.address();
+            let table = self.tables.range(..=address).next_back();
+            if table.is_some_and(|(start, cells)| address < start + size_of_val(&**cells)) {
+                home.lent.cell().make_cold();
+            } else if statics
+                .get_or_insert_with(os::static_memory)
+                .iter()
+                .any(|it| it.contains(&address))
+                && self.number_of(home.lent.cell()) == Some(cell)
+            {
+                home.abandon(self.data(cell).kind());
+            }
+        }
     }
 }

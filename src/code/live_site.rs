@@ -135,7 +135,7 @@ impl<'a> LiveSite<'a> {
     ///
     /// Without its stub, a case that could take an emptied slot misses once and does so. If other
     /// threads may run, it moves when the grace period ends instead.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn withdraw(
         &mut self,
         cases: Cases<'_>,
@@ -187,7 +187,7 @@ impl<'a> LiveSite<'a> {
     }
 
     /// Moves `record` inline, if it is not there and a slot can take it. Says where it belongs.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn place(&mut self, record: &Record, others_may_run: bool) -> Result<Place, Reason> {
         if self.contents.is_inline(record) {
             Ok(Place::Inline)

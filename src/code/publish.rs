@@ -69,7 +69,7 @@ impl Code {
 
     /// Puts what is missing of `cases` into the site's code: inline if it can, and the rest in a
     /// new stub, or else all in a route. `placed` hears where each case goes.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn publish(
         &mut self,
         at: Location,

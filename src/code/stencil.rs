@@ -112,15 +112,17 @@ impl Stencils {
         }
         form.check(&layout).map_err(Error::InvalidForm)?;
         let index = self.all.len().try_into().map_err(|_| Error::TooMany("templates"))?;
-        let path = HitPath::new(layout, form.clone(), self.is_shared, self.may_add)?;
-
+        let heap = heap.ok_or(Error::NoExecutableMemory)?;
         // Installing the first site synchronises it.
-        let thunk = place_thunk(&form, handler, false, heap.ok_or(Error::NoExecutableMemory)?);
+        let block = place_thunk(&form, handler, false, heap).map_err(Error::NotPlaced)?;
+        let thunk = block.range().start;
+        let path = self.encode(layout, form.clone(), handler, thunk);
+        let path = path.inspect_err(|_| heap.discard(block))?;
         let stencil = Arc::new(Stencil {
             cache: self.cache,
             index: StencilIndex(index),
             path,
-            thunk: thunk.map_err(Error::NotPlaced)?.range().start,
+            thunk,
             encode_stub,
             place_routine,
             handler,
@@ -128,6 +130,19 @@ impl Stencils {
         self.all.push(Arc::clone(&stencil));
         self.by_form.insert(form, Arc::clone(&stencil));
         Ok(stencil)
+    }
+
+    fn encode(
+        &self,
+        layout: Layout,
+        mut form: Form,
+        handler: Handler,
+        thunk: usize,
+    ) -> Result<HitPath, Error> {
+        if handler.has_write_barrier && form.kind.is_store() && form.barrier.is_none() {
+            form.barrier = Some(stub::barrier_call(&form, thunk).finish()?.bytes);
+        }
+        Ok(HitPath::new(layout, form, self.is_shared, self.may_add)?)
     }
 }
 

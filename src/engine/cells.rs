@@ -1,10 +1,12 @@
 //! Sites that come and go with a cell.
 
+use std::sync::Arc;
+
 use super::Engine;
 use crate::cells::{DataCell, Lent};
 use crate::error::Error;
 use crate::inline::InlineCell;
-use crate::model::{CellIndex, CellSite, Kind, SiteId};
+use crate::model::{CellIndex, CellSite, Kind, Scope, SiteId};
 use crate::sites::Embedding;
 
 impl Engine {
@@ -22,7 +24,7 @@ impl Engine {
         lent.inspect(|_| self.tables.serve_inline_cells());
         let cell = self.cells.next();
         let site = self.sites.add(kind, name, position, Embedding::Cell(cell));
-        self.cells.add(site, kind, source, lent);
+        self.cells.add(site, kind, name, source.unwrap_or_default(), lent);
         self.note_cell(cell);
         Ok((cell, site))
     }
@@ -54,6 +56,23 @@ impl Engine {
         let warm = cells.iter().filter(|cell| cell.link().is_some());
         let sites: Option<Vec<SiteId>> = warm.map(|cell| self.site_of(cell)).collect();
         self.retire_cells(&sites.ok_or(Error::Gone)?)
+    }
+
+    pub(crate) fn add_cell_table(&mut self, table: Arc<[InlineCell]>) {
+        self.cells.add_table(table);
+    }
+
+    pub(crate) fn free_cell_table(&mut self, table: &[InlineCell]) -> Result<(), Error> {
+        self.free_cells(table).map(|()| self.cells.remove_table(table))
+    }
+
+    /// Gives the cells in `scope` their sites' names, after a collector has moved some.
+    pub(super) fn rename_cells(&mut self, scope: Scope) {
+        for site in self.sites.ids(scope).map(|id| &self.sites[id]) {
+            if let Embedding::Cell(cell) = site.embedding {
+                self.cells.set_name(cell, site.name);
+            }
+        }
     }
 
     fn retire_cells(&mut self, sites: &[SiteId]) -> Result<(), Error> {

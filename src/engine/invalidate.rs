@@ -55,6 +55,7 @@ impl Engine {
             }
             Invalidation::All => self.drop_all(None, Cause::All),
             Invalidation::Site { site, disable } => self.embedding(site).and_then(|_| {
+                self.drop_private_entries(site);
                 let change = self.sites.clear(site, disable);
                 self.carry_out(&[change], Some(Cause::Site), unmoved)
             }),
@@ -66,13 +67,14 @@ impl Engine {
 
     fn follow(&mut self, scope: Scope, moves: &Moves) -> Result<(), Error> {
         let (layout, among) = (self.layout, Among::Visited(scope));
-        if moves.names().next().is_some() {
-            // A site that has no cases reports no change of its name.
-            self.shortcuts.withdraw_all(&mut self.grace);
-        }
         let dropped = self.tables.follow(among, moves, &mut self.grace);
         self.note_table(Cause::Collection, dropped);
         let changes = self.sites.follow(&layout, among, moves);
+        if moves.names().next().is_some() {
+            // A site that has no cases reports no change of its name.
+            self.shortcuts.withdraw_all(&mut self.grace);
+            self.rename_cells(scope);
+        }
         let done = self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, moves));
         for Change { site, dropped, .. } in changes {
             if dropped > 0 || !self.is_published(site) {
@@ -103,6 +105,7 @@ impl Engine {
     /// Threads that are still at sites which are being freed must not go on hitting, for no
     /// invalidation will reach them.
     pub(super) fn disable_for_good(&mut self, sites: &[SiteId]) -> Result<(), Error> {
+        sites.iter().for_each(|&site| self.drop_private_entries(site));
         let changes: Vec<_> = sites.iter().map(|&site| self.sites.retire(site)).collect();
         self.carry_out(&changes, None, unmoved)
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::attempt::outcome;
 use super::state::cases;
 use super::{Engine, Ticket};
+use crate::model::{ANY_SITE, Place, Position, Turn};
 use crate::model::{Action, Attempt, Case, EventKind, Guard, Key, Kind, Layout, Map, Name};
-use crate::model::{Place, Position, Turn};
 use crate::model::{Reason, Record, Selector, SiteId, State, Steps};
 use crate::sites::{Embedding, Setback};
 use crate::trace::Phase;
@@ -26,6 +26,7 @@ pub(crate) struct Miss {
     pub(crate) site: SiteId,
     pub(crate) position: Position,
     pub(crate) kind: Kind,
+    pub(crate) is_cell: bool,
     pub(crate) key: Key,
     pub(crate) key_word: u64,
     /// The second word of a pair, or 0.
@@ -38,6 +39,7 @@ impl Miss {
     pub(crate) fn new(
         layout: &Layout,
         (site, position, kind, name): (SiteId, Position, Kind, Name),
+        is_cell: bool,
         key_word: u64,
     ) -> Self {
         let second = if kind.guard() == Guard::Pair { key_word } else { 0 };
@@ -45,12 +47,12 @@ impl Miss {
             true => (layout.classify(key_word), key_word),
             false => (Key::Name(name), name.0),
         };
-        Self { site, position, kind, key, key_word, second }
+        Self { site, position, kind, is_cell, key, key_word, second }
     }
 
     #[inline]
     pub(crate) fn selector(&self, map: Map) -> Selector {
-        Selector { map, key: self.key, second: self.second }
+        Selector { map, key: self.key, second: self.second, site: ANY_SITE }
     }
 }
 
@@ -76,7 +78,12 @@ impl Engine {
             Caller::Id(id) => self.sites.contains(id).then_some(id)?,
         };
         let site = &self.sites[id];
-        Some(Miss::new(&self.layout, (id, site.position, site.kind, site.name), key_word))
+        Some(Miss::new(
+            &self.layout,
+            (id, site.position, site.kind, site.name),
+            site.is_cell(),
+            key_word,
+        ))
     }
 
     /// Whether the site has a name that is alive, and the log has no text for it.
@@ -90,9 +97,14 @@ impl Engine {
         }
     }
 
+    /// Whether the host has yet to hear that it gives sites of `kind` cases with this flaw.
+    pub(crate) fn is_new_flaw(&mut self, kind: Kind, why: &'static str) -> bool {
+        self.flaws.insert((kind, why))
+    }
+
     /// Starts a miss. `map` is `None` if the receiver has none. An offer brings a case that
     /// is newer than any that the site knows.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn begin_miss(
         &mut self,
         miss: &Miss,
@@ -127,7 +139,7 @@ impl Engine {
         match self.sites.cases(miss.site) {
             Some(list) => list.iter().map(|it| &it.record).find(|it| it.matches(&selector)),
             None if self.sites.is_resting(miss.site) => None,
-            None => self.tables.find(miss.kind, &selector),
+            None => self.find_in_table(miss.site, selector),
         }
     }
 
@@ -210,7 +222,7 @@ impl Engine {
 
     /// Teaches a site a case that was found after `ticket`; `None` if the site has gone. The
     /// record, if there is one, is right for this access, whether or not it could be cached.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn learn(
         &mut self,
         miss @ &Miss { site, kind, .. }: &Miss,
@@ -230,7 +242,7 @@ impl Engine {
                 lowered => lowered,
             };
         let (placed, recomputed) = match &record {
-            Ok(record) => self.add_case(site, kind, record, case),
+            Ok(record) => self.add_case(site, record, case),
             Err(reason) => (Err(*reason), false),
         };
         let attempt = self.conclude(site, before, Some((map, &case.action)), placed, recomputed);
@@ -238,21 +250,20 @@ impl Engine {
     }
 
     /// Keeps and publishes a case. Says where it went, and whether it took another's place.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn add_case(
         &mut self,
         site: SiteId,
-        kind: Kind,
         record: &Record,
         case: &Case,
     ) -> (Result<Place, Reason>, bool) {
         if self.sites.cases(site).is_none() {
-            return self.teach_table(site, record, &case.validity);
+            return self.teach_table(site, record, case);
         }
         let mut recomputed = self.sites.add_case(site, record, case);
         let has_overflowed = self.sites[site].state() == State::Megamorphic;
         if has_overflowed {
-            recomputed = self.move_to_table(site, kind);
+            recomputed = self.move_to_table(site);
         }
         (self.publish(site, record, recomputed || has_overflowed), recomputed)
     }
@@ -266,7 +277,7 @@ impl Engine {
     }
 
     /// Publishes all that a site knows, and says where `record` went.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn publish(
         &mut self,
         site: SiteId,

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::state::cases;
-use crate::model::{Cases, Known, Location, Map, Pace, Reason, Shortcut, SiteId, Turn};
+use crate::model::{Cases, Known, Location, Map, Pace, Probe, Reason, Shortcut, SiteId, Turn};
 use crate::sites::Embedding;
 
 impl Engine {
@@ -83,10 +83,18 @@ impl Engine {
 
     pub(super) fn shortcut(&mut self, site: SiteId) -> Shortcut {
         let known = match cases(&self.sites, &mut self.tables, site) {
-            Cases::Table(probe) => Known::Table { levels: probe.levels, bits: probe.bits },
+            Cases::Table(Probe { levels, bits, site, .. }) => Known::Table { levels, bits, site },
             list => Known::List(list.records().copied().collect()),
         };
         let (it, pace) = (&self.sites[site], self.pace(site));
-        Shortcut { site, position: it.position, kind: it.kind, name: it.name, pace, known }
+        Shortcut {
+            site,
+            position: it.position,
+            kind: it.kind,
+            name: it.name,
+            is_cell: it.is_cell(),
+            pace,
+            known,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{CachedCase, Feedback};
 use crate::cells::{Cells, Directory};
@@ -11,7 +11,7 @@ use crate::code::Code;
 use crate::error::Error;
 use crate::grace::{Garbage, Grace};
 use crate::model::{Cases, Event, EventKind, Layout, ListedCase, Serial};
-use crate::model::{Guard, Scope, SiteId, SiteInfo, State};
+use crate::model::{Guard, Kind, Scope, SiteId, SiteInfo, State};
 use crate::shortcuts::{Shortcuts, Signposts};
 use crate::sites::{Embedding, Policy, SiteStore};
 use crate::table::Tables;
@@ -62,6 +62,8 @@ pub(crate) struct Engine {
     pub(super) log: Log,
     /// The VM is asked for a name during a miss, when its heap is in order, and not again.
     pub(super) names: FxHashMap<SiteId, Arc<str>>,
+    /// What the host has been told is wrong with its cases.
+    pub(super) flaws: FxHashSet<(Kind, &'static str)>,
     pub(super) stats: Stats,
 }
 
@@ -72,8 +74,7 @@ pub(super) fn cases<'a>(sites: &'a SiteStore, tables: &mut Tables, site: SiteId)
         Some(list) => Cases::List(list),
         None if sites.is_resting(site) => Cases::List(&[]),
         None => {
-            let is_cell = matches!(sites[site].embedding, Embedding::Cell(_));
-            Cases::Table(tables.probe(sites[site].kind, sites[site].name, is_cell))
+            Cases::Table(tables.probe(sites.table(site), sites[site].name, sites.filed_under(site)))
         }
     }
 }
@@ -102,6 +103,7 @@ impl Engine {
             has_calls: false,
             log,
             names: FxHashMap::default(),
+            flaws: FxHashSet::default(),
             stats,
         }
     }
@@ -154,6 +156,11 @@ impl Engine {
         // A grace period cannot start while a thread might still fetch the old jump.
         if self.grace.has_unlinked() && self.code.synchronise().is_ok() {
             self.grace.start_period();
+            if self.log.is_on()
+                && let Some(idle_thread) = self.grace.idle_thread()
+            {
+                self.log.push(None, EventKind::Stall { idle_thread, waiting: self.grace.len() });
+            }
         }
         let mut dead = Vec::new();
         for garbage in self.grace.take_free() {
@@ -165,7 +172,7 @@ impl Engine {
                 Garbage::FrontCell(kind, at) => self.tables.reopen(kind, at),
                 Garbage::Code(code) => dead.push(code),
                 Garbage::InlineSlot(site, slot) => self.reopen_slot(site, slot),
-                Garbage::Rows(kind, rows) => self.tables.free_rows(kind, rows),
+                Garbage::Rows(table, rows) => self.tables.free_rows(table, rows),
                 Garbage::Cell(cell) => {
                     let site = self.cells.free(cell);
                     self.remove_sites(&[site]);
@@ -235,7 +242,7 @@ impl Engine {
         };
         let (function, file) = (source.function.clone(), source.file.clone().unwrap_or_default());
         let (kind, position) = (site.kind, site.position);
-        let is_cell = matches!(site.embedding, Embedding::Cell(_));
+        let is_cell = site.is_cell();
         SiteInfo { id, kind, name, function, file, position, address, is_cell }
     }
 

@@ -7,7 +7,8 @@
 use super::Engine;
 use super::invalidate::unmoved;
 use crate::code::Withdrawal;
-use crate::model::{EventKind, Kind, Pace, Place, Reason, Record, SiteId, Validity};
+use crate::dependents::Dependency;
+use crate::model::{Case, EventKind, Pace, Place, Reason, Record, Selector, SiteId, Validity};
 use crate::sites::Embedding;
 
 impl Engine {
@@ -15,23 +16,35 @@ impl Engine {
     #[inline]
     pub(super) fn table_period(&self, site: SiteId) -> u64 {
         let is_listed = self.sites.cases(site).is_some();
-        let period = if is_listed { 1 } else { self.tables.period(self.sites[site].kind) };
+        let period = if is_listed { 1 } else { self.tables.period(self.sites.table(site)) };
         match self.sites[site].embedding {
             Embedding::Code(at) if period > 1 => self.code.misses_worth(at, period),
             _ => period,
         }
     }
 
+    pub(super) fn find_in_table(&self, site: SiteId, of: Selector) -> Option<&Record> {
+        let of = Selector { site: self.sites.filed_under(site), ..of };
+        self.tables.find(self.sites.table(site), &of)
+    }
+
+    /// Drops the entries that serve `site` alone. Call it before the site is cleared.
+    pub(super) fn drop_private_entries(&mut self, site: SiteId) {
+        if self.sites.table(site).is_private {
+            self.tables.invalidate(Some(Dependency::Site(site.number())), &mut self.grace);
+        }
+    }
+
     /// Moves the cases of a site that has too many. Says whether its newest took another's place.
-    pub(super) fn move_to_table(&mut self, site: SiteId, kind: Kind) -> bool {
+    pub(super) fn move_to_table(&mut self, site: SiteId) -> bool {
         // Code that could not be withdrawn may still read any row.
         if self.overdue.is_empty() {
-            let sites = &self.sites;
-            let users = sites.megamorphic().map(|user| (sites[user].kind, sites[user].name));
-            self.tables.sweep_rows(kind, sites.warm_count(), users, &mut self.grace);
+            let (sites, table) = (&self.sites, self.sites.table(site));
+            let names = sites.users_of(table).map(|user| sites[user].name);
+            self.tables.sweep_rows(table, sites.warm_count(), names, &mut self.grace);
         }
         let moved = self.sites.move_to_table(site).into_iter();
-        moved.fold(false, |_, (record, cells)| self.add_to_table(kind, record, &cells))
+        moved.fold(false, |_, (record, cells)| self.add_to_table(site, record, &cells))
     }
 
     /// Has a site rest, if it probes the table and has been set back or slowed.
@@ -39,7 +52,7 @@ impl Engine {
     pub(super) fn try_resting(&mut self, site: SiteId) {
         let probes = self.sites.cases(site).is_none() && !self.sites.is_resting(site);
         if probes && self.pace(site) != Pace::FULL {
-            self.sites.rest(site, self.tables.period(self.sites[site].kind));
+            self.sites.rest(site, self.tables.period(self.sites.table(site)));
             let failure = self.withdraw_one(site).err();
             self.note(site, |address| EventKind::Rewrite { address, failure });
         }
@@ -50,13 +63,18 @@ impl Engine {
         &mut self,
         site: SiteId,
         record: &Record,
-        cells: &[Validity],
+        case: &Case,
     ) -> (Result<Place, Reason>, bool) {
-        let (kind, rests) = (self.sites[site].kind, self.sites.is_resting(site));
-        let was_known = rests && self.tables.find(kind, &record.selector()).is_some();
-        let recomputed = self.add_to_table(kind, *record, cells);
+        if !case.is_for_any_site && !self.sites.table(site).is_private {
+            self.sites.make_private(site);
+            // If this fails, the site finds only shared cases, which are right, and `publish` tries again.
+            _ = self.withdraw_one(site);
+        }
+        let rests = self.sites.is_resting(site);
+        let was_known = rests && self.find_in_table(site, record.selector()).is_some();
+        let recomputed = self.add_to_table(site, *record, &case.validity);
         if rests && !was_known {
-            self.sites.rest(site, self.tables.period(self.sites[site].kind));
+            self.sites.rest(site, self.tables.period(self.sites.table(site)));
         }
         let wakes = was_known && self.sites.count_known_case(site);
         let is_ready = !wakes && self.is_published(site);
@@ -64,19 +82,21 @@ impl Engine {
     }
 
     /// Says whether the case took another's place.
-    fn add_to_table(&mut self, kind: Kind, record: Record, cells: &[Validity]) -> bool {
-        let recomputed = self.tables.insert(kind, record, cells, &mut self.grace);
-        let (held, lost) = self.tables.held_and_lost(kind);
+    fn add_to_table(&mut self, site: SiteId, record: Record, cells: &[Validity]) -> bool {
+        let table = self.sites.table(site);
+        let record = Record { site: self.sites.filed_under(site), ..record };
+        let recomputed = self.tables.insert(table, record, cells, &mut self.grace);
+        let (held, lost) = self.tables.held_and_lost(table);
         let period = self.sites.table_period(held, lost);
-        if period != self.tables.period(kind) {
-            self.tables.set_period(kind, period);
+        if period != self.tables.period(table) {
+            self.tables.set_period(table, period);
             // Each has a copy of its table's pace.
             self.shortcuts.withdraw_all(&mut self.grace);
         }
-        if let Some(uses_it) = self.tables.grow(kind, &mut self.grace) {
-            let users = self.sites.megamorphic().filter(|&site| uses_it(self.sites[site].kind));
+        if self.tables.grow(table, &mut self.grace) {
+            let users: Vec<SiteId> = self.sites.users_of(table).collect();
             // A stub that stays finds nothing, and is replaced when its site misses.
-            self.withdraw(users.collect::<Vec<_>>().into_iter(), unmoved, Withdrawal::default());
+            self.withdraw(users.into_iter(), unmoved, Withdrawal::default());
         }
         recomputed
     }

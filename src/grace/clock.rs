@@ -7,6 +7,8 @@
 
 use std::sync::Arc;
 
+use crate::model::Serial;
+use crate::os::{self, fork};
 use crate::sync::{AtomicU64, Ordering, fence};
 
 const OUT: u64 = u64::MAX - 1;
@@ -20,6 +22,7 @@ struct Word(AtomicU64);
 /// One thread's side.
 #[derive(Debug)]
 pub(crate) struct Reader {
+    serial: Serial,
     clock: Arc<Word>,
     seen: Arc<Word>,
 }
@@ -39,6 +42,7 @@ impl Reader {
     }
 
     pub(crate) fn step_out(&self) {
+        os::set_mark(self.serial, false);
         self.seen.0.store(OUT, Ordering::Release);
     }
 
@@ -47,38 +51,71 @@ impl Reader {
         // Pairs with the fence in `horizon`: either that sees this thread, or this thread sees all
         // that was unlinked before it.
         fence(Ordering::SeqCst);
+        os::set_mark(self.serial, true);
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
+        os::set_mark(self.serial, false);
         self.seen.0.store(GONE, Ordering::Release);
     }
+}
+
+/// What the clock knows of a reader.
+#[derive(Debug)]
+struct Slot {
+    seen: Arc<Word>,
+    thread: usize,
+    /// The thread as logs name it.
+    logged_as: u32,
 }
 
 /// The side of whoever holds the cache's lock.
 #[derive(Debug)]
 pub(super) struct Clock {
+    /// A thread that has this mark is registered and has not stepped out. Any other has to ask.
+    pub(super) serial: Serial,
     clock: Arc<Word>,
-    /// Each reader's slot, and an id of its thread.
-    readers: Vec<(Arc<Word>, usize)>,
+    readers: Vec<Slot>,
 }
 
 impl Clock {
     pub(super) fn new() -> Self {
-        Self { clock: Arc::new(Word(AtomicU64::new(0))), readers: Vec::new() }
+        Self {
+            serial: Serial::new(),
+            clock: Arc::new(Word(AtomicU64::new(0))),
+            readers: Vec::new(),
+        }
     }
 
-    pub(super) fn register(&mut self, thread: usize) -> Reader {
-        self.readers.retain(|(seen, _)| seen.0.load(Ordering::Acquire) != GONE);
+    pub(super) fn register(&mut self) -> Reader {
+        self.readers.retain(|slot| slot.seen.0.load(Ordering::Acquire) != GONE);
         let seen = Arc::new(Word(AtomicU64::new(self.clock.0.load(Ordering::Relaxed))));
-        self.readers.push((Arc::clone(&seen), thread));
-        Reader { clock: Arc::clone(&self.clock), seen }
+        let (thread, logged_as) = (fork::this_thread(), os::thread_id());
+        self.readers.push(Slot { seen: Arc::clone(&seen), thread, logged_as });
+        os::set_mark(self.serial, true);
+        Reader { serial: self.serial, clock: Arc::clone(&self.clock), seen }
+    }
+
+    /// Whether this thread is registered, and has not stepped out.
+    pub(super) fn has_this_thread(&self) -> bool {
+        let mut own = self.readers.iter().filter(|slot| slot.thread == fork::this_thread());
+        let is_in = own.any(|slot| slot.seen.0.load(Ordering::Relaxed) < OUT);
+        os::set_mark(self.serial, is_in);
+        is_in
     }
 
     /// Forgets every thread but `survivor`, after a fork.
     pub(super) fn keep_only(&mut self, survivor: usize) {
-        self.readers.retain(|&(_, thread)| thread == survivor);
+        self.readers.retain(|slot| slot.thread == survivor);
+    }
+
+    /// The thread that is furthest behind, as logs name it, and by how many ticks.
+    pub(super) fn laggard(&self) -> Option<(u32, u64)> {
+        let now = self.clock.0.load(Ordering::Relaxed);
+        let lag = |slot: &Slot| now.saturating_sub(slot.seen.0.load(Ordering::Relaxed));
+        self.readers.iter().map(|slot| (slot.logged_as, lag(slot))).max_by_key(|&(_, lag)| lag)
     }
 
     /// Call it after unlinking something, which is free once `horizon` reaches the result.
@@ -89,7 +126,7 @@ impl Clock {
     /// The latest tick that has been seen by every thread that `counts`.
     pub(super) fn horizon(&self, counts: impl Fn(usize) -> bool) -> u64 {
         fence(Ordering::SeqCst);
-        let readers = self.readers.iter().filter(|&&(_, thread)| counts(thread));
-        readers.map(|(seen, _)| seen.0.load(Ordering::Acquire)).min().unwrap_or(GONE)
+        let readers = self.readers.iter().filter(|slot| counts(slot.thread));
+        readers.map(|slot| slot.seen.0.load(Ordering::Acquire)).min().unwrap_or(GONE)
     }
 }

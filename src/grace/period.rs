@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::clock::{Clock, Reader};
 use crate::inline::RowCell;
-use crate::model::{BlockIndex, CellIndex, FunctionIndex, Kind, Record, Shortcut, SiteId};
+use crate::model::{
+    BlockIndex, CellIndex, FunctionIndex, Kind, Record, Serial, Shortcut, SiteId, TableId,
+};
 use crate::os::fork;
 use crate::sync::AtomicUsize;
 
@@ -22,9 +24,9 @@ pub(crate) enum Garbage {
     Code(DeadCode),
     /// An inline slot whose map was cleared. Its offset may change afterwards (rule 3).
     InlineSlot(SiteId, usize),
-    /// Rows in the front of this kind's table.
-    Rows(Kind, Vec<usize>),
-    /// A place in that table's front for cells (rule 3).
+    /// Rows in the front of this table.
+    Rows(TableId, Vec<usize>),
+    /// A place in the front for cells of this kind (rule 3).
     FrontCell(Kind, usize),
 }
 
@@ -66,7 +68,26 @@ impl Grace {
     }
 
     pub(crate) fn register(&mut self) -> Reader {
-        self.clock.register(fork::this_thread())
+        self.clock.register()
+    }
+
+    /// The [mark](crate::os::has_mark) of threads that are known to be admitted.
+    pub(crate) fn serial(&self) -> Serial {
+        self.clock.serial
+    }
+
+    /// Whether this thread may run sites: it is registered and has not stepped out, or it has stopped
+    /// the world.
+    pub(crate) fn admits_this_thread(&self) -> bool {
+        !self.others_may_run() || self.clock.has_this_thread()
+    }
+
+    /// A thread that has passed no safepoint in many periods. Ask as each period starts: it is given
+    /// once, and again each time that its lag has doubled.
+    pub(crate) fn idle_thread(&self) -> Option<u32> {
+        const LEAST_LAG: u64 = 256;
+        let (thread, lag) = self.clock.laggard().filter(|_| self.others_may_run())?;
+        (lag >= LEAST_LAG && lag.is_power_of_two()).then_some(thread)
     }
 
     pub(crate) fn stop(&mut self) {

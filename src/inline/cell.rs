@@ -10,9 +10,10 @@
 
 use std::hint::{assert_unchecked, cold_path};
 use std::mem::offset_of;
+use std::num::NonZeroU32;
 
 use super::memory::{Memory, peek};
-use crate::model::{Area, CellIndex, Guard, Kind, Layout, Map, Op, Reason, Record, Row};
+use crate::model::{Area, Guard, Kind, Layout, Map, Op, Reason, Record, Row};
 use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 /// A site of 32 bytes that lies in the VM's own tables, beside its bytecode. It works on every
@@ -21,7 +22,7 @@ use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 /// All zeros is a cold cell, of which the cache knows nothing. Its first run fixes its
 /// [`Kind`](crate::Kind), and gives the cache its address. From then on, until
 /// [`free_cells`](crate::Cache::free_cells) or the end of the cache, it belongs to that cache, which
-/// writes to it whenever its cases change.
+/// writes to it whenever its cases change. A [`CellTable`](crate::CellTable) sees to all that.
 ///
 /// # Its case
 ///
@@ -78,7 +79,7 @@ pub struct InlineCell {
     tag: AtomicU8,
     /// The position of the case's op among those of its guard, or `HAS_ROW`.
     sort: AtomicU8,
-    /// The number of its data cell, or 0.
+    /// Which data cell is its own, in a code of its cache's; or 0.
     link: AtomicU32,
 }
 
@@ -188,8 +189,8 @@ impl InlineCell {
     }
 
     #[inline(always)]
-    pub(crate) fn link(&self) -> Option<CellIndex> {
-        CellIndex::from_bits(self.link.load(Ordering::Acquire))
+    pub(crate) fn link(&self) -> Option<NonZeroU32> {
+        NonZeroU32::new(self.link.load(Ordering::Acquire))
     }
 
     /// Gives `run` the first case, if `way` has it for `map` and `second`. Each op gets a copy of
@@ -262,8 +263,8 @@ impl InlineCell {
         }
     }
 
-    pub(crate) fn set_link(&self, link: Option<CellIndex>) {
-        self.link.store(link.map_or(0, CellIndex::to_bits), Ordering::Release);
+    pub(crate) fn set_link(&self, link: Option<NonZeroU32>) {
+        self.link.store(link.map_or(0, NonZeroU32::get), Ordering::Release);
     }
 
     /// No thread may be between a guard of this cell and its operands.
@@ -313,6 +314,15 @@ impl InlineCell {
             && (kind.guard() != Guard::Pair || guards[0] == case.record.second)
     }
 
+    /// A call's callee and a pair's second word lie here too, and stay when their case is withdrawn.
+    pub(crate) fn field_guard(&self) -> u64 {
+        self.guards[0].load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn clear_field_guard(&self) {
+        self.guards[0].store(0, Ordering::Relaxed);
+    }
+
     /// Zeroes all but its link. No thread may be using it.
     pub(crate) fn empty(&self) {
         self.guards.iter().chain([&self.word]).for_each(|it| it.store(0, Ordering::Relaxed));
@@ -336,10 +346,9 @@ impl InlineCell {
         assert_eq!(self.words(), expected.words(), "a cell's case is stale");
     }
 
-    pub(crate) fn verify_row(&self, expected: Option<Row>) {
+    pub(crate) fn row(&self) -> Option<Row> {
         let [_, _, word, mask, _, sort] = self.words();
-        let row = (sort == Self::HAS_ROW.into()).then_some(Row { word, mask: mask as u16 });
-        assert_eq!(row, expected, "a cell points to a stale row");
+        (sort == Self::HAS_ROW.into()).then_some(Row { word, mask: mask as u16 })
     }
 
     pub(crate) fn words(&self) -> [u64; 6] {

@@ -44,7 +44,7 @@ pub(crate) fn open(strategy: Strategy, size: usize, shared: bool) -> Result<Regi
     let reserve = if strategy == Strategy::Dual { Region::dual } else { Region::protect };
     let mut region: Region = reserve(size).map_err(explain)?;
     if patches_take_effect(&mut region).map_err(explain)? {
-        Ok(region)
+        region.try_growing().map(|()| region).map_err(explain)
     } else {
         Err("patched code still ran as before, as it does under an emulator".into())
     }

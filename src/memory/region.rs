@@ -65,8 +65,20 @@ impl Region {
         self.committed
     }
 
+    /// Maps the region up to the address `end`, with no memory behind what is new.
+    fn map_up_to(&mut self, end: usize) -> Result<(), Reason> {
+        let _gate = self.has_writable_view().then(fork::enter);
+        self.views.map_up_to(end)
+    }
+
+    /// Checks that more of the region can be mapped, unless all of it is.
+    pub(super) fn try_growing(&mut self) -> Result<(), Reason> {
+        self.map_up_to(self.views.mapped().end + 1)
+    }
+
     /// Makes sure that `range` has memory behind it. What is new is filled with traps.
     pub(crate) fn commit(&mut self, range: &Range<usize>) -> Result<(), Reason> {
+        self.map_up_to(range.end)?;
         let extents = &self.views.extents;
         for state in [State::Untouched, State::Released] {
             for pages in extents.stretches(range, state) {

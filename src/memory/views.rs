@@ -1,9 +1,16 @@
 //! The mappings of one region, which a forked child must replace with its own.
 //!
-//! If the child cannot make a memfd, it gets private pages and patches them as `protect` does. If
+//! All of a region's addresses are reserved at once, but only as many are mapped as have been needed.
+//! `mlockall` and a core dump would take memory for the rest.
+//!
+//! ```text
+//!     spare page | mapped | only reserved
+//!                ^ the region starts here
+//! ```
+//!
+//! A child that cannot map its code twice gets private pages, and patches them as `protect` does. If
 //! that fails too, its code stops being executable and every write to it is refused.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -11,17 +18,17 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use super::extents::{Extents, State};
 use crate::model::Reason;
 use crate::os::fork::SharedPages;
-use crate::os::{self, Backing, Mapping, PageAdvice, Protection};
+use crate::os::{self, Addresses, Backing, Mapping, PAGE, PageAdvice, Protection};
 
 /// The fork gate orders every access that changes something here, so the atomics are relaxed.
 #[derive(Debug)]
 pub(super) struct Views {
-    /// The region, and under `dual` a spare page.
-    mapping: Mapping,
-    size: usize,
-    rw: Mutex<Option<Mapping>>,
-    /// Where `rw` is, or 0, so that a patch takes no lock.
+    rx: Addresses,
+    rw: Mutex<Option<Addresses>>,
+    /// Where the region starts in `rw`, or 0, so that a patch takes no lock.
     rw_address: AtomicUsize,
+    /// How many bytes of the region are mapped, in each view.
+    mapped: AtomicUsize,
     pub(super) extents: Extents,
     /// Why a forked child could not map its code twice, if it could not.
     pub(super) fallback: OnceLock<Reason>,
@@ -32,51 +39,132 @@ pub(super) struct Views {
 const NO_SNAPSHOT: Reason =
     Reason::Refused { call: "copying the code at fork", errno: os::OUT_OF_MEMORY };
 
+/// Puts the start of new shared memory, of the given size, over executable pages and writable ones.
+type Share = unsafe fn(usize, &Range<usize>, &Range<usize>) -> Result<(), Reason>;
+
+/// # Safety
+/// The caller owns both ranges, and nothing relies on their contents.
+unsafe fn share_file(size: usize, rx: &Range<usize>, rw: &Range<usize>) -> Result<(), Reason> {
+    let file = os::memfd(size)?;
+    // SAFETY: the caller's promise.
+    unsafe {
+        os::map_over(rx, Backing::Shared(&file))?;
+        // samply takes any executable file for a library, whose lack of names outranks a jitdump. It
+        // forgets a library once another overlaps it, and that is what the spare page is for. It is
+        // private, or the kernel would merge the two.
+        os::map_over(&(rx.start..rx.start + PAGE), Backing::Private(&file))?;
+        os::map_over(rw, Backing::Writable(&file))
+    }
+}
+
+/// It needs no descriptor, but `mlockall` would fill all of it at once. A new child has nothing locked.
+///
+/// # Safety
+/// As `share_file`.
+unsafe fn share_memory(size: usize, rx: &Range<usize>, rw: &Range<usize>) -> Result<(), Reason> {
+    let memory = Addresses::shared_code(size)?;
+    // SAFETY: the caller's promise, and `memory` is ours.
+    unsafe {
+        os::alias(memory.range().start, rx)?;
+        os::alias(memory.range().start, rw)?;
+        os::protect(rw, Protection::READ_WRITE)
+    }
+}
+
+/// Has the view that ends at `pages` go on over them.
+///
+/// # Safety
+/// The caller owns that view and `pages`, and nothing uses `pages`.
+unsafe fn lengthen(pages: &Range<usize>) -> Result<(), Reason> {
+    // An alias starts at a page that is mapped, and must not overlap it. So this takes two steps.
+    let detour = Addresses::reserve(PAGE + pages.len())?;
+    // SAFETY: the caller's promise, and `detour` is ours.
+    unsafe {
+        os::alias(pages.start - PAGE, &detour.range())?;
+        os::alias(detour.range().start + PAGE, pages)
+    }
+}
+
 impl Views {
+    /// Only the first extent is mapped, so that it can be probed without `mremap`, which emulators lack.
     pub(super) fn dual(size: usize) -> Result<Self, Reason> {
-        let file = os::memfd(size)?;
-        let rx = os::map_executable(&file, os::pages(&(0..size + 1)).end);
-        let rx = rx.map_err(|error| Reason::refused("mmap", &error))?;
-        let views = Self::new(rx, size, Some(os::map_rw(&file, size)?));
-        views.disown(&file).map(|()| views)
+        let views = Self::private(size)?;
+        let start = views.rx().start;
+        views.mapped.store(views.extents.around(&(start..start + 1)).len(), Relaxed);
+        // SAFETY: nothing has been put in the region.
+        let rw = unsafe { views.map_twice(share_file) }?;
+        views.keep(rw);
+        Ok(views)
     }
 
     pub(super) fn private(size: usize) -> Result<Self, Reason> {
-        Ok(Self::new(os::reserve(size)?, size, None))
-    }
-
-    fn new(mapping: Mapping, size: usize, rw: Option<Mapping>) -> Self {
-        let start = mapping.as_ptr() as usize;
-        Self {
-            extents: Extents::new(start..start + size),
-            mapping,
-            size,
-            rw_address: AtomicUsize::new(rw.as_ref().map_or(0, |rw| rw.as_ptr() as usize)),
-            rw: Mutex::new(rw),
+        let rx = Addresses::reserve(PAGE + size)?;
+        Ok(Self {
+            extents: Extents::new(rx.range().start + PAGE..rx.range().end),
+            rx,
+            rw: Mutex::new(None),
+            rw_address: AtomicUsize::new(0),
+            mapped: AtomicUsize::new(0),
             fallback: OnceLock::new(),
             lost: AtomicBool::new(false),
+        })
+    }
+
+    /// Replaces what is mapped with shared zeros, and gives a writable view of them.
+    ///
+    /// # Safety
+    /// Nothing runs or reads the region meanwhile.
+    unsafe fn map_twice(&self, share: Share) -> Result<Addresses, Reason> {
+        let rw = Addresses::reserve(self.rx.range().len())?;
+        let size = PAGE + self.mapped.load(Relaxed);
+        let [rx_pages, rw_pages] =
+            [&self.rx, &rw].map(|it| it.range().start..it.range().start + size);
+        // SAFETY: both views are ours, and the caller says that the old pages are not in use.
+        unsafe {
+            share(rw.range().len(), &rx_pages, &rw_pages)?;
+            os::map_over(&(rx_pages.start..self.rx().start), Backing::Zeros)?;
+            os::advise(&rw.range(), PageAdvice::DontFork)?;
+            os::advise(&rw.range(), PageAdvice::DontDump)?;
         }
+        Ok(rw)
+    }
+
+    fn keep(&self, rw: Addresses) {
+        self.rw_address.store(rw.range().start + PAGE, Relaxed);
+        *self.rw() = Some(rw);
     }
 
     #[inline]
     pub(super) fn rx(&self) -> Range<usize> {
-        let start = self.mapping.as_ptr() as usize;
-        start..start + self.size
+        self.rx.range().start + PAGE..self.rx.range().end
     }
 
-    fn with_spare(&self) -> Range<usize> {
-        self.rx().start..self.rx().start + self.mapping.len()
+    /// The part of the region that is mapped.
+    pub(super) fn mapped(&self) -> Range<usize> {
+        self.rx().start..self.rx().start + self.mapped.load(Relaxed)
     }
 
-    /// samply takes any executable file for a library, whose lack of names outranks a jitdump. It
-    /// forgets a library once another overlaps it, and that is what the spare page is for.
-    fn disown(&self, file: &File) -> Result<(), Reason> {
-        let spare = self.rx().end..self.with_spare().end;
-        // SAFETY: the page is ours, and nothing uses it.
-        unsafe {
-            os::map_over(&spare, Backing::Shared(file))?;
-            os::map_over(&spare, Backing::Zeros)
+    /// Maps the region up to the address `end` at least. The caller is inside the fork gate, if there
+    /// is a writable view.
+    pub(super) fn map_up_to(&self, end: usize) -> Result<(), Reason> {
+        let (rx, old) = (self.rx(), self.mapped().len());
+        // Doubling keeps the calls few.
+        let new = (self.extents.around(&(rx.start..end)).len().next_power_of_two()).min(rx.len());
+        if new <= old {
+            return Ok(());
         }
+        // SAFETY: the pages are ours, and have only been reserved.
+        unsafe {
+            match self.rw_address()? {
+                Some(rw) => {
+                    lengthen(&(rw + old..rw + new))?;
+                    lengthen(&(rx.start + old..rx.start + new))?;
+                }
+                None => os::map_over(&(rx.start + old..rx.start + new), Backing::Zeros)?,
+            }
+        }
+        self.mapped.store(new, Relaxed);
+        Ok(())
     }
 
     /// The start of the writable view, if there is one.
@@ -92,7 +180,7 @@ impl Views {
         }
     }
 
-    pub(super) fn rw(&self) -> MutexGuard<'_, Option<Mapping>> {
+    pub(super) fn rw(&self) -> MutexGuard<'_, Option<Addresses>> {
         self.rw.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -121,27 +209,25 @@ impl SharedPages for Views {
             // SAFETY: nothing else refers to the copy, which outlives the slice.
             unsafe { std::slice::from_raw_parts(copy.as_ptr(), copy.len()) }
         });
-        let mut rw = self.rw();
         // The child never had this view, and something else may be at its address by now.
-        std::mem::forget(rw.take());
+        std::mem::forget(self.rw().take());
         self.rw_address.store(0, Relaxed);
-        let rx: Range<usize> = self.rx();
+        let rx: Range<usize> = self.mapped();
 
-        let dual = |code: &[u8]| -> Result<Mapping, Reason> {
-            let file = os::memfd(rx.len())?;
-            for (pages, offset) in self.packed() {
-                os::write_at(&file, &code[offset..][..pages.len()], pages.start - rx.start)?;
-            }
-            let view: Mapping = os::map_rw(&file, rx.len())?;
-            // SAFETY: these pages are ours, and the new ones hold the same code, or none.
+        let dual = |code: &[u8], share: Share| -> Result<Addresses, Reason> {
+            // SAFETY: these pages are ours, and no other thread exists to run them meanwhile.
             unsafe {
-                os::map_over(&self.with_spare(), Backing::Shared(&file))?;
-                self.disown(&file)?;
+                let rw = self.map_twice(share)?;
+                for (pages, offset) in self.packed() {
+                    let start = rw.range().start + PAGE + (pages.start - rx.start);
+                    os::advise(&(start..start + pages.len()), PageAdvice::Populate)?;
+                    code[offset..].as_ptr().copy_to_nonoverlapping(start as _, pages.len());
+                }
                 for pages in self.extents.stretches(&rx, State::Released) {
                     os::advise(&pages, PageAdvice::Guard)?;
                 }
+                Ok(rw)
             }
-            Ok(view)
         };
         let private = |code: &[u8]| -> Result<(), Reason> {
             // SAFETY: these pages are ours, and no other thread exists to run them meanwhile.
@@ -155,10 +241,10 @@ impl SharedPages for Views {
             }
         };
 
-        match snapshot.ok_or(NO_SNAPSHOT).and_then(dual) {
-            Ok(view) => {
-                self.rw_address.store(view.as_ptr() as usize, Relaxed);
-                *rw = Some(view);
+        let either = |code| dual(code, share_file).or_else(|_| dual(code, share_memory));
+        match snapshot.ok_or(NO_SNAPSHOT).and_then(either) {
+            Ok(rw) => {
+                self.keep(rw);
                 return true;
             }
             Err(reason) => _ = self.fallback.set(reason),

@@ -119,12 +119,14 @@ pub struct Case {
     pub(crate) validity: Vec<Validity>,
     pub(crate) replaces: Option<Map>,
     pub(crate) tag: u8,
+    /// Whether it is known not to depend on its site.
+    pub(crate) is_for_any_site: bool,
 }
 
 impl Case {
     /// A case that rests on the receiver's map alone.
     pub const fn new(action: Action) -> Self {
-        Self { action, validity: Vec::new(), replaces: None, tag: 0 }
+        Self { action, validity: Vec::new(), replaces: None, tag: 0, is_for_any_site: false }
     }
 
     /// Short for `Case::new(Action::Field(slot))`.
@@ -158,6 +160,16 @@ impl Case {
     #[must_use]
     pub const fn with_tag(mut self, tag: u8) -> Self {
         self.tag = tag;
+        self
+    }
+
+    /// Says that the case does not depend on its site, so that megamorphic sites may share it.
+    ///
+    /// A cache knows that already of a lookup that has not [asked for its site](crate::Lookup::site).
+    /// It cannot know it of a case that is [offered](crate::Cache::offer).
+    #[must_use]
+    pub const fn for_any_site(mut self) -> Self {
+        self.is_for_any_site = true;
         self
     }
 

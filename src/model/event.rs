@@ -115,6 +115,15 @@ pub enum EventKind {
         /// Its size in bytes.
         size: usize,
     },
+    /// A registered thread has passed no [safepoint](crate::Thread::safepoint) for a long while. Until
+    /// it does, or steps out, nothing that the cache has dropped is freed.
+    #[non_exhaustive]
+    Stall {
+        /// That thread, as in [`Event::thread`].
+        idle_thread: u32,
+        /// How many things wait to be freed.
+        waiting: usize,
+    },
     /// The VM [gave the text](crate::Cache::log_script) of a source file.
     #[non_exhaustive]
     Script {

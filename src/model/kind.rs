@@ -20,7 +20,7 @@ pub enum Kind {
     Call,
     /// A value, chosen by one word of the VM's.
     WordLoad,
-    /// A call, chosen by one word of the VM's, such as a closure.
+    /// A call, chosen by one word of the VM's, such as a closure's code.
     WordCall,
     /// A value, chosen by two words.
     PairLoad,

@@ -9,11 +9,6 @@ use crate::sync::StaticU64;
 pub(crate) trait Number: Copy {
     fn at(position: usize) -> Self;
     fn position(self) -> usize;
-
-    /// What the next record at this position is called.
-    fn successor(self) -> Self {
-        self
-    }
 }
 
 /// Each is stored plus one, so that an `Option` of it is no larger.

@@ -1,6 +1,18 @@
 //! How the megamorphic table is found and hashed, which Rust and machine code must agree on.
 
-use super::{Map, Name};
+use super::{Kind, Map, Name};
+
+/// Which table a site uses. A host may answer differently for each kind, and for cells and for code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TableId {
+    pub(crate) kind: Kind,
+    pub(crate) is_cell: bool,
+    /// Each entry names one site, and serves no other.
+    pub(crate) is_private: bool,
+}
+
+/// In place of a site's number, for a case that is in no private table.
+pub(crate) const ANY_SITE: u32 = 0;
 
 /// What a site needs in order to look in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,6 +21,8 @@ pub(crate) struct Probe {
     pub(crate) levels: usize,
     pub(crate) bits: u8,
     pub(crate) name: Name,
+    /// The site's number if the table is private, or else [`ANY_SITE`].
+    pub(crate) site: u32,
     /// The number of that name's row, which no other name has meanwhile.
     pub(crate) row_number: Option<u32>,
     /// Its address in the table's front, if there is one.
@@ -88,6 +102,12 @@ impl Level {
 
 /// A second word is hashed as part of the name: `name + second * SECOND_FACTOR`.
 pub(crate) const SECOND_FACTOR: u64 = 0xd6e8_feb8_6659_fd93;
+
+/// What a site's number adds to the name that is hashed.
+#[inline]
+pub(crate) const fn site_hash(site: u32) -> u64 {
+    (site as u64).wrapping_mul(0xa076_1d64_78bd_642f)
+}
 
 pub(crate) const FRONT_FACTOR: u32 = 0x9e37_79b1;
 

@@ -1,7 +1,7 @@
 //! A case, lowered so that machine code, Rust and the collector can all act on it.
 
+use super::{ANY_SITE, Moves, Packed, Reference, SECOND_FACTOR, Slot, Steps, Target, site_hash};
 use super::{Action, Area, Case, Effect, Guard, Holder, Key, Kind, Layout, Map, Name, Op, Reason};
-use super::{Moves, Packed, Reference, SECOND_FACTOR, Slot, Steps, Target};
 
 /// What chooses among a site's cases.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -11,6 +11,8 @@ pub(crate) struct Selector {
     pub(crate) key: Key,
     /// The second word of a pair, or 0.
     pub(crate) second: u64,
+    /// As [`Record::site`].
+    pub(crate) site: u32,
 }
 
 impl Selector {
@@ -25,7 +27,8 @@ impl Selector {
     /// What the megamorphic table hashes beside the map.
     #[inline]
     pub(crate) const fn hashed_name(&self) -> u64 {
-        self.name().wrapping_add(self.second.wrapping_mul(SECOND_FACTOR))
+        let second = self.second.wrapping_mul(SECOND_FACTOR);
+        self.name().wrapping_add(second).wrapping_add(site_hash(self.site))
     }
 }
 
@@ -43,6 +46,8 @@ pub(crate) struct Record {
     pub(crate) word: u64,
     pub(crate) second: u64,
     pub(crate) target: usize,
+    /// In a private table, the number of the one site that it serves. Elsewhere [`ANY_SITE`].
+    pub(crate) site: u32,
 }
 
 impl Record {
@@ -52,7 +57,18 @@ impl Record {
     /// A record that matches no object.
     pub(crate) const fn blank(layout: &Layout) -> Self {
         let (map, op, guard) = (layout.map.none, Op::InObject, Guard::Map);
-        Self { map, slot: 0, op, guard, tag: 0, name: 0, word: 0, second: 0, target: 0 }
+        Self {
+            map,
+            slot: 0,
+            op,
+            guard,
+            tag: 0,
+            name: 0,
+            word: 0,
+            second: 0,
+            target: 0,
+            site: ANY_SITE,
+        }
     }
 
     /// Whether it matches nothing. A word of the VM's may well be `none`.
@@ -67,7 +83,7 @@ impl Record {
     pub(crate) fn lower(
         layout: &Layout,
         kind: Kind,
-        selector @ &Selector { map, key, second }: &Selector,
+        selector @ &Selector { map, key, second, site }: &Selector,
         &Case { action, tag, .. }: &Case,
         may_add: bool,
     ) -> Result<Self, Reason> {
@@ -102,8 +118,8 @@ impl Record {
         let op = if op == Op::Append && !may_add { Op::Element } else { op };
         let target = if let Action::Call(target) = action { target.address } else { 0 };
         let (guard, name) = (kind.guard(), selector.name());
-        let record =
-            Self { map, slot: 0, op, guard, tag, name, word, second, target }.checked(layout)?;
+        let record = Self { map, slot: 0, op, guard, tag, name, word, second, target, site }
+            .checked(layout)?;
         let is_absent = matches!(action, Action::Absent(_));
         let slot = action.slot().map_or(Ok(is_absent.into()), |slot| flatten(layout, slot))?;
         if kind.is_store() && op.area() == Some(Area::InObject) && layout.map.overlaps(slot) {
@@ -261,7 +277,7 @@ impl Record {
 
     #[inline]
     pub(crate) const fn selector(&self) -> Selector {
-        Selector { map: self.map, key: self.key(), second: self.second }
+        Selector { map: self.map, key: self.key(), second: self.second, site: self.site }
     }
 
     #[inline]
@@ -283,6 +299,7 @@ fn mismatch(op: Op, kind: Kind) -> &'static str {
         _ if !kind.is_access() => {
             "the site has no receiver, so give a constant or an inherited field"
         }
+        _ if kind.is_address() => "an address site cannot add a property or an element",
         _ => "a store's case at a load",
     }
 }

@@ -9,6 +9,7 @@ pub(crate) struct Shortcut {
     pub(crate) position: Position,
     pub(crate) kind: Kind,
     pub(crate) name: Name,
+    pub(crate) is_cell: bool,
     pub(crate) pace: Pace,
     /// The site's code or cell holds them all.
     pub(crate) known: Known,
@@ -17,5 +18,5 @@ pub(crate) struct Shortcut {
 #[derive(PartialEq, Eq)]
 pub(crate) enum Known {
     List(Box<[Record]>),
-    Table { levels: usize, bits: u8 },
+    Table { levels: usize, bits: u8, site: u32 },
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Number;
 
@@ -15,7 +16,7 @@ pub struct Map(pub u64);
 #[repr(transparent)]
 pub struct Name(pub u64);
 
-/// Identifies a site. It carries a generation, so the id of a freed site never names a later one.
+/// Identifies a site. It carries a generation, so it never names a later site, or another cache's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(transparent)]
 pub struct SiteId(u64);
@@ -27,6 +28,17 @@ impl SiteId {
 
     pub(crate) const fn generation(self) -> u32 {
         (self.0 >> 32) as u32
+    }
+
+    /// A generation that no cache of this process has had.
+    pub(crate) fn new_generation() -> u32 {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// What its entries in a private table are filed under. It is never 0.
+    pub(crate) const fn number(self) -> u32 {
+        self.0 as u32 + 1
     }
 
     /// The id as one word: what logs print, and what a VM's own slow path receives.
@@ -50,10 +62,6 @@ impl Number for SiteId {
     fn position(self) -> usize {
         self.0 as u32 as usize
     }
-
-    fn successor(self) -> Self {
-        Self(self.0.wrapping_add(1 << 32))
-    }
 }
 
 impl fmt::Display for SiteId {
@@ -74,7 +82,7 @@ pub enum State {
     Monomorphic,
     /// It holds several cases.
     Polymorphic,
-    /// It saw too many maps, and probes the shared table.
+    /// It saw too many maps, and probes a table.
     Megamorphic,
     /// It learns nothing more: it is disabled, or was [told to give up](crate::Policy::give_up_after).
     /// Cases that it already holds still serve.
@@ -170,20 +178,21 @@ impl From<&Source> for Source {
 #[derive(Clone, Debug)]
 pub struct CellSite {
     pub(crate) name: Name,
-    pub(crate) source: Source,
+    /// `None` has no counts to keep, which matters to a debug build, where each run makes one.
+    pub(crate) source: Option<Source>,
     pub(crate) position: Position,
 }
 
 impl CellSite {
     /// An access to `name`, at `position` in the function `source`. A keyed cell ignores `name`.
     pub fn new(name: Name, source: impl Into<Source>, position: Position) -> Self {
-        Self { name, source: source.into(), position }
+        Self { name, source: Some(source.into()), position }
     }
 }
 
 impl From<Name> for CellSite {
     fn from(name: Name) -> Self {
-        Self::new(name, Source::default(), Position::default())
+        Self { name, source: None, position: Position::default() }
     }
 }
 

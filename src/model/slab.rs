@@ -46,7 +46,7 @@ impl<N: Number, T> Slab<N, T> {
 
     #[inline]
     pub(crate) fn remove(&mut self, number: N) -> T {
-        self.vacant.push(number.successor());
+        self.vacant.push(number);
         self.records[number.position()].take().expect("a record is removed once")
     }
 

@@ -1,33 +1,23 @@
-//! The system calls of the native part. Each failure names its call.
+//! The system calls of the native part, but for those on pages. Each failure names its call.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::FromRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 pub(crate) use libc::ENOMEM as OUT_OF_MEMORY;
-use libc::{c_int, c_void};
-pub(crate) use memmap2::MmapRaw as Mapping;
-use memmap2::{Advice, MmapOptions};
-pub(crate) use region::Protection;
+use libc::c_int;
 
-use super::system::QuietWrites;
+use super::quiet::QuietWrites;
 use crate::model::Reason;
 
-fn failed(call: &'static str) -> impl Fn(io::Error) -> Reason {
+pub(super) fn failed(call: &'static str) -> impl Fn(io::Error) -> Reason {
     move |error| Reason::refused(call, &error)
 }
 
-fn last_error(call: &'static str) -> Reason {
+pub(super) fn last_error(call: &'static str) -> Reason {
     failed(call)(io::Error::last_os_error())
-}
-
-/// The whole pages that `range` touches.
-pub(crate) fn pages(range: &Range<usize>) -> Range<usize> {
-    let size: usize = region::page::size();
-    range.start / size * size..range.end.next_multiple_of(size)
 }
 
 /// The size that a file can reach. Growing it further raises SIGXFSZ, which ends the process.
@@ -62,104 +52,6 @@ pub(crate) fn memfd(size: usize) -> Result<File, Reason> {
 
 pub(crate) fn write_at(file: &File, bytes: &[u8], offset: usize) -> Result<(), Reason> {
     file.write_all_at(bytes, offset as u64).map_err(failed("pwrite"))
-}
-
-pub(crate) fn map_executable(file: &File, size: usize) -> io::Result<Mapping> {
-    // SAFETY: the mapping becomes raw at once, so no slice ever sees the file change.
-    unsafe { MmapOptions::new().len(size).map_exec(file) }.map(Mapping::from)
-}
-
-/// A writable view that no child inherits, even one made without the fork handlers.
-pub(crate) fn map_rw(file: &File, size: usize) -> Result<Mapping, Reason> {
-    let view: Mapping = MmapOptions::new().len(size).map_raw(file).map_err(failed("mmap"))?;
-    view.advise(Advice::DontFork).map_err(failed("madvise"))?;
-    Ok(view)
-}
-
-/// Private zeroed pages that are readable and writable.
-pub(crate) fn map_private(size: usize) -> Result<Mapping, Reason> {
-    MmapOptions::new().len(size).map_anon().map(Mapping::from).map_err(failed("mmap"))
-}
-
-/// Private zeroed pages that are readable only, and so cost nothing until they are written.
-pub(crate) fn reserve(size: usize) -> Result<Mapping, Reason> {
-    let pages =
-        MmapOptions::new().len(size).no_reserve_swap().map_anon().map_err(failed("mmap"))?;
-    pages.make_read_only().map(Mapping::from).map_err(failed("mprotect"))
-}
-
-/// What [`advise`] does to pages.
-#[derive(Clone, Copy)]
-pub(crate) enum PageAdvice {
-    /// Backs them with memory now, so that a shortage is an error and not a SIGBUS. Linux 5.14.
-    Populate = libc::MADV_POPULATE_WRITE as isize,
-    /// Frees the memory of the file that they are a writable view of.
-    Remove = libc::MADV_REMOVE as isize,
-    /// Makes every access fault. Unlike `mprotect` it splits no mapping, and can be undone under
-    /// `PR_SET_MDWE`. Linux 6.15.
-    Guard = 102,
-    Unguard = 103,
-}
-
-/// Gives whether the kernel can do that to these pages.
-///
-/// # Safety
-/// The caller owns `pages`. For `Remove` and `Guard`, nothing uses them.
-pub(crate) unsafe fn advise(pages: &Range<usize>, advice: PageAdvice) -> Result<bool, Reason> {
-    // SAFETY: the caller's promise.
-    if unsafe { libc::madvise(pages.start as *mut c_void, pages.len(), advice as c_int) } == 0 {
-        return Ok(true);
-    }
-    match last_error("madvise") {
-        Reason::Refused { errno: libc::EINVAL, .. } => Ok(false),
-        refusal => Err(refusal),
-    }
-}
-
-/// # Safety
-/// The caller owns `pages`, and nothing uses them in a way that `protection` forbids.
-pub(crate) unsafe fn protect(pages: &Range<usize>, protection: Protection) -> Result<(), Reason> {
-    // SAFETY: the caller's promise.
-    match unsafe { region::protect(pages.start as *const u8, pages.len(), protection) } {
-        Ok(()) => Ok(()),
-        Err(region::Error::SystemCall(errno)) => Err(Reason::Refused { call: "mprotect", errno }),
-        Err(_) => Err(Reason::Refused { call: "mprotect", errno: libc::EINVAL }),
-    }
-}
-
-/// What [`map_over`] puts in place.
-#[derive(Clone, Copy)]
-pub(crate) enum Backing<'a> {
-    /// Executable, and changed by writes through other views.
-    Shared(&'a File),
-    /// Executable, and copied on write.
-    Private(&'a File),
-    /// Writable, and seen through other views.
-    Writable(&'a File),
-    /// Readable zeros.
-    Zeros,
-}
-
-/// Replaces `pages` in one step. memmap2 takes no address, so this one calls `mmap` itself.
-///
-/// # Safety
-/// The caller owns `pages`, and nothing relies on their old contents.
-pub(crate) unsafe fn map_over(pages: &Range<usize>, backing: Backing<'_>) -> Result<(), Reason> {
-    let rx: c_int = libc::PROT_READ | libc::PROT_EXEC;
-    let (protection, flags, fd): (c_int, c_int, c_int) = match backing {
-        Backing::Shared(file) => (rx, libc::MAP_SHARED, file.as_raw_fd()),
-        Backing::Private(file) => (rx, libc::MAP_PRIVATE, file.as_raw_fd()),
-        Backing::Writable(file) => {
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd())
-        }
-        Backing::Zeros => {
-            (libc::PROT_READ, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1)
-        }
-    };
-    let at = pages.start as *mut c_void;
-    // SAFETY: MAP_FIXED overwrites only `pages`, which the caller owns.
-    let mapped = unsafe { libc::mmap(at, pages.len(), protection, flags | libc::MAP_FIXED, fd, 0) };
-    if mapped == libc::MAP_FAILED { Err(last_error("mmap")) } else { Ok(()) }
 }
 
 /// Whether `PR_SET_MDWE` forbids making a page executable again.

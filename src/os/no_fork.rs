@@ -20,7 +20,15 @@ impl QuietWrites {
     }
 }
 
-#[cfg(feature = "capi")]
+/// Only on Unix is `errno` kept across a miss.
+pub(crate) struct SavedErrno;
+
+impl SavedErrno {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+}
+
 pub(crate) fn write_to_stderr(bytes: &[u8]) -> std::io::Result<usize> {
     std::io::Write::write(&mut std::io::stderr(), bytes)
 }

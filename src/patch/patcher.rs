@@ -136,7 +136,7 @@ impl Patcher {
     }
 
     /// Does `writes` to our own code in order: all of them, or after an error none.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn write(&mut self, writes: &[Write<'_>]) -> Result<(), Reason> {
         if writes.is_empty() {
             return Ok(());

@@ -10,8 +10,17 @@ pub(super) struct List {
     pub(super) cases: Vec<ListedCase>,
     /// The site's cases are in the megamorphic table, and not here.
     pub(super) is_in_table: bool,
+    /// One of its cases may be wrong at other sites, so it uses a private table.
+    pub(super) is_private: bool,
     /// If it is not 0 the site rests, until the table has had so many of its cases in a row.
     pub(super) rest: u8,
+}
+
+impl List {
+    /// Makes an empty list as good as new.
+    pub(super) fn reset(&mut self, site: SiteId) {
+        (self.site, self.is_in_table, self.is_private, self.rest) = (site, false, false, 0);
+    }
 }
 
 /// Lists beyond `len` are empty, and are kept so that learning again allocates nothing.
@@ -25,11 +34,12 @@ impl Lists {
     #[inline]
     pub(super) fn add(&mut self, site: SiteId) -> ListIndex {
         match self.lists.get_mut(self.len) {
-            Some(spare) => (spare.site, spare.is_in_table, spare.rest) = (site, false, 0),
+            Some(spare) => spare.reset(site),
             None => self.lists.push(List {
                 site,
                 cases: Vec::with_capacity(1),
                 is_in_table: false,
+                is_private: false,
                 rest: 0,
             }),
         }

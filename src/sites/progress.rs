@@ -245,7 +245,7 @@ fn cause(dependency: Dependency) -> NonZeroU8 {
         Dependency::Map(map) => scatter(map.0),
         Dependency::Validity(cell) => scatter(!cell.0),
         Dependency::Target(address) => scatter(address as u64),
-        Dependency::Unguarded => 0,
+        Dependency::Site(_) | Dependency::Unguarded => 0,
     };
     NonZeroU8::new(hash).unwrap_or(NonZeroU8::MIN)
 }

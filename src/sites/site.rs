@@ -38,6 +38,11 @@ impl Site {
         self.life != Life::Enabled
     }
 
+    #[inline]
+    pub(crate) fn is_cell(&self) -> bool {
+        matches!(self.embedding, Embedding::Cell(_))
+    }
+
     pub(crate) fn is_leaving(&self) -> bool {
         self.life >= Life::Freed
     }

@@ -7,7 +7,9 @@ use super::progress::{Pacer, Progress, SHORT_PERIOD};
 use super::site::Life;
 use super::{Change, Embedding, Policy, Setback, Site};
 use crate::dependents::{Dependency, Dependents};
-use crate::model::{Among, Pace, Reference, Scope, SiteId, Slab, State, Turn, Validity};
+use crate::model::{
+    ANY_SITE, Among, Pace, Reference, Scope, SiteId, Slab, State, TableId, Turn, Validity,
+};
 use crate::model::{
     Case, Census, Kind, Layout, ListedCase, Map, Moves, Name, Number, Position, Reason, Record,
 };
@@ -19,6 +21,8 @@ const CASES_TO_WAKE: [u8; 2] = [2, 16];
 pub(crate) struct SiteStore {
     pacer: Pacer,
     sites: Slab<SiteId, Site>,
+    /// That of new sites. No removed site has had it, and no site of another cache.
+    generation: u32,
     census: Census,
     lists: Lists,
     dependents: Dependents<SiteId>,
@@ -39,6 +43,7 @@ impl SiteStore {
         Self {
             pacer: Pacer::new(policy),
             sites: Slab::new(),
+            generation: SiteId::new_generation(),
             census,
             lists,
             dependents: Dependents::new(),
@@ -57,17 +62,19 @@ impl SiteStore {
         position: Position,
         embedding: Embedding,
     ) -> SiteId {
-        self.census.add(self.sites.next().position());
+        let id = SiteId::new(self.sites.next().position(), self.generation);
+        self.census.add(id.position());
         self.sites.insert(Site {
             kind,
             name,
             position,
             embedding,
             life: Life::Enabled,
-            generation: self.sites.next().generation(),
+            generation: self.generation,
             progress: Progress::NEW,
             list: None,
-        })
+        });
+        id
     }
 
     /// Removes a site that has no cases.
@@ -75,6 +82,9 @@ impl SiteStore {
         self.drop_list(id);
         self.census.remove(id.position());
         self.sites.remove(id);
+        if id.generation() == self.generation {
+            self.generation = SiteId::new_generation();
+        }
     }
 
     /// The site that is at `position` now.
@@ -97,9 +107,29 @@ impl SiteStore {
         self.census.positions(scope).filter_map(|position| self.at(position))
     }
 
-    /// The sites whose cases are in the table.
-    pub(crate) fn megamorphic(&self) -> impl Iterator<Item = SiteId> {
-        self.lists.in_use().iter().filter(|list| list.is_in_table).map(|list| list.site)
+    /// The sites whose cases are in `table`.
+    pub(crate) fn users_of(&self, table: TableId) -> impl Iterator<Item = SiteId> {
+        let megamorphic = self.lists.in_use().iter().filter(|list| list.is_in_table);
+        megamorphic.map(|list| list.site).filter(move |&id| self.table(id) == table)
+    }
+
+    /// The table that has the site's cases, or that will if they become too many.
+    #[inline]
+    pub(crate) fn table(&self, id: SiteId) -> TableId {
+        let is_private = self.list(id).is_some_and(|list| list.is_private);
+        TableId { kind: self.sites[id].kind, is_cell: self.sites[id].is_cell(), is_private }
+    }
+
+    /// What the site's entries in that table are filed under, beside their map and name.
+    pub(crate) fn filed_under(&self, id: SiteId) -> u32 {
+        if self.table(id).is_private { id.number() } else { ANY_SITE }
+    }
+
+    /// Has a megamorphic site use a private table from now on.
+    pub(crate) fn make_private(&mut self, id: SiteId) {
+        if let Some(list) = self.sites[id].list {
+            self.lists[list].is_private = true;
+        }
     }
 
     /// How many sites have learnt something.
@@ -187,6 +217,7 @@ impl SiteStore {
             && self.make_way(id, record, case);
         let (site, chain) = (&mut self.sites[id], self.dependents.add(id, record, &case.validity));
         let list = *site.list.get_or_insert_with(|| self.lists.add(id));
+        self.lists[list].is_private |= !case.is_for_any_site;
         let cases = &mut self.lists[list].cases;
         // Another thread may have learnt the very same case while we looked it up.
         match cases.iter_mut().find(|listed| listed.record == *record) {
@@ -258,9 +289,9 @@ impl SiteStore {
     pub(crate) fn clear(&mut self, id: SiteId, disable: bool) -> Change {
         let change = self.drop_cases(id, |_, _| true);
         let site = &mut self.sites[id];
-        site.list.inspect(|&list| {
-            (self.lists[list].is_in_table, self.lists[list].rest) = (false, 0);
-        });
+        if let Some(list) = site.list {
+            self.lists[list].reset(id);
+        }
         site.life = site.life.max(if disable { Life::Disabled } else { Life::Enabled });
         site.progress = if site.is_disabled() { Progress::DISABLED } else { Progress::NEW };
         change

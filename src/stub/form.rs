@@ -42,7 +42,8 @@ pub struct Form {
     pub(crate) rooms: Rooms,
     pub(crate) is_tail: bool,
     has_callee: bool,
-    pub(crate) barrier: Vec<u8>,
+    /// `None` asks for the host's, if it has one.
+    pub(crate) barrier: Option<Vec<u8>>,
 }
 
 impl Form {
@@ -61,7 +62,7 @@ impl Form {
             rooms: Rooms::default(),
             is_tail: false,
             has_callee: false,
-            barrier: Vec::new(),
+            barrier: None,
         }
     }
 
@@ -119,7 +120,7 @@ impl Form {
         Self { result, ..Self::new(Kind::WordLoad, word) }
     }
 
-    /// A [call](Self::call) that is chosen by any word of the VM's, such as a closure.
+    /// A [call](Self::call) that is chosen by any word of the VM's, such as a closure's code.
     pub fn word_call(word: Register) -> Self {
         Self::new(Kind::WordCall, word)
     }
@@ -267,14 +268,28 @@ impl Form {
     }
 
     /// Code to run after each store that hits, with the receiver, key and value in their registers.
+    /// It takes the place of a call of [`Host::write_barrier`](crate::Host::write_barrier), which saves
+    /// as many registers as a miss does.
     ///
     /// It is position-independent, ends by falling through, and may change what the site may. A
     /// store that misses skips it, and calls [`Host::write_barrier`](crate::Host::write_barrier)
     /// or [`Host::perform`](crate::Host::perform). A setter skips it too.
     #[must_use]
     pub fn write_barrier(mut self, code: impl Into<Vec<u8>>) -> Self {
-        self.barrier = code.into();
+        self.barrier = Some(code.into());
         self
+    }
+
+    /// Runs no write barrier after a store that hits, though the host has one. That suits a store of
+    /// an integer, say, or a site that the VM's own barrier follows.
+    #[must_use]
+    pub fn without_write_barrier(self) -> Self {
+        self.write_barrier([])
+    }
+
+    /// The code that follows each store that hits.
+    pub(super) fn barrier_code(&self) -> &[u8] {
+        self.barrier.as_deref().unwrap_or_default()
     }
 
     /// The registers that a miss puts back, as the handler has left them.
@@ -351,7 +366,7 @@ impl Form {
         if self.inline_cases > 1 && !can_select {
             return Err("several inline cases need named in-object fields, and no tag to mask off");
         }
-        if !self.barrier.is_empty() && !self.kind.is_store() {
+        if !self.barrier_code().is_empty() && !self.kind.is_store() {
             return Err("only a store has a write barrier");
         }
         Ok(())

@@ -87,7 +87,7 @@ impl HitPath {
         }
         let Emitter { mut asm, miss, branches, fields, .. } = emitter;
         let stored = asm.offset();
-        asm.bytes(&form.barrier);
+        asm.bytes(form.barrier_code());
         // Until a site is attached, its misses go to its end.
         asm.bind(miss);
         asm.bind(dispatch);

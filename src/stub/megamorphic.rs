@@ -9,7 +9,7 @@ use super::emitter::{Emitter, Operands};
 use super::operand::{at, indexed, low32};
 use super::{Exits, HitPath};
 use crate::asm::{Assembler, Label};
-use crate::model::{Guard, Level, Op, Probe, Record, SECOND_FACTOR, Width};
+use crate::model::{ANY_SITE, Guard, Level, Op, Probe, Record, SECOND_FACTOR, Width, site_hash};
 
 /// What one probe looks for.
 #[derive(Clone, Copy)]
@@ -162,13 +162,17 @@ fn field(emitter: &Emitter<'_>, offset: usize) -> MemoryOperand {
 ///     jne  otherwise
 ///     cmp  [s1 + NAME], <name>
 ///     jne  otherwise
+///     cmp  [s1 + SITE], <site> ; if the table is private
+///     jne  otherwise
 /// ```
 fn probe(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, level: usize, otherwise: Label) {
     let (s0, s1, key, name) = (emitter.s0, emitter.s1, emitter.form.key, wanted.name);
     let (hash, is_pair) = (Level::BOTH[level], emitter.form.kind.guard() == Guard::Pair);
     let ((map, width), spilt) = (wanted.map(emitter), at(Register::RSP, SPILT_NAME));
-    if let (WantedName::Known(name), false) = (name, is_pair) {
-        emitter.constant(s1, hash.name_hash(name));
+    let known_name = if let WantedName::Known(name) = name { name } else { 0 };
+    let known_part = known_name.wrapping_add(site_hash(table.site));
+    if matches!(name, WantedName::Known(_)) && !is_pair {
+        emitter.constant(s1, hash.name_hash(known_part));
     } else {
         emitter
             .constant(s1, hash.name_factor.wrapping_mul(if is_pair { SECOND_FACTOR } else { 1 }));
@@ -178,9 +182,12 @@ fn probe(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, level: usize,
             }
             WantedName::Spilt => Instruction::with2(Code::Imul_r64_rm64, s1, spilt),
         });
-        if let WantedName::Known(name) = name {
-            emitter.constant(s0, hash.name_factor.wrapping_mul(name));
+        if known_part != 0 {
+            emitter.constant(s0, hash.name_factor.wrapping_mul(known_part));
             emitter.asm.emit(Instruction::with2(Code::Add_r64_rm64, s1, s0));
+            if wanted.is_object {
+                emitter.untag();
+            }
         }
         emitter.asm.emit(Instruction::with2(Code::Shr_rm64_imm8, s1, 32));
     }
@@ -212,6 +219,11 @@ fn probe(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, level: usize,
     if is_pair {
         let recorded = field(emitter, offset_of!(Record, second));
         emitter.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, key, recorded));
+        emitter.asm.branch(Code::Jne_rel32_64, otherwise);
+    }
+    if table.site != ANY_SITE {
+        let recorded = field(emitter, offset_of!(Record, site));
+        emitter.asm.emit(Instruction::with2(Code::Cmp_rm32_imm32, recorded, table.site));
         emitter.asm.branch(Code::Jne_rel32_64, otherwise);
     }
 }

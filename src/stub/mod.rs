@@ -43,4 +43,4 @@ pub(crate) use hit_path::{CaseField, HitPath};
 pub(crate) use megamorphic::megamorphic;
 pub(crate) use polymorphic::polymorphic;
 pub(crate) use routine::{Rows, routed_site, routine};
-pub(crate) use thunk::{Convention, Handler, thunk};
+pub(crate) use thunk::{BARRIER_CALL, Convention, Handler, barrier_call, thunk};

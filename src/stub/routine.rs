@@ -15,7 +15,7 @@
 use std::mem::offset_of;
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 
 use super::abi::{SPILT_NAME, SPILT_ROUTE};
 use super::emitter::Emitter;
@@ -47,7 +47,7 @@ impl HitPath {
         let form = &self.form;
         let is_named = form.kind.guard() == Guard::Map && !form.kind.is_keyed();
         let has_room = form.inline_cases == 1 && self.bytes.len() >= MOVE + CALL;
-        is_named && has_room && !self.is_shared && !form.is_tail && form.barrier.is_empty()
+        is_named && has_room && !self.is_shared && !form.is_tail && form.barrier_code().is_empty()
     }
 }
 
@@ -80,7 +80,7 @@ pub(crate) fn routine(
     table: Option<Rows>,
     exits: &Exits,
 ) -> Result<(Assembled, usize), asm::Error> {
-    let start = best_start(emit(site, table, exits, 0).finish()?.bytes());
+    let start = best_start(emit(site, table, exits, 0).instructions());
     let mut code = emit(site, table, exits, start).finish()?;
     code.alignment = CACHE_LINE;
     Ok((code, start))
@@ -89,10 +89,10 @@ pub(crate) fn routine(
 /// Under Intel's JCC erratum a branch is not cached if it touches a multiple of 32 bytes, or if the
 /// instruction that is fused with it does. Gives the first start at which the fewest do so, of those
 /// that the commonest hit runs.
-fn best_start(code: &[u8]) -> usize {
+fn best_start(code: &[Instruction]) -> usize {
     const WINDOW: u64 = 32;
     let (mut branches, mut previous) = (Vec::new(), 0);
-    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+    for instruction in code {
         let is_last = matches!(instruction.mnemonic(), Mnemonic::Ret | Mnemonic::Jmp);
         if is_last {
             branches.push(instruction.ip()..instruction.next_ip());
@@ -110,7 +110,7 @@ fn best_start(code: &[u8]) -> usize {
 
 fn emit(site: &HitPath, table: Option<Rows>, exits: &Exits, start: usize) -> Assembler {
     let (layout, form) = (&site.layout, &site.form);
-    let mut emitter = Emitter::new(Assembler::new(), layout, form);
+    let mut emitter = Emitter::new(Assembler::keeping_instructions(), layout, form);
     emitter.asm.bytes(&vec![TRAP; start]);
     let immediates = form.admits_immediates(layout).then(|| emitter.asm.label());
     let spill = at(Register::RSP, SPILT_ROUTE);

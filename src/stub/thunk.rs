@@ -20,6 +20,7 @@ const XSAVE_HEADER: std::ops::Range<i64> = 512..576;
 pub(crate) struct Handler {
     pub(crate) function: usize,
     pub(crate) cache: usize,
+    pub(crate) has_write_barrier: bool,
 }
 
 /// What a thunk leaves in its frame, to say how to read that.
@@ -57,7 +58,7 @@ impl Convention {
 ///     cld
 ///     mov    [rbp - 120], <convention>
 ///     <load the arguments>
-///     call   handler
+///     notrack call handler
 ///     <put its answer among the saved registers>
 ///     xrstor [rsp]
 ///     mov    rax, [rbp - 112]  ; and so on
@@ -109,6 +110,24 @@ pub(crate) fn thunk(form: &Form, handler: Handler, is_routed: bool) -> Assembler
     asm
 }
 
+/// In place of a site's number, when a store that has hit asks for the host's write barrier.
+pub(crate) const BARRIER_CALL: u32 = u32::MAX - 1;
+
+/// A write barrier that has `thunk` call the host's.
+///
+/// ```text
+///     mov  s0, BARRIER_CALL
+///     mov  s1, <thunk>
+///     notrack call s1
+/// ```
+pub(crate) fn barrier_call(form: &Form, thunk: usize) -> Assembler {
+    let (mut asm, [s0, s1]) = (Assembler::new(), form.scratch);
+    asm.emit(Instruction::with2(Code::Mov_r32_imm32, low32(s0), BARRIER_CALL));
+    asm.emit(Instruction::with2(Code::Mov_r64_imm64, s1, thunk as u64));
+    asm.emit(untracked(Instruction::with1(Code::Call_rm64, s1)));
+    asm
+}
+
 fn slot(register: Register) -> Option<MemoryOperand> {
     Some(at(RBP, 8 * (saved_position(register)? as i64 + 1) - FRAME))
 }
@@ -138,7 +157,8 @@ fn call_handler(asm: &mut Assembler, form: &Form, handler: Handler, is_routed: b
         asm.emit(Instruction::with2(Code::Mov_r64_rm64, site, number));
     }
     asm.emit(Instruction::with2(Code::Mov_r64_imm64, RAX, handler.function as u64));
-    asm.emit(Instruction::with1(Code::Call_rm64, RAX));
+    // A Rust function has no `endbr64`.
+    asm.emit(untracked(Instruction::with1(Code::Call_rm64, RAX)));
     let takers =
         if form.kind.is_call() { [s1, form.result] } else { [form.result, Register::None] };
     for (taker, answer) in takers.into_iter().zip([RESULT, SECOND_RESULT]) {

@@ -19,6 +19,7 @@ use crate::model::Frame;
 unsafe extern "C" {
     fn __register_frame(fde: *const u8);
     fn __deregister_frame(fde: *const u8);
+    fn _Unwind_Find_FDE(address: usize, bases: *mut [usize; 3]) -> *const u8;
 }
 
 /// An `.eh_frame` section for `range`: a CIE, an FDE and a terminator. `None` for unknown frames.
@@ -46,7 +47,7 @@ pub(super) fn eh_frame(range: &Range<usize>, frame: Frame) -> Result<Option<Vec<
 }
 
 /// The ranges that one cache has registered, by their start.
-pub(super) struct Unwinder(BTreeMap<usize, (Frame, Registration)>);
+pub(super) struct Unwinder(BTreeMap<usize, (Frame, Vec<Registration>)>);
 
 impl Unwinder {
     pub(super) fn open() -> Result<Self, Error> {
@@ -60,11 +61,31 @@ impl Unwinder {
         // The old rule goes first: registrations must not overlap, and none is better than a wrong
         // one.
         self.0.remove(&range.start);
-        if let Some(section) = eh_frame(range, frame)? {
-            self.0.insert(range.start, (frame, Registration::new(&section)));
-        }
+        self.0.insert(range.start, (frame, register(range.clone(), frame)?));
         Ok(())
     }
+}
+
+/// Registers `range` whole, or in parts if the unwinder would lose some of it.
+///
+/// libgcc 14.2 keeps ranges in a tree whose dividing keys outlive the ranges that they came from.
+/// It cannot find the part of a new range that lies beyond such a key (GCC's PR 119151).
+fn register(range: Range<usize>, frame: Frame) -> Result<Vec<Registration>, Error> {
+    let Some(section) = eh_frame(&range, frame)? else { return Ok(Vec::new()) };
+    let whole = Registration::new(&section);
+    if range.len() == 1 || is_found(range.end - 1) || !is_found(range.start) {
+        return Ok(vec![whole]);
+    }
+    drop(whole);
+    let middle = range.start.midpoint(range.end);
+    let mut parts = register(range.start..middle, frame)?;
+    parts.extend(register(middle..range.end, frame)?);
+    Ok(parts)
+}
+
+fn is_found(address: usize) -> bool {
+    // SAFETY: the unwinder only compares the address, and writes three pointers to `bases`.
+    !unsafe { _Unwind_Find_FDE(address, &mut [0; 3]) }.is_null()
 }
 
 impl Drop for Unwinder {

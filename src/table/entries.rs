@@ -9,16 +9,17 @@ use super::front::Front;
 use super::levels::Levels;
 use crate::dependents::{Dependency, Dependents};
 use crate::grace::{Garbage, Grace, Records};
-use crate::model::{Among, Census, EntryIndex, Kind, Layout, LinkIndex, Moves, Number, Record};
-use crate::model::{Name, Probe, Reference, Row, Scope, Selector, Slab, Validity};
+use crate::model::{Among, Census, EntryIndex, Layout, LinkIndex, Moves, Number, Record};
+use crate::model::{Name, Probe, Reference, Row, Scope, Selector, Slab, TableId, Validity};
 
 /// How many times a table can double.
 const GROWTH: u8 = 3;
 
 pub(super) struct Table {
     layout: Layout,
-    /// Of the named sites that use it.
-    kind: Kind,
+    pub(super) id: TableId,
+    /// It learns at one miss in this many.
+    pub(super) period: u64,
     bits: u8,
     most_bits: u8,
     levels: Levels,
@@ -40,17 +41,18 @@ struct Entry {
 }
 
 impl Table {
-    pub(super) fn new(layout: Layout, kind: Kind, most_bits: u8) -> Self {
+    pub(super) fn new(layout: Layout, id: TableId, most_bits: u8) -> Self {
         let bits = most_bits.saturating_sub(GROWTH).max(1);
         Self {
             layout,
-            kind,
+            id,
+            period: 1,
             bits,
             most_bits,
             outgrown: Vec::new(),
             cell_front: None,
             levels: Levels::new(Record::blank(&layout), bits),
-            front: Front::new(layout.empty_word(kind), bits),
+            front: Front::new(layout.empty_word(id.kind), bits),
             entries: Slab::new(),
             learnt: 0,
             census: Census::default(),
@@ -62,14 +64,15 @@ impl Table {
         (self.entries.len(), self.learnt.saturating_sub(self.entries.len()))
     }
 
+    /// A row stands for a name alone, so a keyed site has none, and neither has a private table.
     pub(super) fn open_row(&mut self, name: u64) -> Option<usize> {
-        self.front.open_row(name)
+        if self.id.kind.is_keyed() || self.id.is_private { None } else { self.front.open_row(name) }
     }
 
     /// Makes the front for inline cells, unless there is one.
     pub(super) fn open_cell_front(&mut self) -> &CellFront {
         if self.cell_front.is_none() {
-            let mut front = CellFront::new(self.layout, self.kind, self.most_bits);
+            let mut front = CellFront::new(self.layout, self.id.kind, self.most_bits);
             self.records_in_rows().for_each(|(row, record)| front.insert(row, record));
             self.cell_front = Some(front);
         }
@@ -94,10 +97,16 @@ impl Table {
         self.cell_front.iter_mut().for_each(|front| front.reopen(at));
     }
 
-    pub(super) fn probe(&self, name: Name, row: Option<usize>, cells: Option<Row>) -> Probe {
+    pub(super) fn probe(
+        &self,
+        name: Name,
+        site: u32,
+        row: Option<usize>,
+        cells: Option<Row>,
+    ) -> Probe {
         let (row_number, row) =
             (row.map(|it| it as u32), row.and_then(|it| self.front.address(it)));
-        Probe { levels: self.levels.address(), bits: self.bits, name, row_number, row, cells }
+        Probe { levels: self.levels.address(), bits: self.bits, name, site, row_number, row, cells }
     }
 
     fn record(&self, entry: EntryIndex) -> &Record {
@@ -205,7 +214,7 @@ impl Table {
         let doomed = dependency.map_or_else(all, |it| self.dependents.owners(it));
         self.remove_all(&doomed, grace);
         if dependency.is_none() {
-            self.learnt = 0;
+            (self.learnt, self.period) = (0, 1);
         }
         doomed.len()
     }

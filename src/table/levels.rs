@@ -125,7 +125,8 @@ mod tests {
         let layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
         let levels = Levels::new(Record::blank(&layout), 1);
         for name in [0, Record::ELEMENT] {
-            let of = Selector { map: layout.map.none, key: Key::Name(Name(name)), second: 0 };
+            let of =
+                Selector { map: layout.map.none, key: Key::Name(Name(name)), second: 0, site: 0 };
             // SAFETY: the table is live.
             assert_eq!(unsafe { find(levels.address(), 1, &of) }, None);
         }

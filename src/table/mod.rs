@@ -1,4 +1,4 @@
-//! The megamorphic table, which all sites of a kind share, and which is read without a lock.
+//! The megamorphic tables, which sites of one kind share, and which are read without a lock.
 
 mod cell_front;
 mod entries;

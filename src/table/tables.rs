@@ -1,4 +1,4 @@
-//! The table of each kind of site, made when it is first needed.
+//! The tables of a cache, each made when it is first needed.
 
 use std::ops::Range;
 
@@ -7,44 +7,19 @@ use rustc_hash::FxHashSet;
 use super::entries::Table;
 use crate::dependents::Dependency;
 use crate::grace::{Garbage, Grace};
-use crate::model::Validity;
 use crate::model::{Among, Kind, Layout, Moves, Name, Probe, Record, Reference, Scope, Selector};
+use crate::model::{TableId, Validity};
 
 pub(crate) struct Tables {
     layout: Layout,
     most_bits: u8,
-    tables: [Option<Box<Table>>; NAMED.len()],
-    periods: [u64; NAMED.len()],
+    tables: Vec<Table>,
     has_inline_cells: bool,
-}
-
-/// The named kind of each table.
-const NAMED: [Kind; 8] = {
-    use Kind::*;
-    [Load, Store, Address, Call, WordLoad, WordCall, PairLoad, PairCall]
-};
-
-/// Kinds share a table if each case of one means the same to the other.
-fn number(kind: Kind) -> usize {
-    match kind {
-        Kind::Load | Kind::KeyedLoad => 0,
-        Kind::Store | Kind::KeyedStore => 1,
-        Kind::Address | Kind::KeyedAddress => 2,
-        Kind::Call => 3,
-        Kind::WordLoad => 4,
-        Kind::WordCall => 5,
-        Kind::PairLoad => 6,
-        Kind::PairCall => 7,
-        Kind::Global | Kind::GlobalAddress | Kind::GlobalCall | Kind::InvalidationPoint => {
-            unreachable!("a site with no guard has one case at most")
-        }
-    }
 }
 
 impl Tables {
     pub(crate) fn new(layout: Layout, most_bits: u8) -> Self {
-        let (tables, has_inline_cells) = Default::default();
-        Self { layout, most_bits, tables, periods: [1; _], has_inline_cells }
+        Self { layout, most_bits, tables: Vec::new(), has_inline_cells: false }
     }
 
     /// From now on, a table that a named cell probes has a front for them.
@@ -52,65 +27,67 @@ impl Tables {
         self.has_inline_cells = true;
     }
 
-    /// The table of a site, and its name's row.
-    fn open(&mut self, kind: Kind, name: u64) -> (&mut Table, Option<usize>) {
-        let new = || Box::new(Table::new(self.layout, NAMED[number(kind)], self.most_bits));
-        let table = self.tables[number(kind)].get_or_insert_with(new);
-        let row = if kind.is_keyed() { None } else { table.open_row(name) };
-        (table, row)
+    fn get(&self, id: TableId) -> Option<&Table> {
+        self.tables.iter().find(|table| table.id == id)
     }
 
-    /// Code gets no row of cells: a stub is stale once its probe differs, and the front for cells
-    /// may open at any time.
-    pub(crate) fn probe(&mut self, kind: Kind, name: Name, is_cell: bool) -> Probe {
-        let wants_cells = is_cell && self.has_inline_cells;
-        let (table, row) = self.open(kind, name.0);
+    fn open(&mut self, id: TableId) -> &mut Table {
+        let at = self.tables.iter().position(|table| table.id == id).unwrap_or_else(|| {
+            self.tables.push(Table::new(self.layout, id, self.most_bits));
+            self.tables.len() - 1
+        });
+        &mut self.tables[at]
+    }
+
+    /// `site` is what the entries are filed under, beside their map and name.
+    pub(crate) fn probe(&mut self, id: TableId, name: Name, site: u32) -> Probe {
+        let wants_cells = id.is_cell && self.has_inline_cells;
+        let table = self.open(id);
+        let row = table.open_row(name.0);
         let cells = row.filter(|_| wants_cells).and_then(|row| table.open_cell_front().row(row));
-        table.probe(name, row, cells)
+        table.probe(name, site, row, cells)
     }
 
+    /// Ends the wait of a place in the front for cells of `kind`.
     pub(crate) fn reopen(&mut self, kind: Kind, at: usize) {
-        self.tables[number(kind)].iter_mut().for_each(|table| table.reopen(at));
+        self.open(TableId { kind, is_cell: true, is_private: false }).reopen(at);
     }
 
-    pub(crate) fn find(&self, kind: Kind, of: &Selector) -> Option<&Record> {
-        self.tables[number(kind)].as_ref()?.find(of)
+    pub(crate) fn find(&self, id: TableId, of: &Selector) -> Option<&Record> {
+        self.get(id)?.find(of)
     }
 
     /// Says whether a different case for this map and key was there.
     pub(crate) fn insert(
         &mut self,
-        kind: Kind,
+        id: TableId,
         record: Record,
         cells: &[Validity],
         grace: &mut Grace,
     ) -> bool {
-        self.open(kind, record.name).0.learn(record, cells, grace)
+        let table = self.open(id);
+        table.open_row(record.name);
+        table.learn(record, cells, grace)
     }
 
-    /// How many cases the table of `kind` holds, and has lost since it was last emptied.
-    pub(crate) fn held_and_lost(&self, kind: Kind) -> (usize, usize) {
-        self.tables[number(kind)].as_ref().map_or((0, 0), |table| table.held_and_lost())
+    /// How many cases the table holds, and has lost since it was last emptied.
+    pub(crate) fn held_and_lost(&self, id: TableId) -> (usize, usize) {
+        self.get(id).map_or((0, 0), Table::held_and_lost)
     }
 
-    /// The table of `kind` learns at one miss in this many.
+    /// The table learns at one miss in this many.
     #[inline]
-    pub(crate) fn period(&self, kind: Kind) -> u64 {
-        self.periods[number(kind)]
+    pub(crate) fn period(&self, id: TableId) -> u64 {
+        self.get(id).map_or(1, |table| table.period)
     }
 
-    pub(crate) fn set_period(&mut self, kind: Kind, period: u64) {
-        self.periods[number(kind)] = period;
+    pub(crate) fn set_period(&mut self, id: TableId, period: u64) {
+        self.open(id).period = period;
     }
 
-    /// Doubles the table of `kind` if it is crowded, and then gives a test for the kinds that use it.
-    pub(crate) fn grow(
-        &mut self,
-        kind: Kind,
-        grace: &mut Grace,
-    ) -> Option<impl Fn(Kind) -> bool + use<>> {
-        let has_grown = self.tables[number(kind)].as_mut()?.grow(grace);
-        has_grown.then_some(move |other| number(other) == number(kind))
+    /// Doubles the table if it is crowded, and says whether it has.
+    pub(crate) fn grow(&mut self, id: TableId, grace: &mut Grace) -> bool {
+        self.open(id).grow(grace)
     }
 
     /// Drops the entries that rest on `dependency`, or else all, and counts them.
@@ -119,59 +96,53 @@ impl Tables {
         dependency: Option<Dependency>,
         grace: &mut Grace,
     ) -> usize {
-        if dependency.is_none() {
-            self.periods.fill(1);
-        }
-        self.tables.iter_mut().flatten().map(|table| table.invalidate(dependency, grace)).sum()
+        self.tables.iter_mut().map(|table| table.invalidate(dependency, grace)).sum()
     }
 
     pub(crate) fn records(&self, scope: Scope) -> impl Iterator<Item = &Record> {
-        self.tables.iter().flatten().flat_map(move |table| table.records(scope))
+        self.tables.iter().flat_map(move |table| table.records(scope))
     }
 
     pub(crate) fn age(&mut self, is_old: impl Fn(Reference) -> bool) {
-        self.tables.iter_mut().flatten().for_each(|table| table.age(&is_old));
+        self.tables.iter_mut().for_each(|table| table.age(&is_old));
     }
 
     pub(crate) fn targets_in(&self, code: Range<usize>) -> impl Iterator<Item = usize> {
-        self.tables.iter().flatten().flat_map(move |table| table.targets_in(code.clone()))
+        self.tables.iter().flat_map(move |table| table.targets_in(code.clone()))
     }
 
     /// Counts the entries that died.
     pub(crate) fn follow(&mut self, among: Among, moves: &Moves, grace: &mut Grace) -> usize {
-        self.tables.iter_mut().flatten().map(|table| table.follow(among, moves, grace)).sum()
+        self.tables.iter_mut().map(|table| table.follow(among, moves, grace)).sum()
     }
 
     /// If a front is running out of rows, retires those that none of `users` has. Going through
     /// them takes `steps`, so it is done seldom enough to cost each new name little.
     pub(crate) fn sweep_rows(
         &mut self,
-        kind: Kind,
+        id: TableId,
         steps: usize,
-        users: impl Iterator<Item = (Kind, Name)>,
+        users: impl Iterator<Item = Name>,
         grace: &mut Grace,
     ) {
-        let table = self.tables[number(kind)].as_mut().filter(|it| it.is_due_a_sweep(steps / 1024));
-        if let Some(table) = table {
-            let users = users.filter(|&(of, _)| of == NAMED[number(kind)]);
-            let used: FxHashSet<u64> = users.map(|(_, name)| name.0).collect();
+        let table = self.open(id);
+        if table.is_due_a_sweep(steps / 1024) {
+            let used: FxHashSet<u64> = users.map(|name| name.0).collect();
             let rows = table.sweep_rows(&used, grace);
-            grace.retire(Garbage::Rows(kind, rows));
+            grace.retire(Garbage::Rows(id, rows));
         }
     }
 
     /// Takes back rows that no thread can be reading.
-    pub(crate) fn free_rows(&mut self, kind: Kind, rows: Vec<usize>) {
-        if let Some(table) = &mut self.tables[number(kind)] {
-            table.free_rows(rows);
-        }
+    pub(crate) fn free_rows(&mut self, id: TableId, rows: Vec<usize>) {
+        self.open(id).free_rows(rows);
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.tables.iter().flatten().map(|table| table.heap_bytes()).sum()
+        self.tables.iter().map(|table| table.heap_bytes()).sum()
     }
 
     pub(crate) fn verify(&self) {
-        self.tables.iter().flatten().for_each(|table| table.verify());
+        self.tables.iter().for_each(|table| table.verify());
     }
 }

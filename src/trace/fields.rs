@@ -23,7 +23,13 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
     put("time_ns", Value::Count(event.time_ns));
     put("thread", Value::Count(event.thread.into()));
     match (&event.site, &event.kind) {
-        (_, EventKind::Code { .. } | EventKind::Fallback { .. } | EventKind::Script { .. }) => {}
+        (
+            _,
+            EventKind::Code { .. }
+            | EventKind::Fallback { .. }
+            | EventKind::Script { .. }
+            | EventKind::Stall { .. },
+        ) => {}
         (None, _) => put("site", Value::Null),
         (Some(site), _) => {
             put("site", Value::Count(site.id.to_bits()));
@@ -76,6 +82,10 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
             put_place(put, function, file, *position);
             put("address", Value::Word(*address as u64));
             put("size", Value::Count(*size as u64));
+        }
+        EventKind::Stall { idle_thread, waiting } => {
+            put("idle_thread", Value::Count((*idle_thread).into()));
+            put("waiting", Value::Count(*waiting as u64));
         }
         EventKind::Script { file, text } => {
             put("file", Value::Text(file));
@@ -132,6 +142,7 @@ const fn event_name(kind: &EventKind) -> &'static str {
         EventKind::Rewrite { .. } => "rewrite",
         EventKind::Fallback { .. } => "fallback",
         EventKind::Code { .. } => "code",
+        EventKind::Stall { .. } => "stall",
         EventKind::Script { .. } => "script",
     }
 }

@@ -5,22 +5,22 @@ use std::io::{self, Write};
 
 use super::Sink;
 use super::fields::{Value, each_field};
-use super::output::{BUFFERED, Output};
+use super::output::Output;
 use crate::model::{Event, Position};
 
-const HEADER: &str = "{\"format\":\"icpatch-events\",\"version\":1}\n";
+pub(super) const HEADER: &str = "{\"format\":\"icpatch-events\",\"version\":1}\n";
 
 /// Writes every event as one line of JSON, for `icpatch report` and for scripts.
 ///
 /// The first line is `{"format":"icpatch-events","version":1}`, and `docs/tracing.md` defines the
-/// rest. The sink buffers, so give it a bare `File`: it can then count what a full disk costs.
+/// rest. Each event is written as it happens, so an exit or a crash loses none.
 #[derive(Debug)]
 pub struct JsonLines<W: Write>(Output<W>);
 
 impl<W: Write> JsonLines<W> {
     /// Starts a log, and writes its first line.
     pub fn new(writer: W) -> Self {
-        Self(Output::new(writer, HEADER, BUFFERED))
+        Self(Output::new(writer, HEADER, 0))
     }
 }
 

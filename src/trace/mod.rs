@@ -11,10 +11,13 @@
 //! | [`Ring`] | the latest events, in memory |
 //! | `Tracing` | events of the `tracing` crate, with the feature of that name |
 //! | any `FnMut(&Event)` | each event as it is |
+//!
+//! Give the first three a [`LogFile`].
 
 #![forbid(unsafe_code)]
 
 mod fields;
+mod file;
 mod json;
 mod lock;
 mod log;
@@ -33,6 +36,7 @@ mod v8;
 
 #[cfg(feature = "tracing")]
 pub use self::tracing::Tracing;
+pub use file::LogFile;
 pub use json::JsonLines;
 use lock::lock;
 pub(crate) use log::Log;

@@ -38,9 +38,7 @@ impl<W: Write> Output<W> {
             pid: process_id(),
         };
         // A header that cannot be written now is kept, and the next write reports the failure.
-        if !header.is_empty() {
-            _ = output.drain(&QuietWrites::begin());
-        }
+        _ = output.flush();
         output
     }
 
@@ -73,8 +71,10 @@ impl<W: Write> Output<W> {
 
     /// A forked child inherits lines that its parent is going to write.
     fn forget_parent(&mut self) {
-        let pid = process_id();
-        if self.pid != pid {
+        if self.threshold > 0
+            && let pid = process_id()
+            && self.pid != pid
+        {
             self.pid = pid;
             self.clear();
         }

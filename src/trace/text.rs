@@ -18,18 +18,19 @@ use crate::model::{Cause, Event, EventKind, Outcome};
 /// [LoadIC : no inline patch y (not inlinable)]
 /// ```
 ///
-/// Invalidations, failed rewrites and fallbacks get a line too. Names are escaped as in Rust
+/// Invalidations, failed rewrites, fallbacks and stalls get a line too. Names are escaped as in Rust
 /// source, so each stays on its line.
 #[derive(Debug)]
 pub struct Text<W: Write>(Output<W>);
 
 impl<W: Write> Text<W> {
-    /// Writes each line as it happens, which suits a terminal.
+    /// Writes each line as it happens, so an exit or a crash loses none.
     pub fn new(writer: W) -> Self {
         Self(Output::new(writer, "", 0))
     }
 
-    /// Writes many lines at a time, which suits a file.
+    /// Writes 32 KiB of lines at a time. Those that it holds are lost, unless the cache is flushed or
+    /// dropped before the process ends.
     pub fn buffered(writer: W) -> Self {
         Self(Output::new(writer, "", BUFFERED))
     }
@@ -91,6 +92,12 @@ fn write_lines(out: &mut String, event: &Event) -> fmt::Result {
         }
         EventKind::Fallback { from, to, reason } => {
             writeln!(out, "[{ic} : fallback {from}->{to} ({})]", reason.escape_debug())
+        }
+        EventKind::Stall { idle_thread, waiting } => {
+            writeln!(
+                out,
+                "[{ic} : no safepoint on thread {idle_thread} ({waiting} things wait to be freed)]"
+            )
         }
         EventKind::Rewrite { .. }
         | EventKind::Miss { .. }

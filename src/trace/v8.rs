@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use rustc_hash::FxHashSet;
 
 use super::Sink;
-use super::output::{BUFFERED, Output};
+use super::output::Output;
 use crate::model::{Event, EventKind, Guard, Kind, Map, Position, Reason, SiteInfo, State};
 
 /// Viewers choose their parser by this line. It names the V8 whose columns are written.
-const HEADER: &str = "v8-version,11,3,244,8,0\nv8-platform,linux,linux\n";
+pub(super) const HEADER: &str = "v8-version,11,3,244,8,0\nv8-platform,linux,linux\n";
 
 /// How many maps are remembered as announced. Past that, they are announced afresh.
 const MAX_MAPS: usize = 1 << 20;
@@ -25,7 +25,7 @@ const MAX_MAPS: usize = 1 << 20;
 /// LoadIC,0x7f31c2a00010,57,4,9,0,1,0x00000000002a,width,,
 /// ```
 ///
-/// The sink buffers, so give it a bare `File`: it can then count what a full disk costs.
+/// Each event is written as it happens, so an exit or a crash loses none.
 #[derive(Debug)]
 pub struct V8Log<W: Write> {
     output: Output<W>,
@@ -40,7 +40,7 @@ pub struct V8Log<W: Write> {
 impl<W: Write> V8Log<W> {
     /// Starts a log, and writes its first lines.
     pub fn new(writer: W) -> Self {
-        let output = Output::new(writer, HEADER, BUFFERED);
+        let output = Output::new(writer, HEADER, 0);
         Self { output, maps: FxHashSet::default(), last_id: 0, time: 1 }
     }
 

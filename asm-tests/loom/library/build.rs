@@ -3,7 +3,7 @@
 fn main() {
     println!("cargo::rerun-if-env-changed=TARGET");
     println!(
-        r#"cargo::rustc-check-cfg=cfg(native, forks, feature, values("capi", "tracing", none()))"#
+        r#"cargo::rustc-check-cfg=cfg(native, forks, optimised, feature, values("capi", "tracing", none()))"#
     );
     println!("cargo::rustc-env=ICPATCH_TARGET=loom");
 }

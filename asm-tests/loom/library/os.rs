@@ -8,7 +8,18 @@ pub(crate) mod fork;
 mod system;
 
 pub(crate) use clock::Stopwatch;
-pub(crate) use system::{QuietWrites, process_id};
+pub(crate) use system::{QuietWrites, SavedErrno, process_id, write_to_stderr};
+
+pub(crate) fn static_memory() -> Vec<std::ops::Range<usize>> {
+    Vec::new()
+}
+
+pub(crate) fn set_mark(_: crate::model::Serial, _: bool) {}
+
+/// A model's threads are registered for them, before they start.
+pub(crate) fn has_mark(_: crate::model::Serial) -> bool {
+    true
+}
 
 pub(crate) enum Mapping {}
 

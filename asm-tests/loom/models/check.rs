@@ -72,7 +72,12 @@ pub fn fails(explore: impl FnOnce()) {
         explore();
     });
     if let Some(Ended { report, .. }) = ended {
-        let signs = ["Causality violation", "wrong value", "SIGSEGV outside the coroutine stack"];
+        let signs = [
+            "Causality violation",
+            "wrong value",
+            "has run in another cache",
+            "SIGSEGV outside the coroutine stack",
+        ];
         assert!(signs.iter().any(|sign| report.contains(sign)), "nothing noticed\n{report}");
     }
 }

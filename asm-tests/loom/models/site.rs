@@ -113,7 +113,7 @@ impl Site {
 
     /// Teaches the site a case, from a thread that need not be registered.
     pub fn offer(&self, map: u64) {
-        let (ticket, case) = (self.cache.ticket(), self.vm().case(self.sort, map));
+        let (ticket, case) = (self.cache.ticket(), self.vm().case(self.sort, map).for_any_site());
         let (first, second) = match self.sort {
             Sort::Pair => (self.pair(map)[0], self.pair(map)[1]),
             _ => (map, 0),

@@ -3,7 +3,7 @@
 use std::slice::from_ref;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use icpatch::{Cache, CaseKind, CellSite, InlineCell, Kind, Mode, Name, Position};
+use icpatch::{Cache, CaseKind, CellSite, InlineCell, Kind, Mode, Name};
 
 use super::{Heap, Vm};
 use crate::{COLD, Entry, VACATED, bytes_of, set_bytes};
@@ -35,7 +35,7 @@ impl Inline {
         (kind, entry): (Kind, Entry),
         operands: [u64; 3],
     ) -> u64 {
-        let site = || CellSite::new(Name(self.name), "inline cell", Position::default());
+        let site = || CellSite::from(Name(self.name));
         // SAFETY: the caller's promise.
         let answer = unsafe { entry.run(cache, (self.cell(), kind), &site, operands) };
         let tag = match answer.case() {

@@ -39,8 +39,8 @@ impl<M: TestMode> Rig<M> {
             panic!("{site:?} is no inline cell");
         };
         let describe = || {
-            assert!(site.is_cold(), "a cell that has run was asked what it stands for");
-            CellSite::new(self.heap().name(site.name), "f", POSITION)
+            let name = self.heap().name(site.name);
+            if site.is_cold() { CellSite::new(name, "f", POSITION) } else { name.into() }
         };
         // SAFETY: the rig keeps the cell in place, and a site has one kind.
         let answer =

@@ -1,7 +1,7 @@
 //! The test heap as a cache's host.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use icpatch::{
@@ -34,12 +34,18 @@ pub struct Vm {
     pub forced_case: Mutex<Option<Case>>,
     /// Every case claims to replace this map.
     pub replaced_map: Mutex<Option<Map>>,
+    /// A lookup asks for its site if the map has any of these bits.
+    pub asks_for_site: AtomicU64,
+    /// Whether stores in code call the host's write barrier, and have none of their own.
+    pub lends_barrier: AtomicBool,
     /// What the cache said that it holds, if anyone wants to know.
     pub held: Mutex<Option<Vec<(SiteId, Reference)>>>,
     /// The count of write barriers, and the last one's receiver and value. Sites write it too.
     pub barrier: [AtomicU64; 3],
     /// What the last target found. Targets write it.
     pub(super) arrival: [AtomicU64; 5],
+    /// Why the cache has said that it can never use a case.
+    pub refusals: Mutex<Vec<&'static str>>,
     pub lookups: AtomicU64,
     pub performs: AtomicU64,
     pub accessor_calls: AtomicU64,
@@ -54,9 +60,12 @@ impl Vm {
             heap: Mutex::new(Heap::new(dialect)),
             forced_case: Mutex::default(),
             replaced_map: Mutex::default(),
+            asks_for_site: AtomicU64::new(0),
+            lends_barrier: AtomicBool::new(false),
             held: Mutex::default(),
             barrier: Default::default(),
             arrival: Default::default(),
+            refusals: Mutex::default(),
             lookups: AtomicU64::new(0),
             performs: AtomicU64::new(0),
             accessor_calls: AtomicU64::new(0),
@@ -71,6 +80,11 @@ impl Vm {
 
     pub fn barriers(&self) -> [u64; 3] {
         self.barrier.each_ref().map(|word| word.load(Relaxed))
+    }
+
+    /// Whether cases for `map` are to serve one site alone.
+    pub fn is_private(&self, map: Map) -> bool {
+        map.0 & self.asks_for_site.load(Relaxed) != 0
     }
 
     /// The numbers of lookups and of slow accesses so far.
@@ -175,6 +189,9 @@ unsafe impl<M: Mode> Host<M> for Vm {
         };
         let (map, case) = heap.look_up(lookup.kind(), lookup.words(), wanted).expect("a map");
         assert_eq!(map, lookup.map());
+        if self.is_private(map) {
+            lookup.site();
+        }
         self.replaced_map.lock().unwrap().into_iter().fold(case, Case::replacing)
     }
 
@@ -215,7 +232,12 @@ unsafe impl<M: Mode> Host<M> for Vm {
     }
 
     fn write_barrier(&self, receiver: u64, value: u64) {
+        crate::act_as_callee();
         self.note_store(receiver, value);
+    }
+
+    fn refused(&self, _: &Lookup, _: &Case, why: &'static str) {
+        self.refusals.lock().unwrap().push(why);
     }
 
     fn holds(&self, site: SiteId, reference: Reference) {

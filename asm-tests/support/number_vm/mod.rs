@@ -154,11 +154,8 @@ impl Site {
         assert_eq!(loaded, expected, "wrong value for {name:#x} of {map:#x}");
     }
 
-    /// Unoptimised, this has a large frame, which must not count as that of a miss in code.
-    ///
     /// # Safety
     /// As `At`.
-    #[inline(never)]
     unsafe fn load_inline<M: Mode>(
         &self,
         cache: &Cache<Vm, M>,

@@ -191,7 +191,10 @@ impl Stage<'_> {
             let is_pair = matches!(kind, Kind::PairLoad | Kind::PairCall);
             let map = if is_pair { Map(first) } else { vm.map(shape) };
             // SAFETY: it is the true case.
-            unsafe { cache.offer(cache.ticket(), id, map, second, &vm.case(shape, key)) }.unwrap();
+            unsafe {
+                cache.offer(cache.ticket(), id, map, second, &vm.case(shape, key).for_any_site())
+            }
+            .unwrap();
         } else if kind.is_call() {
             // SAFETY: the operands are the VM's, and this thread is registered.
             unsafe { cache.miss_call(id, words) }.unwrap();

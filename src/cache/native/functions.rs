@@ -15,7 +15,7 @@ use crate::engine::Caller;
 use crate::error::Error;
 use crate::model::{Answer, Frame, Kind, Name, Position, Reason, SiteId, Source};
 use crate::patch::Writer;
-use crate::stub::{ACCESSOR_CALL, CALLABLE, Form, Handler};
+use crate::stub::{ACCESSOR_CALL, BARRIER_CALL, CALLABLE, Form, Handler};
 use crate::trace::Log;
 
 const ANY_KIND: usize = Kind::ALL.len();
@@ -42,6 +42,9 @@ unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode, const KIND: usize>(
     let operands = Operands { receiver, key, value, registers: Some(registers) };
     if site == ACCESSOR_CALL {
         return Words(cache.call(registers.accessor(), kind, operands), 0);
+    } else if kind.is_store() && site == BARRIER_CALL {
+        cache.host().write_barrier(receiver, value);
+        return Words(0, 0);
     }
     // SAFETY: they promised that the operands are values of the VM's, too.
     let answer = unsafe { cache.after_trying(Caller::Position(site as usize), kind, operands) };
@@ -67,8 +70,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             Kind::KeyedStore => from_thunk::<H, M, { Kind::KeyedStore as usize }> as _,
             _ => from_thunk::<H, M, ANY_KIND> as _,
         };
-        let handler =
-            Handler { function: function as usize, cache: Arc::as_ptr(&self.inner) as usize };
+        let handler = Handler {
+            function: function as usize,
+            cache: Arc::as_ptr(&self.inner) as usize,
+            has_write_barrier: self.host().has_write_barrier(),
+        };
         let stencil = self.with_code(|code, _| code.stencil(self.inner.layout, form, handler))?;
         Ok(Template { stencil, mode: PhantomData })
     }

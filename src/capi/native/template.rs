@@ -6,7 +6,7 @@ use iced_x86::Register;
 
 use super::registers::{icpatch_register, numbered, read_register};
 use crate::cache::{Cache, Mode, Template};
-use crate::capi::argument::{Growable, check_pointer, count, output, read, slice};
+use crate::capi::argument::{Growable, check_pointer, count, output, read, slice_field};
 use crate::capi::cache::{icpatch_cache, with_cache};
 use crate::capi::host::Foreign;
 use crate::capi::site::{icpatch_kind, read_kind};
@@ -66,12 +66,16 @@ pub struct icpatch_form {
     clobbers_vectors: bool,
     /// A call site jumps to its target.
     tail: bool,
-    /// Position-independent code that runs after each store that hits, and falls through.
+    /// Position-independent code that runs after each store that hits, and falls through. Without it,
+    /// a hit calls the host's `write_barrier`, and saves as many registers as a miss does.
     write_barrier: *const u8,
     write_barrier_length: usize,
     /// A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
     /// not save them.
     clobbers: u32,
+    padding_: u32,
+    /// A store that hits runs no write barrier, though the host has one.
+    without_write_barrier: bool,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
@@ -125,11 +129,19 @@ impl icpatch_form {
         let (mut form, barrier) = unsafe {
             (
                 self.with_registers()?,
-                slice(self.write_barrier, self.write_barrier_length, "write_barrier")?,
+                slice_field(self.write_barrier, self.write_barrier_length, "write_barrier")?,
             )
         };
         let rooms = ROOMS.into_iter().enumerate().filter(|(bit, _)| self.room >> bit & 1 != 0);
-        form = rooms.fold(form, |form, (_, room)| form.room_for(room)).write_barrier(barrier);
+        form = rooms.fold(form, |form, (_, room)| form.room_for(room));
+        form = match (barrier, self.without_write_barrier) {
+            ([], false) => form,
+            ([], true) => form.without_write_barrier(),
+            (code, false) => form.write_barrier(code),
+            (_, true) => {
+                return Err(Failure::bad("`without_write_barrier` excludes a `write_barrier`"));
+            }
+        };
         // A bit that is no register's gives one that no form can have.
         form =
             form.clobbers((0..u32::BITS).filter(|bit| self.clobbers >> bit & 1 != 0).map(numbered));

@@ -1,5 +1,7 @@
 //! A site in machine code, embedded in any of the ways that there are.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use icpatch::Register::{R8, R10, RAX, RCX, RDX, RSI};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction, MemoryOperand};
@@ -97,6 +99,7 @@ unsafe extern "C" fn slow_path<M: TestMode>(
         _ => Answer(vm.choose_slowly(kind, words, name), 0),
     };
     if let Some((map, case)) = found {
+        let case = if vm.is_private(map) { case } else { case.for_any_site() };
         // SAFETY: the case was looked up after the ticket was taken.
         _ = unsafe { cache.offer(ticket, site, map, key, &case) };
     }
@@ -195,9 +198,9 @@ impl<M: TestMode> Rig<M> {
         })
     }
 
-    /// Gives a store a barrier that does what the host's does.
+    /// Gives a store a barrier that does what the host's does, unless it is to call that.
     fn with_barrier(&self, form: Form, kind: Kind, registers: Registers) -> Form {
-        if !kind.is_store() {
+        if !kind.is_store() || self.host().lends_barrier.load(Relaxed) {
             return form;
         }
         let (log, s0) = (self.host().barrier.as_ptr() as u64, registers.scratch[0]);

@@ -1,13 +1,13 @@
 //! The runtime's side of icpatch: the layout, the host, invalidation, collection and tracing.
 //! `calls.rs` chooses the targets of calls, and `compile/site.rs` is the compiler's side.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use icpatch::symbols::Symbols;
-use icpatch::trace::{JsonLines, Probe, Text, TypeProfile, V8Log};
+use icpatch::trace::{JsonLines, LogFile, Probe, Text, TypeProfile, V8Log};
 use icpatch::{
     Access, Action, Block, Cache, Call, Case, Host, Immediate, IndexKey, Key, Kind, Layout, Lookup,
     Map, MapWord, Name, Options, Reference, Slot, Storage, Strategy, Tag, Target, Validity,
@@ -104,7 +104,7 @@ impl Flags {
         let mut create = |path: &PathBuf| {
             let is_taken = fs::canonicalize(path).is_ok_and(|path| taken.contains(&path));
             ensure!(!is_taken, "{path:?} is the script, or another log");
-            let file = File::create(path).with_context(|| format!("cannot create {path:?}"))?;
+            let file = LogFile::open(path).with_context(|| format!("cannot create {path:?}"))?;
             taken.extend(fs::canonicalize(path).ok().filter(|path| path.is_file()));
             Ok(file)
         };

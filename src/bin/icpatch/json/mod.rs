@@ -11,4 +11,4 @@ mod write;
 
 pub use read::read_all;
 pub use scan::Scanner;
-pub use write::write_line;
+pub use write::{write_line, write_string};

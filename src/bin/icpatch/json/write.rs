@@ -43,7 +43,7 @@ pub fn write_line(out: &mut impl Write, mut value: Value) -> io::Result<()> {
 }
 
 /// Escapes what JSON must, every other control code, and halves of surrogate pairs.
-fn write_string(out: &mut impl Write, mut bytes: &[u8]) -> io::Result<()> {
+pub fn write_string(out: &mut impl Write, mut bytes: &[u8]) -> io::Result<()> {
     let may_need_escape = |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\' | 0x7f | 0xc2 | 0xed);
     out.write_all(b"\"")?;
     while let Some(plain) = bytes.iter().position(may_need_escape) {

@@ -1,19 +1,22 @@
 //! The input and the logs, opened so that no log can overwrite something else of this run.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use icpatch::trace::LogFile;
 use same_file::Handle;
+
+pub type Writer = Box<dyn Write + Send>;
 
 /// The files that this run uses, and what for. They are compared by identity, which sees through
 /// links, other spellings and the shell's redirections. A Windows console has none.
 #[derive(Default)]
 pub struct Files {
     in_use: Vec<(Handle, &'static str)>,
-    /// Logs whose old contents are still there.
-    old_logs: Vec<Log<File>>,
+    /// The flag of the log that goes to standard output, if one does.
+    on_stdout: Option<&'static str>,
 }
 
 impl Files {
@@ -23,7 +26,10 @@ impl Files {
             Some(path) => {
                 let file = File::open(path).with_context(|| format!("cannot open {path:?}"))?;
                 let name = format!("{path:?}");
-                (Handle::from_file(duplicate(&file, &name)?), Box::new(file), name)
+                let copy = file
+                    .try_clone()
+                    .with_context(|| format!("cannot duplicate the descriptor of {name}"))?;
+                (Handle::from_file(copy), Box::new(file), name)
             }
             None => (Handle::stdin(), Box::new(io::stdin()), "standard input".to_owned()),
         };
@@ -39,38 +45,40 @@ impl Files {
         Ok((input, name))
     }
 
-    /// Opens the log that `flag` asks for, and leaves its contents until [`Self::empty_logs`].
-    pub fn log(&mut self, flag: &'static str, path: Option<&Path>) -> Result<Option<Log<File>>> {
+    /// Opens the log that `flag` asks for, or standard output for `-`. An old log stays as it is until a
+    /// sink is made.
+    pub fn log(&mut self, flag: &'static str, path: Option<&Path>) -> Result<Option<Log<Writer>>> {
         let Some(path) = path else {
             return Ok(None);
         };
-        let name = format!("{flag} {path:?}");
-        let file = OpenOptions::new().write(true).create(true).truncate(false).open(path);
-        let file: File = file.with_context(|| format!("cannot open {name}"))?;
-        if !is_device(&file)
-            && let Ok(handle) = Handle::from_file(duplicate(&file, &name)?)
-        {
-            if let Some((_, role)) = self.in_use.iter().find(|(other, _)| *other == handle) {
-                bail!("{name} is the same file as {role}; give the log a file of its own");
+        if path == "-" {
+            if let Some(other) = self.on_stdout.replace(flag) {
+                bail!("{other} and {flag} cannot both go to standard output");
             }
-            self.in_use.push((handle, flag));
+            return Ok(Some(Log::new(Box::new(io::stdout()), "standard output")));
         }
-        if file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) {
-            self.old_logs.push(Log::new(duplicate(&file, &name)?, &name));
+        let name = format!("{flag} {path:?}");
+        let identify =
+            || fs::metadata(path).is_ok_and(|it| it.is_file()).then(|| Handle::from_path(path));
+        if let Some(Ok(handle)) = identify()
+            && let Some((_, role)) = self.in_use.iter().find(|(other, _)| *other == handle)
+        {
+            bail!("{name} is the same file as {role}; give the log a file of its own");
         }
-        Ok(Some(Log::new(file, &name)))
+        let file = LogFile::open(path).with_context(|| format!("cannot open {name}"))?;
+        let handle = identify().transpose().with_context(|| format!("cannot open {name}"))?;
+        self.in_use.extend(handle.map(|handle| (handle, flag)));
+        Ok(Some(Log::new(Box::new(file), &name)))
     }
 
-    /// Discards what the logs held, once nothing speaks against the run.
-    pub fn empty_logs(self) -> Result<()> {
-        self.old_logs.iter().try_for_each(|Log { writer, name }| {
-            writer.set_len(0).with_context(|| format!("cannot write {name}"))
-        })
+    /// Where the results go: to standard output, unless a log has that to itself.
+    pub fn results(&self) -> Box<dyn Write> {
+        if self.on_stdout.is_some() {
+            Box::new(io::stderr().lock())
+        } else {
+            Box::new(io::stdout().lock())
+        }
     }
-}
-
-fn duplicate(file: &File, name: &str) -> Result<File> {
-    file.try_clone().with_context(|| format!("cannot duplicate the descriptor of {name}"))
 }
 
 /// A destination beside the results. Its errors name it, and its reader is free to leave early.
@@ -100,17 +108,4 @@ impl<W: Write> Write for Log<W> {
     fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }
-}
-
-/// Whether it is a terminal or `/dev/null`, say, which any number of logs can share.
-#[cfg(unix)]
-fn is_device(file: &File) -> bool {
-    use std::os::unix::fs::FileTypeExt;
-    file.metadata().is_ok_and(|it| it.file_type().is_char_device())
-}
-
-/// Windows has no metadata for a console, or for `NUL`.
-#[cfg(not(unix))]
-fn is_device(file: &File) -> bool {
-    file.metadata().is_err()
 }

@@ -1,6 +1,7 @@
 //! `icpatch load`: runs a path over JSON.
 
 mod files;
+mod hint;
 #[cfg(native)]
 mod native;
 pub mod path;
@@ -47,10 +48,10 @@ pub struct Args {
     /// Write each patch attempt and change of state to standard error
     #[arg(long, help_heading = "Watching")]
     trace_ic: bool,
-    /// Write every event to FILE as JSON Lines, for `icpatch report`
+    /// Write every event to FILE as JSON Lines, for `icpatch report`; - is standard output
     #[arg(long, value_name = "FILE", help_heading = "Watching")]
     events: Option<PathBuf>,
-    /// Write every miss to FILE in V8's log format
+    /// Write every miss to FILE in V8's log format; - is standard output
     #[arg(long, value_name = "FILE", help_heading = "Watching")]
     v8_log: Option<PathBuf>,
     /// Write the count and time of misses and patches to standard error
@@ -95,7 +96,6 @@ pub fn run(args: &Args) -> Result<()> {
         })?;
     // SAFETY: the caches below are for this same heap.
     let runs: Runs = unsafe { Runs::new(records, args.repeat) };
-    files.empty_logs()?;
 
     let mut options: Options = args.options();
     if let Some(log) = events {
@@ -117,7 +117,10 @@ pub fn run(args: &Args) -> Result<()> {
         report(args, &cache, profile.as_ref())
     };
     // A log that failed costs no result, and a closed pipe does not hide that it failed.
-    let printed: Result<()> = print(runs.results()).context(CANNOT_PRINT);
+    let printed: Result<()> = print(files.results(), runs.results()).context(CANNOT_PRINT);
+    if let Some(hint) = hint::for_arrays(&heap, &steps, runs.records(), runs.results()) {
+        writeln!(files::stderr(), "icpatch: warning: {hint}")?;
+    }
     reported.and(printed)
 }
 
@@ -174,8 +177,8 @@ fn report<M: Mode>(
     Ok(flushed?)
 }
 
-fn print(results: &[Value]) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+fn print(out: impl Write, results: &[Value]) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, out);
     results.iter().try_for_each(|&value| json::write_line(&mut out, value))?;
     out.flush()
 }

@@ -51,12 +51,40 @@ pub fn parse(path: &[u8]) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
+/// The text that parses as `steps`.
+pub fn print<'a>(steps: impl IntoIterator<Item = &'a Step>) -> String {
+    let step = |step: &Step| match step {
+        Step::Each => "[]".to_owned(),
+        Step::Property(key, _) => match str::from_utf8(key) {
+            Ok(key) if key.starts_with(starts_name) && key.chars().all(continues_name) => {
+                format!(".{key}")
+            }
+            _ => {
+                let mut text: Vec<u8> = b".".into();
+                // Writing to a vector cannot fail.
+                _ = crate::json::write_string(&mut text, key);
+                String::from_utf8_lossy(&text).into_owned()
+            }
+        },
+    };
+    let text: String = steps.into_iter().map(step).collect();
+    if text.starts_with('.') { text } else { format!(".{text}") }
+}
+
+fn starts_name(c: char) -> bool {
+    c.is_alphabetic() || c == '_'
+}
+
+fn continues_name(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
 fn name(scanner: &mut Scanner<impl Read>) -> Result<Option<Vec<u8>>> {
     match scanner.peek() {
         Some('"') => scanner.string().map(Some),
-        Some(first) if first.is_alphabetic() || first == '_' => {
+        Some(first) if starts_name(first) => {
             let mut name = String::new();
-            scanner.take_while(&mut name, |next| next.is_alphanumeric() || next == '_')?;
+            scanner.take_while(&mut name, continues_name)?;
             Ok(Some(name.into_bytes()))
         }
         _ => Ok(None),

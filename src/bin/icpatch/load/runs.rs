@@ -26,6 +26,10 @@ impl<'h> Runs<'h> {
         Self { records, repeat, results: OnceLock::new() }
     }
 
+    pub fn records(&self) -> &[Value<'h>] {
+        &self.records
+    }
+
     pub fn results(&self) -> &[Value<'h>] {
         self.results.get().map_or(&[], Vec::as_slice)
     }

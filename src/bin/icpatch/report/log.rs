@@ -11,8 +11,8 @@ use crate::CANNOT_PRINT;
 
 const FORMAT: &str = "icpatch-events";
 const VERSION: u64 = 1;
-const EVENTS: [&str; 8] =
-    ["patch", "miss", "state", "invalidation", "rewrite", "fallback", "code", "script"];
+const EVENTS: [&str; 9] =
+    ["patch", "miss", "state", "invalidation", "rewrite", "fallback", "code", "script", "stall"];
 
 /// The most of a line that is held in memory, so that a wrong file cannot exhaust it.
 const MAX_LINE: usize = 64 << 20;
@@ -66,6 +66,8 @@ pub struct Record<'a> {
     pub validity: Option<Text<'a>>,
     pub target: Option<Text<'a>>,
     pub dropped: Option<u64>,
+    pub idle_thread: Option<u64>,
+    pub waiting: Option<u64>,
     pub reason: Option<Text<'a>>,
     pub detail: Option<Text<'a>>,
 }

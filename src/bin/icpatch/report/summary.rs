@@ -1,7 +1,7 @@
 //! Folds a log's events into one record for each site.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::field::{Field, Place};
 use super::log::{Record, text};
@@ -16,6 +16,8 @@ pub const NOT_CACHED: &str = "not cached";
 pub struct Summary {
     pub events: u64,
     pub fallbacks: BTreeSet<String>,
+    /// For each thread that has passed no safepoint for long, the most things that waited for it.
+    pub stalls: BTreeMap<u64, u64>,
     /// Failed raw patches, and failures at the megamorphic table.
     pub siteless_failures: Failures,
     sites: HashMap<u64, Site>,
@@ -58,6 +60,10 @@ impl Summary {
                 let (from, to) = (Field(text(&record.from)), Field(text(&record.to)));
                 let reason = text(&record.reason).escape_debug();
                 self.fallbacks.insert(format!("Fell back from {from} to {to}: {reason}"));
+            }
+            ("stall", _) => {
+                let most = self.stalls.entry(record.idle_thread.unwrap_or(0)).or_default();
+                *most = record.waiting.unwrap_or(0).max(*most);
             }
             (_, Some(id)) => {
                 self.sites.entry(id).or_insert_with(|| Site::new(record)).add(record);

@@ -37,6 +37,12 @@ pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     for fallback in &summary.fallbacks {
         writeln!(out, "{fallback}")?;
     }
+    for (thread, waiting) in &summary.stalls {
+        writeln!(
+            out,
+            "Thread {thread} passed no safepoint while {waiting} things waited to be freed. Have it step out while it is idle."
+        )?;
+    }
     if let Some(failures) = list(&summary.siteless_failures, 0) {
         writeln!(out, "Failures outside sites: {failures}")?;
     }
