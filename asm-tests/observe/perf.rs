@@ -6,7 +6,7 @@ use std::process::{self, Command};
 use std::thread;
 
 use icpatch::symbols::{self, Symbols};
-use icpatch::{Action, Cache, Case, CodeSpace, Error, Options, Strategy};
+use icpatch::{Cache, Case, CodeSpace, Error, Options, Slot, Strategy};
 use linux_perf_data::jitdump::{JitDumpReader, JitDumpRecord};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -183,11 +183,16 @@ fn so_it_does_where_a_policy_refuses_mprotect() {
     });
 }
 
-/// Spends its time in a site and its stub.
+/// Spends its time in a site and its stub. A few quick instructions might never be sampled, so both
+/// have to wait for memory.
 fn be_hot(cache: &Cache<Vm>) {
     let function = vm::load_stub(cache, "hot");
-    let objects = [Object::plain(1), Object::new(2, Case::new(Action::Constant(5)))];
-    for object in objects.iter().cycle().take(20_000_000) {
+    let objects: Vec<Object> =
+        (0..200_000).map(|_| Object::new(2, Case::field(Slot::OutOfLine(0)))).collect();
+    let mut objects: Vec<&Object> = objects.iter().collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut objects);
+    (0..2).for_each(|_| _ = vm::load(cache, &function, &Object::plain(1)));
+    for object in objects.iter().cycle().take(5_000_000) {
         vm::load(cache, &function, object);
     }
 }
