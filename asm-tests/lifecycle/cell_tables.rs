@@ -45,6 +45,17 @@ fn tables_can_be_moved_and_dropped_while_their_cache_goes_on() {
 }
 
 #[test]
+fn a_table_that_has_run_in_another_cache_stays_for_as_long_as_that_may_write_to_it() {
+    let [own, other] = [(); 2].map(|()| open::<Exclusive>());
+    let table = own.cell_table(1);
+    load(&other, &table[0], 7, 7);
+    drop(table);
+    drop(own);
+    // The tests' allocator has filled whatever was freed with junk.
+    other.verify();
+}
+
+#[test]
 fn a_table_that_outlives_its_cache_is_cold() {
     let cache = open::<Exclusive>();
     let table = cache.cell_table(2);

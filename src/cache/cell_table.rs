@@ -38,13 +38,15 @@ impl<H: Host<M>, M: Mode> Deref for CellTable<H, M> {
 
 impl<H: Host<M>, M: Mode> Drop for CellTable<H, M> {
     fn drop(&mut self) {
-        if let Some(inner) = self.cache.upgrade() {
-            _ = Cache { inner }.step(|engine| engine.free_cell_table(&self.cells));
-        }
-        // A cell that its own cache has left warm has run in another, which may yet write to it.
-        if Arc::strong_count(&self.cells) == 1
-            && self.cells.iter().any(|cell| cell.link().is_some())
-        {
+        let is_seen_to = match self.cache.upgrade() {
+            Some(inner) => {
+                Cache { inner }.step(|engine| engine.free_cell_table(&self.cells)).is_ok()
+            }
+            // A cache that is still being dropped has yet to leave them cold.
+            None => Arc::strong_count(&self.cells) > 1,
+        };
+        // Such a cell has run in another cache, which may yet write to it.
+        if !is_seen_to && self.cells.iter().any(|cell| cell.link().is_some()) {
             std::mem::forget(Arc::clone(&self.cells));
         }
     }

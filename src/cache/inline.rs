@@ -24,7 +24,7 @@ use crate::model::{Answer, CellIndex, CellSite, Guard, Kind, Map, Record, SiteId
 ///   build panics if it has not. A release build notices less, since a hit trusts its cell.
 /// - From now until [`free_cells`](Cache::free_cells), [`cells_moved`](Cache::cells_moved) or the
 ///   end of the cache, the cell stays where it is and only the cache changes it. No `&mut` to it is
-///   in use while the cache is called. That is so of a cell in a [`CellTable`](crate::CellTable).
+///   in use while the cache is called. A [`CellTable`](crate::CellTable) of this cache's sees to that.
 /// - The site's name and the operands are words that the host can act on.
 /// - The closure that gives the site does not collect, pass a safepoint, or move or free the cell.
 /// - In shared mode, this thread is registered and has not stepped out, and the VM's own writes to
