@@ -141,6 +141,7 @@ static void room_puts_a_case_inline(void) {
                TABLE[i].wanted);
         }
         CHECK(learnt(a.ids[0]).cached[0].is_inline && seen.lookups == 1);
+        EQ(seen.barriers, form.value ? 3 : 0);
     }
 }
 

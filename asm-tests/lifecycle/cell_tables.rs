@@ -31,11 +31,11 @@ fn tables_can_be_moved_and_dropped_while_their_cache_goes_on() {
                 let site = cache.site_of(&tables[0][0]).unwrap();
                 drop(tables.swap_remove(0));
                 thread.iter().for_each(icpatch::Thread::safepoint);
-                // It would be written over, if the cache still knew of the cells.
-                let successor = vec![[0x5A_u8; 32]; 4];
+                // It is as large as the table was, so that it is likely to get the same memory.
+                let successor = vec![0x5A_u8; 16 + 3 * 32];
                 cache.invalidate(Validity(7)).unwrap();
                 assert!(matches!(cache.feedback(site), Err(Error::Gone)));
-                assert_eq!(successor, [[0x5A; 32]; 4]);
+                assert_eq!(successor, [0x5A; 16 + 3 * 32]);
             }
             cache.verify();
         }

@@ -6,13 +6,15 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use expect_test::expect_file;
 use icpatch::trace::{JsonLines, Ring};
+use icpatch::{Action, Case};
 use icpatch::{Cache, Error, Event, EventKind, Kind, Name, Options, Outcome, Position, Strategy};
 use serde_json::{Value, json};
-use test_support::child::{alone, fork};
+use test_support::child::{alone, fork, rerun};
 use test_support::restrict::limit;
 
 use crate::manual::MANUAL;
 use crate::observers::{Observers, records, v8_misses};
+use crate::program::report;
 use crate::tour::ACTS;
 use crate::vm::{self, LAYOUT, MAP_BASE, Object, Vm};
 
@@ -170,6 +172,47 @@ fn a_fallback_is_seen() {
         }
         assert!(matches!(seen.ring.events()[0].kind, EventKind::Fallback { .. }));
     });
+}
+
+#[test]
+fn a_stall_is_seen_and_reported() {
+    let seen = Observers::all(|options| {
+        let cache = Cache::shared(LAYOUT, Vm::default(), options).unwrap();
+        let _never_at_a_safepoint = cache.register_thread();
+        for _ in 0..300 {
+            let cell = cache.cell(Kind::Load, Name(2), "f", Position::default()).unwrap();
+            // SAFETY: the cell never runs.
+            unsafe { cache.free_cell(cell.site()) }.unwrap();
+        }
+    });
+    let stall = seen.records().into_iter().find(|record| record["event"] == "stall").unwrap();
+    let (thread, waiting) = (&stall["idle_thread"], &stall["waiting"]);
+    assert!(*thread == stall["thread"] && waiting.as_u64() >= Some(256), "{stall}");
+    let line =
+        format!("[IC : no safepoint on thread {thread} ({waiting} things wait to be freed)]");
+    assert!(seen.text.text().contains(&line), "{}", seen.text.text());
+    let table = report(seen.json.get(), &[]).output();
+    assert!(
+        table.contains(&format!("Thread {thread} passed no safepoint while {waiting} ")),
+        "{table}"
+    );
+}
+
+#[test]
+fn by_default_a_case_that_can_never_be_used_gets_one_line_on_standard_error() {
+    let ended = rerun(&[], || {
+        let cache = vm::cache(Options::new());
+        let (function, object) =
+            (vm::load_stub(&cache, "f"), Object::new(1, Case::new(Action::Append)));
+        (0..5).for_each(|_| assert_eq!(vm::load(&cache, &function, &object), vm::SLOW));
+    });
+    let Some(ended) = ended else { return };
+    let errors = ended.ok().stderr;
+    assert!(
+        errors.starts_with("icpatch: a Load site cannot use the host's case (append): "),
+        "{errors}"
+    );
+    assert_eq!(errors.lines().count(), 1, "{errors}");
 }
 
 #[test]

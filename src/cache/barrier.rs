@@ -2,7 +2,7 @@
 //!
 //! Rust cannot ask whether a method is a trait's default. So the default `Host::write_barrier` is put
 //! in a section of its own, whose bounds the linker gives us. Should a linker put it elsewhere, stores
-//! only call it in vain.
+//! would call the default, which does nothing.
 
 /// Whether `barrier` is the address of a default `Host::write_barrier`.
 #[cfg(native)]

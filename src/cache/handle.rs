@@ -156,7 +156,7 @@ pub(super) struct Inner<H, M: Mode> {
     pub(super) cells: Arc<Directory>,
     pub(super) signposts: Arc<Signposts>,
     pub(super) first_ticket: Ticket,
-    /// What threads register with.
+    /// The mark of a thread that is registered, and has not stepped out.
     pub(super) clock: Serial,
     pub(super) turns: M::Turns,
     pub(super) may_add: bool,

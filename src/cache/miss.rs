@@ -152,8 +152,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         Some(self.timed(Phase::Handler, || self.leave_to_host(&miss, operands)))
     }
 
-    /// A foreign host has no timers, so that its exception has nothing to drop in our frames. A C++
-    /// program that has its own copy of the unwinder would abort there.
+    /// Counts the time that `part` takes, unless the host is C's. A timer has to be dropped as a C++
+    /// exception passes, and that aborts a program which has its own copy of the unwinder.
     #[inline(always)]
     fn timed<T>(&self, phase: Phase, part: impl FnOnce() -> T) -> T {
         if H::IS_FOREIGN {

@@ -57,8 +57,8 @@ impl Options {
     /// Such a site keeps its first case inline, but thousands of stubs overflow the branch predictor.
     /// So each further site that would need one calls a routine that its template shares, with its
     /// cases as data. That takes exclusive mode, a named site with one inline case and at most four
-    /// on its list, and code within 2 GiB of the cache's. A site that runs a write barrier, or has a tail call or
-    /// your own slow path, always gets a stub.
+    /// on its list, and code within 2 GiB of the cache's. A site that runs a write barrier, or has a
+    /// tail call or your own slow path, always gets a stub.
     #[must_use]
     pub fn own_stubs(mut self, count: usize) -> Self {
         self.code.own_stubs = count;

@@ -81,7 +81,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 }
 
 impl<H: Host<Shared>> Cache<H, Shared> {
-    /// Lets this thread run sites, until the result is dropped. A miss on any other thread panics.
+    /// Lets this thread run sites, until the result is dropped. A miss on a thread that has not
+    /// registered panics.
     #[must_use = "the thread is registered only until this is dropped"]
     pub fn register_thread(&self) -> Thread {
         let reader = self.step(|engine| engine.grace().register());

@@ -655,10 +655,9 @@ icpatch_status icpatch_offer(icpatch_cache *cache,
 // The message of this thread's latest error, or "". It holds until the thread's next error.
 const char *icpatch_error(void);
 
-// Lets this thread run sites. On any other thread a cell's miss is an error, and a miss in machine code
-// aborts with a message.
-icpatch_status icpatch_register_thread(icpatch_cache *cache,
-                                       icpatch_thread **thread);
+// Lets this thread run sites. On a thread that has not registered, a cell's miss is an error, and a
+// miss in machine code aborts with a message.
+icpatch_status icpatch_register_thread(icpatch_cache *cache, icpatch_thread **thread);
 
 // It may come before or after `icpatch_free`. A null thread is ignored.
 void icpatch_unregister_thread(icpatch_thread *thread);
@@ -818,6 +817,7 @@ typedef struct {
     // A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
     // not save them.
     uint32_t clobbers;
+    // It keeps later fields out of the padding of an older header's struct.
     uint32_t padding_;
     // A store that hits runs no write barrier, though the host has one.
     bool without_write_barrier;

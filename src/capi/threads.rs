@@ -8,8 +8,8 @@ use crate::cache::Thread;
 /// One thread's leave to run a shared cache's sites. It stays on that thread.
 pub struct icpatch_thread(Thread);
 
-/// Lets this thread run sites. On any other thread a cell's miss is an error, and a miss in machine code
-/// aborts with a message.
+/// Lets this thread run sites. On a thread that has not registered, a cell's miss is an error, and a
+/// miss in machine code aborts with a message.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_register_thread(
     cache: *mut icpatch_cache,

@@ -68,7 +68,7 @@ pub(super) struct Home {
     contents: Contents,
     /// How many grace periods have to end before the operands may change (rule 3).
     waits: u32,
-    /// What was last written to that word of the cell.
+    /// What the cell's field guard was last set to, for `abandon`.
     field_guard: u64,
 }
 
@@ -88,7 +88,7 @@ impl Home {
         self.contents.write(copy.cell(), kind);
     }
 
-    /// Has a static cell run as a cold one does. The VM may have put that memory to another use, so
+    /// Makes a static cell cold as its cache ends. The VM may have put that memory to another use, so
     /// only words that are still as we wrote them are cleared.
     pub(super) fn abandon(&self, kind: Kind) {
         let cell = self.lent.cell();

@@ -1,5 +1,6 @@
 //! All the cells of a cache, and putting cases into them.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -127,8 +128,8 @@ impl Cells {
 
     /// The site of a cell that has run in this cache, and has not moved since.
     pub(crate) fn site_of(&self, inline: &InlineCell) -> Option<SiteId> {
-        let cell = self.number_of(inline)?;
-        std::ptr::eq(self.home(cell)?.lent.cell(), inline).then(|| self.data(cell).site())
+        // SAFETY: freeing a cell takes `&mut self`.
+        unsafe { self.arena.directory().behind(inline) }.map(|(data, _)| data.site())
     }
 
     /// Has `copy` take the place of the cell that it is a copy of, or else leaves it cold.
@@ -259,17 +260,14 @@ impl Drop for Cells {
     /// Leaves cold, for the next cache, the cells whose memory is sure to be there still. The VM may
     /// have freed any other.
     fn drop(&mut self) {
-        let mut statics = None;
+        let statics = LazyCell::new(os::static_memory);
         for cell in self.cells.iter().map(|(position, _)| CellIndex::at(position)) {
             let Some(home) = self.home(cell) else { continue };
             let address = home.lent.address();
             let table = self.tables.range(..=address).next_back();
             if table.is_some_and(|(start, cells)| address < start + size_of_val(&**cells)) {
                 home.lent.cell().make_cold();
-            } else if statics
-                .get_or_insert_with(os::static_memory)
-                .iter()
-                .any(|it| it.contains(&address))
+            } else if statics.iter().any(|it| it.contains(&address))
                 && self.number_of(home.lent.cell()) == Some(cell)
             {
                 home.abandon(self.data(cell).kind());

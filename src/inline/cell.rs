@@ -79,7 +79,7 @@ pub struct InlineCell {
     tag: AtomicU8,
     /// The position of the case's op among those of its guard, or `HAS_ROW`.
     sort: AtomicU8,
-    /// Which data cell is its own, in a code of its cache's; or 0.
+    /// The number of its data cell, as its cache has scrambled it; or 0.
     link: AtomicU32,
 }
 

@@ -57,7 +57,8 @@ unsafe fn share_file(size: usize, rx: &Range<usize>, rw: &Range<usize>) -> Resul
     }
 }
 
-/// It needs no descriptor, but `mlockall` would fill all of it at once. A new child has nothing locked.
+/// Needs no descriptor. It is only for a new child, which has no memory locked: under `mlockall` it
+/// would all become resident at once.
 ///
 /// # Safety
 /// As `share_file`.

@@ -178,7 +178,7 @@ impl From<&Source> for Source {
 #[derive(Clone, Debug)]
 pub struct CellSite {
     pub(crate) name: Name,
-    /// `None` has no counts to keep, which matters to a debug build, where each run makes one.
+    /// A debug build makes a `CellSite` at every run, and `None` spares it an `Arc`'s atomic writes.
     pub(crate) source: Option<Source>,
     pub(crate) position: Position,
 }

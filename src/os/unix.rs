@@ -23,7 +23,7 @@ pub(super) fn at_fork([prepare, parent, child]: [extern "C" fn(); 3]) -> Result<
 #[cfg(not(target_os = "linux"))]
 pub(crate) struct SavedErrno(errno::Errno);
 
-/// Keeping the address takes one call. The crate's four would slow a miss by a tenth.
+/// The same, with one call of libc. The `errno` crate takes four, which slow a miss by a tenth.
 #[cfg(target_os = "linux")]
 pub(crate) struct SavedErrno(*mut libc::c_int, libc::c_int);
 

@@ -73,6 +73,7 @@ pub struct icpatch_form {
     /// A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
     /// not save them.
     clobbers: u32,
+    /// It keeps later fields out of the padding of an older header's struct.
     padding_: u32,
     /// A store that hits runs no write barrier, though the host has one.
     without_write_barrier: bool,
