@@ -1,9 +1,12 @@
 //! Random programs for a host whose answers depend on a site's kind, on the site, and on whether it is
 //! a cell. However many maps a site has seen, it has to get its own answer.
 
+mod race;
+
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use fastrand::Rng;
 use icpatch::{
@@ -47,13 +50,25 @@ fn hash(value: impl Hash) -> u64 {
 #[derive(Default)]
 struct Vm {
     version: AtomicU64,
-    calls: AtomicU64,
+    has_barrier: bool,
+}
+
+thread_local! {
+    /// How often this thread has asked the host for an answer, and has run its barrier.
+    static CALLS: Cell<u64> = const { Cell::new(0) };
+    static BARRIERS: Cell<u64> = const { Cell::new(0) };
 }
 
 impl Question {
     /// One name never depends on the site, one always does, and one does for a few maps.
     fn depends_on_site(self) -> bool {
         [false, true, self.guard[0] % 4 == 3][(self.name - 1) as usize]
+    }
+
+    /// The number of a field, or of a target.
+    fn choice(self, version: u64, site: impl FnOnce() -> SiteId) -> u64 {
+        let site = self.depends_on_site().then(site);
+        1 + hash((version, self.kind, self.is_cell, self.guard, self.name, site)) % 7
     }
 
     /// A cell's target is no machine code.
@@ -64,10 +79,8 @@ impl Question {
 }
 
 impl Vm {
-    /// The number of a field, or of a target.
-    fn choice(&self, it: Question, site: impl FnOnce() -> SiteId) -> u64 {
-        let site = it.depends_on_site().then(site);
-        1 + hash((self.version.load(Relaxed), it.kind, it.is_cell, it.guard, it.name, site)) % 7
+    fn choice(&self, question: Question, site: impl FnOnce() -> SiteId) -> u64 {
+        question.choice(self.version.load(SeqCst), site)
     }
 
     fn case(&self, question: Question, site: impl FnOnce() -> SiteId) -> Case {
@@ -83,7 +96,7 @@ impl Vm {
     }
 
     fn hear(&self, kind: Kind, is_cell: bool, words: [u64; 2], name: u64) -> Question {
-        self.calls.fetch_add(1, Relaxed);
+        CALLS.set(CALLS.get() + 1);
         // SAFETY: every receiver is an object.
         let map = || unsafe { *(words[0] as *const u64) };
         Question {
@@ -123,6 +136,15 @@ unsafe impl<M: Mode> Host<M> for Vm {
     fn resolve(&self, _: &Cache<Self, M>, access: &Access) -> Target {
         let (question, choice) = self.hear_slowly(access);
         question.target(choice)
+    }
+
+    fn write_barrier(&self, _: u64, _: u64) {
+        BARRIERS.set(BARRIERS.get() + 1);
+    }
+
+    /// A store with a barrier is never routed, and the model needs routed ones too.
+    fn has_write_barrier(&self) -> bool {
+        self.has_barrier
     }
 }
 
@@ -180,6 +202,19 @@ impl<M: Mode> Site<M> {
         }
     }
 
+    /// Also gives the access's second operand.
+    fn random_question(&self, rng: &mut Rng) -> (Question, u64) {
+        let kind = self.kind;
+        let name = if kind.is_keyed() { rng.u64(1..=NAMES) } else { self.name };
+        let guard = [rng.u64(1..=MAPS), if word_count(kind) == 2 { rng.u64(..2) } else { 0 }];
+        let key = if kind.is_keyed() { name } else { guard[1] };
+        (Question { kind, is_cell: self.way != Way::Code, guard, name }, key)
+    }
+
+    fn describe(&self, question: Question) -> String {
+        format!("{:?} {:?} {}", self.kind, self.way, question.depends_on_site())
+    }
+
     /// Gives the choice that the access acted on.
     fn run(&self, cache: &Cache<Vm, M>, [first, key]: [u64; 2]) -> u64 {
         const STORED: u64 = 99;
@@ -235,14 +270,10 @@ fn run<M: TestMode>(seed: u64, hits: &mut Hits) {
     for _ in 0..3000 {
         let number = rng.usize(..sites.len());
         let site = &sites[number];
-        let (kind, id) = (site.kind, site.id(&cache));
-        let name = if kind.is_keyed() { rng.u64(1..=NAMES) } else { site.name };
-        let guard = [rng.u64(1..=MAPS), if word_count(kind) == 2 { rng.u64(..2) } else { 0 }];
-        let question = Question { kind, is_cell: site.way != Way::Code, guard, name };
-        let key = if kind.is_keyed() { name } else { guard[1] };
-        match (rng.u32(..1000), id) {
+        let (question @ Question { guard, .. }, key) = site.random_question(&mut rng);
+        match (rng.u32(..1000), site.id(&cache)) {
             (0, _) => {
-                vm.version.fetch_add(1, Relaxed);
+                vm.version.fetch_add(1, SeqCst);
                 cache.invalidate(VERSION).unwrap();
             }
             (1, _) => cache.invalidate_map(Map(guard[0])).unwrap(),
@@ -261,13 +292,11 @@ fn run<M: TestMode>(seed: u64, hits: &mut Hits) {
             }
             (30..50, _) => thread.iter().for_each(icpatch::Thread::safepoint),
             _ => {
-                let calls = vm.calls.load(Relaxed);
+                let calls = CALLS.get();
                 let (got, id) = (site.run(&cache, [guard[0], key]), site.id(&cache).unwrap());
-                let what = format!("{kind:?} {:?} {}", site.way, question.depends_on_site());
+                let what = site.describe(question);
                 assert_eq!(got, vm.choice(question, || id), "seed {seed}: {what} for {guard:?}");
-                if vm.calls.load(Relaxed) == calls
-                    && cache.feedback(id).unwrap().state == State::Megamorphic
-                {
+                if CALLS.get() == calls && cache.feedback(id).unwrap().state == State::Megamorphic {
                     hits.insert(what);
                 }
             }
