@@ -73,8 +73,8 @@ impl Policy {
     /// Each of the megamorphic table's two levels has up to `1 << bits` entries: from 1 to 24 bits,
     /// and 17 by default. Each kind of site gets a table for cells and one for code, and two more
     /// for cases that depend on their site, as it first needs them. A table starts at an eighth of its
-    /// full size, which by default is 0.9 MiB, and doubles as it fills.
-    /// One that inline cells use takes up to 1.5 MiB more.
+    /// full size, and doubles as it fills. By default a new one takes 0.9 MiB, and one that inline cells
+    /// use takes up to 1.5 MiB more.
     ///
     /// At its full size it starts to lose entries when it is about half full. An entry that is lost
     /// only misses again.

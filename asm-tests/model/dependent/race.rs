@@ -1,7 +1,5 @@
 //! The same host, on threads that share its sites.
 
-use std::sync::Mutex;
-
 use super::*;
 
 struct Sites(Vec<Site<Shared>>);
@@ -44,7 +42,7 @@ fn run_sites(cache: &Cache<Vm, Shared>, sites: &Sites, settled: &AtomicU64, numb
 
 #[test]
 fn racing_threads_get_their_own_sites_answers_and_run_the_barrier_at_each_hit() {
-    let (kinds, hits) = ([Kind::Load, Kind::Store, Kind::KeyedStore], Mutex::new(Hits::new()));
+    let (kinds, mut hits) = ([Kind::Load, Kind::Store, Kind::KeyedStore], Hits::new());
     for seed in 0..12 {
         let mut rng = Rng::with_seed(seed);
         let policy = [eager(), eager().max_cases(2).table_bits(5)][seed as usize % 2];
@@ -52,17 +50,13 @@ fn racing_threads_get_their_own_sites_answers_and_run_the_barrier_at_each_hit() 
         let cache = Shared::open(NARROW, vm, Options::new().policy(policy)).unwrap();
         let sites =
             Sites((0..24).map(|at| Site::new(&cache, kinds[at % kinds.len()], &mut rng)).collect());
-        let (cache, sites, settled, hits) = (&cache, &sites, &AtomicU64::new(0), &hits);
+        let (cache, sites, settled) = (&cache, &sites, &AtomicU64::new(0));
         std::thread::scope(|scope| {
-            for number in 0..4 {
-                scope.spawn(move || {
-                    let own = run_sites(cache, sites, settled, number);
-                    hits.lock().unwrap().extend(own);
-                });
-            }
+            let threads = [0, 1, 2, 3]
+                .map(|number| scope.spawn(move || run_sites(cache, sites, settled, number)));
+            hits.extend(threads.into_iter().flat_map(|thread| thread.join().unwrap()));
         });
         cache.verify();
     }
-    let hits = hits.into_inner().unwrap();
     assert_eq!(hits.len(), 2 * kinds.len() * Way::ALL.len(), "{hits:#?}");
 }
