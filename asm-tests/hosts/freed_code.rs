@@ -116,6 +116,22 @@ fn freed_memory_goes_back() {
 }
 
 #[test]
+fn memory_goes_back_when_code_is_freed_in_random_order() {
+    with_each_strategy(|strategy| {
+        let (cache, _) = limited(strategy, 256 * MIB);
+        // Sixteen functions share a chunk, so hardly any chunk is empty until most code is freed.
+        let mut functions = install(&cache, 6 * 1024, 4 * KIB);
+        assert_eq!(resident(&functions), 24 * MIB);
+        fastrand::Rng::with_seed(1).shuffle(&mut functions);
+        let (kept, freed) = functions.split_at(8);
+        free(&cache, freed);
+        let stays = resident(&functions);
+        assert!(stays <= 4 * MIB + kept.len() * 64 * KIB, "{stays} bytes stay");
+        kept.iter().chain(&install(&cache, 24, MIB)).for_each(check);
+    });
+}
+
+#[test]
 #[ignore = "needs Linux 6.3"]
 fn freed_memory_goes_back_under_mdwe() {
     with_each_strategy(|strategy| gives_memory_back(strategy, mdwe));

@@ -27,6 +27,17 @@ impl Allocator {
         Some(block)
     }
 
+    /// Allocates the last free stretch of `range`, if any of `range` is free.
+    pub(crate) fn allocate_within(&mut self, range: &Range<usize>) -> Option<Range<usize>> {
+        let (&start, &end) = self.end_by_start.range(..range.end).next_back()?;
+        let part = start.max(range.start)..end.min(range.end);
+        if part.is_empty() {
+            return None;
+        }
+        self.take(start..end, &part);
+        Some(part)
+    }
+
     /// The free ranges of `size` bytes or more.
     pub(crate) fn at_least(&self, size: usize) -> impl Iterator<Item = Range<usize>> {
         self.by_size.range((size, 0)..).map(|&(size, start)| start..start + size)

@@ -37,6 +37,10 @@ impl Extents {
         Self { states, region, size, has_copies: AtomicBool::new(false) }
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
     pub(super) fn note_copy(&self) {
         self.has_copies.store(true, Relaxed);
     }

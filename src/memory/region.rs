@@ -15,7 +15,6 @@ use crate::os::{self, Backing, PageAdvice, fork};
 pub(crate) struct Region {
     views: Arc<Views>,
     strategy: Strategy,
-    committed: usize,
 }
 
 impl Region {
@@ -23,12 +22,12 @@ impl Region {
         let gate = fork::enter();
         let views = Arc::new(Views::dual(os::pages(&(0..size)).end)?);
         fork::watch(views.clone(), &gate);
-        Ok(Self { views, strategy: Strategy::Dual, committed: 0 })
+        Ok(Self { views, strategy: Strategy::Dual })
     }
 
     pub(super) fn protect(size: usize) -> Result<Self, Reason> {
         let views = Arc::new(Views::private(os::pages(&(0..size)).end)?);
-        Ok(Self { views, strategy: Strategy::Protect, committed: 0 })
+        Ok(Self { views, strategy: Strategy::Protect })
     }
 
     pub(crate) fn strategy(&self) -> Strategy {
@@ -59,10 +58,9 @@ impl Region {
         Some((self.views.rw_address().map_or(Strategy::Data, |_| Strategy::Protect), reason))
     }
 
-    /// How many bytes have memory behind them.
-    #[inline]
-    pub(crate) fn committed_bytes(&self) -> usize {
-        self.committed
+    /// The unit in which memory is taken and given back. It is a power of two.
+    pub(crate) fn extent_size(&self) -> usize {
+        self.views.extents.size()
     }
 
     /// Maps the region up to the address `end`, with no memory behind what is new.
@@ -99,7 +97,6 @@ impl Region {
                     }
                 }
                 extents.set(&pages, State::Committed);
-                self.committed += pages.len();
             }
         }
         Ok(())
@@ -127,13 +124,11 @@ impl Region {
                     let removed = os::advise(&view, PageAdvice::Remove);
                     if is_guarded || removed == Ok(true) {
                         extents.set(&pages, State::Released);
-                        self.committed -= pages.len();
                     }
                     removed?;
                 } else {
                     os::map_over(&pages, Backing::Zeros)?;
                     extents.set(&pages, State::Released);
-                    self.committed -= pages.len();
                 }
             }
         }

@@ -26,6 +26,7 @@
 //! retargeted in place, and only rule 5 is left.
 
 mod fields;
+mod occupancy;
 mod patcher;
 mod pools;
 mod writer;

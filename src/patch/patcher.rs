@@ -2,22 +2,22 @@
 
 use std::ops::Range;
 
+use super::occupancy::Occupancy;
 use super::pools::{Block, Pool, Pools};
 use super::writer::{self, Writer};
 use crate::memory::{Allocator, Region, Serialiser, Write};
 use crate::model::{Reason, Strategy};
 use crate::os;
 
-/// How much freed memory is kept, so that code which comes and goes costs no system call.
-const SLACK: usize = 4 << 20;
+/// Empty extents go back to the system. Up to this many bytes of them are kept for reuse, so that
+/// code which comes and goes costs no system call.
+const MOST_KEPT: usize = 4 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Patcher {
     region: Region,
     pools: Pools,
-    /// The least that has been committed and not allocated since memory was last given back. Gaps
-    /// between live code account for that much, and another try would not free them.
-    least_unused: usize,
+    occupancy: Occupancy,
     shared: bool,
     /// Whether other threads may be running the code at this moment.
     pub(crate) live: bool,
@@ -29,8 +29,8 @@ impl Patcher {
     pub(crate) fn new(region: Region, limit: usize, shared: bool) -> Self {
         Self {
             pools: Pools::new(region.range().start, limit),
+            occupancy: Occupancy::new(region.range(), region.extent_size()),
             region,
-            least_unused: 0,
             shared,
             live: shared,
             serialiser: Serialiser::detect(),
@@ -79,7 +79,7 @@ impl Patcher {
                 Err(reason) => return Err(reason),
             },
         };
-        self.least_unused = self.least_unused.min(self.unused_bytes());
+        self.occupancy.add(&block.range());
         Ok(block)
     }
 
@@ -92,23 +92,22 @@ impl Patcher {
     ) -> Result<(), Reason> {
         let chunks = self.pools.claim(size).ok_or(Reason::CodeSpaceFull)?;
         let committed = self.check_writable().and_then(|()| self.region.commit(&chunks));
+        // A commit that fails may have done a part.
+        self.occupancy.note_committed(&chunks);
         self.pools.give(chunks.clone(), committed.is_ok().then_some(pool));
         committed.map(|()| self.pools.each_chunk(chunks).for_each(grown))
     }
 
-    #[inline]
-    fn unused_bytes(&self) -> usize {
-        self.region.committed_bytes() - self.pools.allocated_bytes()
-    }
-
-    /// Gives the system the memory of every empty chunk. What it refuses stays for later use.
+    /// Gives the system every empty extent. One that it refuses stays for later use, and is not
+    /// offered again until it has been used.
     #[cold]
     fn shrink(&mut self) -> Result<(), Reason> {
-        self.pools.take_back_empty_chunks();
-        // SAFETY: a chunk of no pool holds no block, and is committed before a pool gets it.
-        let outcome =
-            self.pools.unowned().try_for_each(|free| unsafe { self.region.release(&free) });
-        self.least_unused = self.unused_bytes();
+        let mut outcome: Result<(), Reason> = Ok(());
+        for empty in self.occupancy.take_empty() {
+            self.pools.take_back(&empty);
+            // SAFETY: these chunks now have no pool, and are committed again before one gets them.
+            outcome = outcome.and(unsafe { self.region.release(&empty) });
+        }
         outcome
     }
 
@@ -124,7 +123,7 @@ impl Patcher {
         let outcome: Result<(), Reason> = self.write(&traps);
         self.unsynchronised = unsynchronised;
         blocks.into_iter().for_each(|block| self.release(block));
-        if self.unused_bytes() > self.least_unused + SLACK {
+        if self.occupancy.empty_bytes() > MOST_KEPT {
             return outcome.and(self.shrink());
         }
         outcome
@@ -132,6 +131,7 @@ impl Patcher {
 
     /// Takes back a block that was never written.
     pub(crate) fn release(&mut self, block: Block) {
+        self.occupancy.remove(&block.range());
         self.pools.free(block);
     }
 

@@ -121,11 +121,16 @@ impl Pools {
         chunks.step_by(self.chunk_size).map(|start| start..start + self.chunk_size)
     }
 
-    pub(super) fn unowned(&self) -> impl Iterator<Item = Range<usize>> {
-        self.unowned.at_least(0)
+    /// Takes `chunks`, which hold no block, from whichever pools have them.
+    pub(super) fn take_back(&mut self, chunks: &Range<usize>) {
+        for pool in &mut self.pools {
+            while let Some(part) = pool.allocate_within(chunks) {
+                self.unowned.free(part);
+            }
+        }
     }
 
-    pub(super) fn take_back_empty_chunks(&mut self) {
+    fn take_back_empty_chunks(&mut self) {
         let (start, chunk_size) = (self.start, self.chunk_size);
         let boundary = |address: usize| address - (address - start) % chunk_size;
         for pool in &mut self.pools {
