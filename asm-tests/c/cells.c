@@ -30,24 +30,19 @@ static void a_cell_goes_through_every_state(void) {
 }
 
 static void options_set_the_policy(void) {
-    icpatch_cell cells[4] = {{0}};
+    icpatch_cell cells[3] = {{0}};
     start(ICPATCH_MAKE(icpatch_options, .warm_up = 3, .max_cases = 1, .table_bits = 2));
     for (int run = 0; run < 5; run++) EQ(load(&cells[0], 1, NAME), run < 3 ? PERFORMED : 11);
     EQ(load(&cells[0], 2, NAME), 12);
     EQ(learnt(site_of(&cells[0])).state, ICPATCH_MEGAMORPHIC);
 
-    start(EAGER(.give_up_after = 2));
-    for (int run = 0; run < 100; run++) EQ(load(&cells[1], 9, NAME), PERFORMED);
-    EQ(seen.lookups, 2);
-    EQ(learnt(site_of(&cells[1])).state, ICPATCH_GENERIC);
-
     start(EAGER(.back_off_after = ICPATCH_NONE));
-    for (int run = 0; run < 2; run++) EQ(load(&cells[2], 9, NAME), PERFORMED);
+    for (int run = 0; run < 2; run++) EQ(load(&cells[1], 9, NAME), PERFORMED);
     EQ(seen.lookups, 1);
 
-    start(EAGER(.give_up_after = ICPATCH_NONE));
-    for (int run = 0; run < 100; run++) EQ(load(&cells[3], 9, NAME), PERFORMED);
-    CHECK(learnt(site_of(&cells[3])).state != ICPATCH_GENERIC);
+    start(EAGER());
+    for (int run = 0; run < 100; run++) EQ(load(&cells[2], 9, NAME), PERFORMED);
+    CHECK(learnt(site_of(&cells[2])).state != ICPATCH_GENERIC);
 }
 
 static void the_strategy_is_reported(void) {

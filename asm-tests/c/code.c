@@ -188,7 +188,7 @@ static void sites_share_a_routine_once_stubs_run_out(void) {
         Assembler a;
         bool found;
         start(EAGER(.own_stubs = has_stub ? 1 : ICPATCH_NONE));
-        Function function = wrap(&a, LOAD_FORM(.inline_cases = 1));
+        Function function = wrap(&a, LOAD_FORM());
         for (uint32_t i = 0; i < 6; i++) {
             Object object = {.map = 1 + i % 2, .fields = {10, 11, 12}};
             EQ(function(WORD(&object), 0, 0), 10 + object.map);

@@ -29,7 +29,7 @@ programs! {
     defaults_are_right_when_not_optimised: ["defaults.c"];
     null_and_misaligned_pointers_are_refused: ["pointers.c"];
     numbers_out_of_range_are_refused: ["ranges.c"];
-    structs_of_older_and_newer_headers_are_read: ["growth.c"];
+    a_struct_of_any_other_size_is_refused: ["sizes.c"];
     longjmp_leaves_user_code: ["escapes.c", "longjmp.c"];
     an_exception_leaves_user_code: ["escapes.c", "exception.cpp"];
 }

@@ -80,7 +80,6 @@ static void of_options(void) {
         {.max_cases = 256},
         {.max_cases = -2},
         {.back_off_after = INT32_MIN},
-        {.give_up_after = -2},
         {.table_bits = 25},
         {.table_bits = 256},
         {.own_stubs = -2},
@@ -219,9 +218,6 @@ static void of_forms(void) {
         {LOADS, .value = ICPATCH_RSI},
         {LOADS, .scratch = {ICPATCH_RCX}},
         {LOADS, .scratch = {ICPATCH_RCX, ICPATCH_RCX}},
-        {LOADS, .inline_cases = 5},
-        {LOADS, .inline_cases = -2},
-        {LOADS, .inline_cases = INT32_MAX},
         {LOADS, .room = 2 * ICPATCH_ROOM_ANY},
         {LOADS, .tail = true},
         {LOADS, .write_barrier = NOP, .write_barrier_length = 1},
@@ -235,9 +231,6 @@ static void of_forms(void) {
     start(NULL);
     EACH_ROW(icpatch_form, FORMS, BAD("", icpatch_get_template(vm.cache, &it, &made)));
     BAD("`receiver`", icpatch_get_template(vm.cache, ICPATCH_MAKE(icpatch_form, .kind = 0), &made));
-    const icpatch_form *call = ICPATCH_MAKE(icpatch_form, .kind = ICPATCH_CALL,
-                                            .receiver = ICPATCH_RDI, .inline_cases = 2);
-    BAD("one case inline", icpatch_get_template(vm.cache, call, &made));
     BAD("`kind`", icpatch_callable(vm.cache, 15, NAME, NULL, &address, NULL));
     BAD("", icpatch_callable(vm.cache, ICPATCH_INVALIDATION_POINT, NAME, NULL, &address, NULL));
 }

@@ -145,18 +145,13 @@ static void room_puts_a_case_inline(void) {
     }
 }
 
-static void a_site_holds_as_many_cases_inline_as_its_form_says(void) {
-    for (int32_t cases = ICPATCH_NONE; cases <= 4; cases++) {
-        Assembler a;
-        start(NULL);
-        Function function = wrap(&a, LOAD_FORM(.inline_cases = cases));
-        int32_t held = 0;
-        for (uint32_t map = 1; map <= 4; map++) {
-            EQ(function(WORD((&(Object){.map = map, .fields = {10, 11, 12, 13}})), 0, 0),
-               10 + map % 4);
-            held += learnt(a.ids[0]).cached[map - 1].is_inline;
-        }
-        EQ(held, cases == ICPATCH_NONE ? 0 : cases ? cases : 1);
+static void a_site_holds_its_first_case_inline(void) {
+    Assembler a;
+    start(NULL);
+    Function function = wrap(&a, LOAD_FORM());
+    for (uint32_t map = 1; map <= 4; map++) {
+        EQ(function(WORD((&(Object){.map = map, .fields = {10, 11, 12, 13}})), 0, 0), 10 + map % 4);
+        EQ(learnt(a.ids[0]).cached[map - 1].is_inline, map == 1);
     }
 }
 
@@ -333,7 +328,7 @@ static void a_point_does_nothing_only_while_it_is_armed(void) {
 int main(void) {
     in_both_modes(every_kind_warms_up_learns_and_hits);
     room_puts_a_case_inline();
-    a_site_holds_as_many_cases_inline_as_its_form_says();
+    a_site_holds_its_first_case_inline();
     a_form_has_one_template();
     in_both_modes(a_hit_runs_the_barrier_of_its_form);
     in_both_modes(a_target_gets_its_callee_and_a_known_return_address);

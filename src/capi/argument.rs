@@ -11,15 +11,11 @@ use std::path::PathBuf;
 
 use super::status::{Failure, Outcome, status};
 
-/// Far more than any struct will grow to, so that a `size` that was never set is refused.
-const LARGEST_STRUCT: usize = 1024;
-
-/// A struct that starts with its size. A new field starts at or beyond the old size, since callers
-/// need not zero their padding.
+/// A struct that C fills. Its `size` is a check that the program's header matches this library.
 ///
 /// # Safety
 /// Its first field is that `usize`, and any of the others may be zero.
-pub(super) unsafe trait Growable: Copy {}
+pub(super) unsafe trait StartsWithSize: Copy {}
 
 /// For a count whose default is not zero, this says zero.
 pub const ICPATCH_NONE: i32 = -1;
@@ -61,9 +57,9 @@ pub(super) fn callback<F>(function: Option<F>, what: &str) -> Outcome<F> {
     function.ok_or_else(|| Failure::bad(format_args!("`{what}` is null")))
 }
 
-fn check_array<T>(start: *const T, count: usize, stride: usize, what: &str) -> Outcome {
+fn check_array<T>(start: *const T, count: usize, what: &str) -> Outcome {
     check_pointer(start, what)?;
-    let end = count.checked_mul(stride).filter(|&bytes| bytes <= isize::MAX as usize);
+    let end = count.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
     let end = end.and_then(|bytes| start.addr().checked_add(bytes));
     end.map(drop).ok_or_else(|| Failure::bad(format_args!("`{what}` cannot have {count} items")))
 }
@@ -72,7 +68,7 @@ pub(super) unsafe fn slice<'a, T>(start: *const T, count: usize, what: &str) -> 
     if count == 0 {
         return Ok(&[]);
     }
-    check_array(start, count, size_of::<T>(), what)?;
+    check_array(start, count, what)?;
     // SAFETY: C's promise.
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }
@@ -97,34 +93,24 @@ pub(super) unsafe fn slice_field<'a, T>(
     check_count(start, count, what).and_then(|()| unsafe { slice(start, count, what) })
 }
 
-unsafe fn size_of_given<T: Growable>(pointer: *const T, what: &str) -> Outcome<usize> {
+/// Copies a struct. If its `size` is wrong, nothing else of it is read.
+pub(super) unsafe fn read<T: StartsWithSize>(pointer: *const T, what: &str) -> Outcome<T> {
     check_pointer(pointer, what)?;
-    // SAFETY: C's promise.
+    // SAFETY: the struct starts with a `usize`, whichever header it is from.
     let size: usize = unsafe { pointer.cast::<usize>().read() };
-    // The size of a pointer is the usual mistake, and would leave every field at its default.
-    if (size_of::<usize>() + 1..=LARGEST_STRUCT).contains(&size)
-        && size.is_multiple_of(align_of::<T>())
-    {
-        return Ok(size);
+    if size != size_of::<T>() {
+        return Err(Failure::bad(format_args!(
+            "the `size` of `{what}` is {size}, not {}; set it to the struct's size, or compile \
+             against the header of this library, icpatch {}",
+            size_of::<T>(),
+            env!("CARGO_PKG_VERSION"),
+        )));
     }
-    Err(Failure::bad(format_args!("the `size` of `{what}` is {size}; set it to the struct's size")))
+    // SAFETY: C promises as many bytes as `size` says, and that is a whole `T`.
+    Ok(unsafe { pointer.read() })
 }
 
-/// A copy in which the fields that the caller's header lacked are zero.
-pub(super) unsafe fn read<T: Growable>(pointer: *const T, what: &str) -> Outcome<T> {
-    let (bytes, mut copy) = (pointer.cast::<u8>(), MaybeUninit::<T>::zeroed());
-    // SAFETY: C's promise.
-    unsafe {
-        let size = size_of_given(pointer, what)?;
-        if (size_of::<T>()..size).any(|at| bytes.add(at).read_volatile() != 0) {
-            return Err(Failure::bad(format_args!("`{what}` uses fields of a later icpatch")));
-        }
-        bytes.copy_to_nonoverlapping(copy.as_mut_ptr().cast(), size.min(size_of::<T>()));
-        Ok(copy.assume_init())
-    }
-}
-
-pub(super) unsafe fn read_optional<T: Growable>(
+pub(super) unsafe fn read_optional<T: StartsWithSize>(
     pointer: *const T,
     what: &str,
 ) -> Outcome<Option<T>> {
@@ -132,8 +118,8 @@ pub(super) unsafe fn read_optional<T: Growable>(
     (!pointer.is_null()).then(|| unsafe { read(pointer, what) }).transpose()
 }
 
-/// An array that is a field of a struct. The items are as far apart as the first says.
-pub(super) unsafe fn read_all<T: Growable>(
+/// An array that is a field of a struct.
+pub(super) unsafe fn read_all<T: StartsWithSize>(
     start: *const T,
     count: usize,
     what: &str,
@@ -142,16 +128,9 @@ pub(super) unsafe fn read_all<T: Growable>(
     if count == 0 {
         return Ok(Vec::new());
     }
-    // SAFETY: C's promise.
-    unsafe {
-        let stride = size_of_given(start, what)?;
-        check_array(start, count, stride, what)?;
-        let item = |at: usize| match start.byte_add(at * stride) {
-            item if size_of_given(item, what)? == stride => read(item, what),
-            _ => Err(Failure::bad(format_args!("the items of `{what}` differ in `size`"))),
-        };
-        (0..count).map(item).collect()
-    }
+    check_array(start, count, what)?;
+    // SAFETY: C promises `count` items. Each is reached only if those before it had the right size.
+    (0..count).map(|at| unsafe { read(start.add(at), what) }).collect()
 }
 
 /// # Safety

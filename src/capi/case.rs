@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
-use super::argument::{Growable, read, slice_field, variant};
+use super::argument::{StartsWithSize, read, slice_field, variant};
 use super::status::{Failure, Outcome, icpatch_status};
 use crate::engine::CachedCase;
 use crate::model::{Action, Answer, Case, CaseKind, Map, Slot, Target, Validity};
@@ -67,11 +67,11 @@ pub struct icpatch_case {
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
-unsafe impl Growable for icpatch_case {}
+unsafe impl StartsWithSize for icpatch_case {}
 
 pub(super) const NO_CASE: &str = "the host gave no case";
 
-/// What an access gives. It never grows.
+/// What an access gives.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct icpatch_answer {

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-use super::argument::{Growable, callback, output, read, reference, text};
+use super::argument::{StartsWithSize, callback, output, read, reference, text};
 use super::case::{NO_CASE, icpatch_case, read_case};
 use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
@@ -20,7 +20,7 @@ use crate::model::{
 
 /// A site of 32 bytes that lies in the VM's own tables. All zeros is a cold cell. Only the cache
 /// writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
-/// `icpatch_cells_moved` or the end of the cache. It never grows.
+/// `icpatch_cells_moved` or the end of the cache.
 ///
 /// A cell that has run is that cache's. On Linux, `icpatch_free` leaves a `static` one cold. Zero any
 /// other before it runs in a new cache.
@@ -197,7 +197,7 @@ pub struct icpatch_host {
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
-unsafe impl Growable for icpatch_host {}
+unsafe impl StartsWithSize for icpatch_host {}
 
 /// Its `lookup` and `perform` are not null.
 pub(super) struct Foreign {

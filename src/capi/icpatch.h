@@ -3,12 +3,12 @@
 // icpatch.h is generated: edit the other files of src/capi, and then run
 // `UPDATE_EXPECT=1 cargo test --test c header`.
 //
-// - A struct that starts with `size` can grow. Set that to the struct's size, and leave at zero
-//   each field whose default you want. The library copies what it keeps, unless a field says
-//   otherwise.
+// - Compile against the header of the library that you link with.
+// - If a struct starts with `size`, set that to the struct's size; any other value is an error.
+//   Leave at zero each field whose default you want. The library copies what it keeps, unless a
+//   field says otherwise.
 // - In a struct, an empty array is a null pointer. Any other with a count of 0 is an error.
-// - A struct that a callback is given can grow too, and lasts until the callback returns. So a
-//   program needs a library that is at least as new as its header.
+// - A struct that a callback is given lasts until the callback returns.
 // - Names that end with `_` are not for use.
 // - A pointer that is null or misaligned, and a number that is out of range, give an error. Any
 //   other pointer must point to what its type says, and a handle must not have been freed.
@@ -196,7 +196,7 @@ typedef struct icpatch_registers icpatch_registers;
 // One thread's leave to run a shared cache's sites. It stays on that thread.
 typedef struct icpatch_thread icpatch_thread;
 
-// Where storage keeps a number of slots. It never grows.
+// Where storage keeps a number of slots.
 typedef struct {
     // 4 or 8, or 0 if there is no such number.
     uint32_t bytes;
@@ -335,7 +335,7 @@ typedef struct {
 
 // A site of 32 bytes that lies in the VM's own tables. All zeros is a cold cell. Only the cache
 // writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
-// `icpatch_cells_moved` or the end of the cache. It never grows.
+// `icpatch_cells_moved` or the end of the cache.
 //
 // A cell that has run is that cache's. On Linux, `icpatch_free` leaves a `static` one cold. Zero any
 // other before it runs in a new cache.
@@ -418,14 +418,18 @@ typedef struct {
     // How many failed attempts and lost cases are free, before a site waits between attempts: 4 by
     // default, or `ICPATCH_NONE`.
     int32_t back_off_after;
-    // How many of those make a site stop learning. By default, or with `ICPATCH_NONE`, it never does.
-    int32_t give_up_after;
     // Each level of a megamorphic table grows to `1 << table_bits` entries: 17 by default, and at most 24.
     int32_t table_bits;
+    // How many sites can have a stub of their own, before others share a routine: 256 by default, or
+    // `ICPATCH_NONE`.
+    int32_t own_stubs;
     // The most bytes of machine code: 256 MiB by default, and under 2 GiB.
     size_t code_limit;
     const icpatch_log *logs;
     size_t log_count;
+    // The VM's promise that while a thread runs a store that may add to an object, no other changes
+    // that object's map, length or storage. A shared cache then hits on such stores.
+    bool one_adder_at_a_time;
     // Registers unwind information, so that a backtrace or a C++ exception passes through a site in
     // machine code.
     bool unwind;
@@ -435,15 +439,9 @@ typedef struct {
     bool perf_map;
     // A directory for `jit-PID.dump`, which samply and `perf inject --jit` read.
     const char *jitdump;
-    // How many sites can have a stub of their own, before others share a routine: 256 by default, or
-    // `ICPATCH_NONE`.
-    int32_t own_stubs;
-    // The VM's promise that while a thread runs a store that may add to an object, no other changes
-    // that object's map, length or storage. A shared cache then hits on such stores.
-    bool one_adder_at_a_time;
 } icpatch_options;
 
-// What an access gives. It never grows.
+// What an access gives.
 typedef struct {
     // What was loaded, its address, or the address to call. After a store it means nothing.
     uint64_t value;
@@ -511,7 +509,7 @@ typedef struct {
     const icpatch_case *how;
 } icpatch_cached;
 
-// A moment in a cache's history. It never grows.
+// A moment in a cache's history.
 typedef struct {
     uint64_t opaque[2];
 } icpatch_ticket;
@@ -800,30 +798,26 @@ typedef struct {
     icpatch_register result;
     // `r10` and `r11` by default.
     icpatch_register scratch[2];
-    // How many cases the site's own bytes hold: 1 by default, at most 4, or `ICPATCH_NONE`.
-    int32_t inline_cases;
     // Bits of `icpatch_room`. By default a site has room for an own field, an element or a near target.
     uint32_t room;
+    // A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
+    // not save them.
+    uint32_t clobbers;
     // Only objects reach the site.
     bool without_tag_test;
     // A miss may change the vector registers, as a C call may, which makes it faster.
     bool clobbers_vectors;
     // A call site jumps to its target.
     bool tail;
+    // A store that hits runs no write barrier, though the host has one.
+    bool without_write_barrier;
     // Position-independent code that runs after each store that hits, and falls through. Without it,
     // a hit calls the host's `write_barrier`, and saves as many registers as a miss does.
     const uint8_t *write_barrier;
     size_t write_barrier_length;
-    // A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
-    // not save them.
-    uint32_t clobbers;
-    // It keeps later fields out of the padding of an older header's struct.
-    uint32_t padding_;
-    // A store that hits runs no write barrier, though the host has one.
-    bool without_write_barrier;
 } icpatch_form;
 
-// Bytes that the library keeps. It never grows.
+// Bytes that the library keeps.
 typedef struct {
     const uint8_t *start;
     size_t length;

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::argument::{Growable, read, read_all, read_optional, variant};
+use super::argument::{StartsWithSize, read, read_all, read_optional, variant};
 use super::status::{Failure, Outcome};
 use crate::model::{Block, Immediate, IndexKey, Layout, Map, MapWord, Storage, Tag, Width};
 
@@ -16,7 +16,7 @@ pub enum icpatch_block {
 }
 use icpatch_block::*;
 
-/// Where storage keeps a number of slots. It never grows.
+/// Where storage keeps a number of slots.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct icpatch_count {
@@ -111,11 +111,11 @@ pub struct icpatch_layout {
 }
 
 // SAFETY: each starts with its size, and is otherwise numbers and pointers.
-unsafe impl Growable for icpatch_storage {}
+unsafe impl StartsWithSize for icpatch_storage {}
 // SAFETY: likewise.
-unsafe impl Growable for icpatch_immediate {}
+unsafe impl StartsWithSize for icpatch_immediate {}
 // SAFETY: likewise.
-unsafe impl Growable for icpatch_layout {}
+unsafe impl StartsWithSize for icpatch_layout {}
 
 fn width(bytes: u32, what: &str) -> Outcome<Width> {
     match bytes {

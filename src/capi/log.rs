@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::io::{self, ErrorKind, Write};
 use std::mem::MaybeUninit;
 
-use super::argument::{Growable, path, variant};
+use super::argument::{StartsWithSize, path, variant};
 use super::status::{Failure, Outcome, icpatch_status};
 use crate::cache::without_unwinding;
 use crate::os;
@@ -45,7 +45,7 @@ pub struct icpatch_log {
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
-unsafe impl Growable for icpatch_log {}
+unsafe impl StartsWithSize for icpatch_log {}
 
 // SAFETY: C knows that any thread of a shared cache may call `write`.
 unsafe impl Send for icpatch_log {}

@@ -10,7 +10,7 @@ use crate::cache::{Cache, Mode};
 use crate::engine::Ticket;
 use crate::model::{Map, Reason, SiteId};
 
-/// A moment in a cache's history. It never grows.
+/// A moment in a cache's history.
 #[repr(C)]
 pub struct icpatch_ticket {
     opaque: [u64; 2],

@@ -4,8 +4,7 @@
 //! A function is `extern "C"`, which turns a panic into an abort, unless it does an access. Those
 //! let the VM's own errors through, and [`Host::IS_FOREIGN`](crate::Host) holds panics back.
 //!
-//! A struct grows only at its end, by fields that start at its old size and for which zero means
-//! what it did before. An enum from C is a `MaybeUninit`, since it may be any number.
+//! An enum from C is a `MaybeUninit`, since it may be any number.
 
 #![allow(non_camel_case_types, clippy::upper_case_acronyms)]
 // C makes the enums' variants, and reads the fields.

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use super::argument::{Growable, count, path, read_all, read_optional, variant};
+use super::argument::{StartsWithSize, count, path, read_all, read_optional, variant};
 use super::log::icpatch_log;
 use super::status::Outcome;
 use crate::cache::Options;
@@ -49,14 +49,18 @@ pub struct icpatch_options {
     /// How many failed attempts and lost cases are free, before a site waits between attempts: 4 by
     /// default, or `ICPATCH_NONE`.
     back_off_after: i32,
-    /// How many of those make a site stop learning. By default, or with `ICPATCH_NONE`, it never does.
-    give_up_after: i32,
     /// Each level of a megamorphic table grows to `1 << table_bits` entries: 17 by default, and at most 24.
     table_bits: i32,
+    /// How many sites can have a stub of their own, before others share a routine: 256 by default, or
+    /// `ICPATCH_NONE`.
+    own_stubs: i32,
     /// The most bytes of machine code: 256 MiB by default, and under 2 GiB.
     code_limit: usize,
     logs: *const icpatch_log,
     log_count: usize,
+    /// The VM's promise that while a thread runs a store that may add to an object, no other changes
+    /// that object's map, length or storage. A shared cache then hits on such stores.
+    one_adder_at_a_time: bool,
     /// Registers unwind information, so that a backtrace or a C++ exception passes through a site in
     /// machine code.
     unwind: bool,
@@ -66,21 +70,14 @@ pub struct icpatch_options {
     perf_map: bool,
     /// A directory for `jit-PID.dump`, which samply and `perf inject --jit` read.
     jitdump: *const c_char,
-    /// How many sites can have a stub of their own, before others share a routine: 256 by default, or
-    /// `ICPATCH_NONE`.
-    own_stubs: i32,
-    /// The VM's promise that while a thread runs a store that may add to an object, no other changes
-    /// that object's map, length or storage. A shared cache then hits on such stores.
-    one_adder_at_a_time: bool,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
-unsafe impl Growable for icpatch_options {}
+unsafe impl StartsWithSize for icpatch_options {}
 
 impl icpatch_options {
     fn policy(&self) -> Outcome<Policy> {
-        let limit = count(self.give_up_after, "give_up_after")?.filter(|&strikes| strikes != 0);
-        let mut policy = Policy::new().give_up_after(limit);
+        let mut policy = Policy::new();
         policy = count(self.warm_up, "warm_up")?.map_or(policy, |it| policy.warm_up(it));
         policy = count(self.max_cases, "max_cases")?.map_or(policy, |it| policy.max_cases(it));
         policy = count(self.table_bits, "table_bits")?.map_or(policy, |it| policy.table_bits(it));

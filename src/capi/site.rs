@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use super::argument::{Growable, text, variant};
+use super::argument::{StartsWithSize, text, variant};
 use super::status::Outcome;
 use crate::model::{Kind, Position, Source};
 
@@ -73,7 +73,7 @@ pub struct icpatch_source {
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
-unsafe impl Growable for icpatch_source {}
+unsafe impl StartsWithSize for icpatch_source {}
 
 impl icpatch_source {
     pub(super) const UNKNOWN: Self = {

@@ -3,12 +3,12 @@
 // icpatch.h is generated: edit the other files of src/capi, and then run
 // `UPDATE_EXPECT=1 cargo test --test c header`.
 //
-// - A struct that starts with `size` can grow. Set that to the struct's size, and leave at zero
-//   each field whose default you want. The library copies what it keeps, unless a field says
-//   otherwise.
+// - Compile against the header of the library that you link with.
+// - If a struct starts with `size`, set that to the struct's size; any other value is an error.
+//   Leave at zero each field whose default you want. The library copies what it keeps, unless a
+//   field says otherwise.
 // - In a struct, an empty array is a null pointer. Any other with a count of 0 is an error.
-// - A struct that a callback is given can grow too, and lasts until the callback returns. So a
-//   program needs a library that is at least as new as its header.
+// - A struct that a callback is given lasts until the callback returns.
 // - Names that end with `_` are not for use.
 // - A pointer that is null or misaligned, and a number that is out of range, give an error. Any
 //   other pointer must point to what its type says, and a handle must not have been freed.

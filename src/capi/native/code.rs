@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use super::template::{icpatch_template, make_template, read_template};
 use super::writer::{icpatch_writer, read_writer};
 use crate::cache::{Exclusive, Mode, Sites};
-use crate::capi::argument::{Growable, callback, check_pointer, output, read, read_all};
+use crate::capi::argument::{StartsWithSize, callback, check_pointer, output, read, read_all};
 use crate::capi::argument::{read_optional, slice, variant};
 use crate::capi::cache::{Handle, either, handle, icpatch_cache, with_cache};
 use crate::capi::miss::{icpatch_ticket, read_ticket, refusal};
@@ -68,9 +68,9 @@ pub struct icpatch_code {
 }
 
 // SAFETY: each starts with its size, and is otherwise numbers and pointers.
-unsafe impl Growable for icpatch_site {}
+unsafe impl StartsWithSize for icpatch_site {}
 // SAFETY: likewise.
-unsafe impl Growable for icpatch_code {}
+unsafe impl StartsWithSize for icpatch_code {}
 
 unsafe fn read_source(given: *const icpatch_source) -> Outcome<icpatch_source> {
     // SAFETY: C's promise.

@@ -6,7 +6,7 @@ use iced_x86::Register;
 
 use super::registers::{icpatch_register, numbered, read_register};
 use crate::cache::{Cache, Mode, Template};
-use crate::capi::argument::{Growable, check_pointer, count, output, read, slice_field};
+use crate::capi::argument::{StartsWithSize, check_pointer, output, read, slice_field};
 use crate::capi::cache::{icpatch_cache, with_cache};
 use crate::capi::host::Foreign;
 use crate::capi::site::{icpatch_kind, read_kind};
@@ -56,31 +56,27 @@ pub struct icpatch_form {
     result: MaybeUninit<icpatch_register>,
     /// `r10` and `r11` by default.
     scratch: [MaybeUninit<icpatch_register>; 2],
-    /// How many cases the site's own bytes hold: 1 by default, at most 4, or `ICPATCH_NONE`.
-    inline_cases: i32,
     /// Bits of `icpatch_room`. By default a site has room for an own field, an element or a near target.
     room: u32,
+    /// A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
+    /// not save them.
+    clobbers: u32,
     /// Only objects reach the site.
     without_tag_test: bool,
     /// A miss may change the vector registers, as a C call may, which makes it faster.
     clobbers_vectors: bool,
     /// A call site jumps to its target.
     tail: bool,
+    /// A store that hits runs no write barrier, though the host has one.
+    without_write_barrier: bool,
     /// Position-independent code that runs after each store that hits, and falls through. Without it,
     /// a hit calls the host's `write_barrier`, and saves as many registers as a miss does.
     write_barrier: *const u8,
     write_barrier_length: usize,
-    /// A miss may change the registers whose bits are here, such as `1 << ICPATCH_RCX`, and so need
-    /// not save them.
-    clobbers: u32,
-    /// It keeps later fields out of the padding of an older header's struct.
-    padding_: u32,
-    /// A store that hits runs no write barrier, though the host has one.
-    without_write_barrier: bool,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
-unsafe impl Growable for icpatch_form {}
+unsafe impl StartsWithSize for icpatch_form {}
 
 /// The bytes of a site, for the VM's assembler to copy. It lasts as long as its cache.
 pub struct icpatch_template(());
@@ -155,7 +151,7 @@ impl icpatch_form {
         if self.tail {
             form = form.tail();
         }
-        Ok(count(self.inline_cases, "inline_cases")?.into_iter().fold(form, Form::inline_cases))
+        Ok(form)
     }
 }
 
@@ -196,7 +192,7 @@ pub unsafe extern "C" fn icpatch_get_template(
     }
 }
 
-/// Bytes that the library keeps. It never grows.
+/// Bytes that the library keeps.
 #[repr(C)]
 pub struct icpatch_bytes {
     start: *const u8,

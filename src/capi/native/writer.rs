@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 
 use crate::cache::without_unwinding;
-use crate::capi::argument::{Growable, callback, read};
+use crate::capi::argument::{StartsWithSize, callback, read};
 use crate::capi::status::Outcome;
 use crate::patch::Writer;
 
@@ -37,7 +37,7 @@ pub struct icpatch_writer {
 }
 
 // SAFETY: it starts with its size, and is otherwise pointers.
-unsafe impl Growable for icpatch_writer {}
+unsafe impl StartsWithSize for icpatch_writer {}
 
 // SAFETY: C knows that any thread of a shared cache may write.
 unsafe impl Send for icpatch_writer {}

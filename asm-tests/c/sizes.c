@@ -1,4 +1,4 @@
-// A struct may come from an older header, which is shorter, or from a newer one, which is longer.
+// A struct's `size` is a check that the header and the library match.
 
 #include "assembler.h"
 
@@ -82,81 +82,64 @@ static icpatch_status use_writer(const void *it) {
     return status ? status : icpatch_free_code(vm.cache, (size_t)copy.bytes);
 }
 
-// A copy of exactly `size` bytes, so that reading past it is caught.
+// A copy that says `size`, and has no more bytes than that, so that reading past it is caught.
 static size_t *resized(const void *given, size_t size) {
-    size_t *copy = calloc(1, size), old = *(const size_t *)given;
-    memcpy(copy, given, old < size ? old : size);
+    size_t old = *(const size_t *)given;
+    size_t bytes = size < sizeof size ? sizeof size : size < old ? size : old;
+    size_t *copy = memcpy(malloc(bytes), given, bytes);
     *copy = size;
     return copy;
 }
 
-static void each_struct_shrinks_and_grows(void) {
-#define STRUCT(type, use, given, first_unused)                                                     \
-    { #type, use, given, offsetof(icpatch_##type, first_unused) }
+static void each_struct_needs_its_own_size(void) {
+#define STRUCT(type, use, given) {#type, use, given}
     const struct {
         const char *name;
         icpatch_status (*use)(const void *);
         const void *given;
-        size_t shorter;
     } TABLE[] = {
-        STRUCT(host, use_host, &host, call),
-        STRUCT(layout, use_layout, &LAYOUT, no_map),
-        STRUCT(storage, use_storage, &SPILT, hole),
-        STRUCT(immediate, use_immediates, &INTEGERS, first),
-        STRUCT(options, use_options, EAGER(), code_limit),
-        STRUCT(log, use_log, ICPATCH_MAKE(icpatch_log, .path = "log"), write),
-        STRUCT(case, use_case, &vm.cases[2], word),
-        STRUCT(form, use_form, LOAD_FORM(), write_barrier),
-        STRUCT(code, use_code, CODE(.sites = a.sites), source),
-        STRUCT(site, use_site, a.sites, name),
-        STRUCT(source, use_source, ICPATCH_MAKE(icpatch_source, .function = "f"), file),
-        STRUCT(writer, use_writer, ICPATCH_MAKE(icpatch_writer, .open = open_code), close),
+        STRUCT(host, use_host, &host),
+        STRUCT(layout, use_layout, &LAYOUT),
+        STRUCT(storage, use_storage, &SPILT),
+        STRUCT(immediate, use_immediates, &INTEGERS),
+        STRUCT(options, use_options, EAGER()),
+        STRUCT(log, use_log, ICPATCH_MAKE(icpatch_log, .path = "log")),
+        STRUCT(case, use_case, &vm.cases[2]),
+        STRUCT(form, use_form, LOAD_FORM()),
+        STRUCT(code, use_code, CODE(.sites = a.sites)),
+        STRUCT(site, use_site, a.sites),
+        STRUCT(source, use_source, ICPATCH_MAKE(icpatch_source, .function = "f")),
+        STRUCT(writer, use_writer, ICPATCH_MAKE(icpatch_writer, .open = open_code)),
     };
     for (size_t i = 0; i < COUNT(TABLE); i++) {
         ROW("icpatch_%s", TABLE[i].name);
         size_t size = *(const size_t *)TABLE[i].given;
-        size_t *older = resized(TABLE[i].given, TABLE[i].shorter),
-               *newer = resized(TABLE[i].given, size + 16);
-        OK(TABLE[i].use(older));
-        OK(TABLE[i].use(newer));
-        for (size_t at = size; at < size + 16; at += 15) {
-            ((char *)newer)[at] = 1;
-            BAD("later icpatch", TABLE[i].use(newer));
-            ((char *)newer)[at] = 0;
-        }
-        const size_t WRONG[] = {0, 4, sizeof(void *), size + 1, 1 << 20, SIZE_MAX};
+        OK(TABLE[i].use(TABLE[i].given));
+        const size_t WRONG[] = {0, sizeof(void *), size - 8, size + 1, size + 8, SIZE_MAX};
         for (size_t wrong = 0; wrong < COUNT(WRONG); wrong++) {
-            *older = WRONG[wrong];
-            BAD("`size`", TABLE[i].use(older));
+            size_t *copy = resized(TABLE[i].given, WRONG[wrong]);
+            BAD("set it to the struct's size, or compile against the header", TABLE[i].use(copy));
+            free(copy);
         }
-        free(older);
-        free(newer);
     }
 }
 
-static void the_items_of_an_array_are_as_far_apart_as_their_size(void) {
-    struct {
-        icpatch_immediate known;
-        uint64_t later;
-    } sets[2] = {{{.size = sizeof *sets, .map = 1, .first = 1, .last = 1}, 0},
-                 {{.size = sizeof *sets, .map = 2, .first = 3, .last = 3}, 0}};
+static void every_item_of_an_array_is_checked(void) {
+    icpatch_immediate sets[2] = {{.size = sizeof *sets, .map = 1, .first = 1, .last = 1},
+                                 {.size = sizeof *sets, .map = 2, .first = 3, .last = 3}};
     icpatch_layout layout = LAYOUT;
-    layout.immediates = &sets[0].known;
+    layout.immediates = sets;
     layout.immediate_count = 2;
-    host.layout = &layout;
-    start(NULL);
-    vm.cases[2] = CASE(.action = ICPATCH_CONSTANT, .word = 7);
-    EQ(value_of(icpatch_run(vm.cache, &(icpatch_cell){0}, ICPATCH_LOAD, 3, NAME, 0)), 7);
-    sets[1].known.size = sizeof sets[1].known;
-    BAD("differ", use_layout(&layout));
-    host.layout = &LAYOUT;
+    OK(use_layout(&layout));
+    sets[1].size = 0;
+    BAD("the `size` of `immediates` is 0", use_layout(&layout));
 }
 
 int main(void) {
-    the_items_of_an_array_are_as_far_apart_as_their_size();
+    every_item_of_an_array_is_checked();
     start(NULL);
     EQ(load(&cell, 1, NAME), 11);
     wrap(&a, LOAD_FORM());
-    each_struct_shrinks_and_grows();
+    each_struct_needs_its_own_size();
     stop();
 }
