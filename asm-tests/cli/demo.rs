@@ -39,11 +39,10 @@ fn the_demo_is_what_runs_by_default() {
 }
 
 #[test]
-fn all_four_outcomes_come_about_and_then_hit() {
+fn three_outcomes_come_about_and_then_hit() {
     let demo: String = demo();
     for (load, outcome) in [
         ("p.x = 2", "inline patch x"),
-        ("p.x = 2", "no inline patch x (patching failed)"),
         ("wide.x = 9", "no inline patch x (not inobject)"),
         ("empty.x = null", "no inline patch x (not inlinable)"),
     ] {
@@ -52,6 +51,15 @@ fn all_four_outcomes_come_about_and_then_hit() {
         let next: &str = after.lines().find(|line| line.contains(load)).unwrap();
         assert!(next.ends_with(" hit"), "after {outcome}: {next}");
     }
+}
+
+#[test]
+fn the_fourth_outcome_is_said_to_be_staged() {
+    let demo: String = demo();
+    let (before, after) = demo.split_once("is staged").unwrap();
+    let failure = format!("{:18}[LoadIC : no inline patch x (patching failed)]", "p.x = 2");
+    assert!(!before.contains("patching failed"), "{demo}");
+    assert!(after.split("\n\n").nth(1).unwrap().contains(&failure), "{demo}");
 }
 
 #[test]

@@ -12,6 +12,9 @@ use icpatch::{Cache, Form, Function, Kind, Options, Position, Strategy};
 use crate::json;
 use page::Page;
 
+/// The size of an object's header and its first field. In `p`, `x` is the second.
+const TOO_SMALL: u32 = 40;
+
 /// An object, and what the story calls it.
 type Named<'h> = (&'static str, Value<'h>);
 
@@ -48,10 +51,11 @@ pub fn story() -> Result<String> {
          follows is running now, in this process (memory strategy: {}).",
         demo.cache.strategy()
     ));
-    let site: Function = demo.site(Form::callable(Kind::Load))?;
+    let site: Function = demo.site()?;
     demo.first_patch(&site, p, q)?;
     demo.second_map(&site, p, r)?;
-    demo.other_outcomes(p, wide, empty)?;
+    demo.other_outcomes(wide, empty)?;
+    demo.staged_failure(p)?;
     call::link_and_retarget(&mut demo.page, p.1)?;
     demo.page.heading("Now on your own data");
     demo.page.paragraph(
@@ -97,36 +101,43 @@ impl<'h> Demo<'h> {
         Ok(())
     }
 
-    fn other_outcomes(&mut self, p: Named<'h>, wide: Named<'h>, empty: Named<'h>) -> Result<()> {
+    fn other_outcomes(&mut self, wide: Named<'h>, empty: Named<'h>) -> Result<()> {
         self.page.heading("4. When there is no inline patch");
-        let usual: Form = Form::callable(Kind::Load);
-        for (why, form, object) in [
+        for (why, object) in [
             (
                 "An object has room for eight fields. In `wide`, x is the ninth, a pointer away:",
-                usual.clone(),
                 wide,
             ),
-            ("`empty` has no x at all, so there is no offset to patch in:", usual.clone(), empty),
-            (
-                "This site was emitted as a bare jump, to save space. p suits an inline patch,\n\
-                 but there is nothing to patch:",
-                usual.inline_cases(0),
-                p,
-            ),
+            ("`empty` has no x at all, so there is no offset to patch in:", empty),
         ] {
-            let site: Function = self.site(form)?;
+            let site: Function = self.site()?;
             self.page.paragraph(why);
             self.load(&site, &[object; 3])?;
         }
-        self.page.paragraph(
-            "Each of these sites gave the right value throughout, and now hits in a stub.",
-        );
+        self.page.paragraph("Both sites gave the right value throughout, and now hit in a stub.");
+        Ok(())
+    }
+
+    /// Replaces the cache with one whose layout says that objects end before the `x` of `p`.
+    fn staged_failure(&mut self, p: Named<'h>) -> Result<()> {
+        let layout = Heap::LAYOUT.max_object_size(TOO_SMALL);
+        let options = Options::new().sink(self.events.clone());
+        self.cache = Cache::new(layout, *self.cache.host(), options)?;
+        let site: Function = self.site()?;
+        self.page.paragraph(&format!(
+            "The last outcome is staged: nothing is wrong with this host. The demo tells a\n\
+             new cache that objects end after {TOO_SMALL} bytes, so the offset of p.x does not fit:"
+        ));
+        self.load(&site, &[p, p])?;
+        self.page
+            .paragraph("That site goes on missing, and the slow lookup gives the right value.");
         Ok(())
     }
 
     /// A new function that is one site for `o.x`.
-    fn site(&self, form: Form) -> Result<Function> {
-        let (template, x) = (self.cache.template(form)?, self.cache.host().intern("x"));
+    fn site(&self) -> Result<Function> {
+        let template = self.cache.template(Form::callable(Kind::Load))?;
+        let x = self.cache.host().intern("x");
         Ok(self.cache.callable(&template, x, "demo", Position::default())?)
     }
 
