@@ -4,15 +4,16 @@
 //!
 //! ```
 //! use icpatch::heap::{Heap, Value};
-//! use icpatch::{Cache, Kind, Options, Position};
+//! use icpatch::{Cache, Options};
 //!
 //! let heap = Heap::new();
 //! let point = heap.object(&[("x", Value::int(3)), ("y", Value::int(4))]);
 //!
 //! let cache = Cache::new(Heap::LAYOUT, &heap, Options::new())?;
-//! let y = cache.cell(Kind::Load, heap.intern("y"), "example", Position::default())?;
+//! let cells = cache.cell_table(1);
 //! // SAFETY: the cell is this cache's, and the receiver is this heap's.
-//! assert_eq!(unsafe { cache.load(y, point.to_bits()) }, Value::int(4).to_bits());
+//! let y = unsafe { cache.at(&cells[0], || heap.intern("y")).load(point.to_bits()) };
+//! assert_eq!(y.value(), Value::int(4).to_bits());
 //! # Ok::<(), icpatch::Error>(())
 //! ```
 //!

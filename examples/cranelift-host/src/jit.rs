@@ -1,32 +1,32 @@
 //! Compiles `function (o) { return o.x * o.y; }` with Cranelift.
 //!
 //! Cranelift cannot take a site's bytes, and its patchable calls cannot return a value. That leaves
-//! two ways to embed, and the function uses one for each load: `o.x` tests a data cell inline, and
+//! two ways to embed, and the function uses one for each load: `o.x` tests a cell inline, and
 //! `o.y` calls a stub.
 
 use anyhow::Result;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{self, AbiParam, InstBuilder, MemFlagsData, Signature};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
-use icpatch::{Cache, DataCell, Form, Kind, Name, Position, SiteId};
+use icpatch::{Cache, CellSite, CellTable, Form, InlineCell, Kind, Name, Position, SiteId};
 
-use crate::objects::{MAP, Value, Vm};
+use crate::objects::{MAP, NO_MAP, Value, Vm};
 
 /// The compiled function. Its code holds the addresses of the cache, a cell and a stub.
 pub struct Area<'a> {
     code: unsafe extern "sysv64" fn(u64) -> i64,
-    /// The cell's site and the stub's.
-    pub sites: [SiteId; 2],
-    _cache: &'a Cache<Vm>,
+    cache: &'a Cache<Vm>,
+    cells: CellTable<Vm>,
+    stub: SiteId,
 }
 
 impl<'a> Area<'a> {
     pub fn compile(cache: &'a Cache<Vm>) -> Result<Self> {
-        let cell = cache.cell(Kind::Load, Name('x'.into()), "area", Position::new(1, 25))?;
+        let cells = cache.cell_table(1);
         let template = cache.template(Form::callable(Kind::Load))?;
         let stub = cache.callable(&template, Name('y'.into()), "area", Position::new(1, 31))?;
 
@@ -38,7 +38,7 @@ impl<'a> Area<'a> {
         b.append_block_params_for_function_params(entry);
         b.switch_to_block(entry);
         let object = b.block_params(entry)[0];
-        let x = load_through_cell(&mut b, cache, cell, object);
+        let x = load_through_cell(&mut b, cache, &cells[0], object);
         let y = call(&mut b, stub.address(), &[object]);
         let [x, y] = [x, y].map(|tagged| b.ins().sshr_imm_u(tagged, 1_i64));
         let product = b.ins().imul(x, y);
@@ -54,7 +54,12 @@ impl<'a> Area<'a> {
         let code = unsafe {
             std::mem::transmute::<*const u8, unsafe extern "sysv64" fn(u64) -> i64>(address)
         };
-        Ok(Self { code, sites: [cell.site(), stub.sites()[0]], _cache: cache })
+        Ok(Self { code, cache, cells, stub: stub.sites()[0] })
+    }
+
+    /// The cell's site and the stub's. The cell has none until its first run.
+    pub fn sites(&self) -> Option<[SiteId; 2]> {
+        Some([self.cache.site_of(&self.cells[0])?, self.stub])
     }
 
     pub fn call(&self, value: Value) -> i64 {
@@ -64,15 +69,15 @@ impl<'a> Area<'a> {
 }
 
 /// ```text
-///     if object & 1 == 0 and low half of cell.inline == object.map:
-///         object[high half of cell.inline]
+///     if object & 1 == 0 and object.map ^ NO_MAP == cell[FIELD_GUARD]:
+///         object[cell[SLOT]]
 ///     else:
-///         cell_load(cache, cell, object)
+///         load_x(cache, cell, object)
 /// ```
 fn load_through_cell(
     b: &mut FunctionBuilder,
     cache: &Cache<Vm>,
-    cell: &DataCell,
+    cell: &InlineCell,
     object: ir::Value,
 ) -> ir::Value {
     let [check, hit, miss, done] = std::array::from_fn(|_| b.create_block());
@@ -84,14 +89,14 @@ fn load_through_cell(
     b.ins().brif(is_int, miss, &[], check, &[]);
 
     b.switch_to_block(check);
-    let inline = b.ins().load(I64, flags, cell, DataCell::INLINE);
-    let cached_map = b.ins().ireduce(I32, inline);
-    let map = b.ins().load(I32, flags, object, MAP);
-    let is_same = b.ins().icmp(IntCC::Equal, map, cached_map);
+    let map = b.ins().uload32(flags, object, MAP);
+    let wanted = b.ins().bxor_imm_u(map, i64::from(NO_MAP));
+    let guard = b.ins().load(I64, flags, cell, InlineCell::FIELD_GUARD);
+    let is_same = b.ins().icmp(IntCC::Equal, wanted, guard);
     b.ins().brif(is_same, hit, &[], miss, &[]);
 
     b.switch_to_block(hit);
-    let offset = b.ins().ushr_imm_u(inline, 32_i64);
+    let offset = b.ins().uload16(I64, flags, cell, InlineCell::SLOT);
     let slot = b.ins().iadd(object, offset);
     let field = b.ins().load(I64, flags, slot, 0);
     b.ins().jump(done, &[field.into()]);
@@ -99,7 +104,7 @@ fn load_through_cell(
     b.switch_to_block(miss);
     b.set_cold_block(miss);
     let cache = b.ins().iconst(I64, std::ptr::from_ref(cache) as i64);
-    let loaded = call(b, cell_load as *const () as usize, &[cache, cell, object]);
+    let loaded = call(b, load_x as *const () as usize, &[cache, cell, object]);
     b.ins().jump(done, &[loaded.into()]);
 
     b.switch_to_block(done);
@@ -110,11 +115,12 @@ fn load_through_cell(
 ///
 /// # Safety
 ///
-/// `cell` is a load cell of `cache`, and `receiver` is a value of the VM's.
-unsafe extern "sysv64" fn cell_load(cache: &Cache<Vm>, cell: &DataCell, receiver: u64) -> u64 {
+/// `cell` is in a table of `cache` and runs only here, and `receiver` is a value of the VM's.
+unsafe extern "sysv64" fn load_x(cache: &Cache<Vm>, cell: &InlineCell, receiver: u64) -> u64 {
     cache.host().slow_cell_loads.update(|count| count + 1);
-    // SAFETY: as the caller promises.
-    unsafe { cache.load(cell, receiver) }
+    let site = || CellSite::new(Name('x'.into()), "area", Position::new(1, 25));
+    // SAFETY: the table keeps the cell in place, and it is always a load of `x`.
+    unsafe { cache.at(cell, site).load(receiver) }.value()
 }
 
 fn call(b: &mut FunctionBuilder, address: usize, arguments: &[ir::Value]) -> ir::Value {

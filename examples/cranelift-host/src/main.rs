@@ -1,11 +1,11 @@
-//! Uses icpatch's data cells and callable stubs from code that Cranelift compiles.
+//! Uses icpatch's cells and callable stubs from code that Cranelift compiles.
 
 mod jit;
 mod objects;
 #[cfg(test)]
 mod tests;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use icpatch::{Cache, Options};
 
 use jit::Area;
@@ -19,7 +19,8 @@ fn main() -> Result<()> {
     let calls = [Value::Object(&first); 3].into_iter().chain([Value::Object(&second); 2]);
     for value in calls.chain([Value::Int(9)]) {
         let (result, misses) = (area.call(value), cache.host().misses.take());
-        let [cell, stub] = area.sites.map(|site| cache.feedback(site));
+        let [cell, stub] =
+            area.sites().context("the cell has not run")?.map(|site| cache.feedback(site));
         let (cell, stub) = (cell?.state.as_str(), stub?.state.as_str());
         println!("area {result:2}, {misses} lookups; the cell is {cell}, the stub {stub}");
     }

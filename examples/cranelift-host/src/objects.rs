@@ -9,7 +9,9 @@ use icpatch::{Access, Action, Cache, Case, Host, Key, Layout, Lookup, MapWord, N
 
 /// The offset of an object's map word.
 pub const MAP: i32 = offset_of!(Object, map) as i32;
-pub const LAYOUT: Layout = Layout::new(Tag::low_bits(1, 0), MapWord::bits32(MAP, u32::MAX));
+/// The map that no object has.
+pub const NO_MAP: u32 = u32::MAX;
+pub const LAYOUT: Layout = Layout::new(Tag::low_bits(1, 0), MapWord::bits32(MAP, NO_MAP));
 
 /// What a missing property loads as.
 const ZERO: u64 = int(0);
@@ -70,6 +72,8 @@ impl Vm {
 
 // SAFETY: `LAYOUT` describes `Object`. Maps never change, nothing moves, and there are only loads.
 unsafe impl Host for Vm {
+    const FIXED_LAYOUT: Option<Layout> = Some(LAYOUT);
+
     fn lookup(&self, lookup: &Lookup) -> Case {
         let Key::Name(Name(name)) = lookup.key() else {
             return Case::uncacheable("objects have no elements");

@@ -32,11 +32,15 @@ fn misses_stop_in_every_state() {
     {
         let cache = cache();
         let area = Area::compile(&cache).unwrap();
+        assert_eq!(area.sites(), None);
         run(&area, maps, 3);
         assert!(cache.host().misses.take() > 0);
         run(&area, maps, 100);
         assert_eq!(cache.host().misses.get(), 0, "{state:?}");
-        assert_eq!(area.sites.map(|site| cache.feedback(site).unwrap().state), [state; 2]);
+        assert_eq!(
+            area.sites().unwrap().map(|site| cache.feedback(site).unwrap().state),
+            [state; 2]
+        );
     }
 }
 

@@ -90,17 +90,24 @@ fn choice<M: Mode>(cache: Result<Cache<&Heap, M>, Error>) -> String {
 /// In shared mode, `thread` is this thread's registration with `cache`.
 fn site_cost<M: Mode>(cache: &Cache<&Heap, M>, thread: Option<&Thread>) -> Result<Duration> {
     let program = Program::new(cache, &path::parse(b".x")?, None)?;
-    let site: SiteId = program.sites()[0];
     let object: Value = cache.host().object(&[("x", Value::int(1))]);
     let mut results: Vec<Value> = Vec::new();
-    let cost: Duration = median(|_| {
-        cache.clear(site)?;
-        thread.inspect(|thread| thread.safepoint());
+    let mut run = || {
         results.clear();
         // SAFETY: the object is of the cache's heap, and the caller has registered the thread.
         unsafe { program.run(object, &mut results) };
         ensure!(results == [Value::int(1)], "the site gave a wrong value");
         Ok(())
+    };
+    // A cell gets its site at its first run.
+    run()?;
+    let site: SiteId = program.sites()[0];
+    let cost: Duration = median(|_| {
+        cache.clear(site)?;
+        if let Some(thread) = thread {
+            thread.safepoint();
+        }
+        run()
     })?;
     ensure!(cache.feedback(site)?.state == State::Monomorphic, "the site did not learn");
     Ok(cost)

@@ -108,12 +108,14 @@ pub fn run(args: &Args) -> Result<()> {
     let reported: Result<()> = if let Some(threads) = args.threads {
         let cache = Cache::shared(Heap::LAYOUT, &heap, options)?;
         begin(args, &cache)?;
-        runs.on_threads(&cache, &Program::new(&cache, &steps, profile.as_ref())?, threads)?;
+        let program = Program::new(&cache, &steps, profile.as_ref())?;
+        runs.on_threads(&cache, &program, threads)?;
         report(args, &cache, profile.as_ref())
     } else {
         let cache = Cache::new(Heap::LAYOUT, &heap, options)?;
         begin(args, &cache)?;
-        runs.on_this_thread(&Program::new(&cache, &steps, profile.as_ref())?)?;
+        let program = Program::new(&cache, &steps, profile.as_ref())?;
+        runs.on_this_thread(&program)?;
         report(args, &cache, profile.as_ref())
     };
     // A log that failed costs no result, and a closed pipe does not hide that it failed.

@@ -1,11 +1,11 @@
-//! A path that is ready to run: as native code, or over data cells where there can be none.
+//! A path that is ready to run: as native code, or over cells where there can be none.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use icpatch::heap::{Heap, Value};
 use icpatch::trace::{Probe, TypeProfile};
-use icpatch::{Cache, DataCell, Kind, Mode, Name, Position, SiteId, Source};
+use icpatch::{Cache, CellSite, CellTable, InlineCell, Mode, Name, Position, SiteId, Source};
 
 use super::path::Step;
 use super::types;
@@ -25,14 +25,15 @@ pub struct Program<'c, 'h, M: Mode> {
     cache: &'c Cache<&'h Heap, M>,
     /// Native code holds the addresses of these probes.
     ops: Vec<Op>,
-    engine: Engine<'c>,
+    source: Source,
+    engine: Engine<'h, M>,
 }
 
-enum Engine<'c> {
+enum Engine<'h, M: Mode> {
     #[cfg(native)]
     Native(icpatch::Function),
     /// A cell for each `Op::Load`, in order.
-    Cells(Vec<&'c DataCell>),
+    Cells(CellTable<&'h Heap, M>),
 }
 
 impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
@@ -54,30 +55,27 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
             }
         }
         let source: Source = Source::new("path").at(FILE, Position::new(1, 1));
-        let engine: Engine = match cache.strategy() {
+        let engine: Engine<M> = match cache.strategy() {
             #[cfg(native)]
             strategy if strategy != icpatch::Strategy::Data => {
                 Engine::Native(super::native::compile(cache, &ops, &source)?)
             }
             _ => {
-                let cells = ops.iter().filter_map(|op| match *op {
-                    Op::Load(name, position) => {
-                        Some(cache.cell(Kind::Load, name, &source, position))
-                    }
-                    Op::Each | Op::Probe(_) => None,
-                });
-                Engine::Cells(cells.collect::<Result<_, _>>()?)
+                let loads: usize = ops.iter().filter(|op| matches!(op, Op::Load(..))).count();
+                Engine::Cells(cache.cell_table(loads))
             }
         };
-        Ok(Self { cache, ops, engine })
+        Ok(Self { cache, ops, source, engine })
     }
 
-    /// The site of each name, in order.
+    /// The site of each name, in order. A cell that has not run has none.
     pub fn sites(&self) -> Vec<SiteId> {
         match &self.engine {
             #[cfg(native)]
             Engine::Native(function) => function.sites().to_vec(),
-            Engine::Cells(cells) => cells.iter().map(|cell| cell.site()).collect(),
+            Engine::Cells(cells) => {
+                cells.iter().filter_map(|cell| self.cache.site_of(cell)).collect()
+            }
         }
     }
 
@@ -102,7 +100,7 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
     /// As [`Self::run`].
     unsafe fn interpret(
         &self,
-        cells: &[&DataCell],
+        cells: &[InlineCell],
         record: Value<'h>,
         results: &mut Vec<Value<'h>>,
     ) {
@@ -115,10 +113,12 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
                     probe.record(&types::name(value));
                     continue;
                 }
-                Some(Op::Load(..)) => {
-                    // SAFETY: the caller's promise; and a field of the heap holds one of its
-                    // values.
-                    value = unsafe { Value::from_bits(self.cache.load(cells[0], value.to_bits())) };
+                Some(&Op::Load(name, position)) => {
+                    let site = || CellSite::new(name, &self.source, position);
+                    let at = self.cache.at(&cells[0], site);
+                    // SAFETY: the cell is in this cache's table, and runs only for this op. `value`
+                    // is of the cache's heap, and so is whatever one of its fields holds.
+                    value = unsafe { Value::from_bits(at.load(value.to_bits()).value()) };
                     cells = &cells[1..];
                     continue;
                 }
