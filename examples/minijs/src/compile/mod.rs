@@ -21,6 +21,7 @@ macro_rules! emit {
 }
 
 mod call;
+mod cell;
 mod expression;
 mod function;
 mod operator;

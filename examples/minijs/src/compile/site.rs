@@ -1,5 +1,5 @@
 //! The compiler's side of icpatch: the code of an access in each mode, call sites, and installing
-//! a function.
+//! a function. `cell.rs` has the code that tests a cell.
 //!
 //! ```text
 //! load          rax = rax.name          store          rcx.name = rax
@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use dynasmrt::{DynasmApi, DynasmLabelApi};
-use icpatch::{DataCell, Form, Frame, Kind, Name, Position, Register, Room, Source};
+use icpatch::{CellSite, Form, Frame, Kind, Name, Position, Register, Room, Source};
 
-use super::{Compiler, Operand, RAX, RCX, RDX, STATICS};
+use super::{Compiler, Operand, RAX, RCX, STATICS};
 use crate::runtime::calls::{Original, Signature, WATCHED, global_changed};
 use crate::runtime::helpers;
 use crate::runtime::ic::{Mode, record_type};
-use crate::runtime::value::{ARRAY_LENGTH, ELEMENTS, Value, bytes};
+use crate::runtime::value::bytes;
 use crate::runtime::vm::{Static, Vm};
 use crate::syntax::Offset;
 
@@ -57,7 +57,7 @@ impl Sites {
     }
 }
 
-fn receiver(kind: Kind) -> u8 {
+pub(super) fn receiver(kind: Kind) -> u8 {
     if kind.is_store() { RCX } else { RAX }
 }
 
@@ -114,8 +114,9 @@ impl Compiler<'_> {
         let mut site = None;
         if self.patches() {
             site = self.site(rooms.iter().copied().fold(form(kind), Form::room_for), name);
-        } else if let Err(error) = self.data_cell(kind, name) {
-            self.fail(error);
+        } else {
+            let site = CellSite::new(name, &self.sites.source, position(self.vm, self.at));
+            self.cell(kind, site, rooms.contains(&Room::Constant));
         }
         self.defer(move |c| {
             c.bind(no_map);
@@ -214,51 +215,6 @@ impl Compiler<'_> {
         );
     }
 
-    /// Tests the cell's inline case, and leaves its other cases to the library's Rust code.
-    fn data_cell(&mut self, kind: Kind, name: Name) -> Result<()> {
-        let cache = &self.vm.caches().cache;
-        let cell = cache.cell(kind, name, &self.sites.source, position(self.vm, self.at))?;
-        let (cell, done) = (std::ptr::from_ref(cell), self.label());
-        let slow = self.defer(move |c| {
-            emit!(c; mov r8, r10);
-            c.call_with_operands(match kind {
-                Kind::Load => through_cell::<false, false> as _,
-                Kind::Store => through_cell::<false, true> as _,
-                Kind::KeyedLoad => through_cell::<true, false> as _,
-                _ => through_cell::<true, true> as _,
-            });
-            c.jump(done);
-        });
-        let (receiver, key) = (receiver(kind), if kind.is_store() { RDX } else { RCX });
-        emit!(self
-            ; mov r10, QWORD cell as i64
-            ; mov r11, [r10 + DataCell::INLINE]
-            ; cmp r11d, [Rq(receiver)]
-            ; jne =>slow
-        );
-        if kind.is_keyed() {
-            emit!(self
-                ; cmp Rq(key), r15
-                ; jb =>slow
-                ; cmp Rd(key), [Rq(receiver) + bytes(ARRAY_LENGTH)]
-                ; jae =>slow
-                ; mov r11, [Rq(receiver) + bytes(ELEMENTS)]
-                ; mov r10d, Rd(key)
-            );
-        }
-        match kind {
-            Kind::Load => emit!(self; shr r11, 32; mov rax, [rax + r11]),
-            Kind::Store => emit!(self; shr r11, 32; mov [rcx + r11], rax),
-            Kind::KeyedLoad => {
-                self.load(RCX, Operand::Constant(Value::HOLE));
-                emit!(self; mov rax, [r11 + r10 * 8 + 8]; cmp rax, rcx; cmove rax, r14);
-            }
-            _ => emit!(self; mov [r11 + r10 * 8 + 8], rax),
-        }
-        self.bind(done);
-        Ok(())
-    }
-
     fn full_lookup(&mut self, kind: Kind, Name(name): Name) {
         match kind {
             Kind::Load => self.helper(helpers::load as _, name),
@@ -271,8 +227,8 @@ impl Compiler<'_> {
         }
     }
 
-    /// Calls `function` with the machine, `rax`, `rcx`, `rdx` and `r8`.
-    fn call_with_operands(&mut self, function: *const ()) {
+    /// Calls `function` with the machine, `rax`, `rcx`, `rdx`, `r8` and `r9`.
+    pub(super) fn call_with_operands(&mut self, function: *const ()) {
         emit!(self; mov rsi, rax; mov rdi, rcx; mov rcx, rdx; mov rdx, rdi);
         self.call_rust(function);
     }
@@ -293,27 +249,4 @@ impl Compiler<'_> {
         self.call_rust(record_type as _);
         emit!(self; pop rdx; pop rdx; pop rcx; pop rax);
     }
-}
-
-/// # Safety
-///
-/// The cell is of this kind, and the registers that it takes hold values.
-unsafe extern "sysv64" fn through_cell<const KEYED: bool, const STORE: bool>(
-    vm: &Vm,
-    rax: u64,
-    rcx: u64,
-    rdx: u64,
-    cell: &DataCell,
-) -> u64 {
-    let cache = &vm.caches().cache;
-    // SAFETY: as the caller promises.
-    unsafe {
-        match (KEYED, STORE) {
-            (false, false) => return cache.load(cell, rax),
-            (true, false) => return cache.keyed_load(cell, rax, rcx),
-            (false, true) => cache.store(cell, rcx, rax),
-            (true, true) => cache.keyed_store(cell, rcx, rdx, rax),
-        }
-    }
-    rax
 }

@@ -1,6 +1,7 @@
 //! The runtime's side of icpatch: the layout, the host, invalidation, collection and tracing.
 //! `calls.rs` chooses the targets of calls, and `compile/site.rs` is the compiler's side.
 
+use std::cell::Cell;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -9,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use icpatch::symbols::Symbols;
 use icpatch::trace::{JsonLines, LogFile, Probe, Text, TypeProfile, V8Log};
 use icpatch::{
-    Access, Action, Block, Cache, Call, Case, Host, Immediate, IndexKey, Key, Kind, Layout, Lookup,
-    Map, MapWord, Name, Options, Reference, Slot, Storage, Strategy, Tag, Target, Validity,
-    Verdict, Width,
+    Access, Action, Block, Cache, Call, Case, Host, Immediate, IndexKey, InlineCell, Key, Kind,
+    Layout, Lookup, Map, MapWord, Name, Options, Reference, Slot, Storage, Strategy, Tag, Target,
+    Validity, Verdict, Width,
 };
 
 use super::calls::Signature;
@@ -24,7 +25,7 @@ use super::value::{ARRAY_LENGTH, ELEMENTS, SPILL, Type, Value, bytes};
 use super::vm::{Static, Vm};
 
 /// The objects of `value.rs`, in the library's terms. A block's header starts with its size.
-const LAYOUT: Layout = Layout::new(Tag::nan_box(16, 0), MapWord::bits32(0, u32::MAX))
+const LAYOUT: Layout = Layout::new(Tag::nan_box(16, 0), MapWord::bits32(0, NO_MAP))
     .out_of_line(
         Storage::at(bytes(SPILL)).start(8).length(Block::FirstHop, 0, Width::Bits32).nullable(),
     )
@@ -38,6 +39,12 @@ const LAYOUT: Layout = Layout::new(Tag::nan_box(16, 0), MapWord::bits32(0, u32::
     )
     .immediate(Immediate::range(Value::INT_TAG.wrapping_neg(), u64::MAX), NUMBER_MAP);
 
+/// The map that no object has.
+pub const NO_MAP: u32 = u32::MAX;
+
+/// The compiler has one pass, and cannot count a function's cells first. So functions share tables.
+const CELLS_PER_TABLE: usize = 128;
+
 /// The map of integers and doubles. It is not in the map space.
 const NUMBER_MAP: Map = Map(u32::MAX as u64 - 1);
 
@@ -50,7 +57,7 @@ const CHAINS: Validity = Validity(0);
 pub enum Mode {
     /// Sites in the code, which icpatch patches
     Patch,
-    /// Data cells, which the code tests inline
+    /// Cells, which the code tests inline
     Data,
     /// A full lookup for every access
     Off,
@@ -143,6 +150,20 @@ pub struct Caches {
     pub mode: Mode,
     pub profile: Option<TypeProfile>,
     runtime_stats: bool,
+    /// What is left of the newest table of cells.
+    spare_cells: Cell<&'static [InlineCell]>,
+}
+
+impl Caches {
+    /// A cold cell. Like the code that tests it, it is never freed.
+    pub fn new_cell(&self) -> &'static InlineCell {
+        let mut cells = self.spare_cells.get();
+        if cells.is_empty() {
+            cells = Box::leak(Box::new(self.cache.cell_table(CELLS_PER_TABLE)));
+        }
+        self.spare_cells.set(&cells[1..]);
+        &cells[0]
+    }
 }
 
 // SAFETY: `LAYOUT` describes every string and object. `Vm::case` says why each case holds, and
@@ -150,6 +171,8 @@ pub struct Caches {
 // `caches_follow`. Names are the words of interned strings, or signatures, and `lookup` runs no
 // JavaScript. No code is ever freed, so targets stay good.
 unsafe impl Host for &'static Vm {
+    const FIXED_LAYOUT: Option<Layout> = Some(LAYOUT);
+
     fn lookup(&self, lookup: &Lookup) -> Case {
         let receiver = Value(lookup.receiver());
         let kind = lookup.kind();
@@ -163,8 +186,7 @@ unsafe impl Host for &'static Vm {
             (Kind::WordCall, _) => Case::new(Action::Call(Target::new(receiver.0 as usize))),
             (Kind::Call, Key::Name(name)) => self.case(receiver, kind, name.into()),
             (_, Key::Index) if receiver.is(Type::Array) => {
-                let appends = kind.is_store() && self.caches().mode == Mode::Patch;
-                Case::new(if appends { Action::Append } else { Action::Element })
+                Case::new(if kind.is_store() { Action::Append } else { Action::Element })
             }
             (_, Key::Name(name)) if Value(name.0).is(Type::Name) => {
                 self.case(receiver, kind, name.into())
@@ -234,6 +256,7 @@ impl Vm {
             mode: flags.ic,
             profile: flags.type_profile.then(TypeProfile::new),
             runtime_stats: flags.runtime_stats,
+            spare_cells: Cell::default(),
         });
         Ok(())
     }
