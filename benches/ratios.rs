@@ -34,7 +34,7 @@ fn main() {
             .map(|sites| Box::new(move || nanos(updates::emit_and_patch(sites), sites)) as Side<'_>)
     });
     cell_vs_hand(&report, 128);
-    cell_mix(&report, |mix| Box::new(cells::inline_cells(mix)));
+    cell_mix(&report);
     cold_cell_bytes(&report);
     many_maps::<Exclusive>(&report, UNSIZED, Options::new);
     real_mix(&report, false);
@@ -60,10 +60,6 @@ fn main() {
 
     placement(&report.variant("_placement"));
     cell_vs_hand(&report.variant("_4096_sites"), 4096);
-    cell_mix(&report.variant("_rows_in_assembly"), |mix| {
-        Box::new(cells::inline_cells_and_rows(mix))
-    });
-    cell_mix(&report.variant("_data_cells"), |mix| Box::new(cells::data_cells(mix)));
     hits::<Exclusive>(&report.variant("_disp32"), UNSIZED);
     cold_site_bytes::<Exclusive>(&report.variant("_disp32"), UNSIZED);
     hits::<Exclusive>(&report.variant("_map64"), MAP64);
@@ -93,22 +89,6 @@ fn main() {
                 repeated(loads, cells::inline_cells(workload)),
             ]
         });
-    }
-    for (variant, cases) in [("_2_inline", 2), ("_4_inline", 4)] {
-        let mix: &Workload = &workloads[1].1;
-        report.variant(variant).compare(
-            "mix_speedup_vs_data",
-            Target::AtLeast(1.0),
-            ROUNDS,
-            || {
-                let ours = ours::patched::<Exclusive>(
-                    mix,
-                    MAP32,
-                    ours::form(mix.flow).inline_cases(cases),
-                );
-                [repeated(mix.loads(), ours), repeated(mix.loads(), baselines::data_cache(mix))]
-            },
-        );
     }
 }
 
@@ -195,9 +175,11 @@ fn other_hits<M: BenchMode>(report: &Report) {
     }
     if report.wants("send_speedup_vs_vtable") {
         let counts = [128, 1024, SITES, 2 * SITES];
-        let [vtable, cell] = [By::Vtable, By::DataCell]
+        let [vtable, cache] = [By::Vtable, By::HandCache]
             .map(|by| counts.map(|count| 1.0 / over(Sort::UntaggedSend, by, count)));
-        let detail = format!("{vtable:.2?}, and over a data cell {cell:.2?}, at {counts:?} sites");
+        let detail = format!(
+            "{vtable:.2?}, and over a hand-written data cache {cache:.2?}, at {counts:?} sites"
+        );
         report.line("send_speedup_vs_vtable", vtable[2], Target::AtLeast(1.5), &detail);
     }
 }
@@ -226,10 +208,13 @@ fn cell_vs_hand(report: &Report, sites: usize) {
     );
 }
 
-fn cell_mix(report: &Report, ours: fn(&Workload) -> Box<dyn FnMut() + '_>) {
+fn cell_mix(report: &Report) {
     let mix = Workload::mix(3200);
     report.compare("cell_mix_vs_data", Target::AtMost(1.15), ROUNDS, || {
-        [repeated(mix.loads(), ours(&mix)), repeated(mix.loads(), baselines::data_cache(&mix))]
+        [
+            repeated(mix.loads(), cells::inline_cells(&mix)),
+            repeated(mix.loads(), baselines::data_cache(&mix)),
+        ]
     });
 }
 

@@ -18,7 +18,7 @@ const SIDES: [(&str, RGBColor, Build); 4] = [
     ("icpatch", RGBColor(0, 114, 178), |w| repeated(w.loads(), ours::standard(w))),
     ("inline data cache", RGBColor(213, 94, 0), |w| repeated(w.loads(), baselines::data_cache(w))),
     ("icpatch's cells", RGBColor(0, 158, 115), |w| {
-        repeated(w.loads(), support::cells::data_cells(w))
+        repeated(w.loads(), support::cells::inline_cells(w))
     }),
     ("unchecked load", RGBColor(90, 90, 90), |w| repeated(w.loads(), baselines::unchecked(w))),
 ];

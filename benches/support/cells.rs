@@ -2,8 +2,8 @@
 
 use dynasmrt::x64::{Assembler, Rq};
 use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, dynasm};
-use icpatch::{Access, Cache, Case, DataCell, Exclusive, Host, InlineCell, Kind, Layout, Lookup};
-use icpatch::{Name, Options, Position, Strategy};
+use icpatch::{Access, Cache, Case, Exclusive, Host, InlineCell, Layout, Lookup};
+use icpatch::{Name, Options, Strategy};
 
 use super::baselines::{function, pass_receiver};
 use super::ours::{self, MAP32, Vm};
@@ -33,20 +33,19 @@ struct Context {
 }
 
 impl Context {
-    fn new(workload: &Workload, cells: usize) -> Box<Self> {
+    fn new(workload: &Workload) -> Box<Self> {
         let options = Options::new().strategy(Strategy::Data).policy(ours::policy(workload));
         let cache = Cache::new(MAP32, Fixed::default(), options).unwrap();
-        Box::new(Self { cache, cells: (0..cells).map(|_| InlineCell::new()).collect() })
+        Box::new(Self { cache, cells: (0..workload.sites()).map(|_| InlineCell::new()).collect() })
     }
 
     /// Each site has `test`. If that fails, `locate` puts its cell's address in `rsi`, and it calls one
-    /// routine, which is `shared` and then a jump to `slow`. The inline cells are at `rbp`.
+    /// routine, which jumps to `slow`. The inline cells are at `rbp`.
     fn warm(
         self: Box<Self>,
         workload: &Workload,
         test: impl Fn(&mut Assembler, usize, DynamicLabel),
         locate: fn(&mut Assembler, usize),
-        shared: fn(&mut Assembler),
         slow: *const (),
     ) -> impl FnMut() {
         let (context, base) = (&raw const *self as i64, self.cells.as_ptr() as usize);
@@ -65,7 +64,6 @@ impl Context {
                 dynasm!(asm; .arch x64; jmp =>done);
             }
             dynasm!(asm; .arch x64; .align 32; ->further:);
-            shared(asm);
             dynasm!(asm; .arch x64; mov rdx, QWORD context; mov rax, QWORD slow as i64; jmp rax);
         };
         let mut run = function(workload, base, site, tail);
@@ -79,36 +77,6 @@ impl Context {
 
 /// An array of `InlineCell`s.
 pub fn inline_cells(workload: &Workload) -> impl FnMut() {
-    inline_cells_with(workload, |_| ())
-}
-
-/// The same, with their rows tested in one routine in assembly, like the data cache's.
-pub fn inline_cells_and_rows(workload: &Workload) -> impl FnMut() {
-    inline_cells_with(workload, |asm| {
-        dynasm!(asm; .arch x64
-            ; cmp BYTE [rsi + InlineCell::SORT], InlineCell::HAS_ROW as i8
-            ; jne >library
-            ; mov edx, [rdi]
-            ; mov rcx, [rsi + InlineCell::WORD]
-            ; movzx r8d, WORD [rsi + InlineCell::SLOT]
-            ; mov rax, QWORD InlineCell::ROW_FACTOR as i64
-            ; imul rax, rdx
-            ; shr rax, 32
-            ; shr eax, cl
-            ; and eax, r8d
-            ; and rcx, -32
-            ; shl eax, 5
-            ; cmp rdx, [rcx + rax + InlineCell::FIELD_GUARD]
-            ; jne >library
-            ; movzx eax, WORD [rcx + rax + InlineCell::SLOT]
-            ; mov rax, [rdi + rax]
-            ; ret
-            ; library:
-        );
-    })
-}
-
-fn inline_cells_with(workload: &Workload, shared: fn(&mut Assembler)) -> impl FnMut() {
     unsafe extern "C" fn load(receiver: u64, cell: &InlineCell, context: &Context) -> u64 {
         let name = move || Name(context.cells.element_offset(cell).unwrap() as u64);
         // SAFETY: the generated code passes one of the context's cells, and an `Object`.
@@ -128,33 +96,9 @@ fn inline_cells_with(workload: &Workload, shared: fn(&mut Assembler)) -> impl Fn
         );
     };
     let locate = |asm: &mut Assembler, site| dynasm!(asm; .arch x64; lea rsi, [rbp + offset(site)]);
-    Context::new(workload, workload.sites()).warm(workload, test, locate, shared, load as *const ())
+    Context::new(workload).warm(workload, test, locate, load as *const ())
 }
 
 fn receiver(workload: &Workload) -> Rq {
     if workload.flow == Flow::Chain { Rq::RAX } else { Rq::RDI }
-}
-
-/// `DataCell`s, wherever the cache has put them.
-pub fn data_cells(workload: &Workload) -> impl FnMut() {
-    unsafe extern "C" fn load(receiver: u64, cell: &DataCell, context: &Context) -> u64 {
-        // SAFETY: the generated code passes one of this cache's cells, and an `Object`.
-        unsafe { context.cache.load(cell, receiver) }
-    }
-    let context = Context::new(workload, 0);
-    let cell = |name| context.cache.cell(Kind::Load, Name(name), "workload", Position::default());
-    let address = |name| std::ptr::from_ref(cell(name).unwrap()) as i64;
-    let cells: Vec<i64> = (0..workload.sites() as u64).map(address).collect();
-    let test = move |asm: &mut Assembler, site: usize, slow: DynamicLabel| {
-        let receiver = receiver(workload);
-        dynasm!(asm; .arch x64
-            ; mov rsi, QWORD cells[site]
-            ; mov ecx, [rsi + DataCell::INLINE]
-            ; cmp ecx, [Rq(receiver)]
-            ; jne =>slow
-            ; mov ecx, [rsi + DataCell::INLINE + 4]
-            ; mov rax, [Rq(receiver) + rcx]
-        );
-    };
-    context.warm(workload, test, |_, _| (), |_| (), load as *const ())
 }

@@ -47,8 +47,8 @@ pub enum By {
     /// A global's bare `mov`, or a send's guard and direct call, with its operands known.
     Hand,
     Vtable,
-    /// A map and a target for each site, in a dense array.
-    DataCell,
+    /// A hand-written data cache: a map and a target for each site, in a dense array.
+    HandCache,
 }
 
 #[repr(align(64))]
@@ -146,7 +146,7 @@ fn form(sort: Sort) -> Form {
     }
 }
 
-/// A site of someone else's. `rbp` points to the data cells.
+/// A site of someone else's. `rbp` points to the hand-written caches.
 fn baseline(asm: &mut Asm, vm: &Vm, by: By, name: u64, [method, slow]: [DynamicLabel; 2]) {
     let (selector, cell) = (8 * method_of(name) as i32, 16 * name as i32);
     match (by, vm.sort) {
@@ -160,7 +160,7 @@ fn baseline(asm: &mut Asm, vm: &Vm, by: By, name: u64, [method, slow]: [DynamicL
         (By::Vtable, Sort::UntaggedSend) => {
             dynasm!(asm; .arch x64; mov rax, [rdi + 8 * VTABLE as i32]; call QWORD [rax + selector])
         }
-        (By::DataCell, Sort::UntaggedSend) => {
+        (By::HandCache, Sort::UntaggedSend) => {
             dynasm!(asm; .arch x64; mov ecx, [rbp + cell]; cmp ecx, [rdi]; jne =>slow; call QWORD [rbp + cell + 8])
         }
         _ => unreachable!("there is no such baseline"),

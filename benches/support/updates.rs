@@ -7,9 +7,7 @@ use dynasmrt::x64::X64Relocation;
 use dynasmrt::{AssemblyOffset, DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
 use icpatch::asm::{Assembler, Imm32};
 use icpatch::iced_x86::{Code, Instruction, Register};
-use icpatch::{
-    Cache, CodeSpace, DataCell, Exclusive, Form, Function, Kind, Layout, Map, Name, Options,
-};
+use icpatch::{Cache, CodeSpace, Exclusive, Form, Function, Kind, Layout, Map, Name, Options};
 use icpatch::{Policy, Position, Reference, Sites, Strategy, Verdict};
 
 use super::ours::{self, BenchMode, MAP32, Vm};
@@ -145,20 +143,18 @@ pub fn emit_and_patch(sites: usize) -> Duration {
     taken
 }
 
-/// As `miss_patch_hit`, for data cells.
+/// As `miss_patch_hit`, for inline cells.
 pub fn cell_miss_fill_hit<M: BenchMode>(sites: usize) -> impl FnMut() -> Duration {
     let (cache, leave) = M::open(MAP32, Options::new().strategy(Strategy::Data));
-    let cell = |name: u64| cache.cell(Kind::Load, Name(name), "cell", Position::default());
-    let cells: Vec<*const DataCell> =
-        (0..sites as u64).map(|name| &raw const *cell(name).unwrap()).collect();
+    let cells = cache.cell_table(sites);
     let mut object: Object = std::array::from_fn(|at| 8 * at as u64);
     object[0] = 1;
     move || {
         let run = |times: usize| {
-            for (name, &cell) in (0..).zip(&cells) {
-                // SAFETY: the closure keeps the cell's cache, and the receiver is an `Object`.
-                let load = || unsafe { cache.load(&*cell, object.as_ptr() as u64) };
-                (0..times).for_each(|_| assert_eq!(load(), offset(1, name) as u64));
+            for (name, cell) in (0..).zip(cells.iter()) {
+                // SAFETY: the cell is this cache's and has one name, and the receiver is an `Object`.
+                let load = || unsafe { cache.at(cell, || Name(name)).load(object.as_ptr() as u64) };
+                (0..times).for_each(|_| assert_eq!(load().value(), offset(1, name) as u64));
             }
         };
         cache.invalidate_all().unwrap();
@@ -168,9 +164,9 @@ pub fn cell_miss_fill_hit<M: BenchMode>(sites: usize) -> impl FnMut() -> Duratio
     }
 }
 
-/// A function of `sites` sites that never give up, and a way to run it on an object of some map.
+/// A function of `sites` sites that never wait, and a way to run it on an object of some map.
 fn summing(strategy: Strategy, sites: usize) -> (Cache<Vm>, impl Fn(u64) + use<>) {
-    let policy = Policy::new().warm_up(0).back_off_after(u8::MAX).give_up_after(None);
+    let policy = Policy::new().warm_up(0).back_off_after(u8::MAX);
     let (cache, ()) = Exclusive::open(MAP32, Options::new().strategy(strategy).policy(policy));
     let template = cache.template(ours::form(Flow::Sum)).unwrap();
     let code = ours::entry(&ours::compile(&cache, &template, &Workload::sum(sites)));
