@@ -4,6 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
+/// The modules on each floor, from the lowest. A module may import from its own floor and below.
+const FLOORS: [&[&str]; 8] = [
+    &["model", "sync"],
+    &["asm", "inline", "memory", "os"],
+    &["dependents", "grace", "patch", "stub", "symbols", "trace"],
+    &["error", "shortcuts", "table"],
+    &["cells", "code", "sites"],
+    &["engine"],
+    &["cache"],
+    &["capi", "heap"],
+];
+
+fn floor(file: &str) -> usize {
+    let module = file.split('/').next().unwrap();
+    let floor = FLOORS.iter().position(|modules| modules.contains(&module));
+    floor.unwrap_or_else(|| panic!("`{module}` is not in `FLOORS`"))
+}
+
 /// Each file's path under `src`, without `.rs`, and its code without comments and tests.
 fn sources(folder: &str, found: &mut BTreeMap<String, String>) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
@@ -57,11 +75,7 @@ fn imports() -> BTreeMap<String, BTreeSet<String>> {
 }
 
 #[test]
-fn no_module_imports_one_on_a_higher_floor_of_the_manual() {
-    let rows = include_str!("../../docs/architecture.md").lines().map(words);
-    let floors: BTreeMap<&str, u8> =
-        rows.filter_map(|row| Some((*row.get(1)?, row[0].parse().ok()?))).collect();
-    let floor = |file: &str| floors[file.split('/').next().unwrap()];
+fn no_module_imports_one_on_a_higher_floor() {
     let imports = imports();
     assert!(imports["engine/learn"].contains("model/record"));
     for (file, imported) in &imports {
