@@ -7,7 +7,7 @@ use icpatch_on_loom::Map;
 use loom::thread::JoinHandle;
 
 use crate::check::reach;
-use crate::site::{Keeping, Site, new_data_cell};
+use crate::site::{Keeping, Site};
 use crate::vm::Sort;
 
 struct Reader {
@@ -47,7 +47,7 @@ impl Reader {
 
 /// The case is dropped, and its constant is freed as soon as the cache has freed its record.
 fn frees_a_constant(keeping: Keeping, script: &'static str) {
-    let maps: &[u64] = if let Keeping::Table = keeping { &[1, 2] } else { &[1] };
+    let maps: &[u64] = if let Keeping::Front = keeping { &[1, 2] } else { &[1] };
     let site = Site::new(keeping, Sort::Constant, maps);
     let constant = site.run(&site.cache.register_thread(), 1).word;
     assert_eq!(site.cache.reclaim(), 0);
@@ -57,34 +57,22 @@ fn frees_a_constant(keeping: Keeping, script: &'static str) {
     assert_eq!(site.cache.reclaim(), 0);
 }
 
-/// The cell is freed, and the next one takes its memory.
-fn frees_a_cell() {
-    let site = Site::new(Keeping::Data, Sort::Constant, &[1]);
-    let reader = Reader::start(&site, "rs");
-    // SAFETY: the reader has left it for good by its safepoint.
-    unsafe { site.cache.free_cell(site.id()) }.unwrap();
-    reader.race(&site, || _ = new_data_cell(&site.cache, Sort::Field));
-    assert_eq!(site.cache.reclaim(), 0);
-}
-
 const AT_ANY_TIME: [&str; 3] = ["waits", "frees meanwhile", "frees afterwards"];
 
 models! {
-    safepoint: frees_a_constant(Keeping::Data, "rsr") => AT_ANY_TIME,
+    safepoint: frees_a_constant(Keeping::Inline, "rsr") => AT_ANY_TIME,
         needs_the_tick_released: RelaxedStores in "grace/clock" tick,
         needs_the_tick_acquired: RelaxedLoads in "grace/clock" safepoint,
         needs_its_slot_released: RelaxedStores in "grace/clock" safepoint,
         needs_its_slot_acquired: RelaxedLoads in "grace/clock" horizon,
         needs_the_whole_period: LoadsOneTooHigh in "grace/clock" horizon;
-    safepoint_and_the_table: frees_a_constant(Keeping::Table, "rsr") => AT_ANY_TIME,
+    safepoint_and_the_table: frees_a_constant(Keeping::Front, "rsr") => AT_ANY_TIME,
         needs_the_whole_period: LoadsOneTooHigh in "grace/clock" horizon;
-    stepping_out_and_in: frees_a_constant(Keeping::Data, "ror") => AT_ANY_TIME,
+    stepping_out_and_in: frees_a_constant(Keeping::Inline, "ror") => AT_ANY_TIME,
         needs_stepping_out_released: RelaxedStores in "grace/clock" step_out,
         needs_stepping_in_released: RelaxedStores in "grace/clock" step_in,
         needs_the_readers_fence: NoFence in "grace/clock" step_in,
         needs_the_writers_fence: NoFence in "grace/clock" horizon;
-    leaving: frees_a_constant(Keeping::Data, "r") => ["waits", "frees afterwards"],
+    leaving: frees_a_constant(Keeping::Inline, "r") => ["waits", "frees afterwards"],
         needs_to_be_released: RelaxedStores in "grace/clock" drop;
-    freed_cell: frees_a_cell() => ["waits", "frees afterwards"],
-        needs_the_whole_period: LoadsOneTooHigh in "grace/clock" horizon;
 }

@@ -51,7 +51,7 @@ fn invalidate_in_a_row(keeping: Keeping) {
 }
 
 fn invalidate_a_shortcut() {
-    let site = Site::new(Keeping::Data, Sort::Constant, &[1]);
+    let site = Site::new(Keeping::Inline, Sort::Constant, &[1]);
     site.miss(&site.cache.register_thread(), 1);
     is_complete_for(Site::miss, site, 1, |site| site.cache.invalidate(VERSION).unwrap());
 }
@@ -71,9 +71,9 @@ const RETARGETED: [&str; 2] = ["earlier hits", "later hits anew"];
 models! {
     of_a_first_case: invalidate(Keeping::Inline, Sort::Constant, &[1]) => DROPPED,
         needs_a_fence: NoFence in "grace/clock" horizon;
-    of_a_record: invalidate(Keeping::Data, Sort::Constant, &[1]) => DROPPED,
+    of_a_record: invalidate(Keeping::Records, Sort::Constant, &[1]) => DROPPED,
         needs_a_fence: NoFence in "grace/clock" horizon;
-    of_a_packed_word: invalidate(Keeping::Data, Sort::Field, &[1, 2]) => DROPPED,
+    of_a_packed_word: invalidate(Keeping::Records, Sort::Field, &[1, 2]) => DROPPED,
         needs_a_fence: NoFence in "grace/clock" horizon;
     of_an_entry: invalidate(Keeping::Table, Sort::Constant, &[1, 2]) => DROPPED,
         needs_a_fence: NoFence in "grace/clock" horizon;

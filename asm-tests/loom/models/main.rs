@@ -10,22 +10,22 @@
 //! |---|---|
 //! | `inline_cells` | gives it its site, fills it, or fills it again with another map |
 //! | `rows` | gives it a row, swaps that or takes it away, or refills a place in the table's front |
-//! | `data_cells` | replaces its records and its packed words |
+//! | `records` | replaces the records and the packed words behind it |
 //! | `table` | makes or doubles the table, or adds, moves or removes an entry |
 //! | `shortcuts` | gives its site a shortcut |
 //! | `invalidation` | invalidates or retargets its case, and returns |
 //! | `objects` | stores to its receiver, or changes that receiver's map |
-//! | `grace` | frees what its case held, or the cell |
+//! | `grace` | frees what its case held |
 
 #[macro_use]
 mod check;
 mod allocator;
 mod child;
-mod data_cells;
 mod grace;
 mod inline_cells;
 mod invalidation;
 mod objects;
+mod records;
 #[path = "../../support/row_hash.rs"]
 mod row_hash;
 mod rows;

@@ -6,7 +6,7 @@ use crate::vm::Sort;
 
 /// The site gets a new case and then a shortcut with it, while a thread misses on that case.
 fn is_published() {
-    let site = Site::new(Keeping::Data, Sort::Constant, &[1]);
+    let site = Site::new(Keeping::Inline, Sort::Constant, &[1]);
     let thread = site.cache.register_thread();
     site.miss(&thread, 1);
     let reader = site.spawn(move |site, thread| reach(site.miss(thread, 2)));

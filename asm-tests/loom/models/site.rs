@@ -1,12 +1,12 @@
 //! One site in a shared cache of its own, and the threads that run it.
 
 use std::fmt;
-use std::ptr::{NonNull, from_ref};
+use std::ptr::from_ref;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use icpatch_on_loom::{Atomic, Shared, SiteId, Thread, locks_taken};
-use icpatch_on_loom::{Cache, DataCell, InlineCell, Kind, Map, Options, Policy, Position};
+use icpatch_on_loom::{Cache, InlineCell, Map, Options, Policy};
 use loom::thread::JoinHandle;
 
 use crate::check::spawn;
@@ -19,22 +19,20 @@ pub enum Keeping {
     Inline,
     /// An inline cell that is megamorphic from its second map, with a row of the table's front.
     Front,
-    Data,
-    /// A data cell that is megamorphic from its second map, with a table of four slots.
+    /// A cell that waits for a grace period which never ends, so that each hit searches its records.
+    Records,
+    /// Likewise, but it is megamorphic from its second map, with a table of four slots.
     Table,
     /// The same, but the table doubles when it has its third case.
     GrowingTable,
 }
 
-enum Cell {
-    Inline(InlineCell),
-    Data(NonNull<DataCell>),
-}
-
 pub struct Site {
+    /// It passes no safepoint, and so keeps the cell waiting.
+    _idle: Option<Thread>,
     pub cache: Cache<Vm, Shared>,
     sort: Sort,
-    cell: Cell,
+    cell: InlineCell,
 }
 
 /// What came of an access that gave a right value.
@@ -54,16 +52,18 @@ impl fmt::Display for Seen {
 impl Site {
     /// A site that has learnt the cases of `maps`.
     pub fn new(keeping: Keeping, sort: Sort, maps: &[u64]) -> Rc<Self> {
-        let max_cases = if let Keeping::Inline | Keeping::Data = keeping { 4 } else { 1 };
+        let max_cases = if let Keeping::Inline | Keeping::Records = keeping { 4 } else { 1 };
         let bits = if let Keeping::GrowingTable = keeping { 3 } else { 1 };
         let policy = Policy::new().warm_up(0).max_cases(max_cases).table_bits(bits);
         let cache = Cache::shared(LAYOUT, Vm::new(), Options::new().policy(policy)).unwrap();
-        let cell = match keeping {
-            Keeping::Inline | Keeping::Front => Cell::Inline(InlineCell::default()),
-            _ => Cell::Data(new_data_cell(&cache, sort).into()),
-        };
-        let site = Rc::new(Self { cache, sort, cell });
+        let waits = !matches!(keeping, Keeping::Inline | Keeping::Front);
+        let _idle = waits.then(|| cache.register_thread());
+        let site = Rc::new(Self { _idle, cache, sort, cell: InlineCell::default() });
         let thread = site.cache.register_thread();
+        if let Keeping::Records = keeping {
+            site.run(&thread, 1);
+            site.cache.clear(site.id()).unwrap();
+        }
         maps.iter().for_each(|&map| _ = site.run(&thread, map));
         site
     }
@@ -78,7 +78,7 @@ impl Site {
 
     /// Only for the thread that last changed the cell.
     fn read_cell(&self, offset: i32) -> u64 {
-        let Cell::Inline(cell) = &self.cell else { unreachable!() };
+        let cell = &self.cell;
         // SAFETY: it is the offset of one of the cell's atomics, which all have one layout.
         let word = unsafe { &*from_ref(cell).byte_offset(offset as isize).cast::<Atomic<u64>>() };
         word.load(Ordering::Relaxed)
@@ -130,10 +130,10 @@ impl Site {
 
     /// Loads the field of the object of `map`, whatever it holds, and checks only that it hits.
     pub fn load(&self, _: &Thread, map: u64) -> u64 {
-        let (Cell::Inline(cell), locks) = (&self.cell, locks_taken()) else { unreachable!() };
+        let locks = locks_taken();
         // SAFETY: as in `run`.
         let answer =
-            unsafe { self.cache.at(cell, || self.sort.name()).load(self.vm().object(map)) };
+            unsafe { self.cache.at(&self.cell, || self.sort.name()).load(self.vm().object(map)) };
         assert_eq!(locks_taken(), locks, "a miss");
         answer.value()
     }
@@ -151,26 +151,21 @@ impl Site {
     pub fn run(&self, _: &Thread, map: u64) -> Seen {
         let (vm, locks) = (self.vm(), locks_taken());
         let (receiver, [first, second]) = (vm.object(map), self.pair(map));
+        let at = self.cache.at(&self.cell, || self.sort.name());
         // SAFETY: the cell is this cache's, stays in its `Rc`, and always runs as the same kind.
-        let (word, answer) = unsafe {
-            match &self.cell {
-                Cell::Data(cell) => (self.cache.load(cell.as_ref(), receiver), None),
-                Cell::Inline(cell) => {
-                    let at = self.cache.at(cell, || self.sort.name());
-                    let answer = match self.sort {
-                        Sort::Field => at.load(receiver),
-                        Sort::Constant => at.load_method(receiver),
-                        Sort::Call => at.call(receiver),
-                        Sort::Pair => at.pair_load(first, second),
-                    };
-                    (answer.value(), Some(answer))
-                }
+        let answer = unsafe {
+            match self.sort {
+                Sort::Field => at.load(receiver),
+                Sort::Constant => at.load_method(receiver),
+                Sort::Call => at.call(receiver),
+                Sort::Pair => at.pair_load(first, second),
             }
         };
+        let word = answer.value();
         let fact =
             if let Sort::Field | Sort::Call = self.sort { Fact(word) } else { vm.read(word) };
         assert_eq!(fact.map(), map, "wrong value");
-        if let Some(answer) = answer.filter(|it| it.case().is_some() && self.sort != Sort::Field) {
+        if answer.case().is_some() && self.sort != Sort::Field {
             assert_eq!(answer.tag(), map as u8, "wrong value of the tag");
             if self.sort == Sort::Call {
                 assert_eq!(vm.read(answer.target().callee()).map(), map, "wrong value of callee");
@@ -178,8 +173,4 @@ impl Site {
         }
         Seen { is_hit: locks_taken() == locks, version: fact.version(), word }
     }
-}
-
-pub fn new_data_cell(cache: &Cache<Vm, Shared>, sort: Sort) -> &DataCell {
-    cache.cell(Kind::Load, sort.name(), "model", Position::default()).unwrap()
 }

@@ -1,5 +1,7 @@
 //! The megamorphic table: its two levels, which serve constants here, and its front, for fields.
 
+use std::rc::Rc;
+
 use icpatch_on_loom::{Map, State};
 
 use crate::check::reach;
@@ -8,7 +10,15 @@ use crate::vm::Sort;
 
 /// A site that knows `maps` learns `new`, while a thread runs it for `wanted`.
 fn learns(sort: Sort, maps: &[u64], new: u64, wanted: u64) {
-    let site = Site::new(Keeping::Table, sort, maps);
+    learns_at(Site::new(Keeping::Table, sort, maps), maps, new, wanted);
+}
+
+/// Nothing waits to be freed here. Otherwise the offer starts with a fence, which hides a flaw.
+fn an_entry_is_added() {
+    learns_at(Site::with_row(Keeping::Front, Sort::Constant, &[1, 2]), &[1, 2], 3, 3);
+}
+
+fn learns_at(site: Rc<Site>, maps: &[u64], new: u64, wanted: u64) {
     let reader = site.spawn(move |site, thread| reach(site.run(thread, wanted)));
     site.offer(new);
     reader.join().unwrap();
@@ -49,7 +59,7 @@ models! {
     new_levels[1]: learns(Sort::Constant, &[1], 2, 2) => ["hits", "misses"],
         needs_their_address_released: RelaxedStores in "cells/cell" fill,
         needs_their_address_acquired: RelaxedLoads in "cells/cell" find;
-    new_entry: learns(Sort::Constant, &[1, 2], 3, 3) => ["hits", "misses"],
+    new_entry: an_entry_is_added() => ["hits", "misses"],
         needs_the_slot_released: RelaxedStores in "table/levels" insert,
         needs_the_slot_acquired: RelaxedLoads in "table/levels" find;
     // The slots of map 4 are both taken, and map 5 has another.
