@@ -58,14 +58,14 @@ fn cells_for_stores_keys_and_addresses_agree_with_the_plain_lookup() {
     for (key, width) in [("k7", 8), ("k8", 9), ("k150", 200), ("k9", 9), ("k200", 200)] {
         let (name, object) = (heap.intern(key), numbered(&heap, width));
         let (exists, receiver) = (object.get(name) != Value::NULL, object.to_bits());
-        let [store, keyed, address] = [Kind::Store, Kind::KeyedLoad, Kind::Address]
-            .map(|kind| cache.cell(kind, name, "test", Position::default()).unwrap());
+        let cells = cache.cell_table(3);
+        let at = |number: usize| cache.at(&cells[number], || name);
         for stored in (1000..1004).map(Value::int) {
             // SAFETY: the cells are given this heap's values and names, and an address is a word's.
             let loaded = unsafe {
-                cache.store(store, receiver, stored.to_bits());
-                let slot = cache.load(address, receiver) as *const u64;
-                [cache.keyed_load(keyed, receiver, name.0), *slot]
+                at(0).store(receiver, stored.to_bits());
+                let slot = at(1).address(receiver).value() as *const u64;
+                [at(2).keyed_load(receiver, name.0).value(), *slot]
             };
             let expected: Value = if exists { stored } else { Value::NULL };
             assert_eq!((object.get(name), loaded), (expected, [expected.to_bits(); 2]));

@@ -49,7 +49,7 @@ fn line(report: &str, start: &str) -> String {
 }
 
 #[test]
-fn data_cells_ask_for_nothing_executable() {
+fn cells_ask_for_nothing_executable() {
     for more in [&[][..], &["--threads", "2"], &["--type-profile"]] {
         let run = restricted(
             &EXECUTABLE_MEMORY,

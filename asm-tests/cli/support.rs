@@ -9,7 +9,7 @@ use test_support::{Run, built, run};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_icpatch");
 
-/// Every way to run a path: both kinds of patched code and data cells, in both modes.
+/// Every way to run a path: both kinds of patched code and cells, in both modes.
 #[cfg(native)]
 pub const ENGINES: [&[&str]; 5] = [
     &["--memory", "dual"],

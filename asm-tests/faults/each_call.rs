@@ -40,7 +40,7 @@ fn live<M: TestMode>(cache: &Cache<Vm, M>, log: &Ring, errors: &Errors) {
     let finish = || cache.invalidate(Validity(u64::MAX));
     for (kind, key) in [(Kind::Load, ROVING), (Kind::Store, FIELD)] {
         let site: Site = match cache.strategy() {
-            Data => Site::cell(cache, kind, key),
+            Data => Site::cell(kind, key),
             _ => errors.retrying(|| Site::code(cache, kind, key)),
         };
         for shapes in [&[0][..], &[0, 1], &[0, 1, 2]] {

@@ -33,7 +33,7 @@ fn a_withdrawal_that_is_owed_to_a_freed_site_spares_its_successor() {
     thread.safepoint();
     assert_eq!(cache.reclaim(), 0);
 
-    let cell = Site::cell(&cache, Kind::Load, FIELD);
+    let cell = Site::cell(Kind::Load, FIELD);
     cell.settles(&cache, &log, &[0], FIELD);
     cache.invalidate(Validity(0)).unwrap();
     cell.hits(&cache, &log, &[0], FIELD);

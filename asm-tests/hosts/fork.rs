@@ -266,7 +266,7 @@ fn loses_its_code(restrict: fn(), cause: &str) {
         assert!(error.to_string().contains(cause), "{error}");
         assert!(refusals(&log.events())[0].contains(cause));
         assert!(matches!(cache.clear(site.id()), Err(Error::StillCached(_))));
-        Site::cell(&cache, Kind::Load, FIELD).settles(&cache, &log, &[0, 1], FIELD);
+        Site::cell(Kind::Load, FIELD).settles(&cache, &log, &[0, 1], FIELD);
     };
     fork(in_child).succeeds();
     assert_eq!(fork(|| site.check(&cache, 0, FIELD)).wait().signal(), Some(libc::SIGSEGV));

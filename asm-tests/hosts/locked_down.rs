@@ -56,7 +56,7 @@ fn mdwe_from_the_start_leaves_both_strategies_working() {
 
 #[test]
 #[ignore = "needs Linux 6.3"]
-fn mdwe_without_memfd_gives_data_cells() {
+fn mdwe_without_memfd_gives_cells() {
     alone(|| {
         mdwe();
         deny(SYS_memfd_create, ENOSYS);
@@ -104,7 +104,7 @@ fn freezes(restrict: fn(), cause: &str) {
     let error: Error = cache.clear(warm.id()).unwrap_err();
     assert!(matches!(error, Error::StillCached(_)) && error.to_string().contains(cause), "{error}");
     warm.hits(&cache, &log, &[0], FIELD);
-    Site::cell(&cache, Kind::Load, FIELD).settles(&cache, &log, &[0, 1], FIELD);
+    Site::cell(Kind::Load, FIELD).settles(&cache, &log, &[0, 1], FIELD);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn a_kernel_that_does_not_know_the_noexec_seal_still_gets_dual() {
 }
 
 #[test]
-fn without_executable_mappings_there_are_data_cells_and_the_reason() {
+fn without_executable_mappings_there_are_cells_and_the_reason() {
     alone(|| {
         deny_execution();
         let dual = (Dual, "mmap: Permission denied");

@@ -32,7 +32,7 @@ fn shared(strategy: Strategy) -> Opened<Shared> {
 fn exercise<M: Mode>(cache: &Cache<Vm, M>, log: &Ring) {
     for (kind, key) in [(Kind::Load, ROVING), (Kind::Store, FIELD), (Kind::KeyedLoad, METHOD)] {
         let site: Site = match cache.strategy() {
-            Strategy::Data => Site::cell(cache, kind, key),
+            Strategy::Data => Site::cell(kind, key),
             _ => Site::code(cache, kind, key).unwrap(),
         };
         for shapes in [&[0][..], &[0, 1, 2], &[0, 1, 2, 3, 4, 5]] {

@@ -47,8 +47,8 @@ fn has_room<M: TestMode>(rig: &Rig<M>, site: &Site) -> bool {
 #[test]
 fn retargeting_from_near_to_far_and_back_causes_no_miss_and_no_strike() {
     fn check<M: TestMode>() {
-        // One strike would make a site wait, and two would make it give up.
-        let policy = Policy::new().back_off_after(1).give_up_after(Some(2)).table_bits(10);
+        // A second strike would make a site wait.
+        let policy = Policy::new().back_off_after(1).table_bits(10);
         let rig = Rig::<M>::listening(V8, Options::new().policy(policy)).give_methods();
         in_every_state(&rig, &CALLS, |site, count| {
             let state = rig.state(site);
@@ -94,7 +94,7 @@ fn inline_words_callees_and_targets_follow_a_collector_with_no_miss() {
         in_every_state(&rig, &[CALLS, VALUES].concat(), |site, count| {
             for is_minor in [false, true] {
                 let [was_inline, had_room] = [is_inline(&rig, site), has_room(&rig, site)];
-                let needs_row = count > 1 && site.embedding.is_inline_cell();
+                let needs_row = count > 1 && site.embedding.is_cell();
                 let has_stub = count > 1 && !site.embedding.is_cell();
                 let shown =
                     rig.collect(&Collection { is_minor, ..Collection::moving_everything() });
@@ -141,7 +141,7 @@ fn the_host_hears_of_each_word_callee_and_target_that_a_case_holds() {
     let rig: Rig = Rig::with_methods(V8);
     rig.compile_functions().unwrap();
     let kinds = [CALLS, VALUES].concat().into_iter().filter(|&it| it != Kind::GlobalAddress);
-    let ways = Embedding::EACH_WAY.into_iter().filter(|&it| it != Embedding::Cell);
+    let ways = Embedding::EACH_WAY.into_iter();
     for (kind, embedding) in kinds.flat_map(|kind| ways.clone().map(move |it| (kind, it))) {
         *rig.host().held.lock().unwrap() = Some(Vec::new());
         let site = rig.site(embedding, kind, X);

@@ -37,8 +37,7 @@ fn with_every_case(check: impl Fn(&Rig, &Site, &[Subject])) {
     for (dialect, most) in [(V8, 16), (V8, 1), (MONORUBY, 16), (MONORUBY, 1)] {
         for embedding in Embedding::EACH_WAY {
             for kind in [Kind::Load, Kind::Store, Kind::KeyedLoad] {
-                // One strike would be the end of a site, so a collection must not count as one.
-                let rig = Rig::with_policy(dialect, eager().max_cases(most).give_up_after(Some(1)));
+                let rig = Rig::with_policy(dialect, eager().max_cases(most));
                 *rig.host().held.lock().unwrap() = Some(Vec::new());
                 let (site, subjects) = (rig.site(embedding, kind, X), rig.mixed_subjects(kind));
                 rig.warm(&site, &subjects);

@@ -20,9 +20,10 @@ fn a_freed_sites_id_and_cases_do_not_pass_to_the_site_that_takes_its_place() {
         assert!(new.id() != id && addresses[0] == addresses[1]);
         assert!(matches!(rig.feedback(id), Err(Error::Gone)));
         assert!(matches!(rig.clear(id), Err(Error::Gone)));
-        // SAFETY: the handle is dead, so this frees nothing.
-        let again = unsafe { test_support::free(&rig, id, function.as_ref()) };
-        assert!(matches!(again, Err(Error::Gone)));
+        if let Some(function) = &function {
+            // SAFETY: the handle is dead, so this frees nothing.
+            assert!(matches!(unsafe { test_support::free(&rig, function) }, Err(Error::Gone)));
+        }
         let map = rig.heap().map(subjects[0].object);
         rig.invalidate_map(map).unwrap();
         assert_eq!(rig.misses(|| assert_eq!(rig.get(&new, subjects[1].object), 777)), 0);
@@ -36,7 +37,6 @@ fn sites_that_go_through_every_state_over_and_over_use_no_more_memory() {
     let embeddings = [
         #[cfg(native)]
         Embedding::INLINE,
-        Embedding::Cell,
         Embedding::INLINE_CELL,
         #[cfg(native)]
         Embedding::attached(test_support::Distance::Far),

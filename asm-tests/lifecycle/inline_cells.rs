@@ -138,9 +138,6 @@ fn freeing_is_refused_whole_if_a_cell_is_another_caches_or_has_moved_unannounced
         assert_eq!(cells.iter().map(bytes_of).collect::<Vec<_>>(), before);
         assert!(cells[..3].iter().all(|cell| load(&rig, cell, object) == 0));
     }
-    // SAFETY: it is refused, as the site is no data cell's.
-    let refused = unsafe { rig.free_cell(rig.site_of(&cells[0]).unwrap()) };
-    assert!(matches!(refused, Err(Error::Gone)));
 }
 
 #[test]
@@ -169,24 +166,20 @@ fn the_cache_follows_moved_cells_and_never_touches_the_originals_again() {
 
 #[test]
 fn a_copy_whose_site_has_been_freed_is_an_error_and_the_others_are_followed() {
-    for is_number_taken in [false, true] {
-        let rig = Rig::new(V8);
-        let object = rig.object_with_x_at(1, 42);
-        let old = table(&rig, object);
-        let new: Vec<_> = old.iter().map(copy_of).collect();
-        // SAFETY: nothing is running.
-        unsafe { rig.free_cells(&old[1..2]) }.unwrap();
-        let heir = is_number_taken.then(|| rig.site(Embedding::Cell, Kind::Load, X));
-        // SAFETY: the originals never run again, and no inline cell is new.
-        assert!(matches!(unsafe { rig.cells_moved(&new) }, Err(Error::Gone)));
-        let is_known = |cell| rig.site_of(cell).is_some();
-        assert_eq!(new.iter().map(is_known).collect::<Vec<_>>(), [true, false, true, false]);
-        assert!(!old.iter().any(is_known));
-        heir.inspect(|heir| assert_eq!(rig.get(heir, object), 42));
-        load(&rig, &new[1], object);
-        assert!(is_known(&new[1]), "the refused copy was cold, and has got a site of its own");
-        rig.verify();
-    }
+    let rig = Rig::new(V8);
+    let object = rig.object_with_x_at(1, 42);
+    let old = table(&rig, object);
+    let new: Vec<_> = old.iter().map(copy_of).collect();
+    // SAFETY: nothing is running.
+    unsafe { rig.free_cells(&old[1..2]) }.unwrap();
+    // SAFETY: the originals never run again, and no inline cell is new.
+    assert!(matches!(unsafe { rig.cells_moved(&new) }, Err(Error::Gone)));
+    let is_known = |cell| rig.site_of(cell).is_some();
+    assert_eq!(new.iter().map(is_known).collect::<Vec<_>>(), [true, false, true, false]);
+    assert!(!old.iter().any(is_known));
+    load(&rig, &new[1], object);
+    assert!(is_known(&new[1]), "the refused copy was cold, and has got a site of its own");
+    rig.verify();
 }
 
 #[test]

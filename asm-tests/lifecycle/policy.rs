@@ -1,12 +1,12 @@
-//! When sites learn, back off and give up, and what an optimising compiler can read of it.
+//! When sites learn and back off, and what an optimising compiler can read of it.
 
-use icpatch::State::{Generic, Megamorphic, Monomorphic, Polymorphic, Premonomorphic};
+use icpatch::State::{Megamorphic, Monomorphic, Polymorphic, Premonomorphic};
 use icpatch::{Action, EventKind, Key, Kind, Outcome, Policy, Reason, State, Validity};
 use test_support::dialect_vm::*;
 use test_support::eager;
 
 /// What each access did: its state's mark if it made an attempt, `h` if it hit, and otherwise `w`
-/// for warming up, `-` for backing off, or `g` for having given up.
+/// for warming up, or `-` for backing off.
 fn story(rig: &Rig, accesses: usize, mut access: impl FnMut(usize)) -> String {
     let tell = |number: usize| {
         rig.take_events();
@@ -15,7 +15,6 @@ fn story(rig: &Rig, accesses: usize, mut access: impl FnMut(usize)) -> String {
             EventKind::Patch(attempt) => Some(attempt.to.mark()),
             EventKind::Miss { reason: Reason::WarmingUp, .. } => Some('w'),
             EventKind::Miss { reason: Reason::BackingOff, .. } => Some('-'),
-            EventKind::Miss { reason: Reason::GaveUp, .. } => Some('g'),
             EventKind::Miss { .. } => Some('?'),
             _ => None,
         };
@@ -114,57 +113,45 @@ fn a_case_that_is_recomputed_for_a_known_map_does_not_use_up_the_limit() {
 }
 
 #[test]
-fn a_site_that_keeps_failing_backs_off_and_then_gives_up_but_keeps_its_cases() {
-    each_way(eager().back_off_after(2).give_up_after(Some(5)), |rig, site| {
+fn a_site_that_keeps_failing_backs_off_but_keeps_its_cases() {
+    each_way(eager().back_off_after(2), |rig, site| {
         let (subjects, dictionary) = (rig.subjects(Sort::InObject, 2), dictionary(rig));
         rig.warm(site, &subjects[..1]);
-        assert_eq!(story(rig, 14, |_| assert_eq!(rig.get(site, dictionary), 42)), "111--1----Gggg");
-        assert_eq!(story(rig, 4, |at| rig.exercise(site, &subjects[at % 2])), "hghg");
+        assert_eq!(story(rig, 14, |_| assert_eq!(rig.get(site, dictionary), 42)), "111--1----1---");
+        rig.assert_hits(site, &subjects[..1]);
         rig.clear(site.id()).unwrap();
         assert_eq!(story(rig, 4, |at| rig.exercise(site, &subjects[at % 2])), "1Phh");
     });
 }
 
 #[test]
-fn a_site_that_has_given_up_still_gets_its_stub_back_after_a_collection() {
-    each_way(eager().give_up_after(Some(1)), |rig, site| {
-        let (subjects, dictionary) = (rig.subjects(Sort::Method, 3), dictionary(rig));
-        rig.warm(site, &subjects);
-        rig.get(site, dictionary);
-        assert_eq!(rig.state(site), Generic);
-        rig.collect(&Collection::moving_everything());
-        rig.exercise(site, &subjects[0]);
-        rig.assert_hits(site, &subjects);
-    });
-}
-
-#[test]
-fn a_site_that_keeps_being_invalidated_backs_off_and_then_stops_patching() {
-    each_way(eager().back_off_after(2).give_up_after(Some(5)), |rig, site| {
+fn a_site_that_keeps_being_invalidated_backs_off() {
+    each_way(eager().back_off_after(2), |rig, site| {
         let subject = rig.subject(Sort::InObject, 0);
         let map = rig.heap().map(subject.object);
         let use_and_invalidate = |_| {
             rig.exercise(site, &subject);
             rig.invalidate_map(map).unwrap();
         };
-        assert_eq!(story(rig, 14, use_and_invalidate), "111--1----1ggg");
-        assert_eq!(rig.state(site), Generic);
+        assert_eq!(story(rig, 14, use_and_invalidate), "111--1----1---");
     });
 }
 
 #[test]
 fn failed_bounds_checks_and_the_odd_receivers_of_a_megamorphic_site_are_no_strikes() {
     for embedding in Embedding::EACH_WAY {
-        let rig = Rig::with_policy(V8, eager().give_up_after(Some(1)));
+        let rig = Rig::with_policy(V8, eager().back_off_after(0));
         let (site, subjects) =
             (rig.site(embedding, Kind::KeyedLoad, X), rig.subjects(Sort::Element, 6));
         let dictionary = dictionary(&rig);
         let receiver = rig.heap().receiver(subjects[0].object);
-        (0..9).for_each(|at| _ = rig.access(&site, receiver, Wanted::Index(at), 0));
+        let load = |at: usize| _ = rig.access(&site, receiver, Wanted::Index(at as i64), 0);
+        assert_eq!(story(&rig, 9, load), "1????????");
         assert_eq!(rig.state(&site), Monomorphic);
-        rig.warm(&site, &subjects);
+        // After a strike, the site would wait before it learnt these.
+        assert_eq!(story(&rig, 4, |at| rig.exercise(&site, &subjects[1 + at])), "PPPN");
         (0..9).for_each(|_| assert_eq!(rig.get(&site, dictionary), 42));
-        assert_eq!(rig.state(&site), Megamorphic);
+        assert_eq!(story(&rig, 2, |_| rig.exercise(&site, &subjects[5])), "Nh");
     }
 }
 
@@ -195,7 +182,7 @@ fn feedback_gives_a_sites_cases_oldest_first() {
         let (maps, key) = (subjects.map(|it| heap.map(it.object)), Key::Name(heap.name(X)));
         let method = Action::Constant(heap.word(Value::Function(1)));
         // Both fit an inline cell, which then has them in a row.
-        let is_inline = !site.embedding.is_inline_cell();
+        let is_inline = !site.embedding.is_cell();
         let expected = [
             (maps[0], key, method, vec![Validity(prototype as u64)], false),
             (maps[1], key, Action::Field(heap.slot(1)), vec![], is_inline),

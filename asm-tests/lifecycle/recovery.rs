@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use icpatch::{Cache, Exclusive, Kind, Options, Policy, Shared, State, Strategy, Validity};
-use test_support::Way::{Cell, Code, InlineCell};
+use test_support::Way::{Cell, Code};
 use test_support::dialect_vm::{Collection, Embedding, Rig, Sort, V8, X};
 use test_support::number_vm::{DICTIONARIES, NARROW, NO_OBJECT, Site, Vm, misses};
-use test_support::{BEST_STRATEGY, TestMode, eager};
+use test_support::{BEST_STRATEGY, TestMode};
 
 const NAME: u64 = 0x100;
 
@@ -20,10 +20,7 @@ struct Way<M: TestMode> {
 
 impl<M: TestMode> Way<M> {
     fn new(strategy: Strategy, price: u64) -> Self {
-        Self::of(if strategy == Strategy::Data { Cell } else { Code }, strategy, price)
-    }
-
-    fn of(way: test_support::Way, strategy: Strategy, price: u64) -> Self {
+        let way = if strategy == Strategy::Data { Cell } else { Code };
         let cache = Vm::open::<M>(NARROW, Options::new().strategy(strategy));
         let site = Site::new(&cache, way, Some(NAME));
         Self { thread: M::register(&cache), cache, site, price }
@@ -46,8 +43,6 @@ macro_rules! in_every_way {
     ($check:expr) => {{
         $check(Way::<Exclusive>::new(Strategy::Data, 32));
         $check(Way::<Shared>::new(Strategy::Data, 32));
-        $check(Way::<Exclusive>::of(InlineCell, Strategy::Data, 32));
-        $check(Way::<Shared>::of(InlineCell, Strategy::Data, 32));
         if cfg!(native) {
             $check(Way::<Exclusive>::new(Strategy::Dual, 32));
             $check(Way::<Exclusive>::new(Strategy::Protect, 600));
@@ -199,20 +194,16 @@ fn a_shared_store_that_has_added_properties_still_learns_a_field() {
 fn a_site_keeps_its_cases_across_collections_however_it_is_fed() {
     let fed = [false, true].map(|offers| Embedding::SlowPath { offers, own_memory: None });
     for embedding in fed.into_iter().filter(|_| cfg!(native)).chain(Embedding::EACH_WAY) {
-        for policy in [Policy::new(), eager().give_up_after(Some(1))] {
-            let rig = Rig::with_policy(V8, policy);
-            let (site, subjects) =
-                (rig.site(embedding, Kind::Load, X), rig.subjects(Sort::Method, 3));
-            let dictionary = rig.object_with_x_at(0, 42);
-            rig.edit(dictionary, |contents| contents.is_dictionary = true);
-            rig.warm(&site, &subjects);
-            (0..100).for_each(|_| _ = rig.get(&site, dictionary));
-            assert_eq!(rig.state(&site) == State::Generic, policy != Policy::new());
-            for _ in 0..10 {
-                rig.collect(&Collection::moving_everything());
-                (0..10).for_each(|_| rig.warm(&site, &subjects));
-                rig.assert_hits(&site, &subjects);
-            }
+        let rig = Rig::with_policy(V8, Policy::new());
+        let (site, subjects) = (rig.site(embedding, Kind::Load, X), rig.subjects(Sort::Method, 3));
+        let dictionary = rig.object_with_x_at(0, 42);
+        rig.edit(dictionary, |contents| contents.is_dictionary = true);
+        rig.warm(&site, &subjects);
+        (0..100).for_each(|_| _ = rig.get(&site, dictionary));
+        for _ in 0..10 {
+            rig.collect(&Collection::moving_everything());
+            (0..10).for_each(|_| rig.warm(&site, &subjects));
+            rig.assert_hits(&site, &subjects);
         }
     }
 }

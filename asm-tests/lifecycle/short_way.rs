@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use icpatch::{Cache, Exclusive, Kind, Map, Options, Reference, Shared, Validity, Verdict};
+use icpatch::{Cache, Exclusive, Map, Options, Reference, Shared, Validity, Verdict};
 #[cfg(native)]
 use test_support::dialect_vm::{Embedding, Property, Rig, Sort, V8, X};
 use test_support::number_vm::{DICTIONARIES, NARROW, NO_OBJECT, Site, Vm, WIDE, misses};
@@ -72,15 +72,16 @@ fn listening_and_counting_change_no_decision_on_the_short_way() {
 #[test]
 fn threads_that_each_miss_only_once_still_teach_a_site_that_waits() {
     let cache = unobserved::<Shared>(Options::new());
-    let cell = cache.cell(Kind::Load, icpatch::Name(NAME), "f", Default::default()).unwrap();
+    let cells = cache.cell_table(1);
+    let cell = &cells[0];
     let load = |map: u64| {
         let (_thread, object) = (cache.register_thread(), [map; 8]);
         // SAFETY: the receiver is an object, and this thread is registered.
-        unsafe { cache.load(cell, object.as_ptr() as u64) };
+        unsafe { cache.at(cell, || icpatch::Name(NAME)).load(object.as_ptr() as u64) };
     };
     (0..2000).for_each(|at| load(DICTIONARIES.start + at));
     (0..200).for_each(|_| std::thread::scope(|scope| scope.spawn(|| load(1)).join().unwrap()));
-    assert_eq!(cache.feedback(cell.site()).unwrap().cases.len(), 1);
+    assert_eq!(cache.feedback(cache.site_of(cell).unwrap()).unwrap().cases.len(), 1);
 }
 
 #[test]
@@ -106,7 +107,8 @@ fn a_shortcut_follows_a_name_that_moves() {
 #[cfg(native)]
 fn a_shortcut_does_not_outlive_its_cases() {
     let rig = Rig::<Exclusive>::silent(V8, Options::new().policy(eager()));
-    let site = rig.site(Embedding::SlowPath { offers: false, own_memory: None }, Kind::Load, X);
+    let site =
+        rig.site(Embedding::SlowPath { offers: false, own_memory: None }, icpatch::Kind::Load, X);
     let getter = rig.subject(Sort::Accessor, 0);
     (0..5).for_each(|_| rig.exercise(&site, &getter));
     assert_eq!(rig.host().slow_calls(), [1, 0]);

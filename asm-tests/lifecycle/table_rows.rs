@@ -59,7 +59,7 @@ fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
         assert!(slower <= 5, "{slower} of the last 20 names go without");
         // So small a table may have lost its entry meanwhile.
         kept.check(&cache, 1, 5);
-        if way == Way::InlineCell {
+        if way == Way::Cell {
             // A place in its row holds one case, which may now be that of a name that has gone.
             let dies = |it| match it {
                 Reference::Name(Name(100..)) => Verdict::Clear,
@@ -71,9 +71,7 @@ fn new_names_get_the_rows_of_names_that_are_dead_or_no_longer_used() {
         }
         assert_eq!(hit(&kept, 5), through_the_front);
     }
-    for (way, is_collected) in
-        [(Way::Code, false), (Way::Code, true), (Way::Cell, false), (Way::InlineCell, false)]
-    {
+    for (way, is_collected) in [(Way::Code, false), (Way::Code, true), (Way::Cell, false)] {
         check::<Exclusive>(way, is_collected);
         check::<Shared>(way, is_collected);
     }

@@ -30,7 +30,7 @@ fn a_minor_collection_sees_what_is_new_or_still_young_and_moves_it() {
     for (way, most_cases) in Way::ALL.iter().flat_map(|&it| [(it, 4), (it, 1)]) {
         let cache = Vm::open(NARROW, Options::new().policy(eager().max_cases(most_cases)));
         let site = Site::new(&cache, way, Some(50));
-        if way == Way::InlineCell {
+        if way == Way::Cell {
             // The cache has no name for a cell that has never run.
             assert_eq!(minor(&cache, Age::Old), []);
             site.check(&cache, NO_OBJECT, 50);

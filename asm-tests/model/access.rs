@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use icpatch::{Action, CachedCase, EventKind, Key, Kind, Map, Reason, Room, Slot, State, Width};
+use icpatch::{Action, CachedCase, EventKind, Key, Kind, Map, Reason, Room, State};
 use test_support::dialect_vm::*;
 use test_support::{Distance, TestMode};
 
@@ -129,7 +129,6 @@ impl<M: TestMode> Program<'_, M> {
         self.count("operation", if kind.is_store() { "store" } else { "load" });
         let (object, map) = rig.heap().start(kind, receiver).expect("it has a map");
         let action = rig.heap().case(kind, object, wanted).action();
-        self.check_inline_case(site, map, action);
         let appends = matches!((action, wanted), (Action::Append, Wanted::Index(index))
             if rig.heap().can_append(object, index));
         let passes_checks =
@@ -193,32 +192,6 @@ impl<M: TestMode> Program<'_, M> {
         }
     }
 
-    /// Reads a cell as generated code would. If its inline case applies, it must be the true one.
-    fn check_inline_case(&self, site: &Site, receivers_map: Map, action: Action) {
-        use icpatch::DataCell;
-        if site.embedding != Embedding::Cell || site.kind.is_keyed() {
-            return;
-        }
-        // SAFETY: these are the documented offsets in a live cell, and in its record.
-        let (word, map, slot) = unsafe {
-            let cell = site.cell.cast::<u8>();
-            let record = cell.offset(DataCell::RECORD as isize).cast::<*const u8>().read();
-            (
-                cell.offset(DataCell::INLINE as isize).cast::<u64>().read(),
-                record.offset(DataCell::RECORD_MAP as isize).cast::<u64>().read(),
-                record.offset(DataCell::RECORD_SLOT as isize).cast::<u32>().read(),
-            )
-        };
-        if self.rig.dialect.map_width == Width::Bits32 {
-            assert_eq!(word, map | u64::from(slot) << 32);
-        }
-        if map == receivers_map.0 {
-            let in_object = self.rig.dialect.in_object > 0;
-            let slot = if in_object { Slot::InObject(slot.into()) } else { Slot::OutOfLine(slot) };
-            assert_eq!(action, Action::Field(slot), "a cell's inline case is stale");
-        }
-    }
-
     /// The site's own case for this map, and key or second word.
     pub fn cached_case(&self, site: &Site, (map, key): (Map, u64)) -> Option<CachedCase> {
         let is_wanted = |wanted: Key| match wanted {
@@ -243,9 +216,7 @@ impl<M: TestMode> Program<'_, M> {
         let is_immediate = word_count(site.kind) == 0
             && (0..self.rig.dialect.immediates.len())
                 .any(|it| self.rig.dialect.immediate_map(it) == map);
-        let by_embedding = |names: [&'static str; 3]| {
-            names[usize::from(is_cell) + usize::from(site.embedding.is_inline_cell())]
-        };
+        let by_embedding = |code, cell| if is_cell { cell } else { code };
         let is_routed = !is_inline && self.is_routed(site);
         let mut coverage = self.coverage.borrow_mut();
         if is_routed {
@@ -254,7 +225,7 @@ impl<M: TestMode> Program<'_, M> {
                 .count("routed", if is_immediate { "immediate" } else { self.rig.dialect.name });
         }
         if is_immediate {
-            let group = by_embedding(["immediate-code", "immediate-cell", "immediate-inline-cell"]);
+            let group = by_embedding("immediate-code", "immediate-cell");
             coverage.count_in(group, state.as_str(), case_name(action));
         }
         if is_inline && !site.style.rooms.is_empty() && !is_cell && KINDS.contains(&site.kind) {
@@ -263,8 +234,8 @@ impl<M: TestMode> Program<'_, M> {
             coverage.count_everywhere("room", self.rig.dialect.name, M::IS_SHARED);
         }
         let place = match is_inline {
-            true => by_embedding(["inline", "inline", "first"]),
-            false => by_embedding(["beyond", "beyond", "further"]),
+            true => by_embedding("inline", "first"),
+            false => by_embedding("beyond", "further"),
         };
         coverage.count_in(kind, place, state.as_str());
         drop(coverage);
@@ -275,7 +246,7 @@ impl<M: TestMode> Program<'_, M> {
             (site.style.has_callee, "callee"),
         ];
         notable.into_iter().filter(|it| it.0).for_each(|it| self.count_everywhere(it.1));
-        let group = by_embedding(["hit-code", "hit-cell", "hit-inline-cell"]);
+        let group = by_embedding("hit-code", "hit-cell");
         self.coverage.borrow_mut().count_in(group, state.as_str(), case_name(action));
         self.count("all", "hits");
         self.count("hits-with-strategy", self.setup.strategy.as_str());
@@ -286,7 +257,6 @@ impl<M: TestMode> Program<'_, M> {
             Embedding::SlowPath { offers: false, .. } => "miss",
             Embedding::SlowPath { offers: true, .. } => "offer",
             Embedding::Stub => "stub",
-            Embedding::Cell => "cell",
             Embedding::InlineCell(entry) => entry_name(entry),
         };
         self.coverage.borrow_mut().count_in("embedded", kind, embedding);

@@ -37,7 +37,7 @@ impl<M: TestMode> Program<'_, M> {
     /// does, and otherwise none. Its row may lack the case, but never has a false one.
     pub fn check_first_case(&self, site: &Site, (map, key): (Map, u64), action: Action, tag: u8) {
         let dialect = self.rig.dialect;
-        if !site.embedding.is_inline_cell() {
+        if !site.embedding.is_cell() {
             return;
         }
         let cached = self.cached_case(site, (map, key));
@@ -89,7 +89,7 @@ impl<M: TestMode> Program<'_, M> {
     fn with_inline_cell(&self, act: impl FnOnce(&Site, usize)) {
         let (start, count) = (self.below(self.sites.len()), self.sites.len());
         let is_cell = |&number: &usize| {
-            self.sites[number].borrow().as_ref().is_some_and(|it| it.embedding.is_inline_cell())
+            self.sites[number].borrow().as_ref().is_some_and(|it| it.embedding.is_cell())
         };
         let mut cells = (start..start + count).map(|at| at % count).filter(is_cell);
         let is_running = |number: &usize| self.running.borrow().contains(number);

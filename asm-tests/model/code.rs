@@ -32,32 +32,26 @@ pub fn strategy(shared: bool, rng: &mut Rng) -> Strategy {
 }
 
 impl<M: TestMode> Program<'_, M> {
-    /// A site of `kind` or an invalidation point, in any embedding. If code space runs out, it is a
+    /// A site of `kind` or an invalidation point, in machine code. If code space runs out, it is a
     /// cell that does an `access`.
     pub fn any_site(&self, kind: Kind, access: Kind) -> Site {
         let kind = if self.one_in(28) { Kind::InvalidationPoint } else { kind };
-        let (is_access, style) = (KINDS.contains(&kind), self.random_style(kind));
+        let style = self.random_style(kind);
         let own_memory = self.one_in(4).then(|| self.pick(&[Distance::Near, Distance::Far]));
-        let selects = self.rig.dialect.selects_inline() && !kind.is_keyed();
-        let selects = selects && is_access && style.rooms.is_empty();
-        let cases =
-            self.pick(&[1, 1, 1, 1, 1, 0, 2, 3, 4, 2, 3, 4][..if selects { 12 } else { 6 }]);
-        let cases = if kind == Kind::InvalidationPoint { 1 } else { cases };
-        let embedding = match self.below(10) {
-            0..2 if is_access => Embedding::Cell,
-            2 if kind != Kind::InvalidationPoint => Embedding::Stub,
-            3..5 if kind != Kind::InvalidationPoint => {
+        let embedding = match self.below(8) {
+            0 if kind != Kind::InvalidationPoint => Embedding::Stub,
+            1..3 if kind != Kind::InvalidationPoint => {
                 Embedding::SlowPath { offers: self.one_in(2), own_memory }
             }
             _ => {
                 let registers = Registers::random(kind, &mut self.rng.borrow_mut());
-                Embedding::Inline { registers, cases, own_memory }
+                Embedding::Inline { registers, own_memory }
             }
         };
         let name = self.below(SITE_NAMES);
         match self.rig.try_styled(embedding, kind, name, style) {
             Err(Error::NotPlaced(Reason::CodeSpaceFull)) if self.setup.has_little_code_space() => {
-                self.rig.site(Embedding::Cell, access, name)
+                self.rig.site(self.any_inline_cell(), access, name)
             }
             other => other.unwrap(),
         }

@@ -50,7 +50,7 @@ impl Setup {
             eager().max_cases(2).table_bits(1),
             eager().max_cases(9).table_bits(3),
             Policy::new().table_bits(6),
-            Policy::new().warm_up(3).back_off_after(1).give_up_after(Some(3)).table_bits(5),
+            Policy::new().warm_up(3).back_off_after(1).table_bits(5),
         ];
         // Seeds go through each layout, and then each mode and list of immediates, in turn.
         let (dialect, round) = (seed as usize % DIALECTS.len(), seed as usize / DIALECTS.len());
@@ -361,9 +361,6 @@ impl<M: TestMode> Program<'_, M> {
         };
         let cell = |embedding, kind| self.rig.site(embedding, kind, self.below(SITE_NAMES));
         *site = Some(match self.setup.strategy {
-            Strategy::Data if KINDS.contains(&kind) && self.one_in(2) => {
-                cell(Embedding::Cell, kind)
-            }
             Strategy::Data => cell(self.any_inline_cell(), kind),
             _ if self.one_in(4) => cell(self.any_inline_cell(), kind),
             _ => self.any_site(kind, access),

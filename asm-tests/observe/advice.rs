@@ -127,15 +127,15 @@ fn only_code_is_told_to_make_room_and_only_a_shared_cache_to_promise() {
         let _thread = cache.register_thread();
         let constant = Object::new(1, Case::new(Action::Constant(5)));
         vm::load(&cache, &vm::load_stub(&cache, "code"), &constant);
-        let cell = cache.cell(Kind::Load, Name(2), "cell", Position::default()).unwrap();
-        // SAFETY: the cell is this cache's, the receiver is an object, and the thread is registered.
-        unsafe { cache.load(cell, constant.word()) };
+        let inherited = Action::Inherited { holder: constant.word(), slot: FIELDS[0] };
+        let cells = cache.cell_table(1);
+        vm::load_in_cell(&cache, &cells[0], "cell", &Object::new(4, Case::new(inherited)));
         let add = Case::new(Action::Transition { slot: FIELDS[1], map: Map(MAP_BASE + 3) });
         let store = vm::stub(&cache, Form::callable(Kind::Store), "shared_add");
         vm::enter(&cache, &store, Some(&Object::new(2, add)), [42, 42]);
     });
     expect![[r#"
-        cell: a data cell has no room for this case; an inline cell has
+        cell: the field is another object's, so each hit is a call
         code: the value comes from a stub; ask for `Room::Constant`
         shared_add: a shared cache leaves adding to the VM; promise `one_adder_at_a_time` if that is true
     "#]].assert_eq(&advice);

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use expect_test::expect_file;
 use icpatch::trace::{JsonLines, Ring};
 use icpatch::{Action, Case};
-use icpatch::{Cache, Error, Event, EventKind, Kind, Name, Options, Outcome, Position, Strategy};
+use icpatch::{Cache, Error, Event, EventKind, Options, Outcome, Strategy};
 use serde_json::{Value, json};
 use test_support::child::{alone, fork, rerun};
 use test_support::restrict::limit;
@@ -37,7 +37,9 @@ fn values_of(key: &str, records: impl IntoIterator<Item = Value>) -> BTreeSet<St
 
 #[test]
 fn every_reason_is_seen_in_each_sink_that_gives_reasons() {
-    let (tour, expected) = (tour(), every_reason());
+    let (tour, mut expected) = (tour(), every_reason());
+    // Only old logs have this one. `cli/report.rs` reads such a log.
+    expected.remove("gave_up");
     let of_events = |events: fn(&Observers) -> Vec<Event>| -> BTreeSet<String> {
         let reasons = tour.iter().flat_map(events).filter_map(|event| match event.kind {
             EventKind::Patch(attempt) => attempt.outcome.reason(),
@@ -180,9 +182,8 @@ fn a_stall_is_seen_and_reported() {
         let cache = Cache::shared(LAYOUT, Vm::default(), options).unwrap();
         let _never_at_a_safepoint = cache.register_thread();
         for _ in 0..300 {
-            let cell = cache.cell(Kind::Load, Name(2), "f", Position::default()).unwrap();
-            // SAFETY: the cell never runs.
-            unsafe { cache.free_cell(cell.site()) }.unwrap();
+            // SAFETY: the function never runs.
+            unsafe { cache.free(&vm::load_stub(&cache, "f")) }.unwrap();
         }
     });
     let stall = seen.records().into_iter().find(|record| record["event"] == "stall").unwrap();
@@ -246,9 +247,8 @@ fn a_sink_may_use_its_cache() {
     let cache = Arc::new(Cache::shared(LAYOUT, Vm::default(), options).unwrap());
     own.set(Arc::downgrade(&cache)).unwrap();
     let _thread = cache.register_thread();
-    let cell = cache.cell(Kind::Load, Name(2), "f", Position::default()).unwrap();
-    // SAFETY: the cell is this cache's, the receiver is an object, and the thread is registered.
-    let results = [1, 1].map(|map| unsafe { cache.load(cell, Object::plain(map).word()) });
+    let cells = cache.cell_table(1);
+    let results = [1, 1].map(|map| vm::load_in_cell(&cache, &cells[0], "f", &Object::plain(map)));
     assert_eq!(results[1], 1001);
     assert!(matches!(
         ring.events().iter().nth_back(1).unwrap().kind,

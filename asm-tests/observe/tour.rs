@@ -10,7 +10,7 @@ use icpatch::{Action, Cache, Case, Form, Function, Kind, Map, Mode, Name, Option
 use icpatch::{
     Block, Immediate, IndexKey, Position, Register, SiteId, Sites, Slot, Storage, Target,
 };
-use icpatch::{Validity, Verdict, Width};
+use icpatch::{CellSite, Validity, Verdict, Width};
 use test_support::OwnMemory;
 
 use crate::vm::{self, FIELDS, INDEX_0, LAYOUT, MAP_BASE, Object, Vm};
@@ -68,7 +68,7 @@ impl<M: Mode> Stage<M> {
 }
 
 fn main_act(options: Options) -> Transcript {
-    let policy = Policy::new().back_off_after(2).give_up_after(Some(4));
+    let policy = Policy::new().back_off_after(2);
     let mut stage = Stage { cache: vm::cache(options.policy(policy)), transcript: Vec::new() };
     stage.named_loads();
     stage.cache.log_script("tour.js", "function f(o) {\n  o.x\n}");
@@ -107,8 +107,6 @@ impl Stage<icpatch::Exclusive> {
 
         let function = vm::load_stub(&self.cache, "not_an_object");
         (0..2).for_each(|_| self.access(&function, None, [0, 0]));
-        let form = Form::callable(Kind::Load).inline_cases(0);
-        self.loads(&vm::stub(&self.cache, form, "no_inline_form"), &[Object::plain(1)]);
     }
 
     fn stores_and_keys(&mut self) {
@@ -188,10 +186,10 @@ impl Stage<icpatch::Exclusive> {
     }
 
     fn cells_and_raw_patches(&mut self) {
-        let cell = self.cache.cell(Kind::Load, Name(2), "cell", Position::default()).unwrap();
-        // SAFETY: the cell is this cache's, and each receiver is an object.
-        let load = |map: u64| unsafe { self.cache.load(cell, Object::plain(map).word()) };
-        let (site, results) = (cell.site(), [1, 1, 1, 2, 2, 1].map(load));
+        let cells = self.cache.cell_table(1);
+        let load = |object: Object| vm::load_in_cell(&self.cache, &cells[0], "cell", &object);
+        let results = [1, 1, 1, 2, 2, 1].map(Object::plain).map(load);
+        let site = self.cache.site_of(&cells[0]).unwrap();
         self.note(site, results);
 
         let mut asm = Assembler::new();
@@ -257,6 +255,13 @@ fn with_other_sites(options: Options) -> Transcript {
         let mnemonics: Vec<&str> = mnemonics.collect();
         stage.transcript.push(format!("{:?} {mnemonics:?}", attempt.map(|it| it.outcome)));
     }
+    // A cell has no room for a pair's second word beside a callee.
+    let bound = Action::Call(Target::new(1).with_callee(8));
+    let (cells, object) = (stage.cache.cell_table(1), Object::new(1, Case::new(bound)));
+    let site = || CellSite::new(Name(2), "no_inline_form", Position::default());
+    // SAFETY: the cell is this cache's, and the first word is an object.
+    let answer = unsafe { stage.cache.at(&cells[0], site).pair_call(object.word(), 0) };
+    stage.transcript.push(format!("{answer:?}"));
     // SAFETY: it never runs.
     unsafe { stage.cache.free(&method) }.unwrap();
     stage.finish()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use icpatch::trace::{Sink, V8Log};
-use icpatch::{Cache, Event, Form, Kind, Name, Position, Source};
+use icpatch::{Cache, Event, Form, Kind, Position, Source};
 use serde_json::Value;
 use test_support::{Buffer, piped, run};
 
@@ -116,7 +116,7 @@ fn a_script_and_its_functions_give_its_file_one_name_that_viewers_can_parse() {
             let cache = vm::cache(options);
             cache.log_script(file, "\u{feff}a,\\\r\nb\rc\u{2028}\n");
             let source = Source::new("get a:b").at(file, Position::new(3, 1));
-            cache.cell(Kind::Load, Name(2), source, Position::new(3, 2)).unwrap();
+            vm::load_in_cell(&cache, &cache.cell_table(1)[0], source, &Object::plain(1));
         });
         let log = seen.v8.text();
         assert_eq!(

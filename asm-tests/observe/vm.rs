@@ -5,8 +5,12 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use icpatch::{Access, Block, Cache, Call, Case, Form, Function, Host, IndexKey, Kind, Layout};
-use icpatch::{Lookup, MapWord, Mode, Name, Options, Position, Slot, Source, Storage, Tag, Width};
+use icpatch::{
+    Access, Block, Cache, Call, Case, CellSite, Form, Function, Host, IndexKey, Kind, Layout,
+};
+use icpatch::{
+    InlineCell, Lookup, MapWord, Mode, Name, Options, Position, Slot, Source, Storage, Tag, Width,
+};
 
 /// Maps are too large for a double, so a JSON reader that rounds them is caught.
 pub const MAP_BASE: u64 = 0xfedc_ba98_7654_3200;
@@ -124,4 +128,16 @@ pub fn enter<M: Mode>(
 
 pub fn load<M: Mode>(cache: &Cache<Vm, M>, function: &Function, receiver: &Object) -> u64 {
     enter(cache, function, Some(receiver), [0, 0])
+}
+
+/// Loads through a cell of `cache`, which says that it is in `source`.
+pub fn load_in_cell<M: Mode>(
+    cache: &Cache<Vm, M>,
+    cell: &InlineCell,
+    source: impl Into<Source>,
+    receiver: &Object,
+) -> u64 {
+    let site = || CellSite::new(Name(2), source, Position::default());
+    // SAFETY: the tests' cells are in this cache's tables, and they register their threads.
+    unsafe { cache.at(cell, site).load(receiver.word()) }.value()
 }

@@ -121,7 +121,7 @@ fn a_function_whose_invalidation_was_refused_leaves_nothing_behind_once_freed() 
     memory.refuse_writes(false);
     rig.free_site(site);
 
-    let heir = rig.site(Embedding::Cell, Kind::Load, X);
+    let heir = rig.site(Embedding::INLINE_CELL, Kind::Load, X);
     rig.warm(&heir, &[subject]);
     rig.invalidate(Validity(99)).unwrap();
     rig.assert_hits(&heir, &[subject]);

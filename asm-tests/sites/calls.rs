@@ -39,9 +39,8 @@ fn arguments_in_any_register_and_on_the_stack_arrive_in_every_state_and_after_a_
                         Registers { keeps_vectors: true, ..Registers::random(kind, rng) };
                     let [is_tail, has_callee] = [(); 2].map(|()| kind.is_call() && rng.bool());
                     let rooms: &[Room] = if rng.bool() { &[] } else { &[Room::Any] };
-                    let (style, cases) =
-                        (Style { rooms, is_tail, has_callee }, rng.usize(..4).min(1));
-                    let embedding = Embedding::Inline { registers, cases, own_memory };
+                    let style = Style { rooms, is_tail, has_callee };
+                    let embedding = Embedding::Inline { registers, own_memory };
                     walk_through_states(&rig, rig.styled(embedding, kind, X, style));
                 }
             }
@@ -74,7 +73,7 @@ fn callable_stubs_and_own_slow_paths_hit_in_every_state() {
 fn a_target_finds_the_stack_aligned_as_the_site_had_it() {
     let rig: Rig = scattered(V8);
     for (odd_stack, is_tail) in [(false, false), (true, false), (false, true), (true, true)] {
-        let embedding = Embedding::inline(Registers { odd_stack, ..Registers::USUAL }, 1);
+        let embedding = Embedding::inline(Registers { odd_stack, ..Registers::USUAL });
         let site = rig.styled(embedding, Kind::Call, X, Style { is_tail, ..Style::CALLEE });
         for choice in (0..CHOICES).flat_map(|it| [it, it]) {
             rig.run(&site, [rig.words(Kind::Call, choice)[0], 0, 0]);
@@ -99,7 +98,7 @@ fn an_inline_call_returns_to_the_end_of_its_site_and_any_other_to_one_more_addre
     rig.choose_each(&site, CHOICES);
     assert_eq!(rig.return_addresses(site.id()).unwrap(), Some(addresses));
     for embedding in Embedding::EACH_WAY {
-        let kind = if embedding.is_inline_cell() { Kind::Call } else { Kind::Load };
+        let kind = if embedding.is_cell() { Kind::Call } else { Kind::Load };
         let site = rig.site(embedding, kind, X);
         rig.choose(&site, 0);
         assert_eq!(rig.return_addresses(site.id()).unwrap(), None);
@@ -156,7 +155,7 @@ fn a_method_that_is_compiled_while_it_is_resolved_is_called_at_its_new_address()
 fn the_callee_can_take_the_place_of_the_receiver_or_of_either_word() {
     let rig: Rig = scattered(MASKED);
     for (kind, data) in [(Kind::Call, RDI), (Kind::WordCall, RDI), (Kind::PairCall, RSI)] {
-        let embedding = Embedding::inline(Registers { data, ..Registers::USUAL }, 1);
+        let embedding = Embedding::inline(Registers { data, ..Registers::USUAL });
         walk_through_states(&rig, rig.styled(embedding, kind, X, Style::CALLEE));
     }
 }

@@ -1,28 +1,21 @@
 //! Forms, and sites in code, that cannot work are errors that say why.
 
 use icpatch::Register::{R10, RAX, RDI, RSI, RSP};
-use icpatch::{Action, Case, Error, Form, Kind, Map, Name, Options, Position, Reason, Room};
+use icpatch::{Action, Case, Error, Form, Kind, Map, Name, Options, Position, Reason};
 use icpatch::{Shared, SiteId, Sites, Slot, Target};
 use test_support::dialect_vm::*;
 
 #[test]
 fn an_impossible_form_is_refused() {
     let forms = [
-        (PLAIN, Form::load(RDI, RAX).inline_cases(5)),
         (PLAIN, Form::load(RDI, RAX).write_barrier([0x90])),
-        (PLAIN, Form::keyed_load(RDI, RSI, RAX).inline_cases(2)),
-        (WREN, Form::load(RDI, RAX).inline_cases(2)),
-        (QUICKJS, Form::load(RDI, RAX).inline_cases(2)),
-        (PLAIN, Form::load(RDI, RAX).room_for(Room::Constant).inline_cases(2)),
         (PLAIN, Form::load(RDI, RAX).tail()),
         (PLAIN, Form::global(RAX).callee(RSI)),
-        (PLAIN, Form::call(RDI).inline_cases(2)),
         (PLAIN, Form::call(RDI).write_barrier([0x90])),
         (PLAIN, Form::call(RDI).callee(R10)),
         (PLAIN, Form::call(RDI).callee(icpatch::Register::None)),
         (PLAIN, Form::pair_call(RDI, R10)),
         (PLAIN, Form::word_load(RSP, RAX)),
-        (PLAIN, Form::invalidation_point().inline_cases(0)),
     ];
     for (dialect, form) in forms {
         let template = Rig::new(dialect).template(form.clone());
@@ -107,7 +100,7 @@ fn a_site_that_is_not_where_it_is_said_to_be_is_refused() {
 #[test]
 fn an_id_that_names_no_site_is_refused() {
     let rig = Rig::new(V8);
-    let site = rig.site(Embedding::Stub, Kind::Load, X);
+    let _site = rig.site(Embedding::Stub, Kind::Load, X);
     for bits in [1, 1 << 32, u64::MAX] {
         let id = SiteId::from_bits(bits);
         assert!(matches!(rig.feedback(id), Err(Error::Gone)));
@@ -115,6 +108,4 @@ fn an_id_that_names_no_site_is_refused() {
         assert!(matches!(rig.disable(id), Err(Error::Gone)));
         assert!(matches!(rig.site_listing(id), Err(Error::Gone)));
     }
-    // SAFETY: the site is no cell, so nothing is freed.
-    assert!(matches!(unsafe { rig.free_cell(site.id()) }, Err(Error::Gone)));
 }

@@ -167,7 +167,7 @@ fn rule_6_each_field_that_changes_while_threads_run_a_gated_site_lies_in_one_ali
                 let registers = Registers::random(kind, &mut rng);
                 let embedding = match rng.u8(..3) {
                     0 => Embedding::SlowPath { offers: false, own_memory },
-                    _ => Embedding::Inline { registers, cases: 1, own_memory },
+                    _ => Embedding::Inline { registers, own_memory },
                 };
                 let site = rig.styled(embedding, kind, X, Style { rooms, is_tail, has_callee });
                 let count = |change: &dyn Fn()| rewritten_branches(&rig, &site, change);

@@ -12,9 +12,9 @@ use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Exclusive, Form, Kind, Options, Position, Shared, Sites};
 use test_support::dialect_vm::*;
-use test_support::{Registers, TestMode, eager};
+use test_support::{TestMode, eager};
 
-fn describe<M: TestMode>(out: &mut String, dialect: Dialect, kind: Kind, cases: usize) {
+fn describe<M: TestMode>(out: &mut String, dialect: Dialect, kind: Kind) {
     let rig = Rig::<M>::listening(dialect, Options::new().policy(eager()).code_limit(1 << 20));
     let sort = match kind.is_keyed() {
         true => Sort::Element,
@@ -25,8 +25,7 @@ fn describe<M: TestMode>(out: &mut String, dialect: Dialect, kind: Kind, cases: 
         let heap = rig.heap();
         (heap.receiver(subject.object), heap.key(subject.wanted), heap.name(X))
     };
-    let template =
-        rig.template(Form::callable(kind).inline_cases(cases).without_write_barrier()).unwrap();
+    let template = rig.template(Form::callable(kind).without_write_barrier()).unwrap();
     let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
     sites.emit(&mut asm, &template, name, Position::default());
     asm.emit(Instruction::with(Code::Retnq));
@@ -39,7 +38,7 @@ fn describe<M: TestMode>(out: &mut String, dialect: Dialect, kind: Kind, cases: 
     let before = rig.site_listing(function.sites()[0]).unwrap();
     assert_eq!([rig.misses(|| _ = run()), rig.misses(|| _ = run())], [1, 0]);
     let after = rig.site_listing(function.sites()[0]).unwrap();
-    writeln!(out, "{kind:?}, {mode}, {cases} inline").unwrap();
+    writeln!(out, "{kind:?}, {mode}").unwrap();
     for (before, after) in before.lines().iter().zip(after.lines()) {
         if before == after {
             writeln!(out, "  {before}").unwrap();
@@ -55,14 +54,12 @@ fn describe<M: TestMode>(out: &mut String, dialect: Dialect, kind: Kind, cases: 
 fn golden_listings_of_each_layout_in_both_modes() {
     for dialect in DIALECTS {
         let mut out = String::from("Lines marked - are before the patch, and + after it.\n\n");
-        let keyed = dialect.elements.map(|_| (Kind::KeyedLoad, 1));
-        let several = dialect.selects_inline().then_some((Kind::Load, 2));
-        let named = [Kind::Load, Kind::Store, Kind::Address].map(|kind| (kind, 1));
-        for (kind, cases) in named.into_iter().chain(keyed).chain(several) {
-            describe::<Exclusive>(&mut out, dialect, kind, cases);
+        let keyed = dialect.elements.map(|_| Kind::KeyedLoad);
+        for kind in [Kind::Load, Kind::Store, Kind::Address].into_iter().chain(keyed) {
+            describe::<Exclusive>(&mut out, dialect, kind);
         }
-        describe::<Shared>(&mut out, dialect, Kind::Load, 1);
-        describe::<Shared>(&mut out, dialect, Kind::Store, 1);
+        describe::<Shared>(&mut out, dialect, Kind::Load);
+        describe::<Shared>(&mut out, dialect, Kind::Store);
         expect_file![format!("golden/{}.txt", dialect.name)]
             .assert_eq(&format!("{}\n", out.trim_end()));
     }
@@ -73,7 +70,6 @@ fn a_hit_is_a_check_a_branch_and_a_load() {
     let rig = Rig::new(Dialect { map_offset: 4, ..PLAIN });
     let template = rig.template(Form::load(RDI, RAX)).unwrap();
     assert_eq!((template.bytes().len(), template.alignment()), (20, 1));
-    assert_eq!(template.fixups(), [3..7, 9..13, 16..20]);
     assert_eq!(Rig::new(PLAIN).template(Form::load(RDI, RAX)).unwrap().bytes().len(), 19);
 }
 
@@ -82,19 +78,16 @@ fn rule_6_every_field_of_a_shared_site_lies_in_one_aligned_word() {
     for dialect in DIALECTS {
         let rig = Rig::<Shared>::listening(dialect, Options::new().code_limit(1 << 20));
         for kind in KINDS {
-            let most = if dialect.selects_inline() && !kind.is_keyed() { 4 } else { 1 };
-            for cases in 0..=most {
-                let site = rig.site(Embedding::inline(Registers::USUAL, cases), kind, X);
-                let listing = rig.site_listing(site.id()).unwrap();
-                let mut fields = 0;
-                for line in listing.lines() {
-                    let Some(field) = line.patchable() else { continue };
-                    let start = listing.address() + line.offset() + field.start;
-                    assert!(start % 8 + field.len() <= 8, "{}\n{listing}", dialect.name);
-                    fields += 1;
-                }
-                assert!(fields >= 1);
+            let site = rig.site(Embedding::INLINE, kind, X);
+            let listing = rig.site_listing(site.id()).unwrap();
+            let mut fields = 0;
+            for line in listing.lines() {
+                let Some(field) = line.patchable() else { continue };
+                let start = listing.address() + line.offset() + field.start;
+                assert!(start % 8 + field.len() <= 8, "{}\n{listing}", dialect.name);
+                fields += 1;
             }
+            assert!(fields >= 1);
         }
     }
 }

@@ -149,7 +149,8 @@ fn a_panic_in_the_handler_aborts_after_its_message_without_unwind_information() 
 #[test]
 fn a_panic_unwinds_through_a_cell_and_leaves_the_cache_usable() {
     let rig = Rig::new(V8);
-    let (site, getter) = (rig.site(Embedding::Cell, Kind::Load, X), rig.subject(Sort::Accessor, 0));
+    let (site, getter) =
+        (rig.site(Embedding::INLINE_CELL, Kind::Load, X), rig.subject(Sort::Accessor, 0));
     let run = || meddling(&|| panic!("the getter is broken"), || rig.exercise(&site, &getter));
     assert!(catch_unwind(AssertUnwindSafe(run)).is_err());
     rig.assert_hits(&site, &[getter]);

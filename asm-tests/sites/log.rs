@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use expect_test::{expect, expect_file};
 use icpatch::trace::Text;
-use icpatch::{Case, EventKind, Kind, Options, Policy, Position, Slot, State, Strategy};
+use icpatch::{Case, EventKind, Kind, Options, Position, Slot, State, Strategy};
 use test_support::dialect_vm::*;
-use test_support::{Buffer, Registers, allocations};
+use test_support::{Buffer, allocations};
 
 const PATCHED: &str = "[LoadIC : inline patch x]";
 
@@ -42,9 +42,8 @@ fn an_own_in_object_field_is_an_inline_patch() {
 }
 
 #[test]
-fn a_site_with_no_inline_form_or_an_offset_that_does_not_fit_is_patching_failed() {
+fn an_offset_that_does_not_fit_is_patching_failed() {
     let line = "[LoadIC : no inline patch x (patching failed)]";
-    assert_eq!(attempt(Embedding::inline(Registers::USUAL, 0), field_at(1)), line);
     let huge = |rig: &Rig| {
         *rig.host().forced_case.lock().unwrap() = Some(Case::field(Slot::InObject(1 << 32)));
         field_at(1)(rig)
@@ -79,7 +78,7 @@ fn anything_else_is_not_inlinable() {
                 let heap = rig.heap();
                 (heap.receiver(object), heap.word(heap.load(object, Wanted::Name(X))))
             };
-            let fits = embedding.is_inline_cell() && matches!(sort, Sort::Method | Sort::Absent);
+            let fits = embedding.is_cell() && matches!(sort, Sort::Method | Sort::Absent);
             assert_eq!(attempt(embedding, subject), if fits { PATCHED } else { line }, "{sort:?}");
         }
         let dictionary = |rig: &Rig| {
@@ -186,8 +185,7 @@ fn an_event_says_where_its_site_is_and_follows_that_of_its_code() {
 
 #[test]
 fn with_no_listener_a_miss_and_a_patch_allocate_nothing_and_ask_for_no_name() {
-    let policy = Policy::new().give_up_after(Some(2));
-    let options = || Options::new().strategy(Strategy::Dual).policy(policy).code_limit(1 << 20);
+    let options = || Options::new().strategy(Strategy::Dual).code_limit(1 << 20);
     let cost = |rig: Rig| {
         let (site, object) =
             (rig.site(Embedding::INLINE, Kind::Load, X), rig.object_with_x_at(1, 42));
@@ -199,13 +197,13 @@ fn with_no_listener_a_miss_and_a_patch_allocate_nothing_and_ask_for_no_name() {
         let miss = |_| assert_eq!(rig.access(&site, 84, Wanted::Name(X), 0), UNDEFINED);
         (0..2).for_each(miss);
         let learning = allocations().count - before;
-        // Once the site has given up, one miss makes its shortcut.
-        miss(0);
+        // Once the site waits, one miss makes its shortcut.
+        (0..100).for_each(miss);
         let before = allocations().count;
         (0..3).for_each(miss);
         let count = learning + allocations().count - before;
         let feedback = rig.feedback(site.id()).unwrap();
-        assert!(feedback.state == State::Generic && feedback.cases[0].inline);
+        assert!(feedback.state == State::Monomorphic && feedback.cases[0].inline);
         (count, rig.host().names_asked.load(Relaxed))
     };
     assert_eq!(cost(Rig::silent(V8, options())), (0, 0));

@@ -109,7 +109,7 @@ fn a_stale_ticket_another_kind_of_site_and_a_disabled_point_are_refused() {
 
 #[test]
 fn a_point_can_be_armed_again_and_again_whatever_the_policy() {
-    let rig = Rig::with_policy(V8, Policy::new().back_off_after(1).give_up_after(Some(2)));
+    let rig = Rig::with_policy(V8, Policy::new().back_off_after(1));
     let point = point(&rig);
     for _ in 0..10 {
         rig.arm(rig.ticket(), &[point.id()], &CELLS).unwrap();
@@ -127,25 +127,12 @@ fn a_point_without_an_exit_is_refused() {
 
 #[test]
 fn arming_asks_the_host_to_name_no_word_that_is_dead_or_made_up() {
-    struct Vm;
-    // SAFETY: no site runs.
-    unsafe impl icpatch::Host for Vm {
-        fn lookup(&self, _: &icpatch::Lookup) -> icpatch::Case {
-            unreachable!()
-        }
-        fn perform(&self, _: &icpatch::Cache<Self>, _: &icpatch::Access) -> u64 {
-            unreachable!()
-        }
-        fn name(&self, name: Name) -> String {
-            panic!("asked for {name:?}")
-        }
+    let rig = Rig::new(V8);
+    let sites = [Kind::KeyedLoad, Kind::Load].map(|kind| rig.site(Embedding::Stub, kind, X));
+    // SAFETY: nothing moves, and neither site runs.
+    unsafe { rig.visit(|_| icpatch::Verdict::Clear) }.unwrap();
+    for site in &sites {
+        assert!(rig.arm(rig.ticket(), &[site.id()], &CELLS).is_err());
     }
-    let layout = icpatch::Layout::new(icpatch::Tag::none(), icpatch::MapWord::bits64(0, 0));
-    let options = icpatch::Options::new().sink(|_: &icpatch::Event| ());
-    let cache = icpatch::Cache::new(layout, Vm, options).unwrap();
-    let site = |kind| cache.cell(kind, Name(1), "f", Position::default()).unwrap().site();
-    let sites = [Kind::KeyedLoad, Kind::Load].map(site);
-    // SAFETY: nothing moves.
-    unsafe { cache.visit(|_| icpatch::Verdict::Clear) }.unwrap();
-    sites.iter().for_each(|&site| assert!(cache.arm(cache.ticket(), &[site], &CELLS).is_err()));
+    assert_eq!(rig.host().names_asked.load(std::sync::atomic::Ordering::Relaxed), 0);
 }

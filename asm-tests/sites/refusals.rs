@@ -1,8 +1,8 @@
-//! Layouts, options, cells, cases and ids that cannot work are errors that say why.
+//! Layouts, options, cases and ids that cannot work are errors that say why.
 
 use icpatch::{Action, Case, Slot};
-use icpatch::{Block, Cache, Error, Immediate, IndexKey, Kind, Layout, Map, MapWord, Name};
-use icpatch::{Options, Policy, Position, Storage, Tag, Width};
+use icpatch::{Block, Cache, Error, Immediate, IndexKey, Kind, Layout, Map, MapWord};
+use icpatch::{Options, Policy, Storage, Tag, Width};
 use test_support::dialect_vm::*;
 use test_support::eager;
 
@@ -49,15 +49,6 @@ fn an_impossible_policy_is_refused() {
 }
 
 #[test]
-fn a_cell_is_only_ever_an_access_of_a_receiver() {
-    let rig = Rig::new(V8);
-    for kind in [&CALLS[..], &VALUES, &[Kind::InvalidationPoint]].concat() {
-        let cell = rig.cell(kind, Name(1), "f", Position::default());
-        assert!(matches!(cell, Err(Error::InvalidForm(_))), "{kind:?}");
-    }
-}
-
-#[test]
 fn the_host_hears_once_of_a_case_that_a_site_can_never_use() {
     for embedding in Embedding::EACH_WAY {
         let rig = Rig::new(V8);
@@ -81,11 +72,13 @@ fn the_host_hears_once_of_a_case_that_a_site_can_never_use() {
 #[test]
 fn a_site_of_another_cache_is_gone() {
     let [own, other] = [(); 2].map(|()| Rig::new(V8));
-    let subjects = own.subjects(Sort::InObject, 1);
+    let [subjects, others] = [&own, &other].map(|rig| rig.subjects(Sort::InObject, 1));
     // Both caches go through the same numbers.
     for _ in 0..3 {
-        let [site, foreign] = [&own, &other].map(|rig| rig.site(Embedding::Cell, Kind::Load, X));
+        let [site, foreign] =
+            [&own, &other].map(|rig| rig.site(Embedding::INLINE_CELL, Kind::Load, X));
         own.warm(&site, &subjects);
+        other.warm(&foreign, &others);
         for result in [
             own.clear(foreign.id()),
             own.disable(foreign.id()),

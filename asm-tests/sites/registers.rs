@@ -6,17 +6,16 @@ use std::cell::Cell;
 use icpatch::Register::{self, *};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
-use icpatch::{Access, Action, Cache, Call, Case, Error, Form, Host, Kind, Layout, Lookup};
-use icpatch::{MapWord, Name, Options, Position, SavedRegisters, Sites, Tag};
+use icpatch::{Action, Error, Form, Kind, Name, Position, SavedRegisters, Sites};
 use test_support::dialect_vm::*;
-use test_support::{GENERAL, Registers};
+use test_support::{GENERAL, Probe, Registers};
 
 /// Takes a site with each choice through every state, with the subjects in a new order each time.
-fn walk(dialect: Dialect, kind: Kind, cases: usize, choices: impl Iterator<Item = Registers>) {
+fn walk(dialect: Dialect, kind: Kind, choices: impl Iterator<Item = Registers>) {
     let rig = Rig::new(dialect);
     let mut subjects = rig.mixed_subjects(kind);
     for registers in choices {
-        let site = rig.site(Embedding::inline(registers, cases), kind, X);
+        let site = rig.site(Embedding::inline(registers), kind, X);
         rig.walk_through_states(&site, &subjects);
         subjects.rotate_left(1);
     }
@@ -54,15 +53,15 @@ fn pairs() -> impl Iterator<Item = [Register; 5]> {
 fn every_register_works_in_every_role_of_every_kind() {
     for dialect in [V8, CRUBY, CHECKED, MASKED] {
         for kind in KINDS {
-            walk(dialect, kind, 1, rotations());
+            walk(dialect, kind, rotations());
         }
     }
 }
 
 #[test]
-fn every_register_works_with_every_tag_and_with_several_inline_cases() {
+fn every_register_works_with_every_tag() {
     for dialect in DIALECTS {
-        walk(dialect, Kind::Load, if dialect.selects_inline() { 3 } else { 1 }, rotations());
+        walk(dialect, Kind::Load, rotations());
     }
 }
 
@@ -75,7 +74,7 @@ fn every_pair_of_receiver_and_result_works_the_same_register_included() {
         scratch: [first, second],
         ..Registers::USUAL
     });
-    walk(MONORUBY, Kind::Load, 1, choices);
+    walk(MONORUBY, Kind::Load, choices);
 }
 
 #[test]
@@ -88,7 +87,7 @@ fn every_pair_of_scratch_registers_works() {
             scratch: [first, second],
             ..Registers::USUAL
         });
-    walk(MASKED, Kind::KeyedStore, 1, choices);
+    walk(MASKED, Kind::KeyedStore, choices);
 }
 
 #[test]
@@ -99,7 +98,7 @@ fn the_result_may_take_the_place_of_the_receiver_or_of_the_key() {
                 data: [it.receiver, it.key][turn % 2],
                 ..it
             };
-            walk(dialect, kind, 1, rotations().enumerate().map(reuse));
+            walk(dialect, kind, rotations().enumerate().map(reuse));
         }
     }
 }
@@ -109,7 +108,7 @@ fn an_object_can_be_stored_into_itself_from_one_register() {
     for dialect in DIALECTS {
         let rig = Rig::new(dialect);
         let registers = Registers { receiver: R13, data: R13, ..Registers::USUAL };
-        let site = rig.site(Embedding::inline(registers, 1), Kind::Store, X);
+        let site = rig.site(Embedding::inline(registers), Kind::Store, X);
         for position in [0, 0, 7, 7, 1, 2, 3, 0, 7] {
             let object = rig.object_with_x_at(position, 1);
             rig.set(&site, object, 0);
@@ -144,48 +143,29 @@ fn a_choice_that_cannot_work_is_refused_when_the_template_is_made() {
     assert_eq!(clobbers(Form::store(RDI, RBX)), [R10, R11]);
 }
 
+thread_local! {
+    /// The receiver, the top of the stack and the resume address, as `update` last saw them.
+    static SEEN: Cell<[u64; 3]> = const { Cell::new([0; 3]) };
+}
+
 /// Adds 1 to the saved `rdx`, as a moving collector would update it, and notes what it sees.
-#[derive(Default)]
-struct Mover {
-    seen: Cell<[u64; 3]>,
-}
-
-impl Mover {
-    fn update(&self, registers: Option<&SavedRegisters>) -> u64 {
-        let registers = registers.expect("the access came from generated code");
-        let [receiver, stack] = [RDI, RSP].map(|register| registers.get(register).unwrap());
-        // SAFETY: the test pushed this word just before the site.
-        let top = unsafe { *(stack as *const u64) };
-        self.seen.set([receiver, top, registers.resume_address() as u64]);
-        assert!(registers.get(XMM0).is_none() && registers.slot(RSP).is_none());
-        // SAFETY: the slots are valid during this call. A site must not use its receiver again.
-        unsafe {
-            *registers.slot(RDX).unwrap() += 1;
-            *registers.slot(RDI).unwrap() = 0;
-        }
-        1000
+fn update(registers: &SavedRegisters) -> u64 {
+    let [receiver, stack] = [RDI, RSP].map(|register| registers.get(register).unwrap());
+    // SAFETY: the test pushed this word just before the site.
+    let top = unsafe { *(stack as *const u64) };
+    SEEN.set([receiver, top, registers.resume_address() as u64]);
+    assert!(registers.get(XMM0).is_none() && registers.slot(RSP).is_none());
+    // SAFETY: the slots are valid during this call. A site must not use its receiver again.
+    unsafe {
+        *registers.slot(RDX).unwrap() += 1;
+        *registers.slot(RDI).unwrap() = 0;
     }
-}
-
-// SAFETY: its one case calls back into it.
-unsafe impl Host for Mover {
-    fn lookup(&self, _: &Lookup) -> Case {
-        Case::new(Action::Accessor(0))
-    }
-
-    fn perform(&self, _: &Cache<Self>, access: &Access<'_>) -> u64 {
-        self.update(access.registers())
-    }
-
-    fn call(&self, _: &Cache<Self>, call: &Call<'_>) -> u64 {
-        self.update(call.registers())
-    }
+    1000
 }
 
 #[test]
 fn a_collector_can_read_and_update_the_saved_registers_at_a_miss_and_in_a_getter() {
-    let layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
-    let cache = Cache::new(layout, Mover::default(), Options::new().code_limit(1 << 20)).unwrap();
+    let cache = Probe::open(Action::Accessor(0), update);
     let template = cache.template(Form::load(RDI, RAX)).unwrap();
     let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
     asm.emit(Instruction::with1(Code::Push_r64, RSI));
@@ -202,6 +182,6 @@ fn a_collector_can_read_and_update_the_saved_registers_at_a_miss_and_in_a_getter
     for _warming_up_then_learning_then_hitting in 0..3 {
         assert_eq!(run(&object, 55, 20), 1021);
         let expected = [&raw const object as u64, 55, (function.address() + resume) as u64];
-        assert_eq!(cache.host().seen.take(), expected);
+        assert_eq!(SEEN.take(), expected);
     }
 }

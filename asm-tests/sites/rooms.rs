@@ -112,10 +112,10 @@ fn the_case_of_a_set_of_immediates_serves_all_of_its_values_and_no_other() {
         let has_map = |list: &&Vec<u64>| dialect.set_of(list[0]).is_some();
         let bare = Registers { keeps_vectors: false, ..Registers::USUAL };
         let ways = [
-            (Embedding::inline(bare, 1), Kind::Call, &[Room::Immediate][..]),
+            (Embedding::inline(bare), Kind::Call, &[Room::Immediate][..]),
             (Embedding::Stub, Kind::Load, &[Room::Constant, Room::Immediate]),
             (Embedding::Stub, Kind::KeyedLoad, &[]),
-            (Embedding::Cell, Kind::Load, &[]),
+            (Embedding::INLINE_CELL, Kind::Load, &[]),
         ];
         for (embedding, kind, rooms) in ways {
             for own in lists.iter().filter(has_map) {
@@ -159,7 +159,9 @@ fn an_append_hits_up_to_the_capacity_and_in_shared_mode_goes_to_the_host() {
         let (object, roomy) = (subjects[0].object, Style::room(&[Room::Append]));
         let receiver = rig.heap().receiver(object);
         let ways = [(Embedding::INLINE, roomy), (Embedding::Stub, Style::default())];
-        for (embedding, style) in ways.into_iter().chain([(Embedding::Cell, Style::default())]) {
+        for (embedding, style) in
+            ways.into_iter().chain([(Embedding::INLINE_CELL, Style::default())])
+        {
             let site = rig.styled(embedding, Kind::KeyedStore, X, style);
             for (_, count) in STATES {
                 rig.warm(&site, &subjects[..count]);

@@ -3,7 +3,7 @@
 use icpatch::Register::{RAX, RDI};
 use icpatch::{Error, Form, Kind, Options, Policy, Position, Room, Shared, State};
 use test_support::dialect_vm::*;
-use test_support::{Distance, Registers, eager};
+use test_support::{Distance, eager};
 
 fn rig(dialect: Dialect, own_stubs: usize, policy: Policy) -> Rig {
     Rig::listening(dialect, Options::new().policy(policy).own_stubs(own_stubs))
@@ -108,7 +108,6 @@ fn what_cannot_be_routed_gets_a_stub() {
         (Embedding::attached(Distance::Near), Kind::Load, true),
         (Embedding::attached(Distance::Far), Kind::Load, false),
         (Embedding::SlowPath { offers: false, own_memory: None }, Kind::Load, false),
-        (Embedding::inline(Registers::USUAL, 0), Kind::Load, false),
         (Embedding::INLINE, Kind::KeyedLoad, false),
         // It has a barrier.
         (Embedding::INLINE, Kind::Store, false),

@@ -35,7 +35,7 @@ fn an_accessor_comes_through_the_slow_path_but_is_looked_up_once() {
 #[test]
 fn a_case_is_refused_if_anything_was_invalidated_or_collected_since_its_ticket() {
     let rig = Rig::new(V8);
-    let (site, other) = (rig.site(OFFER, Kind::Load, X), rig.site(Embedding::Cell, Kind::Load, X));
+    let (site, other) = (rig.site(OFFER, Kind::Load, X), rig.site(Embedding::Stub, Kind::Load, X));
     let subject = rig.subject(Sort::InObject, 0);
     let disturbances: [&dyn Fn(); 5] = [
         &|| rig.invalidate(Validity(99)).unwrap(),

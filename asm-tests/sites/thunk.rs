@@ -6,32 +6,15 @@ use std::hint::black_box;
 use icpatch::Register::{RAX, RDI, YMM15};
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Decoder, Instruction};
-use icpatch::{Access, Cache, Case, Form, Host, Layout, Lookup, MapWord, Name, Options};
-use icpatch::{
-    Exclusive, InlineCell, Kind, Position, Register, Shared, Sites, Strategy, Tag, trace,
-};
+use icpatch::{Action, Cache, Form, Name, Options};
+use icpatch::{Exclusive, InlineCell, Kind, Position, Register, Shared, Sites, Strategy, trace};
 use test_support::child::alone;
 use test_support::number_vm::{NARROW, Site, Vm};
-use test_support::{TestMode, Way};
-
-/// Its slow access gives what the function finds.
-struct Probe(fn() -> u64);
-
-// SAFETY: it caches nothing.
-unsafe impl Host for Probe {
-    fn lookup(&self, _: &Lookup) -> Case {
-        Case::uncacheable("probe")
-    }
-
-    fn perform(&self, _: &Cache<Self>, _: &Access<'_>) -> u64 {
-        self.0()
-    }
-}
+use test_support::{Probe, TestMode, Way};
 
 /// What `probe` finds in a miss that follows `before`, with vectors kept and without.
 fn seen_after(before: Instruction, probe: fn() -> u64) -> [u64; 2] {
-    let layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
-    let cache = Cache::new(layout, Probe(probe), Options::new()).unwrap();
+    let cache = Probe::open(Action::Uncacheable("probe"), move |_| probe());
     [Form::load(RDI, RAX), Form::load(RDI, RAX).clobbers_vectors()].map(|form| {
         let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
         asm.emit(before);
@@ -125,8 +108,8 @@ fn a_miss_takes_no_more_stack_than_the_manual_says() {
                     logs,
                 ),
                 deepest_miss::<Shared>(Way::Code, Options::new(), logs),
-                deepest_miss::<Exclusive>(Way::InlineCell, Options::new(), logs),
-                deepest_miss::<Shared>(Way::InlineCell, Options::new(), logs),
+                deepest_miss::<Exclusive>(Way::Cell, Options::new(), logs),
+                deepest_miss::<Shared>(Way::Cell, Options::new(), logs),
             ];
             eprintln!("with logs {logs}: {used:?} bytes");
             assert!(used.iter().all(|used| (1 << 10..limit).contains(used)), "{used:?}");

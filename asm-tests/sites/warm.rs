@@ -42,7 +42,6 @@ fn callable_stubs_stop_missing() {
 #[test]
 fn cells_stop_missing() {
     for dialect in DIALECTS {
-        every_case_hits::<Exclusive>(dialect, Strategy::Data, Embedding::Cell);
         for embedding in Embedding::INLINE_CELLS {
             every_case_hits::<Exclusive>(dialect, Strategy::Data, embedding);
         }
@@ -54,7 +53,6 @@ fn the_padded_sites_and_the_cells_of_shared_mode_stop_missing() {
     for dialect in [V8, CHECKED, MASKED] {
         #[cfg(native)]
         every_case_hits::<Shared>(dialect, Strategy::Dual, Embedding::INLINE);
-        every_case_hits::<Shared>(dialect, BEST_STRATEGY, Embedding::Cell);
         every_case_hits::<Shared>(dialect, BEST_STRATEGY, Embedding::INLINE_CELL);
     }
 }
@@ -76,32 +74,27 @@ fn one_stub_or_cell_serves_every_sort_of_case_at_once() {
 
 #[test]
 #[cfg(native)]
-fn a_site_holds_as_many_cases_inline_as_its_form_says_and_the_rest_in_a_stub() {
+fn a_site_holds_one_case_inline_and_the_rest_in_a_stub() {
     use icpatch::{Outcome, Reason};
-    use test_support::Registers;
 
     for dialect in DIALECTS {
-        let most = if dialect.selects_inline() { 4 } else { 1 };
         let rig = Rig::with_policy(dialect, eager().max_cases(5));
         let subjects = rig.subjects(Sort::all(Kind::Load, &dialect)[0], 6);
         for kind in [Kind::Load, Kind::Store, Kind::Address] {
-            for cases in 0..=most {
-                let site = rig.site(Embedding::inline(Registers::USUAL, cases), kind, X);
-                for seen in 1..=5 {
-                    rig.exercise(&site, &subjects[seen - 1]);
-                    let outcome = match cases {
-                        0 => Outcome::Failed(Reason::NoInlineForm),
-                        _ if seen <= cases => Outcome::Patched,
-                        _ => Outcome::NotInlinable(Reason::InlineTaken),
-                    };
-                    assert_eq!(rig.last_attempt().outcome, outcome);
-                    assert_eq!(rig.stub_listing(site.id()).unwrap().is_some(), seen > cases);
-                    rig.assert_hits(&site, &subjects[..seen]);
-                }
-                rig.warm(&site, &subjects);
-                assert_eq!(rig.state(&site), State::Megamorphic);
-                rig.assert_hits(&site, &subjects);
+            let site = rig.site(Embedding::INLINE, kind, X);
+            for seen in 1..=5 {
+                rig.exercise(&site, &subjects[seen - 1]);
+                let outcome = match seen {
+                    1 => Outcome::Patched,
+                    _ => Outcome::NotInlinable(Reason::InlineTaken),
+                };
+                assert_eq!(rig.last_attempt().outcome, outcome);
+                assert_eq!(rig.stub_listing(site.id()).unwrap().is_some(), seen > 1);
+                rig.assert_hits(&site, &subjects[..seen]);
             }
+            rig.warm(&site, &subjects);
+            assert_eq!(rig.state(&site), State::Megamorphic);
+            rig.assert_hits(&site, &subjects);
         }
     }
 }
@@ -111,7 +104,9 @@ fn a_site_holds_as_many_cases_inline_as_its_form_says_and_the_rest_in_a_stub() {
 fn maps_with_the_same_case_share_its_code() {
     let stub_length = |numbers: [usize; 3]| {
         let rig = Rig::new(CHECKED);
-        let site = rig.site(Embedding::inline(test_support::Registers::USUAL, 0), Kind::Load, X);
+        let site = rig.site(Embedding::INLINE, Kind::Load, X);
+        // This one takes the inline place, so that the others are all in the stub.
+        rig.warm(&site, &[rig.subject(Sort::OutOfLine, 9)]);
         let subjects = numbers.map(|number| rig.subject(Sort::OutOfLine, number));
         rig.warm(&site, &subjects);
         rig.assert_hits(&site, &subjects);

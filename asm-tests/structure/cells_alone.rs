@@ -3,8 +3,8 @@
 
 use icpatch::heap::{Heap, Value, View};
 use icpatch::trace::{JsonLines, Phase, Ring};
-use icpatch::{Access, Cache, Case, Host, Kind, Layout, Lookup, Map, MapWord, Name, Options};
-use icpatch::{EventKind, Position, Slot, State, Tag};
+use icpatch::{Access, Cache, Case, Host, Layout, Lookup, Map, MapWord, Name, Options};
+use icpatch::{EventKind, Slot, State, Tag};
 
 /// An object's map is the index of its field `x`.
 struct Vm;
@@ -36,14 +36,15 @@ fn a_cell_goes_through_every_state() {
     let low_half = if cfg!(target_endian = "big") { 4 } else { 0 };
     let layout = Layout::new(Tag::none(), MapWord::bits32(low_half, 0));
     let cache = Cache::new(layout, Vm, Options::new()).unwrap();
-    let cell = cache.cell(Kind::Load, Name(0), "get_x", Position::default()).unwrap();
+    let cells = cache.cell_table(1);
     let run = |maps: u64| {
         for map in (1..=maps).cycle().take(100) {
             let object = [map, 10, 20, 30, 40, 50, 60, 70];
             // SAFETY: the cell is this cache's, and the receiver is an object.
-            assert_eq!(unsafe { cache.load(cell, object.as_ptr() as u64) }, 10 * map);
+            let answer = unsafe { cache.at(&cells[0], || Name(0)).load(object.as_ptr() as u64) };
+            assert_eq!(answer.value(), 10 * map);
         }
-        cache.feedback(cell.site()).unwrap().state
+        cache.feedback(cache.site_of(&cells[0]).unwrap()).unwrap().state
     };
     assert_eq!([run(1), run(2)], [State::Monomorphic, State::Polymorphic]);
     cache.invalidate_map(Map(2)).unwrap();
@@ -58,11 +59,13 @@ fn the_reference_heap_is_read_in_shared_mode_with_logs() {
     // The last two fields are out of line.
     let keys = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
     let object = heap.object(&keys.map(|key| (key, heap.string(key))));
-    for key in keys {
-        let cell = cache.cell(Kind::Load, heap.intern(key), "get", Position::default()).unwrap();
+    let cells = cache.cell_table(keys.len());
+    for (key, cell) in keys.into_iter().zip(cells.iter()) {
+        let name = heap.intern(key);
         for _ in 0..5 {
             // SAFETY: the cell is this cache's, and the receiver and its fields are this heap's.
-            let value = unsafe { Value::from_bits(cache.load(cell, object.to_bits())) };
+            let value =
+                unsafe { Value::from_bits(cache.at(cell, || name).load(object.to_bits()).value()) };
             assert_eq!(value.view(), View::String(key.as_bytes()));
         }
     }

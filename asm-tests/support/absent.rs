@@ -35,22 +35,14 @@ impl OwnMemory {
 pub(crate) fn act_as_callee() {}
 
 /// # Safety
-/// As `Cache::free_cell`.
-pub unsafe fn free<H: Host<M>, M: Mode>(
-    cache: &Cache<H, M>,
-    id: SiteId,
-    _: Option<&Function>,
-) -> Result<(), Error> {
-    // SAFETY: the caller's promise.
-    unsafe { cache.free_cell(id) }
+/// There is no function to call it with.
+pub unsafe fn free<H: Host<M>, M: Mode>(_: &Cache<H, M>, function: &Function) -> Result<(), Error> {
+    match function.0 {}
 }
 
 impl Embedding {
-    pub const EACH_WAY: [Self; 3] = {
-        let [first, second] = Self::INLINE_CELLS;
-        [Self::Cell, first, second]
-    };
-    pub const SIMPLEST: Self = Self::Cell;
+    pub const EACH_WAY: [Self; 2] = Self::INLINE_CELLS;
+    pub const SIMPLEST: Self = Self::INLINE_CELL;
 }
 
 #[rustfmt::skip]

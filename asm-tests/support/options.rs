@@ -11,7 +11,7 @@ pub const BEST_STRATEGY: Strategy = if cfg!(native) { Strategy::Dual } else { St
 
 /// A policy that learns at the first miss, and never backs off.
 pub fn eager() -> Policy {
-    Policy::new().warm_up(0).back_off_after(u8::MAX).give_up_after(None).table_bits(10)
+    Policy::new().warm_up(0).back_off_after(u8::MAX).table_bits(10)
 }
 
 /// Options with the [`eager`] policy, and their log.

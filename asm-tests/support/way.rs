@@ -3,15 +3,11 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Way {
     Code,
+    /// An `InlineCell`.
     Cell,
-    InlineCell,
 }
 
 impl Way {
     /// Each that this target has.
-    pub const ALL: &[Self] = if cfg!(native) {
-        &[Self::Code, Self::Cell, Self::InlineCell]
-    } else {
-        &[Self::Cell, Self::InlineCell]
-    };
+    pub const ALL: &[Self] = if cfg!(native) { &[Self::Code, Self::Cell] } else { &[Self::Cell] };
 }

@@ -2,46 +2,29 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use icpatch::{Access, Cache, Case, Host, Kind, Layout, Lookup, Map, MapWord, Name, Options};
-use icpatch::{Position, Shared, Slot, Tag};
+use icpatch::{Cache, Map, Options};
+use test_support::Way;
+use test_support::number_vm::{DICTIONARIES, Site, Vm, WIDE};
 use test_support::trap::{Registers, single_step};
 
-/// Maps below this are dictionaries'. No register holds one above it by chance.
+/// The first map that is used and can be cached. No register holds such a map by chance.
 const PLAIN: u64 = 0x5eed_0000_0000;
-
-#[derive(Default)]
-struct Vm {
-    plain_lookups: AtomicU64,
-}
-
-// SAFETY: an object is a map and a field.
-unsafe impl Host<Shared> for Vm {
-    fn lookup(&self, lookup: &Lookup) -> Case {
-        if lookup.map().0 < PLAIN {
-            return Case::uncacheable("a dictionary");
-        }
-        self.plain_lookups.fetch_add(1, SeqCst);
-        Case::field(Slot::InObject(8))
-    }
-
-    fn perform(&self, _: &Cache<Self, Shared>, _: &Access) -> u64 {
-        0
-    }
-}
 
 #[test]
 fn its_case_does_not_outlive_the_invalidation() {
-    let layout = Layout::new(Tag::none(), MapWord::bits64(0, 0));
-    let cache = Cache::shared(layout, Vm::default(), Options::new()).unwrap();
+    let cache = Cache::shared(WIDE, Vm::default(), Options::new()).unwrap();
     let thread = cache.register_thread();
-    let site = cache.cell(Kind::Load, Name(1), "f", Position::default()).unwrap().site();
-    let object = [AtomicU64::new(0), AtomicU64::new(0)];
+    let cell = Site::new(&cache, Way::Cell, Some(1));
+    cell.check(&cache, DICTIONARIES.start, 1);
+    let site = cell.id(&cache).unwrap();
+    let object = [0; 8].map(AtomicU64::new);
     // SAFETY: the receiver is an object, and this thread is registered.
     let miss = || unsafe { cache.miss(site, object.as_ptr() as u64, 0, 0) }.unwrap();
 
+    let mut was_looked_up = false;
     for map in PLAIN..PLAIN + 150 {
         // These leave the site with a shortcut, and expecting that no map can be cached.
-        for dictionary in 1..200 {
+        for dictionary in DICTIONARIES.take(199) {
             object[0].store(dictionary, SeqCst);
             miss();
         }
@@ -52,14 +35,15 @@ fn its_case_does_not_outlive_the_invalidation() {
             }
             let has_read_map = registers.0.contains(&(map as i64));
             if has_read_map {
-                object[0].store(1, SeqCst);
+                object[0].store(DICTIONARIES.start, SeqCst);
                 cache.invalidate_map(Map(map)).unwrap();
             }
             !has_read_map
         };
         single_step(between, miss);
+        was_looked_up |= cache.host().last_lookup.load(SeqCst) == map;
         thread.safepoint();
         assert_eq!(cache.feedback(site).unwrap().cases, []);
     }
-    assert!(cache.host().plain_lookups.load(SeqCst) > 0, "no miss looked an overtaken map up");
+    assert!(was_looked_up, "no miss looked an overtaken map up");
 }

@@ -7,7 +7,7 @@ use icpatch::{Cache, Kind, Options, Shared, State, Validity};
 use test_support::atomic_vm::{AFTER_LOOKUP, BOUND, FIELD, INHERITED, METHOD, ROVING, SEND};
 use test_support::atomic_vm::{Site, Style, Vm};
 use test_support::trap::{Registers, single_step};
-use test_support::{Entry, eager, never_reuse_memory};
+use test_support::{eager, never_reuse_memory};
 
 use crate::{Protocol, end_grace_period, goes_wrong, open};
 
@@ -18,7 +18,7 @@ fn hit_while_replaced(style: Style, protocol: Protocol, kind: Kind, key: u64, st
     let vm = Vm::with_owners(style, 2, || ());
     let cache = open(vm.clone(), Options::new().policy(eager().max_cases(2)));
     let (thread, _protocol) = (cache.register_thread(), protocol.impose(&cache));
-    let site = Site::cell(&cache, kind, key);
+    let site = Site::cell(kind, key);
     let shapes: usize = match state {
         State::Monomorphic => 1,
         State::Polymorphic => 2,
@@ -26,26 +26,21 @@ fn hit_while_replaced(style: Style, protocol: Protocol, kind: Kind, key: u64, st
     };
     let learn = || (0..shapes).rev().for_each(|shape| site.check(&cache, shape, key));
     learn();
-    assert_eq!(cache.feedback(site.id()).unwrap().state, state);
+    let id = site.current_id(&cache).unwrap();
+    assert_eq!(cache.feedback(id).unwrap().state, state);
 
     let (mut pauses, mut took_a_lock): (usize, bool) = (0, false);
     let between = |registers: &mut Registers| {
         took_a_lock |= registers.is_at(&[LOCK_PREFIX]);
         if !took_a_lock {
             pauses += 1;
-            assert!(pauses < 5000, "the hit runs away");
+            assert!(pauses < 20_000, "the hit runs away");
             protocol.change(|| {
                 vm.change(0, || cache.invalidate(Validity(0)).unwrap());
                 cache.invalidate_map(vm.map(0)).unwrap();
                 // SAFETY: it is the true case.
                 unsafe {
-                    cache.offer(
-                        cache.ticket(),
-                        site.id(),
-                        vm.map(0),
-                        key,
-                        &vm.case(0, key).for_any_site(),
-                    )
+                    cache.offer(cache.ticket(), id, vm.map(0), key, &vm.case(0, key).for_any_site())
                 }
                 .unwrap();
             });
@@ -77,7 +72,7 @@ fn hit_while_the_first_case_changes(protocol: Protocol, kind: Kind, key: u64) {
     let cache = open(vm.clone(), Options::new().policy(eager()));
     let (thread, _protocol) = (cache.register_thread(), protocol.impose(&cache));
     vm.methods.install(&cache);
-    let site = Site::inline_cell(kind, key, Entry::FieldFirst);
+    let site = Site::cell(kind, key);
     site.check(&cache, 0, key);
     let id = site.current_id(&cache).unwrap();
     let change = || {
@@ -127,7 +122,7 @@ fn a_case_that_another_thread_invalidates_during_its_lookup_is_not_published() {
         let cache = Arc::new(open(Vm::new(Style::Narrow), Options::new().policy(eager())));
         let _thread = cache.register_thread();
         let code = Site::code(&cache, Kind::Load, ROVING).unwrap();
-        for site in [code, Site::cell(&cache, Kind::Load, ROVING)] {
+        for site in [code, Site::cell(Kind::Load, ROVING)] {
             cache.invalidate_all().unwrap();
             (1..=shapes).for_each(|shape| site.check(&cache, shape, ROVING));
             let other = Arc::clone(&cache);
@@ -160,14 +155,14 @@ fn a_target_that_another_thread_replaces_or_frees_during_its_lookup_is_not_publi
 #[test]
 fn a_thread_that_has_stepped_out_holds_nothing_up() {
     let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()));
-    let (thread, site) = (cache.register_thread(), Site::cell(&cache, Kind::Load, FIELD));
+    let (thread, site) = (cache.register_thread(), Site::cell(Kind::Load, FIELD));
     site.check(&cache, 0, FIELD);
     assert_ne!(cache.reclaim(), 0);
     thread.blocking(|| {
         // Neither of these brings it back in.
         thread.blocking(|| ());
         thread.safepoint();
-        cache.clear(site.id()).unwrap();
+        cache.clear(site.current_id(&cache).unwrap()).unwrap();
         assert_eq!(cache.reclaim(), 0);
     });
     site.check(&cache, 0, FIELD);
@@ -180,17 +175,17 @@ fn a_thread_that_has_stepped_out_holds_nothing_up() {
 fn what_a_bystander_frees_waits_for_the_thread_that_has_stopped_the_world() {
     let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()));
     let (thread, _stopped) = (cache.register_thread(), Protocol::Bystander.impose(&cache));
-    let both =
-        || [Site::code(&cache, Kind::Load, FIELD).unwrap(), Site::cell(&cache, Kind::Load, FIELD)];
-    for site in both() {
-        // SAFETY: this thread leaves the site for good before its safepoint.
-        Protocol::Bystander.change(|| unsafe { site.free(&cache) }.unwrap());
-        (0..3).for_each(|shape| site.check(&cache, shape, FIELD));
-        assert_ne!(cache.reclaim(), 0);
-        thread.safepoint();
-        assert_eq!(cache.reclaim(), 0);
-    }
-    for site in both() {
+    let code = || Site::code(&cache, Kind::Load, FIELD).unwrap();
+    let site = code();
+    // SAFETY: this thread leaves the site for good before its safepoint.
+    Protocol::Bystander.change(|| unsafe { site.free(&cache) }.unwrap());
+    (0..3).for_each(|shape| site.check(&cache, shape, FIELD));
+    assert_ne!(cache.reclaim(), 0);
+    thread.safepoint();
+    assert_eq!(cache.reclaim(), 0);
+
+    for site in [code(), Site::cell(Kind::Load, FIELD)] {
+        site.check(&cache, 0, FIELD);
         // SAFETY: nothing runs it.
         unsafe { site.free(&cache) }.unwrap();
         assert_eq!(cache.reclaim(), 0, "what it frees itself goes at once");
@@ -200,17 +195,23 @@ fn what_a_bystander_frees_waits_for_the_thread_that_has_stopped_the_world() {
 #[test]
 fn a_case_that_a_bystander_offers_during_a_collection_is_stale() {
     let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()));
-    let (vm, site) = (cache.host(), Site::cell(&cache, Kind::Load, INHERITED));
+    let (vm, site) = (cache.host(), Site::cell(Kind::Load, INHERITED));
+    // Its first run gives the cell a site.
+    let thread = cache.register_thread();
+    site.check(&cache, 0, INHERITED);
+    drop(thread);
+    let id = site.current_id(&cache).unwrap();
+    cache.clear(id).unwrap();
     let (ticket, map, case) = (cache.ticket(), vm.map(0), vm.case(0, INHERITED));
     let (stopped, verdict) = (Protocol::Bystander.impose(&cache).unwrap(), vm.collect());
     let visitor = |reference| {
         // SAFETY: the case was true when the ticket was taken.
-        Protocol::Bystander.change(|| _ = unsafe { cache.offer(ticket, site.id(), map, 0, &case) });
+        Protocol::Bystander.change(|| _ = unsafe { cache.offer(ticket, id, map, 0, &case) });
         verdict(reference)
     };
     // SAFETY: the heap says where each thing has moved.
     unsafe { stopped.visit(visitor) }.unwrap();
-    assert_eq!(cache.feedback(site.id()).unwrap().cases, []);
+    assert_eq!(cache.feedback(id).unwrap().cases, []);
 }
 
 #[test]

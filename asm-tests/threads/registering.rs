@@ -14,25 +14,26 @@ fn a_miss_is_refused_unless_its_thread_is_registered_and_in() {
     let threads: Vec<_> = caches.iter().map(|cache| cache.register_thread()).collect();
     for (cache, thread) in caches.iter().zip(threads) {
         let is_admitted = || {
-            [Way::Cell, Way::InlineCell].map(|way| {
-                let site = Site::new(cache, way, Some(1));
-                let result = catch_unwind(AssertUnwindSafe(|| site.check(cache, 1, 1)));
-                site.free(cache);
-                result
-                    .map_err(|panic| panic.downcast::<String>().unwrap())
-                    .inspect_err(|message| assert!(message.contains("has not registered")))
-                    .is_ok()
-            })
+            let site = Site::new(cache, Way::Cell, Some(1));
+            let result = catch_unwind(AssertUnwindSafe(|| site.check(cache, 1, 1)));
+            site.free(cache);
+            result
+                .map_err(|panic| panic.downcast::<String>().unwrap())
+                .inspect_err(|message| assert!(message.contains("has not registered")))
+                .is_ok()
         };
-        assert_eq!(is_admitted(), [true; 2]);
-        assert_eq!(scope(|scope| scope.spawn(is_admitted).join().unwrap()), [false; 2]);
-        assert_eq!(thread.blocking(is_admitted), [false; 2]);
-        assert_eq!(is_admitted(), [true; 2]);
+        assert!(is_admitted());
+        assert!(!scope(|scope| scope.spawn(is_admitted).join().unwrap()));
+        assert!(!thread.blocking(is_admitted));
+        assert!(is_admitted());
+        let site = Site::new(cache, Way::Cell, Some(1));
+        site.check(cache, 1, 1);
         drop(thread);
-        assert_eq!(is_admitted(), [false; 2]);
-        let site = Site::new(cache, Way::Cell, Some(1)).id(cache).unwrap();
+        assert!(!is_admitted());
+        let id = site.id(cache).unwrap();
         // SAFETY: the host allows for a receiver that is no object.
-        assert!(matches!(unsafe { cache.miss(site, 1, 0, 0) }, Err(Error::NotRegistered)));
+        assert!(matches!(unsafe { cache.miss(id, 1, 0, 0) }, Err(Error::NotRegistered)));
+        site.free(cache);
     }
 }
 
@@ -60,6 +61,7 @@ fn a_thread_that_holds_up_grace_periods_is_logged_now_and_then() {
                 site.clear(&cache);
                 thread.safepoint();
             }
+            site.free(&cache);
         };
         scope(|scope| scope.spawn(work).join().unwrap());
         let stall = |event: icpatch::Event| match event.kind {

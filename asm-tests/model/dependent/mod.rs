@@ -9,12 +9,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use fastrand::Rng;
-use icpatch::{
-    Access, Action, Cache, Case, CellTable, DataCell, Exclusive, Host, Key, Kind, Lookup,
-};
-use icpatch::{
-    Map, Mode, Name, Options, Policy, Position, Shared, SiteId, Slot, State, Target, Validity,
-};
+use icpatch::{Access, Action, Cache, Case, CellTable, Exclusive, Host, Key, Kind, Lookup};
+use icpatch::{Map, Mode, Name, Options, Policy, Shared, SiteId, Slot, State, Target, Validity};
 use test_support::dialect_vm::{KINDS, word_count};
 use test_support::number_vm::NARROW;
 use test_support::{Entry, TestMode, Way, eager};
@@ -151,8 +147,7 @@ unsafe impl<M: Mode> Host<M> for Vm {
 enum Body<M: Mode> {
     #[cfg(native)]
     Code(icpatch::Function),
-    Cell(*const DataCell),
-    Inline(CellTable<Vm, M>),
+    Cell(CellTable<Vm, M>),
 }
 
 struct Site<M: Mode> {
@@ -164,18 +159,15 @@ struct Site<M: Mode> {
 
 impl<M: Mode> Site<M> {
     fn new(cache: &Cache<Vm, M>, kind: Kind, rng: &mut Rng) -> Self {
-        let ways = Way::ALL.iter().filter(|&&way| way != Way::Cell || KINDS.contains(&kind));
-        let (name, way) = (rng.u64(1..=NAMES), *rng.choice(ways.collect::<Vec<_>>()).unwrap());
+        let name = rng.u64(1..=NAMES);
+        let way = *rng.choice(Way::ALL).unwrap();
         let body = match way {
             #[cfg(native)]
             Way::Code => {
                 let template = cache.template(icpatch::Form::callable(kind)).unwrap();
-                Body::Code(cache.callable(&template, Name(name), "f", Position::default()).unwrap())
+                Body::Code(cache.callable(&template, Name(name), "f", Default::default()).unwrap())
             }
-            Way::Cell => {
-                Body::Cell(cache.cell(kind, Name(name), "f", Position::default()).unwrap())
-            }
-            _ => Body::Inline(cache.cell_table(1)),
+            _ => Body::Cell(cache.cell_table(1)),
         };
         Self { kind, name, way, body }
     }
@@ -184,21 +176,17 @@ impl<M: Mode> Site<M> {
         match &self.body {
             #[cfg(native)]
             Body::Code(function) => Some(function.sites()[0]),
-            // SAFETY: the cell lives as long as the site.
-            Body::Cell(cell) => Some(unsafe { &**cell }.site()),
-            Body::Inline(table) => cache.site_of(&table[0]),
+            Body::Cell(table) => cache.site_of(&table[0]),
         }
     }
 
+    /// A cell's table frees its site as it is dropped.
+    #[cfg_attr(not(native), expect(unused_variables))]
     fn free(self, cache: &Cache<Vm, M>) {
-        // SAFETY: the site never runs again.
-        unsafe {
-            match &self.body {
-                #[cfg(native)]
-                Body::Code(function) => cache.free(function).unwrap(),
-                Body::Cell(cell) => cache.free_cell((**cell).site()).unwrap(),
-                Body::Inline(_) => {}
-            }
+        #[cfg(native)]
+        if let Body::Code(function) = &self.body {
+            // SAFETY: the site never runs again.
+            unsafe { cache.free(function) }.unwrap();
         }
     }
 
@@ -230,13 +218,7 @@ impl<M: Mode> Site<M> {
                         receiver, second, STORED,
                     )
                 }
-                Body::Cell(cell) => match kind {
-                    Kind::Store => (cache.store(&**cell, receiver, STORED), 0).1,
-                    Kind::KeyedStore => (cache.keyed_store(&**cell, receiver, key, STORED), 0).1,
-                    _ if kind.is_keyed() => cache.keyed_load(&**cell, receiver, key),
-                    _ => cache.load(&**cell, receiver),
-                },
-                Body::Inline(table) => {
+                Body::Cell(table) => {
                     let site = || Name(self.name).into();
                     Entry::FieldFirst
                         .run(cache, (&table[0], kind), &site, [receiver, key, STORED])
@@ -311,6 +293,6 @@ fn no_site_gets_an_answer_that_was_meant_for_another() {
     for seed in 0..60 {
         (if seed % 3 == 0 { run::<Shared> } else { run::<Exclusive> })(seed, &mut hits);
     }
-    let sorts = KINDS.len() * Way::ALL.len() + OTHER_KINDS.len() * (Way::ALL.len() - 1);
+    let sorts = (KINDS.len() + OTHER_KINDS.len()) * Way::ALL.len();
     assert_eq!(hits.len(), 2 * sorts, "{hits:#?}");
 }

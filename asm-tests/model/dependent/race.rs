@@ -2,17 +2,17 @@
 
 use super::*;
 
-struct Sites(Vec<Site<Shared>>);
-
-// SAFETY: a shared cache's cells may run on any thread that has registered.
-unsafe impl Sync for Sites {}
-
 /// `settled` is the latest version whose invalidation has returned. Only the first thread invalidates.
-fn run_sites(cache: &Cache<Vm, Shared>, sites: &Sites, settled: &AtomicU64, number: u64) -> Hits {
+fn run_sites(
+    cache: &Cache<Vm, Shared>,
+    sites: &[Site<Shared>],
+    settled: &AtomicU64,
+    number: u64,
+) -> Hits {
     let (vm, thread, mut hits) = (cache.host(), cache.register_thread(), Hits::new());
     let mut rng = Rng::with_seed(number);
     for _ in 0..3000 {
-        let site = rng.choice(&sites.0).unwrap();
+        let site = rng.choice(sites).unwrap();
         match (rng.u32(..500), site.id(cache)) {
             (0, _) if number == 0 => {
                 let version = vm.version.fetch_add(1, SeqCst) + 1;
@@ -48,8 +48,8 @@ fn racing_threads_get_their_own_sites_answers_and_run_the_barrier_at_each_hit() 
         let policy = [eager(), eager().max_cases(2).table_bits(5)][seed as usize % 2];
         let vm = Vm { has_barrier: true, ..Vm::default() };
         let cache = Shared::open(NARROW, vm, Options::new().policy(policy)).unwrap();
-        let sites =
-            Sites((0..24).map(|at| Site::new(&cache, kinds[at % kinds.len()], &mut rng)).collect());
+        let sites: Vec<_> =
+            (0..24).map(|at| Site::new(&cache, kinds[at % kinds.len()], &mut rng)).collect();
         let (cache, sites, settled) = (&cache, &sites, &AtomicU64::new(0));
         std::thread::scope(|scope| {
             let threads = [0, 1, 2, 3]

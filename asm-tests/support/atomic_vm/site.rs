@@ -1,15 +1,14 @@
 //! A site that checks each of its accesses against the heap.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use icpatch::trace::Ring;
-use icpatch::{Cache, DataCell, Error, Kind, Mode, Name, Position, Reason, SiteId};
+use icpatch::{Cache, Error, Kind, Mode, Reason, SiteId};
 
 use super::{Heap, Inline, Object, Vm};
 use crate::{Entry, Function};
 
-/// A function of one site, a data cell or an inline cell.
+/// A function of one site, or an inline cell.
 #[derive(Clone, Debug)]
 pub struct Site {
     pub(super) id: Option<SiteId>,
@@ -17,7 +16,7 @@ pub struct Site {
     /// `None` for a cell.
     pub function: Option<Function>,
     pub address: usize,
-    pub inline: Option<(Arc<Inline>, Entry)>,
+    pub inline: Option<(&'static Inline, Entry)>,
 }
 
 impl Site {
@@ -28,7 +27,7 @@ impl Site {
 
     /// `None` for a cold cell.
     pub fn current_id<M: Mode>(&self, cache: &Cache<Vm, M>) -> Option<SiteId> {
-        self.inline.as_ref().map_or(self.id, |(inline, _)| cache.site_of(inline.cell()))
+        self.inline.map_or(self.id, |(inline, _)| cache.site_of(inline.cell()))
     }
 
     /// Whether a thread may pass this point, if it came to it when shape 0's floor was `floor`.
@@ -36,23 +35,22 @@ impl Site {
         vm.armed(self.address).load(SeqCst) > floor
     }
 
-    pub fn cell<M: Mode>(cache: &Cache<Vm, M>, kind: Kind, name: u64) -> Self {
-        let cell: &DataCell = cache.cell(kind, Name(name), "cell", Position::default()).unwrap();
-        let address = std::ptr::from_ref(cell) as usize;
-        Self { id: Some(cell.site()), kind, function: None, address, inline: None }
-    }
-
-    /// Once it has run, a clone has to last as long as the cache is used.
-    pub fn inline_cell(kind: Kind, name: u64, entry: Entry) -> Self {
-        let inline = Some((Arc::new(Inline::new(name)), entry));
+    /// The cell's memory is leaked, since its cache may write to it after the `Site` has gone.
+    pub fn cell(kind: Kind, name: u64) -> Self {
+        let inline = Some((&*Box::leak(Box::new(Inline::new(name))), Entry::FieldFirst));
         Self { id: None, kind, function: None, address: 0, inline }
     }
 
     /// # Safety
-    /// As `Cache::free`.
+    /// As `Cache::free`, or for a cell as `Cache::free_cells`.
     pub unsafe fn free<M: Mode>(&self, cache: &Cache<Vm, M>) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        unsafe { crate::free(cache, self.id(), self.function.as_ref()) }
+        unsafe {
+            match &self.function {
+                Some(function) => crate::free(cache, function),
+                None => cache.free_cells(std::slice::from_ref(self.inline.unwrap().0.cell())),
+            }
+        }
     }
 
     /// Does one access. Every test keeps the site alive and, in shared mode, its thread registered.
@@ -63,19 +61,9 @@ impl Site {
             if let Some(function) = &self.function {
                 let run: extern "C" fn(u64, u64, u64, u64) -> u64 = function.as_fn();
                 return run(receiver, if self.kind == Kind::Store { value } else { key }, value, 0);
-            } else if let Some((inline, entry)) = &self.inline {
-                return inline.run(cache, (self.kind, *entry), [receiver, key, value]);
             }
-            let cell: &DataCell = &*(self.address as *const DataCell);
-            match self.kind {
-                Kind::Load | Kind::Address => return cache.load(cell, receiver),
-                Kind::KeyedLoad | Kind::KeyedAddress => {
-                    return cache.keyed_load(cell, receiver, key);
-                }
-                Kind::Store => cache.store(cell, receiver, value),
-                _ => cache.keyed_store(cell, receiver, key, value),
-            }
-            value
+            let (inline, entry) = self.inline.expect("a site without code is a cell");
+            inline.run(cache, (self.kind, entry), [receiver, key, value])
         }
     }
 
@@ -102,7 +90,7 @@ impl Site {
             let right = match self.kind {
                 Kind::InvalidationPoint if loaded == 0 => {
                     let armed = self.arm(cache, || ());
-                    matches!(armed, Ok(()) | Err(Reason::Stale | Reason::Gone | Reason::GaveUp))
+                    matches!(armed, Ok(()) | Err(Reason::Stale | Reason::Gone))
                 }
                 Kind::InvalidationPoint => self.may_be_passed(vm, floor),
                 kind if kind.is_call() => vm.allows_call(shape, key, floors, loaded),

@@ -306,9 +306,4 @@ impl Dialect {
             _ => 0x500,
         }
     }
-
-    /// Whether a named site can hold several cases inline.
-    pub fn selects_inline(&self) -> bool {
-        self.in_object > 0 && self.tag_bits() < 256
-    }
 }

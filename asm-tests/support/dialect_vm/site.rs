@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::fmt;
 
-use icpatch::{CachedCase, DataCell, Error, Kind, Position, Room, SiteId, State};
+use icpatch::{CachedCase, Error, Kind, Position, Room, SiteId, State};
 
 use super::inline::Inline;
 use super::{FunctionId, NameId, ObjectId, Rig, Wanted};
@@ -13,7 +13,7 @@ use crate::{Distance, Entry, Function, OwnMemory, Registers, TestMode};
 /// Where every site says that it is.
 pub(super) const POSITION: Position = Position::new(3, 7);
 
-/// The accesses of a receiver's property, which a data cell can do too.
+/// The accesses of a receiver's property.
 pub const KINDS: [Kind; 6] =
     [Kind::Load, Kind::Store, Kind::KeyedLoad, Kind::KeyedStore, Kind::Address, Kind::KeyedAddress];
 
@@ -27,7 +27,6 @@ pub enum Embedding {
     /// In a function that checks every register, in the cache's memory or the VM's.
     Inline {
         registers: Registers,
-        cases: usize,
         own_memory: Option<Distance>,
     },
     /// With the VM's own slow path, which calls `offer`, or else `miss`.
@@ -36,7 +35,6 @@ pub enum Embedding {
         own_memory: Option<Distance>,
     },
     Stub,
-    Cell,
     InlineCell(Entry),
 }
 
@@ -48,10 +46,6 @@ impl Embedding {
     };
 
     pub fn is_cell(self) -> bool {
-        self == Self::Cell || self.is_inline_cell()
-    }
-
-    pub fn is_inline_cell(self) -> bool {
         matches!(self, Self::InlineCell(_))
     }
 
@@ -87,7 +81,6 @@ pub struct Site {
     pub style: Style,
     pub function: Option<Function>,
     pub memory: Option<OwnMemory>,
-    pub cell: *const DataCell,
     pub(super) inline: Option<Inline>,
     /// What the site's slow path points to.
     pub(super) _slow_path: Option<Box<dyn Any>>,
@@ -96,16 +89,14 @@ pub struct Site {
 impl Site {
     /// A site that has neither code nor a cell yet.
     pub(super) fn new(id: Option<SiteId>, kind: Kind, name: NameId, embedding: Embedding) -> Self {
-        let (style, cell) = (Style::default(), std::ptr::null());
         Self {
             id: Cell::new(id),
             kind,
             name,
             embedding,
-            style,
+            style: Style::default(),
             function: None,
             memory: None,
-            cell,
             inline: None,
             _slow_path: None,
         }
@@ -152,47 +143,30 @@ impl<M: TestMode> Rig<M> {
         if !embedding.is_cell() {
             return self.code_site(embedding, kind, name, style);
         }
-        if embedding.is_inline_cell() {
-            if kind.is_call() {
-                self.compile_functions()?;
-            }
-            let inline = Some(self.new_inline());
-            return Ok(Site { style, inline, ..Site::new(None, kind, name, embedding) });
+        if kind.is_call() {
+            self.compile_functions()?;
         }
-        let word = self.heap().name(name);
-        let cell = self.cell(kind, word, "f", POSITION)?;
-        Ok(Site { style, cell, ..Site::new(Some(cell.site()), kind, name, embedding) })
+        let inline = Some(self.new_inline());
+        Ok(Site { style, inline, ..Site::new(None, kind, name, embedding) })
     }
 
     /// Frees a site that is not running.
     pub fn free_site(&self, site: Site) {
-        if site.embedding.is_inline_cell() {
+        if site.embedding.is_cell() {
             self.make_cold(&site);
             return self.take_back(&site.inline_cell());
         }
         // SAFETY: a site is borrowed while it runs, and this is the only way into it.
-        unsafe { crate::free(self, site.id(), site.function.as_ref()) }.unwrap();
+        unsafe { crate::free(self, site.function.as_ref().unwrap()) }.unwrap();
     }
 
     /// Runs a site of this rig on words of its heap, and gives its result as it is.
     pub fn run(&self, site: &Site, operands: [u64; 3]) -> u64 {
-        if !site.embedding.is_cell() {
-            return self.run_code(site, operands);
-        } else if site.embedding.is_inline_cell() {
-            return self.run_inline(site, operands).value();
+        if site.embedding.is_cell() {
+            self.run_inline(site, operands).value()
+        } else {
+            self.run_code(site, operands)
         }
-        let [receiver, key, value] = operands;
-        // SAFETY: the cell is this cache's, and lives as long as the site.
-        unsafe {
-            let cell = &*site.cell;
-            match site.kind {
-                Kind::Store => self.store(cell, receiver, value),
-                Kind::KeyedStore => self.keyed_store(cell, receiver, key, value),
-                kind if kind.is_keyed() => return self.keyed_load(cell, receiver, key),
-                _ => return self.load(cell, receiver),
-            }
-        }
-        0
     }
 
     /// Runs a call site, and checks that it reaches `function`. Says whether the call returned

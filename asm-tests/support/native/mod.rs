@@ -9,6 +9,7 @@ mod callee;
 mod harness;
 mod mappings;
 mod own_memory;
+mod probe;
 mod sites;
 
 pub(crate) use callee::act_as_callee;
@@ -16,4 +17,5 @@ pub use harness::{GENERAL, Registers, enter_and_leave};
 pub(crate) use icpatch::Function;
 pub use mappings::{Mapping, mappings, overwrite, resident_bytes};
 pub use own_memory::OwnMemory;
+pub use probe::Probe;
 pub use sites::free;

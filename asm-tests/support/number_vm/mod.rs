@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use icpatch::trace::Phase;
-use icpatch::{Access, Cache, Case, DataCell, Host, InlineCell, Key, Kind, Layout, Lookup};
-use icpatch::{MapWord, Mode, Name, Options, Position, SiteId, Slot, Tag, Validity};
+use icpatch::{Access, Cache, Case, Host, InlineCell, Key, Kind, Layout, Lookup};
+use icpatch::{MapWord, Mode, Name, Options, SiteId, Slot, Tag, Validity};
 use rustc_hash::FxHashMap;
 
 use crate::dialect_vm::has_row;
@@ -31,6 +31,8 @@ const FIELDS: u64 = 7;
 pub struct Vm {
     seeds: Mutex<FxHashMap<u64, u64>>,
     pub lookups: AtomicU64,
+    /// The map that was last looked up.
+    pub last_lookup: AtomicU64,
 }
 
 impl Vm {
@@ -64,6 +66,7 @@ unsafe impl<M: Mode> Host<M> for Vm {
     fn lookup(&self, lookup: &Lookup) -> Case {
         self.lookups.fetch_add(1, Relaxed);
         let (map, Key::Name(name)) = (lookup.map().0, lookup.key()) else { unreachable!() };
+        self.last_lookup.store(map, Relaxed);
         match self.seed(map) {
             seed if DICTIONARIES.contains(&seed) => Case::uncacheable("a dictionary"),
             seed => Case::field(Slot::InObject(8 * self.field(map, name.0) as i64))
@@ -86,7 +89,7 @@ pub fn misses<M: Mode>(cache: &Cache<Vm, M>) -> u64 {
     cache.runtime_stats().count(Phase::Miss)
 }
 
-/// A load. An inline cell that has run must be freed if the cache is used after it has gone.
+/// A load. A cell that has run must be freed if the cache is used after it has gone.
 pub struct Site {
     form: Form,
     kind: Kind,
@@ -94,8 +97,7 @@ pub struct Site {
 
 enum Form {
     Code(Function),
-    Cell(*const DataCell),
-    InlineCell(Box<InlineCell>),
+    Cell(Box<InlineCell>),
 }
 
 impl Site {
@@ -104,8 +106,7 @@ impl Site {
         let (kind, name) = name.map_or((Kind::KeyedLoad, Name(0)), |it| (Kind::Load, Name(it)));
         let form = match way {
             Way::Code => Form::Code(Self::callable(cache, kind, name)),
-            Way::Cell => Form::Cell(cache.cell(kind, name, "cell", Position::default()).unwrap()),
-            Way::InlineCell => Form::InlineCell(Box::default()),
+            Way::Cell => Form::Cell(Box::default()),
         };
         Self { form, kind }
     }
@@ -114,15 +115,13 @@ impl Site {
     pub fn id<M: Mode>(&self, cache: &Cache<Vm, M>) -> Option<SiteId> {
         match &self.form {
             Form::Code(function) => Some(function.sites()[0]),
-            // SAFETY: the cell lives as long as the site.
-            Form::Cell(cell) => Some(unsafe { &**cell }.site()),
-            Form::InlineCell(cell) => cache.site_of(cell),
+            Form::Cell(cell) => cache.site_of(cell),
         }
     }
 
-    /// `None` unless it is an inline cell.
+    /// `None` unless it is a cell.
     pub fn has_row(&self) -> Option<bool> {
-        if let Form::InlineCell(cell) = &self.form { Some(has_row(cell)) } else { None }
+        if let Form::Cell(cell) = &self.form { Some(has_row(cell)) } else { None }
     }
 
     pub fn clear<M: Mode>(&self, cache: &Cache<Vm, M>) {
@@ -146,9 +145,7 @@ impl Site {
         let loaded = around(&|| unsafe {
             match &self.form {
                 Form::Code(it) => it.as_fn::<extern "C" fn(u64, u64) -> u64>()(receiver, name),
-                Form::Cell(it) if self.kind.is_keyed() => cache.keyed_load(&**it, receiver, name),
-                Form::Cell(it) => cache.load(&**it, receiver),
-                Form::InlineCell(it) => self.load_inline(cache, it, receiver, name),
+                Form::Cell(it) => self.load_in_cell(cache, it, receiver, name),
             }
         });
         assert_eq!(loaded, expected, "wrong value for {name:#x} of {map:#x}");
@@ -156,7 +153,7 @@ impl Site {
 
     /// # Safety
     /// As `At`.
-    unsafe fn load_inline<M: Mode>(
+    unsafe fn load_in_cell<M: Mode>(
         &self,
         cache: &Cache<Vm, M>,
         cell: &InlineCell,
@@ -180,9 +177,8 @@ impl Site {
         // SAFETY: running the site borrows it.
         let freed = unsafe {
             match &self.form {
-                Form::Code(function) => crate::free(cache, function.sites()[0], Some(function)),
-                Form::Cell(cell) => cache.free_cell((**cell).site()),
-                Form::InlineCell(cell) => cache.free_cells(std::slice::from_ref(cell)),
+                Form::Code(function) => crate::free(cache, function),
+                Form::Cell(cell) => cache.free_cells(std::slice::from_ref(cell)),
             }
         };
         freed.unwrap();

@@ -56,11 +56,6 @@ fn a_load_is_right_in_every_schedule() {
 }
 
 #[test]
-fn several_inline_cases_are_right_in_every_schedule() {
-    check(Subject::new(Narrow, Load, ROVING).inline_cases(2), &[("0!1", WrongValue)]);
-}
-
-#[test]
 fn a_case_that_is_never_inline_is_right_in_every_schedule() {
     check(Subject::new(Narrow, Load, METHOD), &[("0a", FreedCode)]);
     check(Subject::new(Narrow, Store, SPILT), &[("0A", FreedCode)]);

@@ -44,10 +44,6 @@ impl Subject {
         Self { accesses, ..self }
     }
 
-    pub fn inline_cases(self, count: usize) -> Self {
-        Self { form: self.form.inline_cases(count), ..self }
-    }
-
     pub fn room_for(self, room: Room) -> Self {
         Self { form: self.form.room_for(room), ..self }
     }

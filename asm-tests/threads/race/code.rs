@@ -4,13 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fastrand::Rng;
-use icpatch::Kind::InvalidationPoint;
 use icpatch::{Cache, Shared};
 use test_support::atomic_vm::{Site, Style, Vm, form};
 use test_support::{Distance, OwnMemory, Way, trap};
 
 use super::counts::bump;
-use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, WORDS, is_gated};
+use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, WORDS};
 use super::{NOWHERE, Race, race};
 use crate::{Protocol, goes_wrong};
 
@@ -19,16 +18,8 @@ pub fn prepare(cache: &Cache<Vm, Shared>) {
     cache.host().methods.install(cache);
 }
 
-pub fn new_site(
-    cache: &Cache<Vm, Shared>,
-    style: Style,
-    plan @ (kind, keys, rooms): Plan,
-    rng: &mut Rng,
-) -> Site {
-    let is_boxed = matches!(style, Style::Boxed | Style::MixedBoxed);
-    let most = if kind.is_keyed() || is_boxed || is_gated(plan) { 1 } else { 3 };
-    let least = usize::from(kind == InvalidationPoint);
-    let form = form(kind, keys[0]).inline_cases([1, 1, most, least][rng.usize(..4)]);
+pub fn new_site(cache: &Cache<Vm, Shared>, (kind, keys, rooms): Plan, rng: &mut Rng) -> Site {
+    let form = form(kind, keys[0]);
     let form = rooms.iter().fold(form, |form, &room| form.room_for(room));
     let form = if kind.is_call() && rng.bool() { form.tail() } else { form };
     let site = match [Distance::Near, Distance::Far].get(rng.usize(..8)) {
@@ -54,8 +45,8 @@ impl Race<'_> {
         let most: u32 = match site.inline {
             // Unoptimised, it takes hundreds of instructions to reach the guard.
             Some(_) if cfg!(debug_assertions) => 1000,
-            _ if is_inside => 60,
-            _ => [8, 8, 24][rng.usize(..3)],
+            Some(_) => 60,
+            None => [8, 8, 24][rng.usize(..3)],
         };
         let mut steps: u32 = rng.u32(1..most);
         let between = |registers: &mut trap::Registers| {
@@ -79,7 +70,7 @@ impl Race<'_> {
 }
 
 fn catches_the_unsound_protocol(style: Style, plans: &[Plan]) {
-    catches_it_in(&[Way::Code, Way::Cell], style, plans);
+    catches_it_in(&[Way::Code], style, plans);
 }
 
 fn catches_it_in(ways: &[Way], style: Style, plans: &[Plan]) {
@@ -88,7 +79,7 @@ fn catches_it_in(ways: &[Way], style: Style, plans: &[Plan]) {
 }
 
 #[test]
-fn the_race_catches_the_unsound_protocol_in_fields_and_cells() {
+fn the_race_catches_the_unsound_protocol_in_fields() {
     catches_the_unsound_protocol(Style::Narrow, ACCESSES);
 }
 
@@ -114,5 +105,5 @@ fn the_race_catches_the_unsound_protocol_with_no_guard() {
 
 #[test]
 fn the_race_catches_the_unsound_protocol_in_inline_cells() {
-    catches_it_in(&[Way::InlineCell], Style::Wide, &[BODIES, CALLS, WORDS].concat());
+    catches_it_in(&[Way::Cell], Style::Wide, &[ACCESSES, BODIES, CALLS, WORDS].concat());
 }

@@ -50,15 +50,14 @@ impl Counts {
     pub fn record(&self, event: &Event) {
         let way = match event.site.as_ref().map(|site| &*site.function) {
             Some("code") => Way::Code,
-            Some("cell") => Way::Cell,
-            Some(_) => Way::InlineCell,
+            Some(_) => Way::Cell,
             None => return,
         };
         if matches!(event.kind, EventKind::Patch(_) | EventKind::Miss { .. }) {
             bump(&self.misses);
             MISSES.set(MISSES.get() + 1);
         }
-        if let (Way::InlineCell, EventKind::Patch(attempt)) = (way, &event.kind) {
+        if let (Way::Cell, EventKind::Patch(attempt)) = (way, &event.kind) {
             self.first_cases.fetch_add((attempt.outcome == Outcome::Patched).into(), Relaxed);
         }
         match event.kind {
@@ -89,11 +88,11 @@ impl Counts {
     }
 
     pub fn saw_everything(&self) -> bool {
-        let of_cells =
-            [&self.stores, &self.runs_alone, &self.inline_patches, &self.collections, &self.frees];
+        let of_cells = [&self.stores, &self.runs_alone, &self.inline_patches, &self.collections];
         let of_inline_cells =
             [&self.calls, &self.retargets, &self.first_cases, &self.moved_cells, &self.freed_cells];
-        let of_code = [&self.points, &self.freed_targets].into_iter().filter(|_| cfg!(native));
+        let of_code =
+            [&self.points, &self.frees, &self.freed_targets].into_iter().filter(|_| cfg!(native));
         let states = 6 * Way::ALL.len();
         let mut all = of_cells.into_iter().chain(of_inline_cells).chain(of_code);
         all.all(|counter| counter.load(Relaxed) > 0) && self.states.lock().unwrap().len() == states

@@ -1,5 +1,5 @@
 //! More threads than cores run the same sites, and each of them also invalidates, clears,
-//! retargets, frees and collects. Every value and every call is checked.
+//! disables, retargets, frees and collects. Every value and every call is checked.
 //!
 //! `ICPATCH_RACE_LOADS` and `ICPATCH_RACE_PATCHES` set how long it goes on. Calls count as loads.
 //! Where there is no machine code the sites are cells, and only the scheduler pauses a thread.
@@ -31,7 +31,6 @@ const NOWHERE: usize = usize::MAX;
 
 struct Race<'a> {
     cache: &'a Cache<Vm, Shared>,
-    style: Style,
     places: Vec<Place>,
     counts: Arc<Counts>,
     world: &'static World,
@@ -94,7 +93,7 @@ impl Race<'_> {
         let length: u64 = (self.loads / self.patches).clamp(64, 1024);
         let odds = match site.inline {
             Some(_) => 4,
-            None if site.function.is_some() && place.can_be_inline() => 1,
+            None if place.can_be_inline() => 1,
             None => 16,
         };
         let (paused, mut done): (u64, u64) = (rng.u64(..length * odds), 0);
@@ -130,7 +129,7 @@ impl Race<'_> {
             16 => invalidate(&|| cache.invalidate_all()),
             17..37 if place.is_freed => {
                 // SAFETY: a thread takes the site from its place anew after each safepoint.
-                unsafe { place.renew(cache, self.style, rng).free(cache) }.unwrap();
+                unsafe { place.renew(cache, rng).free(cache) }.unwrap();
                 bump(&self.counts.frees);
             }
             37..57 if kind.is_call() => {
@@ -138,6 +137,13 @@ impl Race<'_> {
                 bump(&self.counts.retargets);
             }
             57..61 if kind.is_call() => self.free_methods(),
+            // Disabling is for good, so it is only for a site that will be replaced or made cold.
+            61 if place.is_freed || place.site.lock().unwrap().inline.is_some() => {
+                let site = place.site.lock().unwrap();
+                if let Some(id) = site.current_id(cache) {
+                    cache.disable(id).unwrap();
+                }
+            }
             _ => {
                 let count: usize = [1, 1, 1, 2, 3, SHAPES][rng.usize(..6)];
                 place.shapes.store((shape + SHAPES * count) as u64, Relaxed);
@@ -192,7 +198,7 @@ impl Race<'_> {
         }
         let collect = || {
             let _alone = self.world.running.write().unwrap();
-            let inline = |place: &Place| Some(place.site.lock().unwrap().inline.clone()?.0);
+            let inline = |place: &Place| Some(place.site.lock().unwrap().inline?.0);
             let mut cells: Vec<_> = self.places.iter().filter_map(inline).collect();
             cells.retain(|it| rng.bool() && self.cache.site_of(it.cell()).is_some());
             rng.shuffle(&mut cells);
@@ -227,17 +233,17 @@ fn race(
     let counts: Arc<Counts> = Arc::default();
     let listener: Arc<Counts> = Arc::clone(&counts);
     // The table is too small for every case, so entries are moved and evicted too.
-    let policy = Policy::new().max_cases(3).give_up_after(Some(8)).table_bits(5);
+    let policy = Policy::new().max_cases(3).table_bits(5);
     let options = Options::new().policy(policy).sink(move |event: &Event| listener.record(event));
     let cache: &Cache<Vm, Shared> = &open(Vm::with_owners(style, threads, user_code), options);
     code::prepare(cache);
 
     let mut rng = Rng::with_seed(style as u64);
     let sites = plans.iter().flat_map(|&plan| ways.iter().map(move |&way| (plan, way)));
-    let places = sites.flat_map(|site| Place::all(cache, style, site, &mut rng)).collect();
+    let places = sites.flat_map(|site| Place::all(cache, site, &mut rng)).collect();
     let (world, is_over) = (Box::leak(Box::default()), AtomicBool::new(false));
     let paused_at = AtomicUsize::new(NOWHERE);
-    let race = Race { cache, style, places, counts, world, loads, patches, paused_at, is_over };
+    let race = Race { cache, places, counts, world, loads, patches, paused_at, is_over };
     let (race, start) = (&race, Instant::now());
     std::thread::scope(|scope| {
         (0..threads).for_each(|owner| drop(scope.spawn(move || race.run(owner, protocol))));

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use icpatch::{Cache, Shared};
-use test_support::atomic_vm::{Site, Style, Vm};
+use test_support::atomic_vm::{Site, Vm};
 
 use super::Race;
 use super::counts::bump;
@@ -12,7 +12,7 @@ pub fn prepare(cache: &Cache<Vm, Shared>) {
     cache.host().methods.install(cache);
 }
 
-pub fn new_site(_: &Cache<Vm, Shared>, _: Style, _: Plan, _: &mut Rng) -> Site {
+pub fn new_site(_: &Cache<Vm, Shared>, _: Plan, _: &mut Rng) -> Site {
     unreachable!()
 }
 

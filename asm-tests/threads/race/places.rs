@@ -6,14 +6,14 @@ use std::sync::atomic::AtomicU64;
 use fastrand::Rng;
 use icpatch::Kind::{self, *};
 use icpatch::{Cache, Room, Shared};
+use test_support::Way;
 use test_support::atomic_vm::{ACCESSOR, BOUND, ELEMENT, FIELD, INHERITED, METHOD, OF_CLASS};
 use test_support::atomic_vm::{ROVING, SCATTERED, SEND, SHAPES, SPILT, UNCACHEABLE, VARIED};
-use test_support::atomic_vm::{Site, Style, Vm};
-use test_support::{Entry, Way};
+use test_support::atomic_vm::{Site, Vm};
 
 use super::code;
 
-/// A site, and the keys that it sees. Without rooms, an access is raced as a data cell too.
+/// A site, and the keys that it sees.
 pub type Plan = (Kind, &'static [u64], &'static [Room]);
 
 const ANY: &[Room] = &[Room::Any];
@@ -78,20 +78,14 @@ pub struct Place {
 impl Place {
     /// If `plan` can be a site in this way, one place whose site stays and one whose is replaced. An
     /// inline cell is freed only while the world is stopped, and stays in its place.
-    pub fn all(
-        cache: &Cache<Vm, Shared>,
-        style: Style,
-        (plan, way): (Plan, Way),
-        rng: &mut Rng,
-    ) -> Vec<Self> {
+    pub fn all(cache: &Cache<Vm, Shared>, (plan, way): (Plan, Way), rng: &mut Rng) -> Vec<Self> {
         let freed: &[bool] = match way {
             Way::Code => &[true, false],
-            Way::Cell if !is_gated(plan) => &[true, false],
-            Way::InlineCell if plan.0 != InvalidationPoint => &[false],
+            Way::Cell if plan.0 != InvalidationPoint => &[false],
             _ => &[],
         };
         let place = |&is_freed: &bool| {
-            let site = Mutex::new(new_site(cache, style, plan, way, rng));
+            let site = Mutex::new(new_site(cache, plan, way, rng));
             Self { site, plan, way, is_freed, shapes: (SHAPES as u64).into() }
         };
         freed.iter().map(place).collect()
@@ -107,28 +101,26 @@ impl Place {
     }
 
     /// Puts a new site in its place, and gives the old one.
-    pub fn renew(&self, cache: &Cache<Vm, Shared>, style: Style, rng: &mut Rng) -> Site {
+    pub fn renew(&self, cache: &Cache<Vm, Shared>, rng: &mut Rng) -> Site {
         let mut site = self.site.lock().unwrap();
-        let new = new_site(cache, style, self.plan, self.way, rng);
+        let new = new_site(cache, self.plan, self.way, rng);
         std::mem::replace(&mut *site, new)
     }
 }
 
-pub fn is_gated((kind, _, rooms): Plan) -> bool {
+fn is_gated((kind, _, rooms): Plan) -> bool {
     !rooms.is_empty()
         || !matches!(kind, Load | Store | KeyedLoad | KeyedStore | Address | KeyedAddress)
 }
 
 fn new_site(
     cache: &Cache<Vm, Shared>,
-    style: Style,
     plan @ (kind, keys, _): Plan,
     way: Way,
     rng: &mut Rng,
 ) -> Site {
     match way {
-        Way::Code => code::new_site(cache, style, plan, rng),
-        Way::Cell => Site::cell(cache, kind, keys[0]),
-        Way::InlineCell => Site::inline_cell(kind, keys[0], Entry::FieldFirst),
+        Way::Code => code::new_site(cache, plan, rng),
+        Way::Cell => Site::cell(kind, keys[0]),
     }
 }

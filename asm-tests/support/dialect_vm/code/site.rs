@@ -18,20 +18,20 @@ use crate::{Distance, OwnMemory, Registers, TestMode, enter_and_leave};
 const ARGUMENTS: Registers = Registers { keeps_vectors: false, ..Registers::USUAL };
 
 impl Embedding {
-    pub const INLINE: Self = Self::inline(Registers::USUAL, 1);
+    pub const INLINE: Self = Self::inline(Registers::USUAL);
     /// For a test to which any one way will do.
     pub const SIMPLEST: Self = Self::Stub;
-    pub const EACH_WAY: [Self; 5] = {
+    pub const EACH_WAY: [Self; 4] = {
         let [first, second] = Self::INLINE_CELLS;
-        [Self::INLINE, Self::Stub, Self::Cell, first, second]
+        [Self::INLINE, Self::Stub, first, second]
     };
 
-    pub const fn inline(registers: Registers, cases: usize) -> Self {
-        Self::Inline { registers, cases, own_memory: None }
+    pub const fn inline(registers: Registers) -> Self {
+        Self::Inline { registers, own_memory: None }
     }
 
     pub const fn attached(distance: Distance) -> Self {
-        Self::Inline { registers: Registers::USUAL, cases: 1, own_memory: Some(distance) }
+        Self::Inline { registers: Registers::USUAL, own_memory: Some(distance) }
     }
 }
 
@@ -151,7 +151,7 @@ impl<M: TestMode> Rig<M> {
         let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
         let mut path = None;
         let (function, memory) = match embedding {
-            Embedding::Cell | Embedding::InlineCell(_) => unreachable!("a cell has no code"),
+            Embedding::InlineCell(_) => unreachable!("a cell has no code"),
             Embedding::Stub => {
                 let data = if kind.is_keyed() { RDX } else { RSI };
                 let form =
@@ -159,11 +159,10 @@ impl<M: TestMode> Rig<M> {
                 let template = self.template(style.apply(form, RAX))?;
                 (Some(self.callable(&template, word, "f", position)?), None)
             }
-            Embedding::Inline { registers, cases, own_memory } => {
+            Embedding::Inline { registers, own_memory } => {
                 let form = self.with_barrier(registers.form(kind), kind, registers);
                 let [enter, leave] = enter_and_leave(registers.odd_stack);
-                let template =
-                    self.template(style.apply(form, registers.data).inline_cases(cases))?;
+                let template = self.template(style.apply(form, registers.data))?;
                 let mut site = |asm: &mut _| _ = sites.emit(asm, &template, word, position);
                 asm.bytes(enter);
                 if kind.is_call() {
