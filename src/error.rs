@@ -1,6 +1,7 @@
 //! What can go wrong.
 
-use crate::model::{Reason, Strategy};
+use crate::case::Reason;
+use crate::os::Strategy;
 use crate::trace;
 
 /// Why a cache refused a request. A patch that fails during a miss is no error: it is logged, and
@@ -35,8 +36,8 @@ pub enum Error {
         /// Why not.
         reason: String,
     },
-    /// The strategy is [`Strategy::Data`], so there are data cells only.
-    #[error("there is no executable memory; use data cells")]
+    /// The strategy is [`Strategy::Data`], so there are only cells.
+    #[error("there is no executable memory; use cells")]
     NoExecutableMemory,
     /// Code could not be placed in memory.
     #[error("cannot place the code ({0})")]

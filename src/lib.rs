@@ -1,4 +1,4 @@
-//! Inline caches for VMs: patched machine code on x86-64 Linux, and data cells on every target.
+//! Inline caches for VMs: patched machine code on x86-64 Linux, and cells on every target.
 //!
 //! A *map* is a hidden class. A *site* is one access in the VM's code. A *case* says how to do that
 //! access for one map. The VM describes its objects with a [`Layout`] and supplies its slow lookup
@@ -69,51 +69,41 @@
 // What only the native part uses stays beside its kin, and the same manual serves every target.
 #![cfg_attr(not(native), allow(dead_code, unused_imports, rustdoc::broken_intra_doc_links))]
 
-mod cache;
+mod api;
 #[cfg(feature = "capi")]
 mod capi;
-mod cells;
-#[cfg_attr(not(native), path = "code/absent.rs")]
-mod code;
-mod dependents;
+mod case;
+mod cell;
 mod engine;
 mod error;
-mod grace;
 #[cfg(feature = "heap")]
 pub mod heap;
-mod inline;
-mod model;
+#[cfg_attr(not(native), path = "native/absent.rs")]
+mod native;
 mod os;
-mod shortcuts;
-mod sites;
+mod site;
+mod slab;
 mod sync;
 mod table;
 pub mod trace;
 
-pub use cache::*;
-pub use cells::DataCell;
-pub use code::SavedRegisters;
-pub use engine::{CachedCase, Feedback, Ticket};
+pub use api::*;
+pub use case::*;
+pub use cell::InlineCell;
+pub use engine::{CachedCase, Feedback};
 pub use error::Error;
-pub use inline::InlineCell;
-pub use model::*;
-pub use sites::Policy;
+pub use native::SavedRegisters;
+pub use os::Strategy;
+pub use site::{CellSite, Policy, Position, SiteId, Source, State, Ticket};
+pub use trace::event::{Attempt, Cause, Event, EventKind, Outcome, SiteInfo};
 
-cfg_if::cfg_if! {
-    if #[cfg(native)] {
-        pub mod asm;
-        mod memory;
-        mod patch;
-        mod stub;
-        pub mod symbols;
-
-        pub use code::{Batch, Function};
-        pub use iced_x86::{self, Register};
-        pub use memory::Platform;
-        pub use patch::Writer;
-        pub use stub::Form;
-    }
-}
+#[cfg(native)]
+pub use {
+    iced_x86::{self, Register},
+    native::code::{Batch, Function},
+    native::emit::{Form, Room},
+    native::{asm, asm::frame::Frame, memory::Platform, patch::Writer, symbols},
+};
 
 /// Makes a test of each example in the manual.
 macro_rules! manual {

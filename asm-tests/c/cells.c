@@ -37,8 +37,8 @@ static void options_set_the_policy(void) {
     EQ(learnt(site_of(&cells[0])).state, ICPATCH_MEGAMORPHIC);
 
     start(EAGER(.back_off_after = ICPATCH_NONE));
-    for (int run = 0; run < 2; run++) EQ(load(&cells[1], 9, NAME), PERFORMED);
-    EQ(seen.lookups, 1);
+    for (int run = 0; run < 4; run++) EQ(load(&cells[1], 9, NAME), PERFORMED);
+    EQ(seen.lookups, 2);
 
     start(EAGER());
     for (int run = 0; run < 100; run++) EQ(load(&cells[2], 9, NAME), PERFORMED);

@@ -61,29 +61,11 @@ static void pair_call(uint32_t n) {
     EQ(value_of(icpatch_pair_call(&host, vm.cache, &cell, FIRST_WORD, n, NAME)), 100 + n);
 }
 
-// It looks at every cell of the row, so that the header's hash is held against the library's.
-static bool is_in_row(uint32_t n, bool is_pair) {
-    const icpatch_cell *cells = (const icpatch_cell *)(uintptr_t)(cell.word & ~(uint64_t)31);
-    EQ(cell.sort, 255);
-    for (size_t at = 0; at <= cell.slot; at++) {
-        uint64_t field = cells[at].field_guard, other = cells[at].guard ^ UINT32_MAX;
-        if (is_pair ? field == n && other == FIRST_WORD : (field ^ UINT32_MAX) == n || other == n)
-            return true;
-    }
-    return false;
-}
-
-// Only a case that collides with another calls the library, and none reaches the host.
+// A list's hash is perfect, and these few cases do not collide in a table.
 static void check_hits(void (*access)(uint32_t), uint32_t first, uint32_t last) {
-    unsigned lookups = seen.lookups, left_out = 0;
-    for (uint32_t n = first; n <= last; n++) {
-        bool is_here = is_in_row(n, access == pair_call);
-        runs = 0;
-        access(n);
-        EQ(runs, !is_here);
-        left_out += !is_here;
-    }
-    CHECK(seen.lookups == lookups && 2 * left_out <= last - first + 1);
+    runs = 0;
+    for (uint32_t n = first; n <= last; n++) access(n);
+    EQ(runs, 0);
 }
 
 static void warm_cases_hit_in_the_header(void) {

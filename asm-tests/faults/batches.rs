@@ -232,6 +232,7 @@ fn a_writer_opens_only_what_is_touched_and_a_refusal_changes_nothing() {
     refuse(None);
     assert!(code() == before);
     invalidate().unwrap();
-    opens_little(2);
+    // The sites may have been half written, so their entries are written again too.
+    opens_little(3);
     first.settles(&cache, &log, &[1], FIELD);
 }

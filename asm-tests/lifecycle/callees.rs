@@ -45,9 +45,9 @@ fn has_room<M: TestMode>(rig: &Rig<M>, site: &Site) -> bool {
 }
 
 #[test]
-fn retargeting_from_near_to_far_and_back_causes_no_miss_and_no_strike() {
+fn retargeting_from_near_to_far_and_back_causes_no_miss_and_no_setback() {
     fn check<M: TestMode>() {
-        // A second strike would make a site wait.
+        // A second setback would make a site wait.
         let policy = Policy::new().back_off_after(1).table_bits(10);
         let rig = Rig::<M>::listening(V8, Options::new().policy(policy)).give_methods();
         in_every_state(&rig, &CALLS, |site, count| {

@@ -87,15 +87,15 @@ fn invalidating_a_word_that_equals_the_map_of_nothing_leaves_globals_and_points_
 }
 
 #[test]
-fn a_global_that_has_moved_inline_gives_up_its_stub_when_a_collector_makes_that_stale() {
+fn a_global_that_moves_inline_gives_up_its_stub() {
     let rig = Rig::<Shared>::with_methods(V8);
     let site = rig.site(Embedding::INLINE, Kind::Global, X);
     rig.choose(&site, 0);
     rig.clear(site.id()).unwrap();
     rig.choose(&site, 0);
+    assert!(rig.stub_listing(site.id()).unwrap().is_some());
     rig.end_grace_period();
-    assert!(is_inline(&rig, &site) && rig.stub_listing(site.id()).unwrap().is_some());
-    rig.collect(&Collection { names_moved: 100, ..Collection::default() });
+    assert!(is_inline(&rig, &site));
     assert_eq!((rig.stub_listing(site.id()).unwrap(), rig.choose_each(&site, 1)), (None, 0));
 }
 

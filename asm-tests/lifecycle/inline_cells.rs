@@ -210,6 +210,27 @@ fn a_getter_can_move_or_free_the_cell_that_called_it() {
 }
 
 #[test]
+fn a_cell_can_move_while_an_offer_asks_the_host_for_its_name() {
+    let (rig, [old, new]) = (Rig::new(V8), [const { InlineCell::new() }; 2]);
+    let [first, second] = [0, 1].map(|at| rig.object_with_x_at(at, 42));
+    load(&rig, &old, first);
+    let (site, map) = (rig.site_of(&old).unwrap(), rig.heap().map(second));
+    let case = rig.heap().case(Kind::Load, second, Wanted::Name(X));
+    let move_cell = || {
+        // SAFETY: the copy stands for the same site, and the original never runs again.
+        unsafe { set_bytes(&new, bytes_of(&old)) };
+        // SAFETY: likewise.
+        unsafe { rig.cells_moved(from_ref(&new)) }.unwrap();
+        vacate(from_ref(&old));
+    };
+    rig.host().meddles_in_name.store(true, Relaxed);
+    // SAFETY: the case is the true one.
+    let attempt = meddling(&move_cell, || unsafe { rig.offer(rig.ticket(), site, map, 0, &case) });
+    assert!(attempt.unwrap().cached && are_vacated(from_ref(&old)));
+    assert_eq!([first, second].map(|object| load(&rig, &new, object)), [0, 0]);
+}
+
+#[test]
 fn cells_may_go_before_their_cache_and_once_zeroed_may_run_in_another() {
     fn check<M: TestMode>() {
         let rig = Rig::<M>::with_methods(V8);

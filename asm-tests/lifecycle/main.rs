@@ -9,16 +9,20 @@ mod code;
 mod collection;
 #[cfg(native)]
 mod cost;
+#[cfg(native)]
+mod crowds;
 mod freeing;
 mod inline_cells;
+mod leftovers;
+mod misses;
 mod policy;
 mod private;
 mod recovery;
-mod short_way;
 #[cfg(native)]
 mod soak;
 mod stale;
 mod table;
+mod table_learning;
 #[cfg(native)]
 mod table_rows;
 mod young;

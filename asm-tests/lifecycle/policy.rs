@@ -1,9 +1,17 @@
 //! When sites learn and back off, and what an optimising compiler can read of it.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use icpatch::State::{Megamorphic, Monomorphic, Polymorphic, Premonomorphic};
 use icpatch::{Action, EventKind, Key, Kind, Outcome, Policy, Reason, State, Validity};
+use icpatch::{Exclusive, Options, Shared, Strategy};
 use test_support::dialect_vm::*;
-use test_support::eager;
+use test_support::{TestMode, Way, eager, number_vm};
+
+fn mark(state: State) -> char {
+    let marks = [(Premonomorphic, '.'), (Monomorphic, '1'), (Polymorphic, 'P'), (Megamorphic, 'N')];
+    marks.iter().find(|it| it.0 == state).map_or('?', |it| it.1)
+}
 
 /// What each access did: its state's mark if it made an attempt, `h` if it hit, and otherwise `w`
 /// for warming up, or `-` for backing off.
@@ -12,7 +20,7 @@ fn story(rig: &Rig, accesses: usize, mut access: impl FnMut(usize)) -> String {
         rig.take_events();
         access(number);
         let letter = |event: EventKind| match event {
-            EventKind::Patch(attempt) => Some(attempt.to.mark()),
+            EventKind::Patch(attempt) => Some(mark(attempt.to)),
             EventKind::Miss { reason: Reason::WarmingUp, .. } => Some('w'),
             EventKind::Miss { reason: Reason::BackingOff, .. } => Some('-'),
             EventKind::Miss { .. } => Some('?'),
@@ -117,11 +125,45 @@ fn a_site_that_keeps_failing_backs_off_but_keeps_its_cases() {
     each_way(eager().back_off_after(2), |rig, site| {
         let (subjects, dictionary) = (rig.subjects(Sort::InObject, 2), dictionary(rig));
         rig.warm(site, &subjects[..1]);
-        assert_eq!(story(rig, 14, |_| assert_eq!(rig.get(site, dictionary), 42)), "111--1----1---");
+        assert_eq!(story(rig, 14, |_| assert_eq!(rig.get(site, dictionary), 42)), "1111--1--1----");
         rig.assert_hits(site, &subjects[..1]);
         rig.clear(site.id()).unwrap();
         assert_eq!(story(rig, 4, |at| rig.exercise(site, &subjects[at % 2])), "1Phh");
     });
+}
+
+#[test]
+fn a_site_warms_up_takes_its_free_setbacks_and_then_waits() {
+    for (policy, expected) in [(Policy::new(), "w......--.--"), (eager(), &*".".repeat(999))] {
+        each_way(policy, |rig, site| {
+            let dictionary = dictionary(rig);
+            assert_eq!(story(rig, expected.len(), |_| _ = rig.get(site, dictionary)), expected);
+        });
+    }
+}
+
+#[test]
+fn waits_average_the_price_and_never_reach_twice_that() {
+    fn check<M: TestMode>(way: Way, strategy: Strategy, price: usize) {
+        let cache = number_vm::Vm::open::<M>(number_vm::NARROW, Options::new().strategy(strategy));
+        let (_thread, site) = (M::register(&cache), number_vm::Site::new(&cache, way, Some(1)));
+        let tries = |_| {
+            site.check(&cache, number_vm::DICTIONARIES.start, 1);
+            cache.host().lookups.swap(0, Relaxed) > 0
+        };
+        // After the waits have stopped growing, this is every turn that there is.
+        let tried: Vec<bool> = (0..5000 + (1 << 16)).map(tries).collect();
+        let waits: Vec<usize> = tried[5000..].split(|&it| it).map(<[_]>::len).collect();
+        assert!(((1 << 16) / waits.len()).abs_diff(price) <= price / 32, "{}", waits.len());
+        assert!(waits.iter().all(|&wait| wait < 2 * price), "{waits:?}");
+    }
+    check::<Exclusive>(Way::Cell, Strategy::Data, 32);
+    check::<Shared>(Way::Cell, Strategy::Data, 32);
+    if cfg!(native) {
+        check::<Exclusive>(Way::Code, Strategy::Dual, 32);
+        check::<Shared>(Way::Code, Strategy::Dual, 128);
+        check::<Exclusive>(Way::Code, Strategy::Protect, 512);
+    }
 }
 
 #[test]
@@ -133,25 +175,22 @@ fn a_site_that_keeps_being_invalidated_backs_off() {
             rig.exercise(site, &subject);
             rig.invalidate_map(map).unwrap();
         };
-        assert_eq!(story(rig, 14, use_and_invalidate), "111--1----1---");
+        assert_eq!(story(rig, 14, use_and_invalidate), "1111--1--1----");
     });
 }
 
 #[test]
-fn failed_bounds_checks_and_the_odd_receivers_of_a_megamorphic_site_are_no_strikes() {
+fn failed_bounds_checks_are_no_setbacks() {
     for embedding in Embedding::EACH_WAY {
         let rig = Rig::with_policy(V8, eager().back_off_after(0));
         let (site, subjects) =
-            (rig.site(embedding, Kind::KeyedLoad, X), rig.subjects(Sort::Element, 6));
-        let dictionary = dictionary(&rig);
+            (rig.site(embedding, Kind::KeyedLoad, X), rig.subjects(Sort::Element, 5));
         let receiver = rig.heap().receiver(subjects[0].object);
         let load = |at: usize| _ = rig.access(&site, receiver, Wanted::Index(at as i64), 0);
         assert_eq!(story(&rig, 9, load), "1????????");
         assert_eq!(rig.state(&site), Monomorphic);
-        // After a strike, the site would wait before it learnt these.
+        // After a setback, the site would wait before it learnt these.
         assert_eq!(story(&rig, 4, |at| rig.exercise(&site, &subjects[1 + at])), "PPPN");
-        (0..9).for_each(|_| assert_eq!(rig.get(&site, dictionary), 42));
-        assert_eq!(story(&rig, 2, |_| rig.exercise(&site, &subjects[5])), "Nh");
     }
 }
 

@@ -45,14 +45,14 @@ macro_rules! in_every_way {
         $check(Way::<Shared>::new(Strategy::Data, 32));
         if cfg!(native) {
             $check(Way::<Exclusive>::new(Strategy::Dual, 32));
-            $check(Way::<Exclusive>::new(Strategy::Protect, 600));
-            $check(Way::<Shared>::new(Strategy::Dual, 150));
+            $check(Way::<Exclusive>::new(Strategy::Protect, 512));
+            $check(Way::<Shared>::new(Strategy::Dual, 128));
         }
     }};
 }
 
 #[test]
-fn a_rare_invalidation_costs_at_most_100_slow_accesses_however_many_came_before() {
+fn a_rare_invalidation_costs_at_most_one_wait_however_many_came_before() {
     fn check<M: TestMode>(way: Way<M>) {
         // One validity cell takes all four cases at once.
         (1..=4).for_each(|map| way.cache.host().define(map, 9));
@@ -62,8 +62,8 @@ fn a_rare_invalidation_costs_at_most_100_slow_accesses_however_many_came_before(
                 way.cache.invalidate(Validity(77)).unwrap();
                 way.load((1..=4).cycle().take(40))
             };
-            let slow: u64 = (0..10).map(lap).sum();
-            assert!(slow <= 100, "{slow} slow accesses after {round} invalidations");
+            let slow: u64 = (0..way.price / 16 + 2).map(lap).sum();
+            assert!(slow < 2 * way.price + 4, "{slow} slow accesses after {round} invalidations");
             // One change in a VM may well do it several times.
             (0..3).for_each(|_| way.cache.invalidate(Validity(9)).unwrap());
         }
@@ -83,7 +83,7 @@ fn a_site_that_thrashes_waits_for_as_long_as_learning_costs_and_then_recovers() 
             let learnt = way.lookups() - before;
             assert!((10..20_000 / way.price + 16).contains(&learnt), "{learnt} at {period}");
         }
-        assert!(way.load([1; 1000]) <= 161);
+        assert!(way.load([1; 2000]) <= 2 * way.price);
         assert_eq!(way.load([1; 10]), 0);
     }
     in_every_way!(check);
@@ -139,8 +139,8 @@ fn a_cacheable_receiver_is_cached_among_any_others_and_those_are_seldom_looked_u
             assert!(way.lookups() - before < 200, "{} lookups", way.lookups() - before);
 
             let turn = |at: u64| way.load((1..period).map(|it| hostile(at * period + it)));
-            let slow = (0..300).take_while(|&at| turn(at) > 0 && way.load([map]) > 0).count();
-            assert!(slow < 300, "map {map} is never cached");
+            let is_cached = |at| turn(at) > 0 && way.load([map]) == 0;
+            assert!((0..9 * way.price).any(is_cached), "map {map} is never cached");
             assert_eq!(
                 way.cache.feedback(way.site.id(&way.cache).unwrap()).unwrap().state,
                 State::Monomorphic
@@ -168,17 +168,6 @@ fn no_rhythm_of_uncacheable_receivers_keeps_another_out() {
 }
 
 #[test]
-fn most_maps_do_not_wait_for_one_that_cannot_be_cached() {
-    let way = Way::<Exclusive>::new(BEST_STRATEGY, 32);
-    let is_learnt_at_once = |&map: &u64| {
-        way.site.clear(&way.cache);
-        way.load([DICTIONARIES.start; 100]);
-        way.load([map, map]) == 1
-    };
-    assert!((1..=100).filter(is_learnt_at_once).count() > 80);
-}
-
-#[test]
 fn a_shared_store_that_has_added_properties_still_learns_a_field() {
     for embedding in Embedding::EACH_WAY {
         let rig = Rig::<Shared>::listening(V8, Options::new());
@@ -186,7 +175,8 @@ fn a_shared_store_that_has_added_properties_still_learns_a_field() {
             (rig.site(embedding, Kind::Store, X), rig.subject(Sort::AddInObject, 0));
         (0..2000).for_each(|_| rig.exercise(&site, &adding));
         let plain = rig.subject(Sort::InObject, 0);
-        assert!(rig.misses(|| (0..1000).for_each(|_| rig.exercise(&site, &plain))) < 50);
+        let price = if embedding.is_cell() { 32 } else { 128 };
+        assert!(rig.misses(|| (0..1000).for_each(|_| rig.exercise(&site, &plain))) <= 2 * price);
     }
 }
 

@@ -260,13 +260,19 @@ fn an_invalidation_drops_only_the_cases_that_rest_on_it() {
 }
 
 #[test]
-fn invalidating_everything_empties_the_table_and_clearing_a_site_does_not() {
+fn a_table_keeps_a_names_cases_until_its_last_site_leaves_or_all_is_invalidated() {
     for embedding in Embedding::EACH_WAY {
         let rig = Rig::new(PLAIN);
         let (site, subjects) =
             (rig.site(embedding, Kind::Load, X), rig.subjects(Sort::InObject, 8));
-        for (everything, misses) in [(false, 5), (true, 8)] {
+        let other = rig.site(embedding, Kind::Load, X);
+        for (is_alone, everything, misses) in
+            [(true, false, 8), (false, false, 5), (false, true, 8)]
+        {
             rig.warm(&site, &subjects);
+            if !is_alone {
+                rig.warm(&other, &subjects);
+            }
             if everything { rig.invalidate_all() } else { rig.clear(site.id()) }.unwrap();
             assert_eq!(rig.state(&site), State::Uninitialized);
             assert_eq!(rig.misses(|| rig.warm(&site, &subjects)), misses);

@@ -20,7 +20,7 @@ fn maps_and_names_that_differ_only_in_high_bits_do_not_evict_each_other() {
                 words().for_each(|name| keyed.check(&cache, 1, name));
                 misses(&cache)
             };
-            let [_, warm, again] = [pass(), pass(), pass()];
+            let [_, _, warm, again] = [(); 4].map(|()| pass());
             assert_eq!(again - warm, 0, "words 1 << {shift} apart");
         }
     }

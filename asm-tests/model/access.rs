@@ -220,6 +220,18 @@ impl<M: TestMode> Program<'_, M> {
         let is_routed = !is_inline && self.is_routed(site);
         let mut coverage = self.coverage.borrow_mut();
         if is_routed {
+            let mode = if M::IS_SHARED { "shared" } else { "exclusive" };
+            let has_slow_path = matches!(site.embedding, Embedding::SlowPath { .. });
+            let exit = if has_slow_path { "slow-path" } else { "handler" };
+            let role = match site.kind {
+                _ if site.style.is_tail => "tail",
+                kind if kind.is_call() => "call",
+                kind if kind.is_store() => "store",
+                _ => "load",
+            };
+            coverage.count_in("routed", mode, state.as_str());
+            coverage.count_in("routed", mode, exit);
+            coverage.count_in("routed", exit, role);
             coverage.count_in("routed", state.as_str(), case_name(action));
             coverage
                 .count("routed", if is_immediate { "immediate" } else { self.rig.dialect.name });

@@ -110,7 +110,6 @@ impl Coverage {
         };
         let (all, guarded) = (&*kinds(|_| true), &*kinds(|kind| !is_global(kind)));
         let (cases, accesses) = (&*CASES.join(" "), &*kinds(|kind| KINDS.contains(&kind)));
-        let named = &*kinds(|kind| !is_global(kind) && !kind.is_keyed());
         let (modes, states) = ("exclusive shared", "monomorphic polymorphic megamorphic");
         let loads = "inherited-in-object inherited-out-of-line constant absent";
         let fitting = "in-object out-of-line inherited-in-object inherited-out-of-line constant \
@@ -136,8 +135,7 @@ impl Coverage {
             [all, "first further", "monomorphic"],
             [guarded, "row further", "polymorphic"],
             [accesses, "first", "polymorphic"],
-            [named, "row", "megamorphic"],
-            [guarded, "further", "megamorphic"],
+            [guarded, "row further", "megamorphic"],
             ["embedded", all, "field-first field-last"],
             ["immediate", layouts, modes],
             ["hits-with-strategy", "data", ""],
@@ -177,6 +175,8 @@ impl Coverage {
             ["dropped-by", "target", ""],
             ["routed", layouts, ""],
             ["routed", "immediate", ""],
+            ["routed", modes, "polymorphic megamorphic handler slow-path"],
+            ["routed", "handler slow-path", "load store call tail"],
             ["routed", "polymorphic megamorphic", loads],
             ["routed", "polymorphic megamorphic", "in-object out-of-line accessor call"],
         ];

@@ -113,7 +113,7 @@ fn too_many_cases_and_churn_are_explained_by_the_kind_of_site() {
         many_words: too many words meet here; key it on what they share, or raise the limit
         one_class:
         point: what this code assumes keeps changing; compile it without that
-        redefined: its method keeps being invalidated; use narrower validity cells, unless it is redefined
+        redefined: its method keeps being invalidated; use narrower validity words, unless it is redefined
         two_classes: several classes receive this call; if it is hot, split the site
         two_words: several words meet here; if it is hot, key it on what they share
     "#]]

@@ -24,8 +24,8 @@ fn tour() -> [Observers; 4] {
 
 /// The names in `Reason::as_str`, read from its source so that a new one cannot be forgotten here.
 fn every_reason() -> BTreeSet<String> {
-    let source = include_str!("../../src/model/reason.rs");
-    let names = source.lines().filter_map(|line| line.split_once("=> \"")?.1.strip_suffix("\","));
+    let source = include_str!("../../src/case/reason.rs");
+    let names = source.lines().filter_map(|line| line.split_once(" = \"")?.1.strip_suffix("\","));
     let names: BTreeSet<String> = names.map(Into::into).collect();
     assert!(names.len() >= 24, "{names:?}");
     names
@@ -37,9 +37,7 @@ fn values_of(key: &str, records: impl IntoIterator<Item = Value>) -> BTreeSet<St
 
 #[test]
 fn every_reason_is_seen_in_each_sink_that_gives_reasons() {
-    let (tour, mut expected) = (tour(), every_reason());
-    // Only old logs have this one. `cli/report.rs` reads such a log.
-    expected.remove("gave_up");
+    let (tour, expected) = (tour(), every_reason());
     let of_events = |events: fn(&Observers) -> Vec<Event>| -> BTreeSet<String> {
         let reasons = tour.iter().flat_map(events).filter_map(|event| match event.kind {
             EventKind::Patch(attempt) => attempt.outcome.reason(),
@@ -221,7 +219,7 @@ fn a_full_disk_is_reported_with_the_number_of_events() {
     let (ring, full) = (Ring::new(10_000), File::options().write(true).open("/dev/full").unwrap());
     let cache = vm::cache(Options::new().sink(JsonLines::new(full)).sink(ring.clone()));
     let function = vm::load_stub(&cache, "f");
-    for map in 1..500 {
+    for map in 1..250 {
         assert_eq!(
             vm::load(&cache, &function, &Object::plain(map)) % 1000,
             if map == 1 { vm::SLOW } else { 1 }

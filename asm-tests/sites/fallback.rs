@@ -120,10 +120,12 @@ impl Rig {
     }
 }
 
-fn in_each_place(form: &Form, check: impl Fn(Rig)) {
+/// Gives `check` the length that the site's waits grow to, give or take a quarter.
+fn in_each_place(form: &Form, check: impl Fn(Rig, usize)) {
     for distance in [None, Some(Distance::Near), Some(Distance::Far)] {
         for own_stubs in [0, 256] {
-            check(Rig::new(form.clone(), true, distance, Options::new().own_stubs(own_stubs)));
+            let rig = Rig::new(form.clone(), true, distance, Options::new().own_stubs(own_stubs));
+            check(rig, 16 * if distance.is_none() { 32 } else { 512 });
         }
     }
 }
@@ -131,12 +133,15 @@ fn in_each_place(form: &Form, check: impl Fn(Rig)) {
 #[test]
 fn what_cannot_be_cached_falls_back_and_what_can_is_still_learnt() {
     for form in [Form::load(RDI, RAX), Form::call(RDI), Form::call(RDI).tail()] {
-        in_each_place(&form, |rig| {
+        in_each_place(&form, |rig, wait| {
             let [hits, by_host, _] = rig.tally(|_| DICTIONARY);
-            assert!(hits == 0 && (30..60).contains(&by_host), "{form:?}: {by_host}");
+            assert!(
+                hits == 0 && (10..20).contains(&(by_host - 10_000 / wait)),
+                "{form:?}: {by_host}"
+            );
             // In turn with dictionaries, so that no even wait would ever end on it.
             let mixed = |at: u64| if at.is_multiple_of(2) { 1 } else { DICTIONARY + at };
-            rig.tally(mixed);
+            (0..wait / 256).for_each(|_| _ = rig.tally(mixed));
             assert_eq!(rig.tally(mixed)[0], 5000, "{form:?}");
         });
     }
@@ -144,14 +149,14 @@ fn what_cannot_be_cached_falls_back_and_what_can_is_still_learnt() {
 
 #[test]
 fn a_site_that_learns_never_falls_back() {
-    in_each_place(&Form::load(RDI, RAX), |rig| {
+    in_each_place(&Form::load(RDI, RAX), |rig, _| {
         assert_eq!(rig.tally(|at| 1 + at % 50), [9999, 1, 0]);
     });
 }
 
 #[test]
 fn a_failed_check_falls_back_until_the_site_is_cleared() {
-    in_each_place(&Form::keyed_load(RDI, RSI, RAX), |rig| {
+    in_each_place(&Form::keyed_load(RDI, RSI, RAX), |rig, _| {
         assert!(rig.tally(|_| 1)[2] > 9900);
         while rig.run(1) == BY_FALLBACK {}
         rig.cache.clear(rig.function.sites()[0]).unwrap();
@@ -161,44 +166,36 @@ fn a_failed_check_falls_back_until_the_site_is_cleared() {
 
 #[test]
 fn a_site_that_thrashes_waits_in_its_fallback() {
-    in_each_place(&Form::load(RDI, RAX), |rig| {
+    in_each_place(&Form::load(RDI, RAX), |rig, wait| {
         let invalidating = |at: u64| {
             at.is_multiple_of(10).then(|| rig.cache.invalidate_map(Map(1)).unwrap());
             1
         };
         assert!(rig.tally(invalidating)[2] > 9000);
-        assert!(rig.tally(|_| 1)[0] > 9600);
+        assert!(rig.tally(|_| 1)[0] + rig.tally(|_| 1)[0] >= 20_000 - wait * 5 / 4);
     });
 }
 
 #[test]
 fn a_megamorphic_site_that_only_misses_falls_back_and_recovers() {
-    in_each_place(&Form::load(RDI, RAX), |rig| {
+    in_each_place(&Form::load(RDI, RAX), |rig, _| {
         let site = rig.function.sites()[0];
         rig.tally(|at| 1 + at % 8);
         (0..8).for_each(|_| _ = rig.tally(|_| DICTIONARY));
         assert!(rig.tally(|_| DICTIONARY)[2] > 9900);
-        assert!(rig.cache.stub_listing(site).unwrap().is_none(), "it still probes");
-        rig.tally(|at| 1 + at % 8);
         assert_eq!(rig.tally(|at| 1 + at % 8), [10_000, 0, 0]);
         assert_eq!(rig.cache.feedback(site).unwrap().state, State::Megamorphic);
     });
 }
 
 #[test]
-fn a_large_table_is_taught_sooner_by_a_site_whose_misses_are_dearer() {
-    let form = Form::load(RDI, RAX);
-    let sites = [(form.clone(), false), (form.clone().clobbers_vectors(), false), (form, true)];
-    let periods = sites.map(|(form, has_fallback)| {
-        let rig = Rig::new(form, has_fallback, None, Options::new());
-        let lookups = |laps: std::ops::Range<u64>| {
-            laps.for_each(|lap| _ = rig.tally(|at| NEW_MAPS + 10_000 * lap + at));
-            rig.cache.host().lookups.take()
-        };
-        lookups(0..50);
-        500_000 / lookups(50..100)
-    });
-    assert!(matches!(periods, [7..=8, 120..=135, 900..=1150]), "{periods:?}");
+fn a_few_thousand_maps_are_learnt_in_two_passes_but_endless_new_ones_fall_back() {
+    let rig = Rig::new(Form::load(RDI, RAX), true, None, Options::new());
+    let stable = |at| NEW_MAPS + at % 4000;
+    rig.tally(stable);
+    assert!(rig.tally(stable)[0] > 9900);
+    let new = |lap: u64| rig.tally(|at| NEW_MAPS + 10_000 * lap + at);
+    assert!([1, 2, 3].map(new)[2][2] > 9000);
 }
 
 #[test]

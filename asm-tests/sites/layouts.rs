@@ -17,6 +17,17 @@ fn in_every_state(rig: &Rig, kind: Kind, subject: Subject, check: impl Fn(&Site)
     }
 }
 
+/// Checks that the host does `access`. A site with one case has no row until its first check fails, and
+/// so may look that case up once more.
+#[track_caller]
+fn goes_to_host(rig: &Rig, site: &Site, is_first: bool, access: impl FnOnce()) {
+    let [lookups, performs] = rig.host().slow_calls();
+    let most = lookups + u64::from(is_first && rig.state(site) == State::Monomorphic);
+    access();
+    let now = rig.host().slow_calls();
+    assert!(now[0] <= most && now[1] == performs + 1, "{} {site:?}", rig.dialect.name);
+}
+
 #[test]
 fn each_tag_with_each_map_word_hits_and_turns_away_what_is_no_object() {
     let low = |mask, tag, nonzero| Boxing::LowBits { mask, tag, nonzero };
@@ -138,15 +149,10 @@ fn null_storage_a_short_length_and_a_hole_go_to_the_host() {
                 in_every_state(&rig, kind, subject, |site| {
                     let contents = rig.heap().contents(subject.object);
                     unset_x(&rig, subject, spare);
-                    let [lookups, performs] = rig.host().slow_calls();
-                    let result = rig.set(site, subject.object, 8);
-                    assert_eq!(result, if kind.is_store() { 0 } else { NIL });
-                    assert_eq!(
-                        rig.host().slow_calls(),
-                        [lookups, performs + 1],
-                        "{}",
-                        dialect.name
-                    );
+                    goes_to_host(&rig, site, true, || {
+                        let result = rig.set(site, subject.object, 8);
+                        assert_eq!(result, if kind.is_store() { 0 } else { NIL });
+                    });
                     rig.edit(subject.object, |it| *it = contents);
                     rig.assert_hits(site, &[subject]);
                 });
@@ -164,9 +170,7 @@ fn a_store_that_adds_a_field_leaves_the_growth_of_storage_to_the_host() {
             rig.heap().spare = 0;
             rig.edit(subject.object, |_| ());
             rig.heap().spare = 2;
-            let [lookups, performs] = rig.host().slow_calls();
-            rig.exercise(site, &subject);
-            assert_eq!(rig.host().slow_calls(), [lookups, performs + 1]);
+            goes_to_host(&rig, site, true, || rig.exercise(site, &subject));
             rig.assert_hits(site, &[subject]);
         });
     }
@@ -187,10 +191,10 @@ fn an_index_is_checked_against_the_length_whatever_its_size_or_sign() {
             let just_past = (!kind.is_store()).then_some(3);
             in_every_state(&rig, kind, subject, |site| {
                 for index in outside.iter().copied().chain(just_past) {
-                    let [lookups, performs] = rig.host().slow_calls();
-                    let result = rig.access(site, receiver, Wanted::Index(index), 8);
-                    assert_eq!(result, if kind.is_store() { 0 } else { UNDEFINED });
-                    assert_eq!(rig.host().slow_calls(), [lookups, performs + 1], "{index}");
+                    goes_to_host(&rig, site, index == outside[0], || {
+                        let result = rig.access(site, receiver, Wanted::Index(index), 8);
+                        assert_eq!(result, if kind.is_store() { 0 } else { UNDEFINED }, "{index}");
+                    });
                 }
                 rig.assert_hits(site, &[subject]);
             });

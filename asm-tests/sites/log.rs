@@ -184,30 +184,22 @@ fn an_event_says_where_its_site_is_and_follows_that_of_its_code() {
 }
 
 #[test]
-fn with_no_listener_a_miss_and_a_patch_allocate_nothing_and_ask_for_no_name() {
+fn with_no_listener_no_name_is_asked_for_and_a_miss_that_learns_nothing_allocates_nothing() {
     let options = || Options::new().strategy(Strategy::Dual).code_limit(1 << 20);
     let cost = |rig: Rig| {
         let (site, object) =
             (rig.site(Embedding::INLINE, Kind::Load, X), rig.object_with_x_at(1, 42));
-        // A site's first lesson makes room for its cases, which a clear keeps.
-        (0..2).for_each(|_| _ = rig.get(&site, object));
-        rig.clear(site.id()).unwrap();
-        let before = allocations().count;
         (0..3).for_each(|_| assert_eq!(rig.get(&site, object), 42));
-        let miss = |_| assert_eq!(rig.access(&site, 84, Wanted::Name(X), 0), UNDEFINED);
-        (0..2).for_each(miss);
-        let learning = allocations().count - before;
-        // Once the site waits, one miss makes its shortcut.
-        (0..100).for_each(miss);
+        // Some of these make an attempt, and the others wait.
         let before = allocations().count;
-        (0..3).for_each(miss);
-        let count = learning + allocations().count - before;
+        (0..100).for_each(|_| assert_eq!(rig.access(&site, 84, Wanted::Name(X), 0), UNDEFINED));
+        let count = allocations().count - before;
         let feedback = rig.feedback(site.id()).unwrap();
         assert!(feedback.state == State::Monomorphic && feedback.cases[0].inline);
         (count, rig.host().names_asked.load(Relaxed))
     };
     assert_eq!(cost(Rig::silent(V8, options())), (0, 0));
-    assert!(matches!(cost(Rig::listening(V8, options())), (1.., 1)));
+    assert!(matches!(cost(Rig::listening(V8, options())), (1.., 102)));
 }
 
 #[test]

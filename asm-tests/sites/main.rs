@@ -35,6 +35,8 @@ mod registers;
 #[cfg(native)]
 mod rooms;
 #[cfg(native)]
+mod routed_bodies;
+#[cfg(native)]
 mod routes;
 mod rows;
 #[cfg(native)]

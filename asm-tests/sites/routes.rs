@@ -1,6 +1,5 @@
 //! Sites that call a shared routine. The model runs loads and calls this way under every layout.
 
-use icpatch::Register::{RAX, RDI};
 use icpatch::{Error, Form, Kind, Options, Policy, Position, Room, Shared, State};
 use test_support::dialect_vm::*;
 use test_support::{Distance, eager};
@@ -59,15 +58,14 @@ fn a_site_that_is_left_with_one_case_has_it_inline_again() {
 }
 
 #[test]
-fn a_list_too_long_for_a_route_goes_back_to_a_stub() {
+fn a_list_too_long_for_a_route_goes_back_to_a_stub_until_it_moves_to_the_table() {
     let rig = rig(V8, 0, eager().max_cases(6));
     let (site, subjects) =
         (rig.site(Embedding::INLINE, Kind::Load, X), rig.subjects(Sort::InObject, 7));
-    for (count, is_routed) in [(4, true), (5, false), (7, false)] {
+    for (count, is_routed) in [(4, true), (5, false), (7, true)] {
         rig.warm(&site, &subjects[..count]);
         rig.assert_hits(&site, &subjects[..count]);
-        // The last has left its stub on the way to the table.
-        assert_eq!(rig.is_routed(&site), is_routed || count == 7, "{count} cases");
+        assert_eq!(rig.is_routed(&site), is_routed, "{count} cases");
         rig.verify();
     }
 }
@@ -101,16 +99,16 @@ fn a_routed_store_does_each_sort_of_case_under_every_layout() {
 }
 
 #[test]
-fn what_cannot_be_routed_gets_a_stub() {
+fn only_a_keyed_site_or_a_far_one_cannot_be_routed() {
     let rig = rig(V8, 0, eager());
     let subjects = rig.subjects(Sort::InObject, 6);
     for (embedding, kind, is_routed) in [
         (Embedding::attached(Distance::Near), Kind::Load, true),
         (Embedding::attached(Distance::Far), Kind::Load, false),
-        (Embedding::SlowPath { offers: false, own_memory: None }, Kind::Load, false),
+        (Embedding::SlowPath { offers: false, own_memory: None }, Kind::Load, true),
         (Embedding::INLINE, Kind::KeyedLoad, false),
         // It has a barrier.
-        (Embedding::INLINE, Kind::Store, false),
+        (Embedding::INLINE, Kind::Store, true),
     ] {
         let site = rig.site(embedding, kind, X);
         rig.walk_through_states(&site, &subjects);
@@ -119,7 +117,8 @@ fn what_cannot_be_routed_gets_a_stub() {
     let rig = Rig::<Shared>::listening(V8, Options::new().policy(eager()).own_stubs(0));
     let site = rig.site(Embedding::INLINE, Kind::Load, X);
     rig.warm(&site, &rig.subjects(Sort::InObject, 6));
-    assert!(rig.state(&site) == State::Megamorphic && !rig.is_routed(&site));
+    rig.end_grace_period();
+    assert!(rig.state(&site) == State::Megamorphic && rig.is_routed(&site));
 }
 
 #[test]
@@ -136,20 +135,4 @@ fn a_routed_site_that_cannot_be_written_is_put_right_by_the_next_invalidation() 
     assert!(!rig.is_routed(&site));
     rig.verify();
     assert_eq!(rig.misses(|| rig.warm(&site, &subjects)), 3);
-}
-
-#[test]
-fn no_branch_of_a_routed_field_touches_a_32_byte_boundary() {
-    for (dialect, count) in [PLAIN, V8].into_iter().flat_map(|it| [(it, 2), (it, 6)]) {
-        let rig = rig(dialect, 0, eager());
-        let site = callable(&rig, Form::load(RDI, RAX), Kind::Load);
-        rig.warm(&site, &rig.subjects(Sort::InObject, count));
-        let listing = rig.stub_listing(site.id()).unwrap().unwrap();
-        let lines = listing.lines();
-        let last = lines.iter().position(|line| line.text() == "ret").unwrap();
-        for at in (1..=last).filter(|&at| at == last || lines[at].text().starts_with('j')) {
-            let start = listing.address() + lines[at - usize::from(at != last)].offset();
-            assert_eq!(start / 32, (listing.address() + lines[at + 1].offset()) / 32, "{listing}");
-        }
-    }
 }

@@ -1,16 +1,12 @@
-//! The row of an inline cell that has several cases, read through the documented offsets.
-//!
-//! Nothing here knows how long a row is, or which cases collide in it.
-
-use std::collections::HashSet;
+//! The row that a cell points to while its site has several cases.
 
 use fastrand::Rng;
 use icpatch::Width::Bits32;
 use icpatch::{Action, Exclusive, InlineCell, Kind, Map, Options, Reason, Shared, State};
 use test_support::dialect_vm::*;
-use test_support::{Entry, TestMode, eager};
+use test_support::{Entry, TestMode, bytes_of, eager, set_bytes};
 
-use crate::first_case::{force, hits_in, raw_object, tagging};
+use crate::first_case::{force, raw_object, tagging};
 
 /// The states in which a cell has a row, and how many cases bring each about.
 const WITH_ROWS: [(State, usize); 3] =
@@ -40,51 +36,71 @@ fn choices<M: TestMode>(rig: &Rig<M>, site: &Site, count: usize) -> Vec<Known> {
     (0..count).map(|at| look_up(rig, site.kind, words(at), Wanted::Name(site.name))).collect()
 }
 
-fn place<M: TestMode>(rig: &Rig<M>, site: &Site, known: &Known) -> *const InlineCell {
-    rig.dialect.place_in_row((&site.inline_cell(), site.kind), known.words).expect("a row")
-}
-
 /// Whether the row has a case for these words. If so, it has to be the right one.
 #[track_caller]
 fn is_in_row<M: TestMode>(rig: &Rig<M>, site: &Site, known: &Known) -> bool {
     let found = rig.dialect.case_in_row((&site.inline_cell(), site.kind), known.words);
-    found.inspect(|&found| assert_eq!(found, known.case, "{} {site:?}", rig.dialect.name)).is_some()
+    assert!(found.is_none_or(|it| it == known.case), "{site:?} {known:x?} {found:x?}");
+    found.is_some()
 }
 
-/// Checks that each of `cases` is in the row unless another has its place, and that `run` hits
-/// there. Gives how many are left out.
+/// Checks that `run` hits for each of `cases`, with no call of the library if the case has a place.
+/// Gives how many have none.
+///
+/// To leave the library out, the row is lent to the cell of a disabled site, for which the library finds
+/// nothing.
 #[track_caller]
 fn check_row<M: TestMode>(
     rig: &Rig<M>,
     site: &Site,
     cases: &[Known],
-    run: impl Fn(usize),
+    run: impl Fn(&Site, usize),
 ) -> usize {
-    let holds = |place: *const InlineCell, known: &Known| {
-        // SAFETY: the row lasts, since the runs below are hits.
-        rig.dialect.first_case((unsafe { &*place }, site.kind), known.words).is_some()
-    };
+    let borrower = rig.site(site.embedding, site.kind, site.name);
+    run(&borrower, 0);
+    rig.disable(borrower.id()).unwrap();
+    rig.end_grace_period();
+    let cell = borrower.inline_cell();
+    let (own, mut lent) = (bytes_of(&cell), bytes_of(&cell));
+    let row_and_sort = InlineCell::WORD as usize..=InlineCell::SORT as usize;
+    lent[row_and_sort.clone()].copy_from_slice(&bytes_of(&site.inline_cell())[row_and_sort]);
+    // SAFETY: there is one thread, the sites have one kind, and no run below replaces the row.
+    unsafe { set_bytes(&cell, lent) };
+    assert!(has_row(&cell), "{site:?}");
     for (at, known) in cases.iter().enumerate() {
         let context = format!("{} {site:?} {known:x?}", rig.dialect.name);
-        let (place, is_here) = (place(rig, site, known), is_in_row(rig, site, known));
-        let is_none = known.words.0.0 == rig.dialect.no_map;
-        assert!(
-            is_none || cases.iter().any(|it| holds(place, it)),
-            "its place is vacant: {context}"
-        );
-        assert_eq!(rig.dialect.first_case((&site.inline_cell(), site.kind), known.words), None);
-        assert_eq!(rig.misses(|| run(at)), 0, "{context}");
-        // SAFETY: the row lasts, since these runs are hits.
-        assert_eq!(hits_in(unsafe { &*place }, site, || run(at)), is_here, "{context}");
+        assert_eq!(rig.misses(|| run(site, at)), 0, "{context}");
+        // `load_method` and `store_new` read no packed word, so the front is no use to them.
+        let has_place = match site.embedding {
+            Embedding::InlineCell(Entry::FieldLast) if site.kind != Kind::Address => {
+                rig.dialect.record_in_row((&cell, site.kind), known.words).is_some()
+            }
+            _ => is_in_row(rig, site, known),
+        };
+        if has_place {
+            assert_eq!(rig.misses(|| run(&borrower, at)), 0, "it needs the library: {context}");
+        }
     }
+    // SAFETY: these are the bytes that the cache wrote.
+    unsafe { set_bytes(&cell, own) };
+    rig.free_site(borrower);
     assert!(rig.cases(site).iter().all(|it| !it.inline));
     rig.verify();
     cases.iter().filter(|it| !is_in_row(rig, site, it)).count()
 }
 
+/// A short list has a place for each case. In a table, two of so few rarely collide.
+#[track_caller]
+fn assert_few_left_out<M: TestMode>(rig: &Rig<M>, site: &Site, left_out: usize) {
+    let most = if rig.state(site) == State::Megamorphic { CHOICES / 2 } else { 0 };
+    assert!(left_out <= most, "{} {site:?} has no place for {left_out}", rig.dialect.name);
+}
+
 #[track_caller]
 fn check_choices<M: TestMode>(rig: &Rig<M>, site: &Site, count: usize) {
-    check_row(rig, site, &choices(rig, site, count), |at| rig.choose(site, at));
+    let left_out =
+        check_row(rig, site, &choices(rig, site, count), |site, at| rig.choose(site, at));
+    assert_few_left_out(rig, site, left_out);
 }
 
 fn learn<M: TestMode>(rig: &Rig<M>, site: &Site, count: usize) {
@@ -123,16 +139,19 @@ fn a_row_has_the_fields_constants_and_elements_that_a_cell_would() {
                     rig.warm(&site, &subjects[..count]);
                     rig.end_grace_period();
                     assert_eq!(rig.state(&site), state);
-                    if kind.is_keyed() && state == State::Megamorphic {
-                        assert!(!has_row(&site.inline_cell()), "a keyed site has no name");
-                        continue;
-                    }
                     let known = |it: &Subject| {
                         let receiver = rig.heap().receiver(it.object);
                         look_up(&rig, kind, [receiver, 0], it.wanted)
                     };
                     let cases: Vec<_> = subjects[..count].iter().map(known).collect();
-                    check_row(&rig, &site, &cases, |at| rig.exercise(&site, &subjects[at]));
+                    let run = |site: &Site, at: usize| rig.exercise(site, &subjects[at]);
+                    assert_few_left_out(&rig, &site, check_row(&rig, &site, &cases, run));
+                    if sort == Sort::InObject && cases[0].case.1 == 0 {
+                        let cell = (&*site.inline_cell(), kind);
+                        let is_packed =
+                            |it: &Known| rig.dialect.field_in_row(cell, it.words.0).is_some();
+                        assert!(cases.iter().any(is_packed), "{} {site:?}", rig.dialect.name);
+                    }
                 }
                 rig.free_site(site);
                 rig.invalidate_all().unwrap();
@@ -140,14 +159,16 @@ fn a_row_has_the_fields_constants_and_elements_that_a_cell_would() {
             }
         }
     }
-    fn small<M: TestMode>(dialect: Dialect) -> Rig<M> {
-        let rig = Rig::listening(dialect, Options::new().policy(eager().table_bits(9)));
-        rig.heap().gives_tags = true;
+    fn small<M: TestMode>(dialect: Dialect, gives_tags: bool) -> Rig<M> {
+        let rig = Rig::listening(dialect, Options::new().policy(eager().table_bits(12)));
+        rig.heap().gives_tags = gives_tags;
         rig
     }
     for dialect in DIALECTS {
-        check::<Exclusive>(small(dialect));
-        check::<Shared>(small(dialect));
+        // Only a field with no tag is packed.
+        check::<Exclusive>(small(dialect, false));
+        check::<Exclusive>(small(dialect, true));
+        check::<Shared>(small(dialect, false));
     }
 }
 
@@ -157,38 +178,77 @@ fn a_row_has_the_targets_and_constants_of_maps_words_and_pairs() {
     with_each_row::<Shared>(&[PLAIN, WREN], check_choices);
 }
 
+/// Has a new cell of `kind` learn a constant for each of `maps`, and gives what `check_row` needs.
+fn learn_constants<'a>(
+    rig: &'a Rig,
+    kind: Kind,
+    maps: &[u64],
+) -> (Site, Vec<Known>, impl Fn(&Site, usize) + use<'a>) {
+    // Pairs share their first word, so only the second tells two in one place apart.
+    let words = |map| if kind == Kind::PairLoad { (Map(7), map) } else { (Map(map), 0) };
+    let known = |&map: &u64| Known { words: words(map), case: (Action::Constant(!map), 9) };
+    let cases: Vec<_> = maps.iter().map(known).collect();
+    let (maps, copy) = (maps.to_vec(), cases.clone());
+    let run = move |site: &Site, at: usize| {
+        let (Map(first), second) = copy[at].words;
+        let object = raw_object(maps[at], Bits32, 8);
+        let first = if kind == Kind::Load { object.as_ptr() as u64 } else { first };
+        force(rig, copy[at].case.0);
+        assert_eq!(rig.run(site, [first, second, 0]), !maps[at], "{site:?}");
+    };
+    let site = rig.site(Embedding::INLINE_CELL, kind, X);
+    (0..cases.len()).for_each(|at| run(&site, at));
+    (site, cases, run)
+}
+
+fn random_maps(rng: &mut Rng, count: usize) -> Vec<u64> {
+    (0..count).map(|_| rng.u32(1..).into()).collect()
+}
+
 #[test]
-fn cases_that_collide_in_a_row_all_give_their_own_values() {
-    let policies = [eager().max_cases(255), eager().table_bits(10)];
+fn a_list_has_four_places_or_else_sixteen_and_the_library_finds_what_collides() {
     for kind in [Kind::Load, Kind::WordLoad, Kind::PairLoad] {
-        for (policy, state) in policies.into_iter().zip([State::Polymorphic, State::Megamorphic]) {
-            let (rig, mut rng) = (Rig::with_policy(PLAIN, policy), Rng::with_seed(1));
-            let site = rig.site(Embedding::INLINE_CELL, kind, X);
-            let maps: Vec<_> = (0..250).map(|_| u64::from(rng.u32(1..))).collect();
-            let objects: Vec<_> = maps.iter().map(|&map| raw_object(map, Bits32, 8)).collect();
-            // Pairs share their first word, so only the second tells two in one place apart.
-            let words =
-                |at: usize| if kind == Kind::PairLoad { (7, maps[at]) } else { (maps[at], 0) };
-            let known = |at: usize| {
-                let (first, second) = words(at);
-                Known { words: (Map(first), second), case: (Action::Constant(at as u64), 9) }
-            };
-            let run = |at: usize| {
-                let (first, second) = words(at);
-                let first = if kind == Kind::Load { objects[at].as_ptr() as u64 } else { first };
-                force(&rig, known(at).case.0);
-                assert_eq!(rig.run(&site, [first, second, 0]), at as u64, "{kind:?} {state:?}");
-            };
-            (0..maps.len()).for_each(run);
-            assert_eq!(rig.state(&site), state);
-            let cases: Vec<_> = (0..maps.len()).map(known).collect();
-            assert_ne!(check_row(&rig, &site, &cases, run), 0, "no two cases collide");
+        for (count, places, left_out) in
+            [(2, 4, 0), (4, 4, 0), (5, 16, 0), (8, 16, 0), (99, 16, 83)]
+        {
+            let rig = Rig::with_policy(PLAIN, eager().max_cases(255));
+            let maps = random_maps(&mut Rng::with_seed(1), count);
+            let (site, cases, run) = learn_constants(&rig, kind, &maps);
+            assert_eq!(places_in_row(&site.inline_cell()), Some(places), "{site:?} {count}");
+            assert_eq!(check_row(&rig, &site, &cases, run), left_out, "{site:?} {count}");
         }
     }
 }
 
 #[test]
-fn megamorphic_cells_share_the_row_of_their_name_and_see_no_other_names_cases() {
+fn four_maps_that_no_hash_parts_among_four_places_get_sixteen() {
+    let (rig, mut rng) = (Rig::new(PLAIN), Rng::with_seed(1));
+    // Such sets are found among small numbers.
+    for _ in 0..50_000 {
+        let maps = rng.choose_multiple(1..16, 4);
+        let (site, cases, run) = learn_constants(&rig, Kind::Load, &maps);
+        if places_in_row(&site.inline_cell()) == Some(16) {
+            return assert_eq!(check_row(&rig, &site, &cases, run), 0);
+        }
+        rig.free_site(site);
+    }
+    panic!("every set had a hash");
+}
+
+#[test]
+fn the_library_finds_what_is_not_in_a_tables_first_level() {
+    for kind in [Kind::Load, Kind::WordLoad, Kind::PairLoad] {
+        // The table doubles on the way, and the row has to follow.
+        let rig = Rig::with_policy(PLAIN, eager().table_bits(10));
+        let maps = random_maps(&mut Rng::with_seed(1), 250);
+        let (site, cases, run) = learn_constants(&rig, kind, &maps);
+        assert_eq!(places_in_row(&site.inline_cell()), Some(1024));
+        assert!((1..125).contains(&check_row(&rig, &site, &cases, run)), "{site:?}");
+    }
+}
+
+#[test]
+fn megamorphic_cells_see_the_cases_of_their_name_and_of_no_other() {
     let rig = Rig::with_policy(PLAIN, eager().max_cases(1).table_bits(4));
     let site = |name| rig.site(Embedding::INLINE_CELL, Kind::WordLoad, name);
     let (sites, twin): (Vec<_>, _) = ((0..NAMES).map(site).collect(), site(X));
@@ -200,38 +260,29 @@ fn megamorphic_cells_share_the_row_of_their_name_and_see_no_other_names_cases() 
         force(&rig, known(site, word).case.0);
         assert_eq!(rig.run(site, [word, 0, 0]), 100 * word + site.name as u64);
     };
-    // So many names overlap in so small a front.
-    let mut here = 0;
-    for word in 1..20 {
-        sites.iter().chain([&twin]).for_each(|site| run(site, word));
-        here += sites.iter().filter(|site| is_in_row(&rig, site, &known(site, word))).count();
+    [98, 99].into_iter().for_each(|word| run(&twin, word));
+    // So many names share places in so small a table.
+    let mut seen_by_twin = 0;
+    for word in 1..40 {
+        sites.iter().rev().for_each(|site| run(site, word));
+        sites.iter().for_each(|site| _ = is_in_row(&rig, site, &known(site, word)));
+        seen_by_twin += usize::from(is_in_row(&rig, &twin, &known(&twin, word)));
         rig.verify();
     }
-    assert!(here > 2 * NAMES, "{here}");
-    let any = known(&twin, 1);
-    assert_eq!(place(&rig, &twin, &any), place(&rig, &sites[X], &any));
-    let places: HashSet<_> = sites.iter().map(|site| place(&rig, site, &any)).collect();
-    assert_eq!(places.len(), NAMES);
+    assert_ne!(seen_by_twin, 0);
 }
 
 #[test]
 fn an_invalidation_takes_its_case_out_of_a_row_at_once_and_no_other() {
     fn check<M: TestMode>(rig: &Rig<M>, site: &Site, count: usize) {
         let (cases, last) = (choices(rig, site, count), count - 1);
-        let were_here: Vec<_> = cases.iter().map(|it| is_in_row(rig, site, it)).collect();
+        let here = || cases.iter().map(|it| is_in_row(rig, site, it)).collect::<Vec<_>>();
+        let mut expected = here();
+        expected[last] = false;
         let (map, second) = cases[last].words;
         rig.invalidate_map(if word_count(site.kind) == 2 { Map(second) } else { map }).unwrap();
-        assert!(!is_in_row(rig, site, &cases[last]), "{site:?}");
-        rig.end_grace_period();
-        if rig.state(site) == State::Megamorphic {
-            let here: Vec<_> = cases.iter().map(|it| is_in_row(rig, site, it)).collect();
-            assert_eq!(here, [&were_here[..last], &[false]].concat(), "{site:?}");
-        } else if has_row(&site.inline_cell()) {
-            check_choices(rig, site, last);
-        } else {
-            let first = rig.dialect.first_case((&site.inline_cell(), site.kind), cases[1].words);
-            assert_eq!((count, first), (3, Some(cases[1].case)), "{site:?}");
-        }
+        // If one case that fits is left, it takes the row's place.
+        assert!(here() == expected || count == 3 && !has_row(&site.inline_cell()), "{site:?}");
         assert_eq!(rig.misses(|| learn(rig, site, count)), 1, "{site:?}");
         check_choices(rig, site, count);
     }
@@ -240,25 +291,14 @@ fn an_invalidation_takes_its_case_out_of_a_row_at_once_and_no_other() {
 }
 
 #[test]
-fn a_cleared_cell_leaves_its_row_and_a_cleared_table_has_empty_rows() {
+fn a_cell_leaves_its_row_when_it_is_cleared_or_disabled() {
     fn check<M: TestMode>(rig: &Rig<M>, site: &Site, count: usize) {
-        rig.clear(site.id()).unwrap();
-        assert!(!has_row(&site.inline_cell()));
-        learn(rig, site, count);
-        check_choices(rig, site, count);
-
-        let cases = choices(rig, site, count);
-        let places: Vec<_> = cases.iter().map(|it| place(rig, site, it)).collect();
-        let is_tables = rig.state(site) == State::Megamorphic;
-        rig.invalidate_all().unwrap();
-        assert!(!has_row(&site.inline_cell()));
-        for (known, place) in cases.iter().zip(places).filter(|_| is_tables) {
-            // SAFETY: a table's rows last as long as the cache.
-            assert_eq!(rig.dialect.first_case((unsafe { &*place }, site.kind), known.words), None);
+        for clear in [&(|| rig.clear(site.id())) as &dyn Fn() -> _, &|| rig.invalidate_all()] {
+            clear().unwrap();
+            assert!(!has_row(&site.inline_cell()));
+            assert_eq!(rig.misses(|| learn(rig, site, count)), count);
+            check_choices(rig, site, count);
         }
-        assert_eq!(rig.misses(|| learn(rig, site, count)), count);
-        check_choices(rig, site, count);
-
         rig.disable(site.id()).unwrap();
         learn(rig, site, count);
         assert!(!has_row(&site.inline_cell()));
@@ -278,7 +318,6 @@ fn a_row_follows_the_maps_names_words_and_targets_that_move() {
             rig.recompile(rig.chosen_function(site, 1), None);
             // No old target is left, even before the grace period ends.
             choices(rig, site, count).iter().for_each(|it| _ = is_in_row(rig, site, it));
-            rig.end_grace_period();
             check_choices(rig, site, count);
         }
     }
@@ -325,7 +364,7 @@ fn a_moved_cell_keeps_its_row_even_if_that_was_replaced_after_the_copy() {
 }
 
 #[test]
-fn a_freed_cell_is_cold_and_leaves_a_shared_row_to_the_others() {
+fn a_freed_cell_is_cold_and_leaves_the_table_to_the_others() {
     fn check<M: TestMode>(rig: &Rig<M>, site: &Site, count: usize) {
         let other = rig.site(Embedding::INLINE_CELL, site.kind, X);
         learn(rig, &other, count);
@@ -366,127 +405,23 @@ fn in_shared_mode_a_row_and_a_first_case_wait_for_each_other() {
 }
 
 #[test]
-fn in_shared_mode_a_row_takes_anothers_place_at_once_only_if_it_is_as_long() {
-    let rig = Rig::<Shared>::listening(PLAIN, Options::new().policy(eager().max_cases(40)));
+fn in_shared_mode_a_row_takes_anothers_place_at_once() {
+    let rig = Rig::<Shared>::listening(PLAIN, Options::new().policy(eager().max_cases(6)));
     let site = rig.site(Embedding::INLINE_CELL, Kind::Load, X);
-    let (cell, subjects) = (site.inline_cell(), rig.subjects(Sort::InObject, 41));
-    let row = || [read_cell(&cell, InlineCell::WORD, 8), read_cell(&cell, InlineCell::SLOT, 2)];
+    let (cell, subjects) = (site.inline_cell(), rig.subjects(Sort::InObject, 7));
     rig.warm(&site, &subjects[..2]);
     rig.end_grace_period();
-    let mut seen = HashSet::new();
+    // Through four places, sixteen and a table, with no safepoint. So each old row is still allocated.
     for subject in &subjects[2..] {
-        let before = row();
+        let before = read_cell(&cell, InlineCell::WORD, 8);
         rig.exercise(&site, subject);
-        let (is_swapped, meanwhile) = (has_row(&cell), row());
-        assert!(is_swapped || meanwhile == before, "a paused hit may still read these");
-        rig.end_grace_period();
-        assert!(has_row(&cell));
-        assert_eq!(is_swapped, row()[1] == before[1]);
-        seen.insert(is_swapped);
+        let receiver = rig.heap().receiver(subject.object);
+        let known = look_up(&rig, site.kind, [receiver, 0], subject.wanted);
+        assert!(is_in_row(&rig, &site, &known));
+        assert_ne!(read_cell(&cell, InlineCell::WORD, 8), before);
     }
-    assert_eq!((rig.state(&site), seen.len()), (State::Megamorphic, 2));
-}
-
-#[cfg(native)]
-#[test]
-fn the_first_inline_cell_of_a_cache_costs_megamorphic_code_nothing() {
-    let rig = Rig::new(PLAIN);
-    let (code, subjects) =
-        (rig.site(Embedding::INLINE, Kind::Load, X), rig.subjects(Sort::Method, 7));
-    rig.warm(&code, &subjects[..6]);
-    let stub = || rig.stub_listing(code.id()).unwrap().unwrap().address();
-    let before = stub();
-
-    let cell = rig.site(Embedding::INLINE_CELL, Kind::Load, X);
-    rig.warm(&cell, &subjects[..6]);
-    rig.exercise(&code, &subjects[6]);
-    assert_eq!(stub(), before, "the stub was built again");
-    rig.verify();
-}
-
-/// A megamorphic cell that gives each word as its constant, in a front so small that words collide.
-struct Crowded<M: TestMode>(Rig<M>, Site);
-
-impl<M: TestMode> Crowded<M> {
-    /// It knows no words.
-    fn new() -> Self {
-        let rig = Rig::listening(PLAIN, Options::new().policy(eager().max_cases(1).table_bits(4)));
-        let site = rig.site(Embedding::INLINE_CELL, Kind::WordLoad, X);
-        let this = Self(rig, site);
-        [1, 2].into_iter().for_each(|word| _ = this.misses(word));
-        [1, 2].into_iter().for_each(|word| this.0.invalidate_map(Map(word)).unwrap());
-        this.0.end_grace_period();
-        this
-    }
-
-    fn known(word: u64) -> Known {
-        Known { words: (Map(word), 0), case: (Action::Constant(word), 9) }
-    }
-
-    fn misses(&self, word: u64) -> usize {
-        force(&self.0, Self::known(word).case.0);
-        self.0.misses(|| assert_eq!(self.0.run(&self.1, [word, 0, 0]), word))
-    }
-
-    fn rivals<const N: usize>(&self) -> [u64; N] {
-        let place = |word| place(&self.0, &self.1, &Self::known(word));
-        let mut words = (3..).filter(|&word| place(word) == place(3));
-        [(); N].map(|()| words.next().unwrap())
-    }
-
-    fn has(&self, word: u64) -> bool {
-        self.0.verify();
-        is_in_row(&self.0, &self.1, &Self::known(word))
-    }
-}
-
-#[test]
-fn a_case_that_found_its_place_taken_gets_it_when_it_is_free_unless_it_has_been_dropped() {
-    fn check<M: TestMode>() {
-        let cell = Crowded::<M>::new();
-        let words @ [first, second, _] = cell.rivals();
-        assert_eq!(words.map(|word| cell.misses(word)), [1; 3]);
-        assert_eq!(words.map(|word| cell.has(word)), [true, false, false]);
-        [second, first].into_iter().for_each(|word| cell.0.invalidate_map(Map(word)).unwrap());
-        assert_eq!(words.map(|word| cell.has(word)), [false, false, !M::IS_SHARED]);
-        cell.0.end_grace_period();
-        assert_eq!(words.map(|word| cell.has(word)), [false, false, true]);
-    }
-    check::<Exclusive>();
-    check::<Shared>();
-}
-
-#[test]
-fn a_case_that_found_its_place_taken_hits_beside_it_until_it_is_dropped() {
-    fn check<M: TestMode>(frees_the_place: bool) {
-        let cell = Crowded::<M>::new();
-        let [first, second] = cell.rivals();
-        [first, second].into_iter().for_each(|word| _ = cell.misses(word));
-        let place = place(&cell.0, &cell.1, &Crowded::<M>::known(second));
-        // SAFETY: a table's rows last as long as the cache, and their cells are in aligned pairs.
-        let beside = unsafe { &*place.map_addr(|it| it ^ size_of::<InlineCell>()) };
-        assert!(hits_in(beside, &cell.1, || assert_eq!(cell.misses(second), 0)));
-        if frees_the_place {
-            cell.0.invalidate_map(Map(first)).unwrap();
-            cell.0.end_grace_period();
-            assert!(cell.has(second));
-        }
-        cell.0.invalidate_map(Map(second)).unwrap();
-        assert_eq!((cell.has(second), cell.misses(second)), (false, 1));
-    }
-    for frees_the_place in [false, true] {
-        check::<Exclusive>(frees_the_place);
-        check::<Shared>(frees_the_place);
-    }
-}
-
-#[test]
-fn in_shared_mode_a_case_that_finds_its_place_waiting_gets_it_after_the_grace_period() {
-    let cell = Crowded::<Shared>::new();
-    let [old, new] = cell.rivals();
-    cell.misses(old);
-    cell.0.invalidate_map(Map(old)).unwrap();
-    assert_eq!((cell.misses(new), cell.misses(new), cell.has(new)), (1, 0, false));
-    cell.0.end_grace_period();
-    assert!(cell.has(new));
+    assert_eq!(rig.state(&site), State::Megamorphic);
+    assert_ne!(rig.reclaim(), 0);
+    rig.safepoint();
+    assert_eq!(rig.reclaim(), 0);
 }

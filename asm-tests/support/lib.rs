@@ -24,10 +24,7 @@ mod mode;
 mod native;
 mod options;
 mod program;
-mod row_hash;
 mod way;
-
-use icpatch::InlineCell;
 
 pub use allocator::{Allocations, allocations, never_reuse_memory};
 pub use buffer::Buffer;

@@ -1,4 +1,4 @@
-//! Shared mode, against the eight rules of `src/patch/mod.rs`.
+//! Shared mode, against the eight rules of `src/native/patch/mod.rs`.
 //!
 //! | Module | Checks |
 //! |---|---|
@@ -8,6 +8,7 @@
 //! | `order` | each store to code, and each `membarrier`, in the order that they happen |
 //! | `fields` | that what changes under a running thread lies in one word, in every sort of body |
 //! | `refused` | what running threads find while a write is refused and taken back |
+//! | `midway` | a hit in a routine, or under a stop of the world, while its site changes |
 //! | `adding` | that readers of an object see a new field before the map that has it |
 //! | `uncached` | that an access which learns nothing takes no lock |
 //! | `overtaken` | that such an access caches no map that was invalidated while it was paused |
@@ -22,6 +23,8 @@ mod adding;
 mod fields;
 #[cfg(native)]
 mod interleavings;
+#[cfg(native)]
+mod midway;
 #[cfg(native)]
 mod order;
 #[cfg(native)]
@@ -70,8 +73,11 @@ fn open(vm: Vm, options: Options) -> Cache<Vm, Shared> {
     vm.open(options.strategy(BEST_STRATEGY)).unwrap()
 }
 
+/// It takes two, since a case that moves inline after the first leaves its stub behind.
 #[cfg(native)]
 fn end_grace_period(cache: &Cache<Vm, Shared>, thread: &icpatch::Thread) {
+    thread.safepoint();
+    cache.reclaim();
     thread.safepoint();
     assert_eq!(cache.reclaim(), 0);
 }

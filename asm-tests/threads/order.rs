@@ -86,7 +86,10 @@ fn an_inline_case_comes_and_goes_by_rules_1_2_3_and_6() {
         site.check(&cache, 1, FIELD);
         assert!(!cache.feedback(site.id()).unwrap().cases[0].inline);
         assert_eq!(observe(&|| _ = cache.reclaim()), "");
-        assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "offset barrier word barrier");
+        assert_eq!(
+            observe(&|| end_grace_period(&cache, &thread)),
+            "offset barrier word jump barrier traps"
+        );
     }
 }
 
@@ -112,7 +115,7 @@ fn a_body_comes_and_goes_behind_its_gate() {
     assert_eq!(observe(&|| cache.invalidate_map(vm.map(0)).unwrap()), "gate barrier");
     site.check(&cache, 2, VARIED);
     assert!(!cache.feedback(site.id()).unwrap().cases[0].inline);
-    assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "body barrier gate barrier");
+    assert_eq!(observe(&|| end_grace_period(&cache, &thread)), "body barrier gate barrier traps");
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn a_call_is_retargeted_by_one_store_or_else_moves_to_a_stub() {
     // The next target is far.
     assert_eq!(
         observe(&|| methods.recompile(&cache, 0).unwrap()),
-        "gate barrier stub barrier entry barrier"
+        "stub barrier gate entry barrier"
     );
 }
 
@@ -173,5 +176,5 @@ fn the_unsound_protocol_opens_a_gate_with_no_barrier_before() {
     let kind = Kind::InvalidationPoint;
     let (cache, site) = open_with(Style::Narrow, form(kind, METHOD), kind, METHOD);
     let (_thread, _protocol) = (cache.register_thread(), Protocol::Unsound.impose(&cache));
-    assert_eq!(observe(&cache, &site, || site.arm(&cache, || ()).unwrap()), "whole barrier");
+    assert_eq!(observe(&cache, &site, || site.arm(&cache, || ()).unwrap()), "body gate barrier");
 }

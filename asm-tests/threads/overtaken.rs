@@ -23,7 +23,7 @@ fn its_case_does_not_outlive_the_invalidation() {
 
     let mut was_looked_up = false;
     for map in PLAIN..PLAIN + 150 {
-        // These leave the site with a shortcut, and expecting that no map can be cached.
+        // These bring the site to its longest wait.
         for dictionary in DICTIONARIES.take(199) {
             object[0].store(dictionary, SeqCst);
             miss();

@@ -156,7 +156,8 @@ fn a_target_that_another_thread_replaces_or_frees_during_its_lookup_is_not_publi
 fn a_thread_that_has_stepped_out_holds_nothing_up() {
     let cache = open(Vm::new(Style::Narrow), Options::new().policy(eager()));
     let (thread, site) = (cache.register_thread(), Site::cell(Kind::Load, FIELD));
-    site.check(&cache, 0, FIELD);
+    let replace_row = || (0..3).for_each(|shape| site.check(&cache, shape, FIELD));
+    replace_row();
     assert_ne!(cache.reclaim(), 0);
     thread.blocking(|| {
         // Neither of these brings it back in.
@@ -165,7 +166,7 @@ fn a_thread_that_has_stepped_out_holds_nothing_up() {
         cache.clear(site.current_id(&cache).unwrap()).unwrap();
         assert_eq!(cache.reclaim(), 0);
     });
-    site.check(&cache, 0, FIELD);
+    replace_row();
     assert_ne!(cache.reclaim(), 0);
     drop(thread);
     assert_eq!(cache.reclaim(), 0);

@@ -64,8 +64,8 @@ fn locking(options: Options, kind: Kind, is_cell: bool, others: u64, map: u64) -
         assert!(kind.is_store() || result == ANSWER);
     };
     (1..=others).chain(1..=others).for_each(run);
-    // By then a megamorphic site rests, if it is going to.
-    (0..30_000).for_each(|_| run(map));
+    // By then its waits have stopped growing.
+    (0..1000).for_each(|_| run(map));
     let takes_a_lock = |_: &usize| {
         let mut is_locked = false;
         let between = |registers: &mut Registers| {

@@ -13,7 +13,7 @@ pub const Y: Name = Name(0x12);
 pub const LENGTH: Name = Name(0x1a);
 pub const UNDEFINED: u64 = 0x04;
 
-/// One validity cell stands for "no prototype has gained a property".
+/// One validity word stands for "no prototype has gained a property".
 pub const PROTOTYPES: Validity = Validity(1);
 
 const TAG: Tag = Tag::low_bits(7, 0).nonzero();

@@ -6,7 +6,7 @@ use super::argument::{self, free, output, reference};
 use super::host::{Foreign, icpatch_host};
 use super::options::{icpatch_options, icpatch_strategy, read_options};
 use super::status::{Failure, Outcome, icpatch_status, status, to_c};
-use crate::cache::{Cache, Shared};
+use crate::api::{Cache, Shared};
 use crate::error::Error;
 
 /// The inline caches of one VM.

@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 
 use super::argument::{StartsWithSize, read, slice_field, variant};
 use super::status::{Failure, Outcome, icpatch_status};
+use crate::case::{Action, Answer, Case, CaseKind, Map, Slot, Target, Validity};
 use crate::engine::CachedCase;
-use crate::model::{Action, Answer, Case, CaseKind, Map, Slot, Target, Validity};
 
 /// How to do an access for one map.
 #[derive(Clone, Copy)]

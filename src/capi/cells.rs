@@ -8,10 +8,10 @@ use super::case::icpatch_answer;
 use super::host::{Foreign, icpatch_cell};
 use super::site::{icpatch_kind, read_kind};
 use super::status::{Failure, Outcome, icpatch_status};
-use crate::cache::{Cache, Misuse, Mode, without_unwinding};
+use crate::api::{Cache, Misuse, Mode, without_unwinding};
+use crate::case::{Answer, Kind, Name};
+use crate::cell::{InlineCell, Way};
 use crate::error::Error;
-use crate::inline::InlineCell;
-use crate::model::{Answer, Kind, Name};
 
 /// Does an access through a cell, with any of its cases. `icpatch_load` and its kin call this when
 /// their own test fails; call it yourself from generated code, or from another language.
@@ -49,7 +49,7 @@ unsafe fn run<M: Mode>(
     // SAFETY: C's promise, and the cell is cold or of this kind.
     unsafe {
         without_unwinding(|| cache.check_thread())?;
-        if cell.link().is_some() {
+        if !cell.is_cold() {
             cache
                 .check_cell(cell, kind, Some(Name(name)))
                 .map_err(|misuse| refuse(cache, cell, misuse))?;
@@ -60,7 +60,10 @@ unsafe fn run<M: Mode>(
         macro_rules! run {
             ($($kinds:ident)|* => $operands:expr) => {$(
                 if kind == Kind::$kinds {
-                    return Ok(cache.run_in_library::<{ Kind::$kinds as usize }, _>(cell, site, $operands));
+                    const KIND: usize = Kind::$kinds as usize;
+                    // The caller may not have tested the cell, whose one case is in no row.
+                    let own = cache.try_cell::<KIND, false>(cell, Way::Field, $operands);
+                    return Ok(own.unwrap_or_else(|| cache.run_in_library::<KIND, _>(cell, site, $operands)));
                 }
             )*};
         }

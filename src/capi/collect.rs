@@ -6,8 +6,8 @@ use super::argument::callback;
 use super::cache::{Either, handle, icpatch_cache};
 use super::host::icpatch_reference;
 use super::status::{icpatch_status, status};
-use crate::cache::{Age, Verdict};
-use crate::model::Reference;
+use crate::api::{Age, Verdict};
+use crate::case::Reference;
 
 /// A word that the cache holds, for a collector to decide about.
 #[repr(C)]

@@ -6,7 +6,8 @@ use super::argument::output;
 use super::cache::{either, handle, icpatch_cache};
 use super::case::icpatch_case;
 use super::status::{icpatch_status, status};
-use crate::model::{Key, SiteId, State};
+use crate::case::Key;
+use crate::site::{SiteId, State};
 
 /// How much a site has learnt.
 #[repr(C)]

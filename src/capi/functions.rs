@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use crate::code::Function;
+use crate::native::code::Function;
 use crate::os::fork;
 
 #[derive(Default)]

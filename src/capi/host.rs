@@ -11,12 +11,11 @@ use super::case::{NO_CASE, icpatch_case, read_case};
 use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
 use super::status::{Failure, Outcome, icpatch_status, status};
-use crate::cache::{Access, Cache, Call, Host, Lookup, Mode, without_unwinding};
-use crate::code::SavedRegisters;
-use crate::inline::InlineCell;
-use crate::model::{
-    Action, Case, CellSite, Guard, Key, Layout, Name, Reason, Reference, SiteId, Target,
-};
+use crate::api::{Access, Cache, Call, Host, Lookup, Mode, without_unwinding};
+use crate::case::{Action, Case, Guard, Key, Layout, Name, Reason, Reference, Target};
+use crate::cell::InlineCell;
+use crate::native::SavedRegisters;
+use crate::site::{CellSite, SiteId};
 
 /// A site of 32 bytes that lies in the VM's own tables. All zeros is a cold cell. Only the cache
 /// writes to one, and once it has run it stays where it is, until `icpatch_free_cells`,
@@ -47,6 +46,26 @@ const _: () = {
     assert!(offset_of!(icpatch_cell, slot) == InlineCell::SLOT as usize);
     assert!(offset_of!(icpatch_cell, tag) == InlineCell::TAG as usize);
     assert!(offset_of!(icpatch_cell, sort) == InlineCell::SORT as usize);
+};
+
+/// What `hits.h` repeats of a row and a record.
+const _: () = {
+    use std::mem::offset_of;
+
+    use crate::case::{Op, Record, Selector};
+    use crate::site::{PlaceHash, Row};
+    assert!(InlineCell::POINTS_TO_ROW == 3 && Selector::SECOND_FACTOR == 0xd6e8_feb8_6659_fd93);
+    assert!(offset_of!(PlaceHash, start) == 8 && offset_of!(PlaceHash, shift) == 20);
+    assert!(
+        offset_of!(Row, fields) == 0
+            && offset_of!(Row, records) == 64
+            && offset_of!(Row, name) == 88
+    );
+    assert!(offset_of!(Record, op) == 12 && offset_of!(Record, tag) == 15);
+    assert!(offset_of!(Record, word) == 24 && offset_of!(Record, target) == 40);
+    assert!(Op::InObject as u8 == 0 && Op::Constant as u8 == 1 && Op::OutOfLine as u8 == 2);
+    assert!(Op::AddInObject as u8 == 5 && Op::AddOutOfLine as u8 == 6);
+    assert!(Op::Element as u8 == 8 && Op::Append as u8 == 9 && Op::Call as u8 == 10);
 };
 
 /// The general registers at a site in machine code.
@@ -361,6 +380,7 @@ unsafe impl<M: Mode> Host<M> for Foreign {
         }
     }
 
+    #[cfg(native)]
     fn has_write_barrier(&self) -> bool {
         self.callbacks.write_barrier.is_some()
     }

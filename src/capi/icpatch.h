@@ -947,7 +947,8 @@ typedef uint32_t icpatch_u32_;
 typedef uint64_t icpatch_u64_;
 #endif
 
-#define ICPATCH_PEEK_(field) (host->shared ? ICPATCH_ACQUIRE_(&cell->field) : cell->field)
+#define ICPATCH_LOAD_(place) (host->shared ? ICPATCH_ACQUIRE_(place) : *(place))
+#define ICPATCH_PEEK_(field) ICPATCH_LOAD_(&cell->field)
 
 ICPATCH_INLINE_ uint64_t icpatch_read_(const icpatch_host *host, uint64_t base, int64_t offset,
                                        size_t bytes) {
@@ -986,13 +987,51 @@ ICPATCH_INLINE_ bool icpatch_follow_(const icpatch_host *host, const icpatch_sto
     return icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_SECOND_HOP, *base, index);
 }
 
+// What a polymorphic or megamorphic cell points to. It repeats the start of the library's `Row`.
+typedef struct {
+    uint64_t factor, start;
+    uint32_t seed, shift;
+} icpatch_hash_;
+
+typedef struct {
+    icpatch_hash_ fields;
+    uint64_t unused[5];
+    icpatch_hash_ records;
+    uint64_t name;
+} icpatch_row_;
+
+// Likewise its `Record`, and the ops of those that a cell could hold.
+typedef struct {
+    uint64_t map;
+    uint32_t slot;
+    uint16_t op;
+    uint8_t guard, tag;
+    uint64_t name, word, second;
+    size_t target;
+} icpatch_record_;
+
+enum {
+    ICPATCH_OP_IN_OBJECT_ = 0,
+    ICPATCH_OP_CONSTANT_ = 1,
+    ICPATCH_OP_OUT_OF_LINE_ = 2,
+    ICPATCH_OP_ADD_IN_OBJECT_ = 5,
+    ICPATCH_OP_ADD_OUT_OF_LINE_ = 6,
+    ICPATCH_OP_ELEMENT_ = 8,
+    ICPATCH_OP_APPEND_ = 9,
+    ICPATCH_OP_CALL_ = 10,
+    ICPATCH_POINTS_TO_ROW_ = 3
+};
+
 // One access, as far as it has got.
 typedef struct {
     const icpatch_host *host;
     icpatch_cache *cache;
     const icpatch_cell *cell;
     icpatch_kind kind;
-    uint64_t receiver, name, value, object, guard;
+    uint64_t receiver, name, value, object, map, guard;
+    // The tag and the new map of the case that has matched.
+    const uint8_t *tag;
+    const uint64_t *new_map;
     icpatch_answer answer;
 } icpatch_try_;
 
@@ -1002,7 +1041,6 @@ ICPATCH_INLINE_ bool icpatch_slot_(icpatch_try_ *it, icpatch_action action,
                                    const icpatch_storage *storage, uint64_t base, uint64_t slot) {
     const icpatch_host *host = it->host;
     const icpatch_layout *layout = host->layout;
-    const icpatch_cell *cell = it->cell;
     bool is_store = it->kind == ICPATCH_STORE || it->kind == ICPATCH_KEYED_STORE;
     bool is_address = it->kind == ICPATCH_ADDRESS || it->kind == ICPATCH_KEYED_ADDRESS ||
                       it->kind == ICPATCH_GLOBAL_ADDRESS;
@@ -1020,13 +1058,13 @@ ICPATCH_INLINE_ bool icpatch_slot_(icpatch_try_ *it, icpatch_action action,
             return false;
     }
     it->answer.action = (uint8_t)action;
-    it->answer.tag = ICPATCH_PEEK_(tag);
+    it->answer.tag = it->tag ? ICPATCH_LOAD_(it->tag) : 0;
     if (is_address) it->answer.value = base + (uint64_t)offset;
     if (!is_store) return true;
     icpatch_write_(host, base, offset, 8, it->value);
     if (action == ICPATCH_TRANSITION)
         icpatch_write_(host, it->object, layout->map_offset, layout->map_bytes,
-                       ICPATCH_PEEK_(word));
+                       ICPATCH_LOAD_(it->new_map));
     if (host->write_barrier)
         host->write_barrier(*(void **)(void *)it->cache, it->receiver, it->value);
     return true;
@@ -1100,17 +1138,17 @@ ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
     size_t set;
     if (it->kind >= ICPATCH_GLOBAL) return (it->guard = 1) != 0;
     if (it->kind > ICPATCH_CALL)
-        return ICPATCH_LIKELY_(it->guard = receiver ^ icpatch_no_map_(layout));
+        return ICPATCH_LIKELY_(it->guard = (it->map = receiver) ^ icpatch_no_map_(layout));
     if (ICPATCH_LIKELY_((receiver & layout->tag_mask) == layout->tag_bits &&
                         (receiver || !layout->nonzero))) {
         it->object = receiver - layout->tag_bits;
-        it->guard = icpatch_read_(it->host, it->object, layout->map_offset, layout->map_bytes) ^
-                    icpatch_no_map_(layout);
+        it->map = icpatch_read_(it->host, it->object, layout->map_offset, layout->map_bytes);
+        it->guard = it->map ^ icpatch_no_map_(layout);
         return true;
     }
     for (set = 0; set < layout->immediate_count; set++) {
         const icpatch_immediate *values = &layout->immediates[set];
-        it->guard = values->map ^ icpatch_no_map_(layout);
+        it->guard = (it->map = values->map) ^ icpatch_no_map_(layout);
         if (values->mask ? (receiver & values->mask) == values->bits
                          : values->first <= receiver && receiver <= values->last)
             return true;
@@ -1118,18 +1156,61 @@ ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
     return false;
 }
 
-// Goes on to the one cell of its row that may have the case, if the cell has a row.
-ICPATCH_INLINE_ bool icpatch_enter_row_(icpatch_try_ *it) {
+// An in-object field among the row's packed words, each of which is `map << 16 | offset`.
+ICPATCH_INLINE_ bool icpatch_try_packed_(icpatch_try_ *it, const icpatch_row_ *row) {
     const icpatch_host *host = it->host;
-    const icpatch_cell *cell = it->cell;
-    const uint64_t factor = 0x9e3779b97f4a7c15u;
-    bool is_pair = it->kind == ICPATCH_PAIR_LOAD || it->kind == ICPATCH_PAIR_CALL;
-    uint64_t row, hash = (it->guard ^ (is_pair ? it->value * factor : 0)) * factor;
-    if (it->kind >= ICPATCH_GLOBAL || !ICPATCH_LIKELY_(ICPATCH_PEEK_(sort) == 255)) return false;
-    row = ICPATCH_PEEK_(word);
-    it->cell = (const icpatch_cell *)(uintptr_t)(row & ~(uint64_t)31) +
-               ((uint32_t)(hash >> 32) >> (row & 31) & ICPATCH_PEEK_(slot));
-    return true;
+    const icpatch_u64_ *words = (const icpatch_u64_ *)(uintptr_t)row->fields.start;
+    uint64_t none = icpatch_no_map_(host->layout), place, first, second;
+    bool is_named = it->kind == ICPATCH_LOAD || it->kind == ICPATCH_STORE || it->kind == ICPATCH_ADDRESS;
+    if (!is_named || host->layout->only_out_of_line) return false;
+    // An empty word has the map that nothing has, so that has to fit.
+    if ((uint64_t)((int64_t)(none << 16) >> 16) != none) return false;
+    place = it->map * row->fields.factor >> row->fields.shift;
+    first = ICPATCH_LOAD_(&words[place]), second = ICPATCH_LOAD_(&words[place ^ 1]);
+    // Which of the two it is cannot be predicted, so keep the compiler from branching on that.
+    ICPATCH_IN_REGISTER_(second);
+    first = (uint64_t)((int64_t)first >> 16) == it->map ? first : second;
+    ICPATCH_IN_REGISTER_(first);
+    if (!ICPATCH_LIKELY_((uint64_t)((int64_t)first >> 16) == it->map)) return false;
+    it->tag = NULL;
+    return icpatch_slot_(it, ICPATCH_FIELD, NULL, it->object, (uint16_t)first);
+}
+
+// The record that is in the receiver's place in the row.
+ICPATCH_INLINE_ bool icpatch_try_record_(icpatch_try_ *it, const icpatch_row_ *row) {
+    const icpatch_host *host = it->host;
+    const icpatch_storage *spilt = host->layout->out_of_line;
+    icpatch_kind kind = it->kind;
+    bool is_pair = kind == ICPATCH_PAIR_LOAD || kind == ICPATCH_PAIR_CALL;
+    uint64_t word = it->map ^ (is_pair ? it->value * 0xd6e8feb86659fd93u : 0) ^ row->records.seed;
+    const icpatch_record_ *const *places = (const icpatch_record_ *const *)(uintptr_t)row->records.start;
+    const icpatch_record_ *record = ICPATCH_LOAD_(&places[word * row->records.factor >> row->records.shift]);
+    if (!ICPATCH_LIKELY_(record->map == it->map) || !ICPATCH_LIKELY_(record->name == row->name))
+        return false;
+    if (is_pair && !ICPATCH_LIKELY_(record->second == it->value)) return false;
+    it->tag = &record->tag, it->new_map = &record->word;
+    if (kind == ICPATCH_KEYED_LOAD || kind == ICPATCH_KEYED_STORE || kind == ICPATCH_KEYED_ADDRESS)
+        return (record->op == ICPATCH_OP_ELEMENT_ || record->op == ICPATCH_OP_APPEND_) &&
+               icpatch_element_(it);
+    if (kind == ICPATCH_CALL || kind == ICPATCH_WORD_CALL || kind == ICPATCH_PAIR_CALL) {
+        it->answer.value = record->target, it->answer.callee = record->word;
+        it->answer.action = ICPATCH_TARGET, it->answer.tag = record->tag;
+        return ICPATCH_LIKELY_(record->op == ICPATCH_OP_CALL_);
+    }
+    if (kind != ICPATCH_STORE && record->op == ICPATCH_OP_CONSTANT_) {
+        it->answer.value = record->word, it->answer.tag = record->tag;
+        it->answer.action = (uint8_t)(record->slot ? ICPATCH_ABSENT : ICPATCH_CONSTANT);
+        return true;
+    }
+    if (kind > ICPATCH_CALL) return false;
+    if (record->op == ICPATCH_OP_IN_OBJECT_)
+        return icpatch_slot_(it, ICPATCH_FIELD, NULL, it->object, record->slot);
+    if (kind == ICPATCH_STORE && record->op == ICPATCH_OP_ADD_IN_OBJECT_)
+        return icpatch_slot_(it, ICPATCH_TRANSITION, NULL, it->object, record->slot);
+    if (spilt && record->op == ICPATCH_OP_OUT_OF_LINE_)
+        return icpatch_slot_(it, ICPATCH_FIELD, spilt, it->object, record->slot);
+    return spilt && kind == ICPATCH_STORE && record->op == ICPATCH_OP_ADD_OUT_OF_LINE_ &&
+           icpatch_slot_(it, ICPATCH_TRANSITION, spilt, it->object, record->slot);
 }
 
 ICPATCH_INLINE_ bool icpatch_try_guard_(icpatch_try_ *it, bool is_field) {
@@ -1137,12 +1218,17 @@ ICPATCH_INLINE_ bool icpatch_try_guard_(icpatch_try_ *it, bool is_field) {
 }
 
 ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, bool is_field_likely) {
-    if ((it->host->shared && !ICPATCH_HAS_ATOMICS_) || !icpatch_subject_(it)) return false;
+    const icpatch_host *host = it->host;
+    const icpatch_cell *cell = it->cell;
+    if ((host->shared && !ICPATCH_HAS_ATOMICS_) || !icpatch_subject_(it)) return false;
     if (ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely))) return true;
     // Few VMs know which stores add a property, and more of those are monomorphic than have a row.
     if (it->kind == ICPATCH_STORE && icpatch_try_guard_(it, !is_field_likely)) return true;
-    if (icpatch_enter_row_(it) && ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely)))
-        return true;
+    if (it->kind < ICPATCH_GLOBAL && ICPATCH_LIKELY_(ICPATCH_PEEK_(sort) == ICPATCH_POINTS_TO_ROW_)) {
+        const icpatch_row_ *row = (const icpatch_row_ *)(uintptr_t)ICPATCH_PEEK_(word);
+        return (is_field_likely && ICPATCH_LIKELY_(icpatch_try_packed_(it, row))) ||
+               icpatch_try_record_(it, row);
+    }
     return icpatch_try_guard_(it, !is_field_likely);
 }
 
@@ -1150,11 +1236,11 @@ ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch
                                                icpatch_cell *cell, icpatch_kind kind,
                                                bool is_field_likely, uint64_t receiver,
                                                uint64_t name, uint64_t value) {
-    icpatch_try_ it = {host, cache, NULL, kind, receiver,
-                       name, value, 0,    0,    {0, 0, ICPATCH_OK, 0, 0}};
+    icpatch_try_ it = {host, cache, NULL, kind, receiver, name, value,
+                       0,    0,     0,    NULL, NULL,     {0, 0, ICPATCH_OK, 0, 0}};
     // Or else GCC works the cell's address out twice: for the test, and for the call.
     ICPATCH_IN_REGISTER_(cell);
-    it.cell = cell;
+    it.cell = cell, it.tag = &cell->tag, it.new_map = &cell->word;
     if (!ICPATCH_TESTS_INLINE_ || !ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
         icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);

@@ -2,7 +2,8 @@
 
 use super::cache::{icpatch_cache, with_cache};
 use super::status::icpatch_status;
-use crate::model::{Map, SiteId, Validity};
+use crate::case::{Map, Validity};
+use crate::site::SiteId;
 
 /// Drops every case that rests on `validity`. Make the change first. Once this or any other
 /// invalidation returns, no thread starts a hit on what it dropped.

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::argument::{StartsWithSize, read, read_all, read_optional, variant};
 use super::status::{Failure, Outcome};
-use crate::model::{Block, Immediate, IndexKey, Layout, Map, MapWord, Storage, Tag, Width};
+use crate::case::{Block, Immediate, IndexKey, Layout, Map, MapWord, Storage, Tag, Width};
 
 /// One of the blocks of memory on the way from an object to its storage.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use super::argument::{StartsWithSize, path, variant};
 use super::status::{Failure, Outcome, icpatch_status};
-use crate::cache::without_unwinding;
+use crate::api::without_unwinding;
 use crate::os;
 use crate::trace::{Dropped, JsonLines, LogFile, Sink, Text, V8Log};
 

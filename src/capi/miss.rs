@@ -6,9 +6,11 @@ use super::case::{icpatch_answer, icpatch_case};
 use super::host::{Foreign, read_case_for};
 use super::status::icpatch_status::{self, ICPATCH_REFUSED};
 use super::status::{Failure, Outcome};
-use crate::cache::{Cache, Mode};
-use crate::engine::Ticket;
-use crate::model::{Map, Reason, SiteId};
+use crate::api::{Cache, Mode};
+use crate::case::{Map, Reason};
+use crate::site::SiteId;
+use crate::site::Ticket;
+use crate::slab::Serial;
 
 /// A moment in a cache's history.
 #[repr(C)]
@@ -18,8 +20,9 @@ pub struct icpatch_ticket {
 
 pub(super) unsafe fn read_ticket(ticket: *const icpatch_ticket) -> Outcome<Ticket> {
     // SAFETY: C's promise.
-    let words = unsafe { reference(ticket, "ticket") }?.opaque;
-    Ticket::from_words(words).ok_or_else(|| Failure::bad("`ticket` was never taken"))
+    let [cache, epoch] = unsafe { reference(ticket, "ticket") }?.opaque;
+    let cache = cache.try_into().map_err(|_| Failure::bad("`ticket` was never taken"))?;
+    Ok(Ticket { cache: Serial(cache), epoch })
 }
 
 /// The cache calls a disabled site gone, which in C means that it was freed.
@@ -64,7 +67,8 @@ pub unsafe extern "C" fn icpatch_take_ticket(
         with_cache!(
             cache,
             result.map(|result| {
-                result.write(icpatch_ticket { opaque: cache.ticket().to_words() });
+                let ticket = cache.ticket();
+                result.write(icpatch_ticket { opaque: [ticket.cache.0.get(), ticket.epoch] });
             })
         )
     }

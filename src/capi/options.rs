@@ -6,10 +6,10 @@ use std::mem::MaybeUninit;
 use super::argument::{StartsWithSize, count, path, read_all, read_optional, variant};
 use super::log::icpatch_log;
 use super::status::Outcome;
-use crate::cache::Options;
+use crate::api::Options;
 use crate::error::Error;
-use crate::model::Strategy;
-use crate::sites::Policy;
+use crate::os::Strategy;
+use crate::site::Policy;
 
 /// How code is made writable. No mapping is ever writable and executable at once.
 #[derive(Clone, Copy)]
@@ -87,7 +87,7 @@ impl icpatch_options {
 
     #[cfg(native)]
     unsafe fn symbols(&self) -> crate::symbols::Symbols {
-        use crate::symbols::Symbols;
+        use crate::native::symbols::Symbols;
         let mut symbols = Symbols::new();
         if self.unwind {
             symbols = symbols.unwind();

@@ -5,7 +5,8 @@ use std::mem::MaybeUninit;
 
 use super::argument::{StartsWithSize, text, variant};
 use super::status::Outcome;
-use crate::model::{Kind, Position, Source};
+use crate::case::Kind;
+use crate::site::{Position, Source};
 
 /// What a site does.
 #[derive(Clone, Copy)]

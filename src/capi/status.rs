@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::fmt::Display;
 
+use crate::case::Reason;
 use crate::error::Error;
-use crate::model::Reason;
 
 /// What became of a call. After any but `ICPATCH_OK`, `icpatch_error` says why.
 #[derive(Clone, Copy, PartialEq, Eq)]

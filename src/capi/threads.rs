@@ -3,7 +3,7 @@
 use super::argument::{free, output, reference};
 use super::cache::{Either, handle, icpatch_cache};
 use super::status::{Failure, icpatch_status, status};
-use crate::cache::Thread;
+use crate::api::Thread;
 
 /// One thread's leave to run a shared cache's sites. It stays on that thread.
 pub struct icpatch_thread(Thread);

@@ -1,87 +1,82 @@
 //! Sites that come and go with a cell.
-
-use std::sync::Arc;
+//!
+//! The engine keeps the address of each cell that it is given. The `unsafe` functions that lead here have
+//! the VM promise that the cell stays there.
 
 use super::Engine;
-use crate::cells::{DataCell, Lent};
+use super::invalidate::Changes;
+use crate::case::Kind;
+use crate::cell::InlineCell;
 use crate::error::Error;
-use crate::inline::InlineCell;
-use crate::model::{CellIndex, CellSite, Kind, Scope, SiteId};
-use crate::sites::Embedding;
+use crate::site::{CellSite, Embedding, Goal, Site, SiteId};
+use crate::slab::Scope;
 
 impl Engine {
-    /// Makes a data cell: for the VM to use as it is, or as the rest of the cell that it has `lent`.
+    /// Gives a cold cell its site. `None` if another thread has just done so.
     pub(crate) fn add_cell(
         &mut self,
+        cell: &InlineCell,
         kind: Kind,
-        CellSite { name, source, position }: CellSite,
-        lent: Option<Lent>,
-    ) -> Result<(CellIndex, SiteId), Error> {
-        if !self.sites.has_room_for(1) {
-            return Err(Error::TooMany("sites"));
+        site: CellSite,
+    ) -> Option<SiteId> {
+        if !cell.is_cold() {
+            return None;
         }
+        // Two billion sites would take over 100 GiB, and running out of memory aborts.
+        assert!(self.sites.has_room_for(1), "too many sites");
         self.has_calls |= kind.is_call();
-        lent.inspect(|_| self.tables.serve_inline_cells());
-        let cell = self.cells.next();
-        let site = self.sites.add(kind, name, position, Embedding::Cell(cell));
-        self.cells.add(site, kind, name, source.unwrap_or_default(), lent);
-        self.note_cell(cell);
-        Ok((cell, site))
+        let id = self.sites.add(kind, site.name, site.position, Embedding::Cell(cell.address()));
+        self.sources.extend(self.log.is_on().then(|| (id, site.source.unwrap_or_default())));
+        self.link_cell(&self.sites.site(id), cell);
+        Some(id)
     }
 
-    fn note_cell(&mut self, cell: CellIndex) {
-        let is_direct = self.cells.is_direct(cell);
-        let size = if is_direct { size_of::<DataCell>() } else { size_of::<InlineCell>() };
-        let (source, address) = self.cells.describe(cell);
-        self.log.note_code(source, address, size);
+    fn link_cell(&mut self, site: &Site, cell: &InlineCell) {
+        self.cells.links.join(cell, site.id);
+        if let Some(source) = self.sources.get(&site.id) {
+            self.log.note_code(source, cell.address(), size_of::<InlineCell>());
+        }
+    }
+
+    /// Has `copy` take the place of the cell that it is a copy of, or else leaves it cold.
+    pub(crate) fn follow_cell(&mut self, copy: &InlineCell) -> Result<(), Error> {
+        let original = self.cells.links.follow(copy, &self.sites.directory);
+        // Its case may have changed since the copy was made, so that is written afresh.
+        copy.make_cold();
+        let original = original.ok_or(Error::Gone)?;
+        let site = Site { embedding: Embedding::Cell(copy.address()), ..original };
+        self.sites.write(&site);
+        self.link_cell(&site, copy);
+        self.update(&[site.id], Goal::Withdraw, |_, _| ());
+        Ok(())
     }
 
     pub(crate) fn site_of(&self, cell: &InlineCell) -> Option<SiteId> {
-        self.cells.site_of(cell)
+        Some(self.cells.links.site_of(cell, &self.sites.directory)?.id)
     }
 
-    pub(crate) fn follow_cell(&mut self, copy: Lent) -> Result<(), Error> {
-        self.cells.follow(copy).map(|cell| self.note_cell(cell)).ok_or(Error::Gone)
-    }
-
-    pub(crate) fn free_cell(&mut self, site: SiteId) -> Result<(), Error> {
-        match self.embedding(site)? {
-            Embedding::Cell(cell) if self.cells.is_direct(cell) => self.retire_cells(&[site]),
-            _ => Err(Error::Gone),
-        }
-    }
-
-    /// Frees all of `cells` that have run, or none of them.
+    /// Frees all of `cells` that have run, or none of them. No thread is running them.
     pub(crate) fn free_cells(&mut self, cells: &[InlineCell]) -> Result<(), Error> {
-        let warm = cells.iter().filter(|cell| cell.link().is_some());
-        let sites: Option<Vec<SiteId>> = warm.map(|cell| self.site_of(cell)).collect();
-        self.retire_cells(&sites.ok_or(Error::Gone)?)
-    }
-
-    pub(crate) fn add_cell_table(&mut self, table: Arc<[InlineCell]>) {
-        self.cells.add_table(table);
+        let warm = || cells.iter().filter(|cell| !cell.is_cold());
+        let sites: Vec<SiteId> =
+            warm().map(|cell| self.site_of(cell)).collect::<Option<_>>().ok_or(Error::Gone)?;
+        sites.iter().for_each(|&site| self.reset(site, true, &mut Changes::default()));
+        warm().for_each(InlineCell::make_cold);
+        self.remove_sites(&sites);
+        Ok(())
     }
 
     pub(crate) fn free_cell_table(&mut self, table: &[InlineCell]) -> Result<(), Error> {
-        self.free_cells(table).map(|()| self.cells.remove_table(table))
+        self.free_cells(table).map(|()| _ = self.cells.tables.remove(&(table.as_ptr() as usize)))
     }
+}
 
-    /// Gives the cells in `scope` their sites' names, after a collector has moved some.
-    pub(super) fn rename_cells(&mut self, scope: Scope) {
-        for site in self.sites.ids(scope).map(|id| &self.sites[id]) {
-            if let Embedding::Cell(cell) = site.embedding {
-                self.cells.set_name(cell, site.name);
-            }
-        }
-    }
-
-    fn retire_cells(&mut self, sites: &[SiteId]) -> Result<(), Error> {
-        self.disable_for_good(sites)?;
-        for &site in sites {
-            if let Embedding::Cell(cell) = self.sites[site].embedding {
-                self.cells.retire(cell, &mut self.grace);
-            }
-        }
-        Ok(())
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let with_contents = |site: Site| {
+            (site, (!self.draining.contains_key(&site.id)).then(|| self.cell_contents(&site)))
+        };
+        let cells = self.sites.all(Scope::All).filter(Site::is_cell).map(with_contents);
+        self.cells.abandon(&self.sites.directory, cells);
     }
 }

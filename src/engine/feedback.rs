@@ -1,6 +1,9 @@
 //! What a VM can read of a site.
 
-use crate::model::{Action, Key, Map, State, Validity};
+use super::Engine;
+use crate::case::{Action, Guard, Key, Map, Validity};
+use crate::error::Error;
+use crate::site::{SiteId, State};
 
 /// What a site knew at one moment, for an optimising compiler.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,8 +29,24 @@ pub struct CachedCase {
     pub action: Action,
     /// Its [tag](crate::Case::with_tag).
     pub tag: u8,
-    /// The validity cells that it rests on.
+    /// The validity words that it rests on.
     pub validity: Vec<Validity>,
     /// Whether it is in the site's own bytes, or is a cell's inline case.
     pub inline: bool,
+}
+
+impl Engine {
+    pub(crate) fn feedback(&self, id: SiteId) -> Result<Feedback, Error> {
+        let site = self.site(id)?;
+        let cases = self.sites.known(&site, None).cases().map(|(case, record)| CachedCase {
+            map: record.map,
+            second_word: (record.guard == Guard::Pair).then_some(record.second),
+            key: record.key(),
+            action: record.action(&self.layout),
+            tag: record.tag,
+            validity: self.sites.cases[case].validity.to_vec(),
+            inline: self.is_inline(&site, record).is_ok(),
+        });
+        Ok(Feedback { state: self.sites.state(id), cases: cases.collect() })
+    }
 }

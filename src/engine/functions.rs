@@ -1,63 +1,81 @@
 //! Sites that come and go with a function.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Caller, Engine, Ticket};
-use crate::asm::Listing;
-use crate::code::{Function, Origin, Plan, Planned};
+use super::grace::Garbage;
+use super::invalidate::Changes;
+use super::{Engine, Found, Miss};
+use crate::case::{Case, Kind, Reason};
 use crate::error::Error;
-use crate::grace::Garbage;
-use crate::model::{Case, Kind, Location, Reason, SiteId};
-use crate::sites::Embedding;
+use crate::native::code::{Draft, DraftSite, Function, Origin};
+use crate::site::{Embedding, Goal, Location, SiteId, State, Ticket};
 
 impl Engine {
-    pub(crate) fn install(&mut self, origin: Origin, plan: &Plan) -> Result<Function, Error> {
+    pub(crate) fn install(&mut self, origin: Origin, draft: &Draft) -> Result<Function, Error> {
         let function =
-            self.code.next_function().filter(|_| self.sites.has_room_for(plan.sites.len()));
+            self.code.next_function().filter(|_| self.sites.has_room_for(draft.sites.len()));
         let function = function.ok_or(Error::TooMany("sites"))?;
-        self.has_calls |= plan.sites.iter().any(|site| site.kind.is_call());
-        let add = |(position, site): (usize, &Planned)| {
-            let at = Embedding::Code(Location { function, position: position as u32 });
+        self.has_calls |= draft.sites.iter().any(|site| site.kind.is_call());
+        let add = |(index, site): (usize, &DraftSite)| {
+            let at = Embedding::Code(Location { function, index: index as u32 });
             self.sites.add(site.kind, site.name, site.position, at)
         };
-        let sites: Arc<[SiteId]> = plan.sites.iter().enumerate().map(add).collect();
-        let installed = self.code.install(origin, plan, Arc::clone(&sites), &mut self.log);
+        let sites: Arc<[SiteId]> = draft.sites.iter().enumerate().map(add).collect();
+        let installed = self.code.install(origin, draft, Arc::clone(&sites), &mut self.log);
         installed.inspect_err(|_| self.remove_sites(&sites))
     }
 
     pub(crate) fn free(&mut self, function: &Function) -> Result<(), Error> {
-        let index = self.code.resolve(function)?;
-        self.disable_for_good(function.sites())?;
+        let (index, mut changes) = (self.code.resolve(function)?, Changes::default());
+        // Threads that are still in it must not go on hitting, for no invalidation will reach them.
+        for &site in function.sites() {
+            match self.sites.state(site) {
+                State::Uninitialized if !self.overdue.contains(&site) => {
+                    self.sites.clear(site, true)
+                }
+                _ => self.reset(site, true, &mut changes),
+            }
+        }
+        self.carry_out(changes, Goal::Withdraw, None)?;
         self.forget_targets(function.address()..function.address() + function.size())?;
         self.grace.retire(Garbage::Code(self.code.retire(index)));
         Ok(())
     }
 
-    /// Teaches an invalidation point its one case, whatever the policy says.
-    pub(crate) fn arm(&mut self, site: SiteId, ticket: Ticket, case: &Case) -> Result<(), Reason> {
-        let miss = self.miss(Caller::Id(site), 0).ok_or(Reason::Gone)?;
-        if miss.kind != Kind::InvalidationPoint {
-            return Err(Reason::InvalidCase("the site is no invalidation point"));
+    /// Teaches invalidation points their one case, whatever their pace, and writes them in one batch.
+    pub(crate) fn arm(
+        &mut self,
+        points: &[SiteId],
+        ticket: Ticket,
+        case: &Case,
+    ) -> Result<(), Reason> {
+        let mut attempts = BTreeMap::new();
+        let kept = points.iter().try_for_each(|&point| {
+            let site = self.sites.get(point).ok_or(Reason::Gone)?;
+            if site.kind != Kind::InvalidationPoint {
+                return Err(Reason::InvalidCase("the site is no invalidation point"));
+            }
+            let miss = Miss::new(&self.layout, site, Some(self.layout.map.none), 0);
+            let record = miss.lower(&self.layout, case, false);
+            let begun = self.begin_attempt(&site, &Found { ticket, case, record });
+            let kept = begun.record.map(drop);
+            attempts.entry(point).or_insert((miss, begun));
+            kept
+        });
+        let mut published: BTreeMap<SiteId, Result<(), Reason>> = BTreeMap::new();
+        let sites: Vec<SiteId> = attempts.keys().copied().collect();
+        self.update(&sites, Goal::Publish, |site, failure| {
+            published.extend(failure.map(|reason| (site, Err(reason))));
+        });
+        for (site, (miss, begun)) in &attempts {
+            self.conclude(miss, begun, begun.record.and(*published.get(site).unwrap_or(&Ok(()))));
         }
-        let (attempt, _) =
-            self.learn(&miss, ticket, self.layout.map.none, case).ok_or(Reason::Gone)?;
-        attempt.outcome.reason().filter(|_| !attempt.cached).map_or(Ok(()), Err)
+        published.into_values().fold(kept, Result::and)
     }
 
-    pub(crate) fn return_addresses(&self, site: SiteId) -> Result<Option<[usize; 2]>, Error> {
-        let Embedding::Code(at) = self.embedding(site)? else { return Ok(None) };
-        Ok(self.code.return_addresses(at))
-    }
-
-    pub(crate) fn site_listing(&self, site: SiteId) -> Result<Listing, Error> {
-        match self.embedding(site)? {
-            Embedding::Code(at) => self.code.site_listing(at),
-            Embedding::Cell(cell) => Ok(Listing::new(self.cells.describe(cell).1, &[], &[])),
-        }
-    }
-
-    pub(crate) fn stub_listing(&self, site: SiteId) -> Result<Option<Listing>, Error> {
-        let Embedding::Code(at) = self.embedding(site)? else { return Ok(None) };
-        Ok(self.code.stub_listing(at))
+    /// `None` for a cell.
+    pub(crate) fn location(&self, site: SiteId) -> Result<Option<Location>, Error> {
+        Ok(if let Embedding::Code(at) = self.site(site)?.embedding { Some(at) } else { None })
     }
 }

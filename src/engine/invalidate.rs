@@ -1,181 +1,168 @@
-//! Taking out of a cache what is no longer true: by invalidation, collection or freeing.
+//! Taking out of a cache what is no longer true.
+//!
+//! An invalidation has three steps. It makes every lookup that is under way stale. It drops cases, and
+//! notes the [`Changes`] to their sites. Then it has those sites' code and cells follow, in one batch.
 
-use std::collections::BTreeMap;
-
-use rustc_hash::FxHashSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::Engine;
-use super::state::cases;
-use crate::code::Withdrawal;
-use crate::dependents::Dependency;
+use crate::case::{Map, Reason, Validity};
 use crate::error::Error;
-use crate::model::{Among, Cause, EventKind, Map, Moves, Reason, Record, Reference, Scope};
-use crate::model::{SiteId, Validity};
-use crate::sites::{Change, Embedding, Setback};
-use crate::trace::Phase;
+use crate::site::{Goal, KeptCase, On, SiteId, State};
+use crate::slab::{CaseIndex, Number, Scope};
+use crate::trace::{Cause, EventKind, Phase};
 
-pub(crate) enum Invalidation {
-    Map(Map),
-    Validity(Validity),
-    All,
-    Site { site: SiteId, disable: bool },
-    Collection(Scope, Moves),
+/// What has happened to sites whose code and cells have yet to follow.
+#[derive(Default)]
+pub(super) struct Changes {
+    /// By the site's position.
+    sites: BTreeMap<usize, Change>,
+    dropped_from_tables: usize,
+    /// The sites that had learnt those.
+    teachers: BTreeSet<SiteId>,
 }
 
-pub(super) fn unmoved(record: &Record) -> Option<Record> {
-    Some(*record)
+struct Change {
+    site: SiteId,
+    before: State,
+    dropped: usize,
+    failure: Option<Reason>,
 }
 
 impl Engine {
-    /// Starts a collection, and gives each distinct word of the VM's that the cache holds. A case
-    /// that was looked up earlier is stale from now on, since its words would not be shown.
-    pub(crate) fn begin_visit(&mut self, scope: Scope) -> Vec<Reference> {
-        self.advance();
-        let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
-        let mut add = |it: Reference| found.extend(seen.insert(it).then_some(it));
-        self.sites.references(&self.layout, scope, &mut add);
-        self.tables.records(scope).flat_map(|record| record.references(&self.layout)).for_each(add);
-        found
-    }
-
-    /// Leaves out of later young visits whatever holds nothing but `old`.
-    pub(crate) fn age(&mut self, old: &FxHashSet<Reference>) {
-        self.sites.age(&self.layout, |it| old.contains(&it));
-        self.tables.age(|it| old.contains(&it));
-    }
-
-    pub(crate) fn invalidate(&mut self, what: Invalidation) -> Result<(), Error> {
-        let _timer = self.stats.time(Phase::Invalidation);
-        self.advance();
-        let overdue = self.withdraw_overdue().map_err(Error::StillCached);
-        let done = match what {
-            Invalidation::Map(map) => self.drop_all(Some(Dependency::Map(map)), Cause::Map(map)),
-            Invalidation::Validity(cell) => {
-                self.drop_all(Some(Dependency::Validity(cell)), Cause::Validity(cell))
+    /// Drops the cases that `cause` names. `Site` and `Collection` only label events, and drop nothing here.
+    pub(crate) fn invalidate(&mut self, cause: Cause) -> Result<(), Error> {
+        self.change_sites(Goal::Withdraw, Some(cause), |engine, changes| {
+            let cases = &engine.sites.cases;
+            let doomed: Vec<CaseIndex> = match cause {
+                Cause::Map(Map(word)) => cases.resting_on(On::Map, word..=word),
+                Cause::Validity(Validity(word)) => cases.resting_on(On::Validity, word..=word),
+                Cause::Target(at) => cases.resting_on(On::Target, at as u64..=at as u64),
+                Cause::All => cases.all(Scope::All).collect(),
+                Cause::Site | Cause::Collection => Vec::new(),
+            };
+            doomed.into_iter().for_each(|case| engine.drop_case(case, changes));
+            if cause == Cause::All {
+                let warm: Vec<SiteId> = engine.sites.warm().collect();
+                warm.into_iter().for_each(|site| engine.reset(site, false, changes));
             }
-            Invalidation::All => self.drop_all(None, Cause::All),
-            Invalidation::Site { site, disable } => self.embedding(site).and_then(|_| {
-                self.drop_private_entries(site);
-                let change = self.sites.clear(site, disable);
-                self.carry_out(&[change], Some(Cause::Site), unmoved)
-            }),
-            Invalidation::Collection(_, moves) if moves.is_empty() => Ok(()),
-            Invalidation::Collection(scope, moves) => self.follow(scope, &moves),
-        };
-        done.and(overdue)
+        })
     }
 
-    fn follow(&mut self, scope: Scope, moves: &Moves) -> Result<(), Error> {
-        let (layout, among) = (self.layout, Among::Visited(scope));
-        let dropped = self.tables.follow(among, moves, &mut self.grace);
-        self.note_table(Cause::Collection, dropped);
-        let changes = self.sites.follow(&layout, among, moves);
-        if moves.names().next().is_some() {
-            // A site that has no cases reports no change of its name.
-            self.shortcuts.withdraw_all(&mut self.grace);
-            self.rename_cells(scope);
-        }
-        let done = self.carry_out(&changes, Some(Cause::Collection), |it| it.moved(&layout, moves));
-        for Change { site, dropped, .. } in changes {
-            if dropped > 0 || !self.is_published(site) {
-                self.set_back(site, Setback::Churn);
-            }
-        }
-        done
+    /// Makes a site forget all that it has seen and, if `disable`, never learn again.
+    pub(crate) fn clear(&mut self, site: SiteId, disable: bool) -> Result<(), Error> {
+        self.site(site)?;
+        self.change_sites(Goal::Withdraw, Some(Cause::Site), |engine, changes| {
+            engine.reset(site, disable, changes)
+        })
     }
 
-    /// Drops the cases that rest on `dependency`, or else every case.
-    pub(super) fn drop_all(
-        &mut self,
-        dependency: Option<Dependency>,
-        cause: Cause,
-    ) -> Result<(), Error> {
-        let dropped = self.tables.invalidate(dependency, &mut self.grace);
-        self.note_table(cause, dropped);
-        let changes = match dependency {
-            Some(dependency) => self.sites.invalidate(dependency),
-            None => self.sites.clear_all(),
-        };
-        if let Some(strike) = dependency.map(Setback::Invalidation) {
-            changes.iter().for_each(|change| self.set_back(change.site, strike));
-        }
-        self.carry_out(&changes, Some(cause), unmoved)
-    }
-
-    /// Threads that are still at sites which are being freed must not go on hitting, for no
-    /// invalidation will reach them.
-    pub(super) fn disable_for_good(&mut self, sites: &[SiteId]) -> Result<(), Error> {
-        sites.iter().for_each(|&site| self.drop_private_entries(site));
-        let changes: Vec<_> = sites.iter().map(|&site| self.sites.retire(site)).collect();
-        self.carry_out(&changes, None, unmoved)
-    }
-
-    /// Withdraws what `changes` took off the lists. Without a cause, only failures are logged.
-    fn carry_out(
-        &mut self,
-        changes: &[Change],
-        cause: Option<Cause>,
-        moved: impl Fn(&Record) -> Option<Record>,
-    ) -> Result<(), Error> {
-        let failed =
-            self.withdraw(changes.iter().map(|change| change.site), moved, Withdrawal::default());
-        for &Change { site, before, dropped } in if self.log.is_on() { changes } else { &[] } {
-            let failure = failed.get(&site).copied();
-            let only_moved = dropped == 0 && self.sites[site].state() == before;
-            if cause == Some(Cause::Collection) && only_moved {
-                self.note(site, |address| EventKind::Rewrite { address, failure });
-            } else if let Some(cause) = cause.or(failure.map(|_| Cause::Site)) {
-                self.note(site, |_| EventKind::Invalidation { cause, dropped, failure });
-                self.note_change(site, before);
-            }
-        }
-        failed.into_values().next().map_or(Ok(()), |reason| Err(Error::StillCached(reason)))
-    }
-
-    /// Has the code and cells of `sites` hold nothing but their cases. Gives those that failed.
-    pub(super) fn withdraw(
-        &mut self,
-        sites: impl Iterator<Item = SiteId>,
-        moved: impl Fn(&Record) -> Option<Record>,
-        mut planned: Withdrawal,
-    ) -> BTreeMap<SiteId, Reason> {
-        for site in sites {
-            self.shortcuts.withdraw(site, &mut self.grace);
-            let cases = cases(&self.sites, &mut self.tables, site);
-            match self.sites[site].embedding {
-                Embedding::Code(at) => {
-                    self.code.withdraw(at, cases, &moved, &mut planned, &mut self.grace)
-                }
-                Embedding::Cell(cell) => self.cells.withdraw(cell, cases, &mut self.grace),
-            }
-        }
-        let failed = self.code.commit(planned, &mut self.grace);
-        self.overdue.extend(failed.iter().map(|&(site, _)| site));
-        failed.into_iter().collect()
-    }
-
-    pub(super) fn withdraw_one(&mut self, site: SiteId) -> Result<(), Reason> {
-        self.withdraw_again(&[site])
-    }
-
-    fn withdraw_again(&mut self, sites: &[SiteId]) -> Result<(), Reason> {
-        let failed = self.withdraw(sites.iter().copied(), unmoved, Withdrawal::default());
-        failed.into_values().next().map_or(Ok(()), Err)
-    }
-
-    /// Tries once more whatever earlier withdrawals could not do.
-    pub(super) fn withdraw_overdue(&mut self) -> Result<(), Reason> {
-        if self.overdue.is_empty() {
+    /// Drops every case whose target is in `code`.
+    pub(super) fn forget_targets(&mut self, code: Range<usize>) -> Result<(), Error> {
+        if !self.has_calls {
             return Ok(());
         }
-        let live = self.overdue.iter().copied().filter(|&site| self.sites.contains(site));
-        self.withdraw_again(&live.collect::<Vec<_>>())?;
-        self.code.synchronise().map(|()| self.overdue.clear())
+        // Even with no such case, a lookup may be about to give one, or overdue code may hold one.
+        self.change_sites(Goal::Withdraw, None, |_, _| ())?;
+        let addresses = code.start as u64..=code.end as u64 - 1;
+        let callers = self.sites.cases.resting_on(On::Target, addresses).into_iter();
+        let targets: BTreeSet<usize> =
+            callers.map(|it| self.sites.cases[it].record.target).collect();
+        targets.into_iter().try_for_each(|target| self.invalidate(Cause::Target(target)))
     }
 
-    fn note_table(&mut self, cause: Cause, dropped: usize) {
-        if dropped > 0 {
+    /// The three steps, of which `change` is the second. It fails if any code is left with stale cases,
+    /// be that from this change or an earlier one.
+    pub(super) fn change_sites(
+        &mut self,
+        goal: Goal,
+        cause: Option<Cause>,
+        change: impl FnOnce(&mut Self, &mut Changes),
+    ) -> Result<(), Error> {
+        let _timer = self.stats.time(Phase::Invalidation);
+        self.sites.directory.advance_epoch();
+        let mut retried = Ok(());
+        if !self.overdue.is_empty() {
+            let sites: Vec<SiteId> = self.overdue.iter().copied().collect();
+            self.update(&sites, Goal::Withdraw, |_, failure| {
+                retried = failure.map_or(retried, Err)
+            });
+        }
+        let mut changes = Changes::default();
+        change(self, &mut changes);
+        self.carry_out(changes, goal, cause).and(retried.map_err(Error::StillCached))
+    }
+
+    /// Notes that a site is about to change, and gives its count of dropped cases.
+    pub(super) fn touch<'a>(&self, site: SiteId, changes: &'a mut Changes) -> &'a mut usize {
+        let new = || Change { site, before: self.sites.state(site), dropped: 0, failure: None };
+        &mut changes.sites.entry(site.position()).or_insert_with(new).dropped
+    }
+
+    pub(super) fn drop_case(&mut self, case: CaseIndex, changes: &mut Changes) {
+        let KeptCase { site, table, .. } = self.sites.cases[case];
+        if table.is_some() {
+            changes.dropped_from_tables += 1;
+            changes.teachers.insert(site);
+        } else {
+            *self.touch(site, changes) += 1;
+        }
+        self.forget(case);
+    }
+
+    /// Drops a site's cases, and makes it as good as new.
+    pub(super) fn reset(&mut self, site: SiteId, disable: bool, changes: &mut Changes) {
+        self.touch(site, changes);
+        let listed: Vec<CaseIndex> = self.sites.list(site).collect();
+        listed.into_iter().for_each(|case| self.drop_case(case, changes));
+        self.leave_table(&self.sites.site(site));
+        self.sites.clear(site, disable);
+    }
+
+    /// Has code and cells follow `changes`, sets back the sites that have lost something, and logs it all.
+    /// With no `cause`, cases have only been given new targets, or their sites are being freed.
+    pub(super) fn carry_out(
+        &mut self,
+        mut changes: Changes,
+        goal: Goal,
+        cause: Option<Cause>,
+    ) -> Result<(), Error> {
+        if changes.sites.is_empty() && changes.teachers.is_empty() {
+            return Ok(());
+        }
+        let sites: Vec<SiteId> = changes.sites.values().map(|change| change.site).collect();
+        self.update(&sites, goal, |site, failure| {
+            let change = changes.sites.entry(site.position());
+            change.and_modify(|it| it.failure = failure.or(it.failure));
+        });
+        // The VM asks for a fresh start when it clears a site.
+        let is_loss = cause.is_some_and(|cause| !matches!(cause, Cause::Site | Cause::All));
+        if let Some(cause) = cause.filter(|_| changes.dropped_from_tables > 0) {
+            let dropped = changes.dropped_from_tables;
             self.log.note(|| EventKind::Invalidation { cause, dropped, failure: None });
         }
+        for teacher in changes.teachers.into_iter().filter(|_| is_loss) {
+            if self.sites.get(teacher).is_some_and(|it| it.pace().uses_table) {
+                self.set_back(teacher);
+            }
+        }
+        let mut result = Ok(());
+        for Change { site, before, dropped, failure } in changes.sites.into_values() {
+            if is_loss && (dropped > 0 || self.sites.site(site).pace().lacks_code) {
+                self.set_back(site);
+            }
+            let has_only_moved = dropped == 0 && self.sites.state(site) == before;
+            if goal == Goal::Publish || cause == Some(Cause::Collection) && has_only_moved {
+                self.log_event(site, |address| EventKind::Rewrite { address, failure });
+            } else if let Some(cause) = cause.or(failure.map(|_| Cause::Site)) {
+                self.log_event(site, |_| EventKind::Invalidation { cause, dropped, failure });
+                self.log_state_change(site, before);
+            }
+            if let Some(reason) = failure.filter(|_| self.overdue.contains(&site)) {
+                result = result.and(Err(Error::StillCached(reason)));
+            }
+        }
+        result
     }
 }

@@ -3,24 +3,28 @@
 //! The engine is all of a cache that changes, behind its one lock. It is composed of owners, each
 //! of which guards its own state. It asks one of them for a change, hears what happened, and passes
 //! that on to the next. None of them calls the engine, and the engine never calls the VM.
+//!
+//! Every change has two halves. The first changes what sites know: `learn`, `invalidate` and `collect`.
+//! The second, in `update.rs`, has their rows, code and cells follow.
 
 #![forbid(unsafe_code)]
 
-mod attempt;
-mod calls;
 mod cells;
+mod clock;
+mod collect;
+mod events;
 mod feedback;
 #[cfg(native)]
 mod functions;
+mod grace;
 mod invalidate;
 mod learn;
-mod setback;
-mod shortcut;
+mod miss;
 mod state;
 mod table;
+mod update;
 
+pub(crate) use clock::ThreadClock;
 pub use feedback::{CachedCase, Feedback};
-pub(crate) use invalidate::Invalidation;
-pub(crate) use learn::{Caller, Miss, Next};
+pub(crate) use miss::{Found, Miss};
 pub(crate) use state::Engine;
-pub use state::Ticket;

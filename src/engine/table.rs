@@ -1,103 +1,96 @@
-//! Teaching the megamorphic table, and having its sites follow as it grows and slows down.
-//!
-//! A hit is never counted, so a site that keeps missing cannot tell whether probing pays. Now and then
-//! it *rests* instead: it leaves its stub, and every access misses. Its attempts are then a fair sample
-//! of its receivers, and it wakes when the table has had several of them in a row.
+//! Sites joining and leaving the megamorphic tables, and the cases that they keep there.
 
 use super::Engine;
-use super::invalidate::unmoved;
-use crate::code::Withdrawal;
-use crate::dependents::Dependency;
-use crate::model::{Case, EventKind, Pace, Place, Reason, Record, Selector, SiteId, Validity};
-use crate::sites::Embedding;
+use super::grace::Garbage;
+use crate::case::{Record, Validity};
+use crate::site::{Goal, KeptCase, On, Site, SiteId};
+use crate::slab::CaseIndex;
+use crate::table::TableId;
 
 impl Engine {
-    /// At one miss in how many the site may teach its table: 1 if it has a list.
-    #[inline]
-    pub(super) fn table_period(&self, site: SiteId) -> u64 {
-        let is_listed = self.sites.cases(site).is_some();
-        let period = if is_listed { 1 } else { self.tables.period(self.sites.table(site)) };
-        match self.sites[site].embedding {
-            Embedding::Code(at) if period > 1 => self.code.misses_worth(at, period),
-            _ => period,
-        }
-    }
-
-    pub(super) fn find_in_table(&self, site: SiteId, of: Selector) -> Option<&Record> {
-        let of = Selector { site: self.sites.filed_under(site), ..of };
-        self.tables.find(self.sites.table(site), &of)
-    }
-
-    /// Drops the entries that serve `site` alone. Call it before the site is cleared.
-    pub(super) fn drop_private_entries(&mut self, site: SiteId) {
-        if self.sites.table(site).is_private {
-            self.tables.invalidate(Some(Dependency::Site(site.number())), &mut self.grace);
-        }
-    }
-
     /// Moves the cases of a site that has too many. Says whether its newest took another's place.
-    pub(super) fn move_to_table(&mut self, site: SiteId) -> bool {
-        // Code that could not be withdrawn may still read any row.
-        if self.overdue.is_empty() {
-            let (sites, table) = (&self.sites, self.sites.table(site));
-            let names = sites.users_of(table).map(|user| sites[user].name);
-            self.tables.sweep_rows(table, sites.warm_count(), names, &mut self.grace);
-        }
-        let moved = self.sites.move_to_table(site).into_iter();
-        moved.fold(false, |_, (record, cells)| self.add_to_table(site, record, &cells))
+    pub(super) fn move_to_table(&mut self, site: &Site) -> bool {
+        let listed: Vec<CaseIndex> = self.sites.list(site.id).collect();
+        let cases: Vec<KeptCase> = listed.iter().map(|&it| self.sites.remove_case(it)).collect();
+        self.join_table(site);
+        cases.iter().fold(false, |_, it| self.add_to_table(site, *it.record, &it.validity))
     }
 
-    /// Has a site rest, if it probes the table and has been set back or slowed.
-    #[cold]
-    pub(super) fn try_resting(&mut self, site: SiteId) {
-        let probes = self.sites.cases(site).is_none() && !self.sites.is_resting(site);
-        if probes && self.pace(site) != Pace::FULL {
-            self.sites.rest(site, self.tables.period(self.sites.table(site)));
-            let failure = self.withdraw_one(site).err();
-            self.note(site, |address| EventKind::Rewrite { address, failure });
+    /// Has the site keep its cases to itself from now on.
+    pub(super) fn make_private(&mut self, site: &Site) {
+        if self.sites.table(site).is_some_and(|(table, _)| !table.is_private) {
+            self.leave_table(site);
+            self.sites.make_private(site.id);
+            self.join_table(site);
+        }
+        self.sites.make_private(site.id);
+    }
+
+    fn join_table(&mut self, site: &Site) {
+        let id = self.sites.use_table(site);
+        self.tables.open(id).add_site(site.name);
+    }
+
+    /// Drops the cases that no other site of the table can use, and lets their column go.
+    pub(super) fn leave_table(&mut self, site: &Site) {
+        let Some((id, filed_under)) = self.sites.table(site) else { return };
+        let (name, number) = (site.name.0, u64::from(filed_under));
+        let is_last = id.has_columns() && self.tables.get(id).columns.has_one_site(name);
+        let unused = match id.is_private {
+            true => self.sites.cases.resting_on(On::Site, number..=number),
+            false if is_last => self.sites.cases.resting_on(On::Name, name..=name),
+            false => Vec::new(),
+        };
+        for case in unused {
+            if self.sites.cases[case].table == Some(id) {
+                self.forget(case);
+            }
+        }
+        if let Some(column) = self.tables.open(id).columns.remove_site(site.name.0) {
+            self.grace.retire(Garbage::Column(id, column));
         }
     }
 
-    /// Teaches the table a case of one of its sites. Says too whether it took another's place.
-    pub(super) fn teach_table(
-        &mut self,
-        site: SiteId,
-        record: &Record,
-        case: &Case,
-    ) -> (Result<Place, Reason>, bool) {
-        if !case.is_for_any_site && !self.sites.table(site).is_private {
-            self.sites.make_private(site);
-            // If this fails, the site finds only shared cases, which are right, and `publish` tries again.
-            _ = self.withdraw_one(site);
+    /// Keeps a case of a megamorphic site. Says whether it took the place of a different one.
+    pub(super) fn add_to_table(&mut self, site: &Site, record: Record, words: &[Validity]) -> bool {
+        let Some((id, _)) = self.sites.table(site) else { return false };
+        let case = self.sites.add_case(site, record, words);
+        let has_replaced = self.insert_in_table(id, case);
+        if let Some(cases) = self.tables.open(id).grow(&self.sites.cases) {
+            cases.into_iter().for_each(|case| _ = self.insert_in_table(id, case));
+            let uses_it =
+                |&it: &SiteId| self.sites.table(&self.sites.site(it)).is_some_and(|it| it.0 == id);
+            let users: Vec<SiteId> = self.sites.warm().filter(uses_it).collect();
+            // A site that cannot have a new probe now gets one when it misses.
+            self.update(&users, Goal::Publish, |_, _| ());
         }
-        let rests = self.sites.is_resting(site);
-        let was_known = rests && self.find_in_table(site, record.selector()).is_some();
-        let recomputed = self.add_to_table(site, *record, &case.validity);
-        if rests && !was_known {
-            self.sites.rest(site, self.tables.period(self.sites.table(site)));
-        }
-        let wakes = was_known && self.sites.count_known_case(site);
-        let is_ready = !wakes && self.is_published(site);
-        (if is_ready { Ok(Place::Table) } else { self.publish(site, record, false) }, recomputed)
+        has_replaced
     }
 
-    /// Says whether the case took another's place.
-    fn add_to_table(&mut self, site: SiteId, record: Record, cells: &[Validity]) -> bool {
-        let table = self.sites.table(site);
-        let record = Record { site: self.sites.filed_under(site), ..record };
-        let recomputed = self.tables.insert(table, record, cells, &mut self.grace);
-        let (held, lost) = self.tables.held_and_lost(table);
-        let period = self.sites.table_period(held, lost);
-        if period != self.tables.period(table) {
-            self.tables.set_period(table, period);
-            // Each has a copy of its table's pace.
-            self.shortcuts.withdraw_all(&mut self.grace);
+    /// Lets readers find a case that is kept for this table. Says whether it took the place of a
+    /// different one.
+    pub(super) fn insert_in_table(&mut self, id: TableId, case: CaseIndex) -> bool {
+        let record = *self.sites.cases[case].record;
+        let old = self.tables.get(id).find(&record.selector(), &self.sites.cases);
+        let differs = old.is_some_and(|old| *self.sites.cases[old].record != record);
+        old.into_iter().for_each(|old| self.forget(old));
+        let evicted = self.tables.open(id).insert(case, &self.sites.cases);
+        evicted.into_iter().for_each(|evicted| self.forget(evicted));
+        differs
+    }
+
+    /// Keeps readers from finding a case, if it is in a table. Its record outlives them.
+    pub(super) fn remove_from_table(&mut self, case: CaseIndex) {
+        let kept = &self.sites.cases[case];
+        if let Some(id) = kept.table {
+            self.tables.open(id).remove(case, &kept.record);
+            self.grace.retire(Garbage::Record(kept.record.clone()));
         }
-        if self.tables.grow(table, &mut self.grace) {
-            let users: Vec<SiteId> = self.sites.users_of(table).collect();
-            // A stub that stays finds nothing, and is replaced when its site misses.
-            self.withdraw(users.into_iter(), unmoved, Withdrawal::default());
-        }
-        recomputed
+    }
+
+    /// Drops a case. If it was on a list, its site has yet to be updated.
+    pub(super) fn forget(&mut self, case: CaseIndex) {
+        self.remove_from_table(case);
+        self.sites.remove_case(case);
     }
 }

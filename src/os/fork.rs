@@ -7,14 +7,14 @@
 //!
 //! The copy must not catch a patch half done, and the child must not inherit a lock whose owner has
 //! vanished. Every write to `dual` code, and every lock of a shared cache, is therefore held inside
-//! the **gate**. Any number of threads can be inside; `fork` shuts it and waits for them to leave.
+//! the **fork latch**. Any number of threads can be inside; `fork` shuts it and waits for them to leave.
 //!
 //! A VM's own handler may wait for a thread that is about to patch, or use a cache itself, so the
-//! gate must shut after it and open before it. `fork` prepares in the reverse order of
+//! fork latch must shut after it and open before it. `fork` prepares in the reverse order of
 //! registration, so our handlers are registered as the library is loaded. They neither allocate nor
 //! free, since an allocator may be locked by then.
 //!
-//! On a system with no `fork`, the gate costs nothing and the handlers never run.
+//! On a system with no `fork`, the fork latch costs nothing and the handlers never run.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -23,14 +23,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use super::thread::this_thread;
 use super::{Mapping, system};
-use crate::model::Reason;
+use crate::case::Reason;
 
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
 static SHUT: AtomicBool = AtomicBool::new(false);
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 static SURVIVOR: AtomicUsize = AtomicUsize::new(0);
 
-/// Locked only inside the gate, or by the thread that has shut it.
+/// Locked only inside the fork latch, or by the thread that has shut it.
 static REGIONS: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
 
 thread_local! {
@@ -60,14 +60,14 @@ fn regions() -> MutexGuard<'static, Vec<Shared>> {
 }
 
 /// While one of these lives, no other thread forks. They nest.
-pub(crate) struct Gate(PhantomData<*const ()>);
+pub(crate) struct NoFork(PhantomData<*const ()>);
 
 #[inline]
-pub(crate) fn enter() -> Gate {
+pub(crate) fn enter() -> NoFork {
     if cfg!(forks) && DEPTH.replace(DEPTH.get() + 1) == 0 {
         step_inside();
     }
-    Gate(PhantomData)
+    NoFork(PhantomData)
 }
 
 #[inline(always)]
@@ -82,7 +82,7 @@ fn step_inside() {
     }
 }
 
-impl Drop for Gate {
+impl Drop for NoFork {
     #[inline]
     fn drop(&mut self) {
         if cfg!(forks) && DEPTH.replace(DEPTH.get() - 1) == 1 {
@@ -123,11 +123,11 @@ pub(crate) fn install_handlers() -> Result<(), Reason> {
 }
 
 /// Has every child get its own copy of `views`, until [`forget`].
-pub(crate) fn watch(views: Arc<dyn SharedPages>, _: &Gate) {
+pub(crate) fn watch(views: Arc<dyn SharedPages>, _: &NoFork) {
     regions().push(Shared { views, snapshot: None });
 }
 
-pub(crate) fn forget(views: &dyn SharedPages, _: &Gate) {
+pub(crate) fn forget(views: &dyn SharedPages, _: &NoFork) {
     regions().retain(|region| !std::ptr::addr_eq(&*region.views, views));
 }
 
@@ -145,7 +145,7 @@ extern "C" fn prepare() {
     if HANDLER_DEPTH.replace(HANDLER_DEPTH.get() + 1) > 0 {
         return;
     }
-    // A sink may fork from inside the gate, and must not wait for itself.
+    // A sink may fork from inside the fork latch, and must not wait for itself.
     if DEPTH.get() > 0 {
         INSIDE.fetch_sub(1, Ordering::SeqCst);
     }
@@ -177,7 +177,7 @@ extern "C" fn child() {
     });
     FORKS.fetch_add(1, Ordering::Relaxed);
     SURVIVOR.store(this_thread(), Ordering::Relaxed);
-    // A thread that has vanished may have been counted while it found the gate shut.
+    // A thread that has vanished may have been counted while it found the fork latch shut.
     INSIDE.store(0, Ordering::SeqCst);
     reopen();
 }

@@ -10,7 +10,7 @@ pub(crate) use libc::ENOMEM as OUT_OF_MEMORY;
 use libc::c_int;
 
 use super::quiet::QuietWrites;
-use crate::model::Reason;
+use crate::case::Reason;
 
 pub(super) fn failed(call: &'static str) -> impl Fn(io::Error) -> Reason {
     move |error| Reason::refused(call, &error)

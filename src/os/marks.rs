@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::model::Serial;
+use crate::slab::Serial;
 
 thread_local! {
     static MARKS: [Cell<Option<Serial>>; 8] = const { [const { Cell::new(None) }; 8] };

@@ -12,6 +12,7 @@ mod pages;
 #[cfg_attr(not(target_os = "linux"), path = "quiet_process.rs")]
 mod quiet;
 mod statics;
+mod strategy;
 #[cfg_attr(forks, path = "unix.rs")]
 #[cfg_attr(not(forks), path = "no_fork.rs")]
 mod system;
@@ -26,6 +27,7 @@ pub(crate) use pages::*;
 #[cfg(forks)]
 pub(crate) use quiet::QuietWrites;
 pub(crate) use statics::static_memory;
+pub use strategy::Strategy;
 #[cfg(not(forks))]
 pub(crate) use system::QuietWrites;
 pub(crate) use system::{SavedErrno, process_id, write_to_stderr};

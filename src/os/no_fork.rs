@@ -1,6 +1,6 @@
 //! What stands in for `unix` on a system with no forks and no signals, such as Windows.
 
-use crate::model::Reason;
+use crate::case::Reason;
 
 /// It only tells a child from its parent. `std::process::id` panics on WebAssembly.
 pub(crate) fn process_id() -> u32 {

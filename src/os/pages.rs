@@ -11,7 +11,7 @@ pub(crate) use memmap2::MmapRaw as Mapping;
 pub(crate) use region::Protection;
 
 use super::linux::{failed, last_error};
-use crate::model::Reason;
+use crate::case::Reason;
 
 pub(crate) const PAGE: usize = 4096;
 

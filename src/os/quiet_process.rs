@@ -18,7 +18,7 @@ pub(crate) struct QuietWrites(());
 
 impl QuietWrites {
     pub(crate) fn begin() -> Self {
-        let _gate = fork::enter();
+        let _no_fork = fork::enter();
         let mut writes = WRITES.lock().unwrap_or_else(PoisonError::into_inner);
         writes.get_or_insert_with(|| (0, SIGNALS.map(ignore))).0 += 1;
         Self(())
@@ -27,7 +27,7 @@ impl QuietWrites {
 
 impl Drop for QuietWrites {
     fn drop(&mut self) {
-        let _gate = fork::enter();
+        let _no_fork = fork::enter();
         let mut writes = WRITES.lock().unwrap_or_else(PoisonError::into_inner);
         match writes.take() {
             Some((count @ 2.., actions)) => *writes = Some((count - 1, actions)),

@@ -22,7 +22,7 @@ pub(crate) fn static_memory() -> Vec<Range<usize>> {
     }
 
     // A child would inherit the loader's lock, held.
-    let _gate = super::fork::enter();
+    let _no_fork = super::fork::enter();
     let mut found: Vec<Range<usize>> = Vec::new();
     // SAFETY: `add` takes a pointer to such a vector, and does not keep it.
     unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut found).cast()) };

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 pub(crate) use std::process::id as process_id;
 
-use crate::model::Reason;
+use crate::case::Reason;
 
 /// Has `fork` call these before it, and afterwards in the parent and in the child.
 pub(super) fn at_fork([prepare, parent, child]: [extern "C" fn(); 3]) -> Result<(), Reason> {

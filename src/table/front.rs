@@ -1,199 +1,140 @@
-//! A front for the megamorphic table, which answers the commonest case without a mispredicted
-//! branch or a second dependent load: an own in-object field, at a named site.
+//! The front of a table, which answers the commonest case without a mispredicted branch or a second
+//! dependent load: an own in-object field, at a named site.
 //!
-//! Each name is given a *row*, an offset that no other name has meanwhile, and a case lives in bucket
-//! `row + hash(map)`. A map and a bucket therefore imply the name, and a case fits in one [`Packed`]
-//! word. A bucket is two words, in order, so a carry flag picks between them.
+//! Each name is given a *column*, an offset that no other name has meanwhile, and a case lives in
+//! bucket `column + hash(map)`. A map and a bucket therefore imply the name, and a case fits in one
+//! [`Packed`] word. A bucket is two words, in order, so a carry flag picks between them.
 //!
-//! The front only repeats entries of the table. Whatever it has no room for is still found there.
-//!
-//! When rows run short, a sweep takes back those that no site uses. A thread may be paused with such
-//! a row's address, so another name gets it only after a grace period (rule 5).
+//! The front only repeats cases of the table. Whatever it has no room for is still found there.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use crate::model::{Map, Packed, Record, front_slot};
+use super::probe::{Column, bucket_in_column};
+use crate::case::{Packed, Record};
 use crate::sync::{AtomicU64, Ordering};
 
-#[derive(Debug)]
 #[repr(C, align(16))]
 struct Bucket([AtomicU64; 2]);
 
-/// The two words among which `map` may be, if `row` is the address of a row of a front that has `bits`
-/// bits. A row is followed by a bucket for every hash.
-#[inline]
-pub(crate) fn bucket(row: usize, map: Map, bits: u8) -> *const [AtomicU64; 2] {
-    (row as *const Bucket).wrapping_add(front_slot(map, bits)).cast()
+impl Bucket {
+    fn read(&self) -> [u64; 2] {
+        self.0.each_ref().map(|word| word.load(Ordering::Relaxed))
+    }
+
+    /// Puts `new` in place of `old`, if that is here.
+    fn replace(&self, old: Packed, new: Packed) {
+        let mut words = self.read();
+        if let Some(found) = words.iter_mut().find(|found| **found == old.0) {
+            *found = new.0;
+            words.sort_unstable();
+            // Sequentially consistent: other threads see it before an invalidation returns.
+            self.0.iter().zip(words).for_each(|(at, word)| at.store(word, Ordering::SeqCst));
+        }
+    }
 }
 
-#[derive(Debug)]
 pub(super) struct Front {
-    /// Empty until the first row is given. A `Vec`, which unlike a `Box` lets code keep pointers
-    /// into it while it is moved.
+    /// A `Vec`, which unlike a `Box` lets code keep pointers into it while it is moved.
     buckets: Vec<Bucket>,
-    /// A name that found no row goes without for as long as it is in use.
-    rows: FxHashMap<u64, Option<usize>>,
-    /// How many rows have ever been given.
-    rows_given: usize,
-    /// Rows that a collection has left with no name.
-    spent: Vec<usize>,
-    free: Vec<usize>,
-    names_since_sweep: usize,
-    /// With none, it only gives out rows, for the [front for cells](super::cell_front).
-    empty: Option<Packed>,
+    empty: Packed,
     bits: u8,
-    /// Empty buckets, which code that could not be withdrawn may still read.
-    outgrown: Vec<Vec<Bucket>>,
 }
 
 impl Front {
-    pub(super) fn new(empty: Option<Packed>, bits: u8) -> Self {
-        let (buckets, rows, spent, free, outgrown) = Default::default();
-        let (rows_given, names_since_sweep) = (0, 0);
-        Self { buckets, rows, rows_given, spent, free, names_since_sweep, empty, bits, outgrown }
+    /// It has `1 << bits` columns, and the last is followed by a bucket for every hash.
+    pub(super) fn new(empty: Packed, bits: u8) -> Self {
+        let buckets = (0..2 << bits).map(|_| Bucket([empty.0; 2].map(AtomicU64::new))).collect();
+        Self { buckets, empty, bits }
     }
 
-    /// Starts again with twice the rows, once its words have been removed. Names keep their rows.
-    pub(super) fn grow(&mut self) {
-        self.outgrown.push(std::mem::take(&mut self.buckets));
-        self.bits += 1;
-        self.make_buckets();
+    pub(super) fn address(&self) -> usize {
+        self.buckets.as_ptr() as usize
     }
 
-    fn make_buckets(&mut self) {
-        if let Some(Packed(empty)) = self.empty.filter(|_| self.rows_given > 0) {
-            self.buckets.resize_with(2 << self.bits, || Bucket([empty; 2].map(AtomicU64::new)));
+    /// The bucket and the word for `record`, if it belongs here.
+    fn find(&self, column: Column, record: &Record) -> Option<(&Bucket, Packed)> {
+        let word = record.packed().filter(|_| column != Column::EMPTY)?;
+        Some((&self.buckets[column.0 as usize + bucket_in_column(record.map, self.bits)], word))
+    }
+
+    pub(super) fn insert(&self, column: Column, record: &Record) {
+        if let Some((bucket, word)) = self.find(column, record) {
+            bucket.replace(self.empty, word);
         }
     }
 
-    pub(super) fn rows_in_use(&self) -> usize {
-        self.rows_given - self.free.len()
-    }
-
-    pub(super) fn knows(&self, name: u64) -> bool {
-        self.rows.contains_key(&name)
-    }
-
-    pub(super) fn row_of(&self, name: u64) -> Option<usize> {
-        *self.rows.get(&name)?
-    }
-
-    /// Gives `name` a row, unless it has one or the rows had run out.
-    pub(super) fn open_row(&mut self, name: u64) -> Option<usize> {
-        if !self.knows(name) {
-            let row = self.new_row().or_else(|| self.free.pop());
-            self.rows.insert(name, row);
-            self.names_since_sweep += 1;
-        }
-        self.row_of(name)
-    }
-
-    pub(super) fn address(&self, row: usize) -> Option<usize> {
-        self.empty.map(|_| self.buckets[row..].as_ptr() as usize)
-    }
-
-    fn new_row(&mut self) -> Option<usize> {
-        let row = Some(self.rows_given).filter(|&row| row < 1 << self.bits)?;
-        self.rows_given += 1;
-        self.make_buckets();
-        Some(row)
-    }
-
-    /// The last quarter of the rows is for the names that come during a sweep's grace period.
-    pub(super) fn is_due_a_sweep(&self, least_new_names: usize) -> bool {
-        let count: usize = 1 << self.bits;
-        count - self.rows_in_use() <= count / 4
-            && self.names_since_sweep > least_new_names.max(count / 16)
-    }
-
-    /// Forgets all names but `used`, which alone have cases here, and gives the rows that are left.
-    pub(super) fn sweep(&mut self, used: &FxHashSet<u64>) -> Vec<usize> {
-        let unused = self.rows.extract_if(|name, _| !used.contains(name));
-        self.spent.extend(unused.filter_map(|(_, row)| row));
-        self.names_since_sweep = 0;
-        std::mem::take(&mut self.spent)
-    }
-
-    pub(super) fn free_rows(&mut self, rows: Vec<usize>) {
-        self.free.extend(rows);
-    }
-
-    pub(super) fn insert(&self, record: &Record) {
-        self.find(record).inspect(|&(bucket, [word, empty])| replace(bucket, empty, word));
-    }
-
-    pub(super) fn remove(&self, record: &Record) {
-        self.find(record).inspect(|&(bucket, [word, empty])| replace(bucket, word, empty));
-    }
-
-    /// The bucket for `record`, its word, and the empty one.
-    fn find(&self, record: &Record) -> Option<(&Bucket, [u64; 2])> {
-        let words = [record.packed()?.0, self.empty?.0];
-        let row = self.row_of(record.name)?;
-        Some((&self.buckets[row + front_slot(record.map, self.bits)], words))
-    }
-
-    /// Follows a collection. The names that it moved or cleared have no cases here at this moment.
-    pub(super) fn rename(&mut self, names: impl Iterator<Item = (u64, Option<u64>)>) {
-        let left: Vec<_> =
-            names.filter_map(|(old, new)| Some((self.rows.remove(&old)?, new))).collect();
-        for (row, new) in left {
-            // Two names may have become one, or the word may be that of a name no site uses.
-            match new.filter(|&new| !self.knows(new)) {
-                Some(new) => _ = self.rows.insert(new, row),
-                None => self.spent.extend(row),
-            }
+    pub(super) fn remove(&self, column: Column, record: &Record) {
+        if let Some((bucket, word)) = self.find(column, record) {
+            bucket.replace(word, self.empty);
         }
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        self.outgrown.iter().chain([&self.buckets]).map(|it| size_of_val(&**it)).sum::<usize>()
-            + self.rows.capacity() * size_of::<(u64, Option<usize>)>()
-            + (self.spent.capacity() + self.free.capacity()) * size_of::<usize>()
+        size_of_val(&*self.buckets)
     }
 
-    /// Checks that no row has two uses, and that each word repeats one of `records`.
-    pub(super) fn verify<'a>(&self, records: impl Iterator<Item = &'a Record>) {
-        let mut rows = self.rows.values().flatten().chain(&self.spent).chain(&self.free);
-        let mut seen = FxHashSet::default();
-        assert!(rows.all(|row| seen.insert(row)), "a row is used twice");
-        let is_here = |record: &&Record| {
-            self.find(record).is_some_and(|(bucket, [word, _])| read(bucket).contains(&word))
-        };
-        let words = self.outgrown.iter().flatten().chain(&self.buckets).flat_map(read);
-        let used = words.filter(|&word| Some(Packed(word)) != self.empty).count();
-        assert_eq!(used, records.filter(is_here).count(), "the front has a stale word");
+    /// Checks that each word repeats one of `records`.
+    pub(super) fn verify<'a>(&self, records: impl Iterator<Item = (Column, &'a Record)>) {
+        let places = records.filter_map(|(column, record)| self.find(column, record));
+        let repeated = places.filter(|(bucket, word)| bucket.read().contains(&word.0)).count();
+        let used = self.buckets.iter().flat_map(Bucket::read).filter(|&it| it != self.empty.0);
+        assert_eq!(used.count(), repeated, "the front has a stale word");
     }
 }
 
-fn read(bucket: &Bucket) -> [u64; 2] {
-    bucket.0.each_ref().map(|word| word.load(Ordering::Relaxed))
+/// The names that a table's sites have, each with its column and the number of those sites.
+#[derive(Default)]
+pub(crate) struct Columns {
+    names: FxHashMap<u64, (Column, usize)>,
+    pub(super) highest: u32,
+    free: Vec<Column>,
 }
 
-/// Puts `new` in place of `old`, if that is in the bucket.
-fn replace(bucket: &Bucket, old: u64, new: u64) {
-    let mut words = read(bucket);
-    if let Some(found) = words.iter_mut().find(|found| **found == old) {
-        *found = new;
-        words.sort_unstable();
-        // Sequentially consistent: other threads see it before an invalidation returns.
-        bucket.0.iter().zip(words).for_each(|(slot, word)| slot.store(word, Ordering::SeqCst));
+impl Columns {
+    pub(super) fn of(&self, name: u64) -> Column {
+        self.names.get(&name).map_or(Column::EMPTY, |&(column, _)| column)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    /// A name that comes while all `1 << bits` columns are taken goes without.
+    pub(super) fn add_site(&mut self, name: u64, bits: u8) {
+        let (_, sites) = self.names.entry(name).or_insert_with(|| {
+            if self.free.is_empty() && self.highest + 1 < 1 << bits {
+                self.highest += 1;
+                self.free.push(Column(self.highest));
+            }
+            (self.free.pop().unwrap_or(Column::EMPTY), 0)
+        });
+        *sites += 1;
+    }
 
-    #[test]
-    fn names_keep_their_rows_however_often_they_move() {
-        let mut front = Front::new(Some(Packed(0)), 1);
-        let rows = [1, 2].map(|name| front.open_row(name).unwrap());
-        assert_ne!(rows[0], rows[1]);
-        for step in 1..10 {
-            front.rename([step, step + 1].into_iter().map(|name| (name, Some(name + 1))));
-            assert_eq!([1, 2].map(|name| front.open_row(name + step)), rows.map(Some));
+    pub(crate) fn has_one_site(&self, name: u64) -> bool {
+        self.names.get(&name).is_some_and(|&(_, sites)| sites == 1)
+    }
+
+    /// Gives the name's column if that was its last site.
+    pub(crate) fn remove_site(&mut self, name: u64) -> Option<Column> {
+        let (column, sites) = self.names.get_mut(&name)?;
+        *sites -= 1;
+        let unused = (*sites == 0).then_some(*column)?;
+        self.names.remove(&name);
+        (unused != Column::EMPTY).then_some(unused)
+    }
+
+    /// Lets another name have a column that no thread can be reading (rule 5).
+    pub(crate) fn free(&mut self, column: Column) {
+        self.free.push(column);
+    }
+
+    /// Follows names that have moved, and that have no cases in the front at this moment. All leave
+    /// before any returns, because one may move to another's old word.
+    pub(super) fn rename(&mut self, moves: impl Iterator<Item = (u64, u64)>) {
+        let moved = moves.filter_map(|(old, new)| Some((new, self.names.remove(&old)?)));
+        for (name, (column, sites)) in moved.collect::<Vec<_>>() {
+            self.names.entry(name).or_insert((column, 0)).1 += sites;
         }
-        assert_eq!(front.open_row(99), None);
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.names.capacity() * size_of::<(u64, (Column, usize))>() + size_of_val(&*self.free)
     }
 }

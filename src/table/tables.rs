@@ -1,148 +1,148 @@
 //! The tables of a cache, each made when it is first needed.
 
-use std::ops::Range;
+use super::front::{Columns, Front};
+use super::levels::{Levels, Records};
+use super::{Probe, TableId};
+use crate::case::{Layout, Moves, Name, Packed, Record, Selector};
+use crate::slab::CaseIndex;
 
-use rustc_hash::FxHashSet;
-
-use super::entries::Table;
-use crate::dependents::Dependency;
-use crate::grace::{Garbage, Grace};
-use crate::model::{Among, Kind, Layout, Moves, Name, Probe, Record, Reference, Scope, Selector};
-use crate::model::{TableId, Validity};
+/// How many times a table can double.
+const GROWTH: u8 = 6;
 
 pub(crate) struct Tables {
     layout: Layout,
     most_bits: u8,
     tables: Vec<Table>,
-    has_inline_cells: bool,
 }
 
 impl Tables {
     pub(crate) fn new(layout: Layout, most_bits: u8) -> Self {
-        Self { layout, most_bits, tables: Vec::new(), has_inline_cells: false }
+        Self { layout, most_bits, tables: Vec::new() }
     }
 
-    /// From now on, a table that a named cell probes has a front for them.
-    pub(crate) fn serve_inline_cells(&mut self) {
-        self.has_inline_cells = true;
+    /// A table that has been opened.
+    pub(crate) fn get(&self, id: TableId) -> &Table {
+        self.tables.iter().find(|table| table.id == id).expect("a table that a site has joined")
     }
 
-    fn get(&self, id: TableId) -> Option<&Table> {
-        self.tables.iter().find(|table| table.id == id)
-    }
-
-    fn open(&mut self, id: TableId) -> &mut Table {
+    pub(crate) fn open(&mut self, id: TableId) -> &mut Table {
         let at = self.tables.iter().position(|table| table.id == id).unwrap_or_else(|| {
-            self.tables.push(Table::new(self.layout, id, self.most_bits));
+            let has_front = self.layout.packs_fields(id.kind) && !id.is_private;
+            let empty = self.layout.empty_word(id.kind).filter(|_| has_front);
+            self.tables.push(Table::new(id, empty, self.most_bits));
             self.tables.len() - 1
         });
         &mut self.tables[at]
     }
 
-    /// `site` is what the entries are filed under, beside their map and name.
-    pub(crate) fn probe(&mut self, id: TableId, name: Name, site: u32) -> Probe {
-        let wants_cells = id.is_cell && self.has_inline_cells;
-        let table = self.open(id);
-        let row = table.open_row(name.0);
-        let cells = row.filter(|_| wants_cells).and_then(|row| table.open_cell_front().row(row));
-        table.probe(name, site, row, cells)
-    }
-
-    /// Ends the wait of a place in the front for cells of `kind`.
-    pub(crate) fn reopen(&mut self, kind: Kind, at: usize) {
-        self.open(TableId { kind, is_cell: true, is_private: false }).reopen(at);
-    }
-
-    pub(crate) fn find(&self, id: TableId, of: &Selector) -> Option<&Record> {
-        self.get(id)?.find(of)
-    }
-
-    /// Says whether a different case for this map and key was there.
-    pub(crate) fn insert(
-        &mut self,
-        id: TableId,
-        record: Record,
-        cells: &[Validity],
-        grace: &mut Grace,
-    ) -> bool {
-        let table = self.open(id);
-        table.open_row(record.name);
-        table.learn(record, cells, grace)
-    }
-
-    /// How many cases the table holds, and has lost since it was last emptied.
-    pub(crate) fn held_and_lost(&self, id: TableId) -> (usize, usize) {
-        self.get(id).map_or((0, 0), Table::held_and_lost)
-    }
-
-    /// The table learns at one miss in this many.
-    #[inline]
-    pub(crate) fn period(&self, id: TableId) -> u64 {
-        self.get(id).map_or(1, |table| table.period)
-    }
-
-    pub(crate) fn set_period(&mut self, id: TableId, period: u64) {
-        self.open(id).period = period;
-    }
-
-    /// Doubles the table if it is crowded, and says whether it has.
-    pub(crate) fn grow(&mut self, id: TableId, grace: &mut Grace) -> bool {
-        self.open(id).grow(grace)
-    }
-
-    /// Drops the entries that rest on `dependency`, or else all, and counts them.
-    pub(crate) fn invalidate(
-        &mut self,
-        dependency: Option<Dependency>,
-        grace: &mut Grace,
-    ) -> usize {
-        self.tables.iter_mut().map(|table| table.invalidate(dependency, grace)).sum()
-    }
-
-    pub(crate) fn records(&self, scope: Scope) -> impl Iterator<Item = &Record> {
-        self.tables.iter().flat_map(move |table| table.records(scope))
-    }
-
-    pub(crate) fn age(&mut self, is_old: impl Fn(Reference) -> bool) {
-        self.tables.iter_mut().for_each(|table| table.age(&is_old));
-    }
-
-    pub(crate) fn targets_in(&self, code: Range<usize>) -> impl Iterator<Item = usize> {
-        self.tables.iter().flat_map(move |table| table.targets_in(code.clone()))
-    }
-
-    /// Counts the entries that died.
-    pub(crate) fn follow(&mut self, among: Among, moves: &Moves, grace: &mut Grace) -> usize {
-        self.tables.iter_mut().map(|table| table.follow(among, moves, grace)).sum()
-    }
-
-    /// If a front is running out of rows, retires those that none of `users` has. Going through
-    /// them takes `steps`, so it is done seldom enough to cost each new name little.
-    pub(crate) fn sweep_rows(
-        &mut self,
-        id: TableId,
-        steps: usize,
-        users: impl Iterator<Item = Name>,
-        grace: &mut Grace,
-    ) {
-        let table = self.open(id);
-        if table.is_due_a_sweep(steps / 1024) {
-            let used: FxHashSet<u64> = users.map(|name| name.0).collect();
-            let rows = table.sweep_rows(&used, grace);
-            grace.retire(Garbage::Rows(id, rows));
-        }
-    }
-
-    /// Takes back rows that no thread can be reading.
-    pub(crate) fn free_rows(&mut self, id: TableId, rows: Vec<usize>) {
-        self.open(id).free_rows(rows);
+    /// Follows names that have moved. Their cases have been removed for the while.
+    pub(crate) fn rename(&mut self, moves: &Moves) {
+        self.tables.iter_mut().for_each(|table| table.columns.rename(moves.names()));
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.tables.iter().map(|table| table.heap_bytes()).sum()
+        let arrays = self.tables.iter().flat_map(|it| it.outgrown.iter().chain([&it.arrays]));
+        let front = |arrays: &Arrays| arrays.front.as_ref().map_or(0, Front::heap_bytes);
+        arrays.map(|it| it.levels.heap_bytes() + front(it)).sum::<usize>()
+            + self.tables.iter().map(|table| table.columns.heap_bytes()).sum::<usize>()
     }
 
-    pub(crate) fn verify(&self) {
-        self.tables.iter().for_each(|table| table.verify());
+    /// Checks each table, and gives all their cases.
+    pub(crate) fn verify(&self, records: &impl Records) -> Vec<CaseIndex> {
+        for Table { arrays: Arrays { levels, front }, columns, len, .. } in &self.tables {
+            levels.verify(records);
+            assert_eq!(levels.cases().count(), *len, "a case is uncounted");
+            if let Some(front) = front {
+                front.verify(
+                    levels
+                        .cases()
+                        .map(|case| records.record(case))
+                        .map(|it| (columns.of(it.name), it)),
+                );
+            }
+        }
+        self.tables.iter().flat_map(|table| table.arrays.levels.cases()).collect()
+    }
+}
+
+/// What readers look in.
+struct Arrays {
+    levels: Levels,
+    front: Option<Front>,
+}
+
+impl Arrays {
+    fn new(empty: Option<Packed>, bits: u8) -> Self {
+        Self { levels: Levels::new(bits), front: empty.map(|empty| Front::new(empty, bits)) }
+    }
+}
+
+pub(crate) struct Table {
+    id: TableId,
+    /// The word that fills its front, if it has one.
+    empty: Option<Packed>,
+    most_bits: u8,
+    arrays: Arrays,
+    /// These are empty. They are kept because old code may still look in them.
+    outgrown: Vec<Arrays>,
+    pub(crate) columns: Columns,
+    len: usize,
+}
+
+impl Table {
+    fn new(id: TableId, empty: Option<Packed>, most_bits: u8) -> Self {
+        let arrays = Arrays::new(empty, most_bits.saturating_sub(GROWTH).max(1));
+        let columns = Columns::default();
+        Self { id, empty, most_bits, arrays, outgrown: Vec::new(), columns, len: 0 }
+    }
+
+    /// `site` is what the cases are filed under, beside their map and name.
+    pub(crate) fn probe(&self, name: Name, site: u32) -> Probe {
+        let Arrays { levels, front } = &self.arrays;
+        let (front, column) = (front.as_ref().map(Front::address), self.columns.of(name.0));
+        Probe { levels: levels.address(), bits: levels.bits, name, site, front, column }
+    }
+
+    pub(crate) fn add_site(&mut self, name: Name) {
+        if self.id.has_columns() {
+            self.columns.add_site(name.0, self.arrays.levels.bits);
+        }
+    }
+
+    pub(crate) fn find(&self, of: &Selector, records: &impl Records) -> Option<CaseIndex> {
+        self.arrays.levels.find(of, records)
+    }
+
+    /// Adds a case whose map and key are not here yet. If the table is full, it gives a case that has
+    /// lost its place, and that is to be [removed](Self::remove).
+    pub(crate) fn insert(&mut self, case: CaseIndex, records: &impl Records) -> Option<CaseIndex> {
+        self.len += 1;
+        if let Some(front) = &self.arrays.front {
+            front.insert(self.columns.of(records.record(case).name), records.record(case));
+        }
+        self.arrays.levels.insert(case, records)
+    }
+
+    pub(crate) fn remove(&mut self, case: CaseIndex, record: &Record) {
+        self.len -= 1;
+        self.arrays.levels.remove(case, record);
+        if let Some(front) = &self.arrays.front {
+            front.remove(self.columns.of(record.name), record);
+        }
+    }
+
+    /// Doubles a table that is crowded, and gives its cases to be inserted again. Its old probes then
+    /// find nothing.
+    pub(crate) fn grow(&mut self, records: &impl Records) -> Option<Vec<CaseIndex>> {
+        let bits = self.arrays.levels.bits;
+        // A sparse table has fewer collisions, so a small one grows early.
+        let most = if bits < 14 { (1 << bits) / 8 } else { (1 << bits) / 2 };
+        if bits == self.most_bits || self.len.max(self.columns.highest as usize) <= most {
+            return None;
+        }
+        let cases: Vec<CaseIndex> = self.arrays.levels.cases().collect();
+        cases.iter().for_each(|&case| self.remove(case, records.record(case)));
+        self.outgrown.push(std::mem::replace(&mut self.arrays, Arrays::new(self.empty, bits + 1)));
+        Some(cases)
     }
 }

@@ -1,6 +1,8 @@
 //! An event as named fields. The JSON log and the `tracing` sink share this one vocabulary.
 
-use crate::model::{Action, Cause, Event, EventKind, Map, Outcome, Position, Reason, Slot, State};
+use super::{Cause, Event, EventKind, Outcome};
+use crate::case::{Action, Map, Reason, Slot};
+use crate::site::{Position, State};
 
 /// The value of a field.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::{json, lock, v8};
-use crate::model::Kind;
+use crate::case::Kind;
 use crate::os::fork;
 
 /// A writer for [`JsonLines`](super::JsonLines), [`Text`](super::Text) or [`V8Log`](super::V8Log).
@@ -46,9 +46,9 @@ struct Use {
 
 static USES: Mutex<BTreeMap<FileId, Use>> = Mutex::new(BTreeMap::new());
 
-/// The gate keeps a child from inheriting the lock.
+/// The fork latch keeps a child from inheriting the lock.
 fn with_uses<T>(step: impl FnOnce(&mut BTreeMap<FileId, Use>) -> T) -> T {
-    let _gate = fork::enter();
+    let _no_fork = fork::enter();
     step(&mut lock(&USES))
 }
 
@@ -80,7 +80,7 @@ impl Format {
 fn is_empty_or_a_log(path: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
     File::open(path)?.take(100).read_to_end(&mut start)?;
-    let mut subjects = Kind::ALL.map(Kind::as_str).into_iter().chain(["IC"]);
+    let mut subjects = Kind::ALL.iter().map(|kind| kind.as_str()).chain(["IC"]);
     let is_text = subjects.any(|it| {
         [":", "("].iter().any(|next| start.starts_with(format!("[{it} {next}").as_bytes()))
     });

@@ -1,7 +1,9 @@
 //! Events that wait for a lock to be released, since a sink may use the cache.
 
-use crate::model::{Event, EventKind, SiteInfo, Source, Strategy};
+use super::{Event, EventKind, SiteInfo};
+use crate::os::Strategy;
 use crate::os::{self, Stopwatch};
+use crate::site::Source;
 
 pub(crate) struct Log {
     /// `None` if nobody listens.

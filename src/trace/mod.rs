@@ -1,7 +1,7 @@
 //! Seeing what sites do: event sinks, runtime statistics and the type profile.
 //!
 //! Observing changes neither results, nor a cache's decisions, nor the bytes of a hit. A cache
-//! builds an [`Event`](crate::Event) only if it has a [`Sink`].
+//! builds an [`Event`] only if it has a [`Sink`].
 //!
 //! | Sink | Gives |
 //! |---|---|
@@ -16,6 +16,7 @@
 
 #![forbid(unsafe_code)]
 
+pub(crate) mod event;
 mod fields;
 mod file;
 mod json;
@@ -36,6 +37,7 @@ mod v8;
 
 #[cfg(feature = "tracing")]
 pub use self::tracing::Tracing;
+pub(crate) use event::{Attempt, Cause, Event, EventKind, Outcome, SiteInfo};
 pub use file::LogFile;
 pub use json::JsonLines;
 use lock::lock;

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::lock;
-use crate::model::Position;
+use crate::site::Position;
 
 /// Every type seen at each [`Probe`], with counts and without a cut-off.
 ///

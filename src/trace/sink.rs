@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use crate::model::Event;
+use super::Event;
 
 /// Receives a cache's events, one at a time.
 ///

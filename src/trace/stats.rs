@@ -60,11 +60,6 @@ impl Stats {
         Self(is_on.then(Arc::default))
     }
 
-    #[inline(always)]
-    pub(crate) fn is_on(&self) -> bool {
-        self.0.is_some()
-    }
-
     /// Times `phase` until the guard is dropped. Guards are dropped in reverse order.
     #[inline(always)]
     pub(crate) fn time(&self, phase: Phase) -> Option<Timer> {

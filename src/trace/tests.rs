@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, Mutex, OnceLock, Weak};
 use std::thread;
 
+use super::{Event, EventKind};
 use super::{JsonLines, Ring, Sink, Text, Tracer};
-use crate::model::{Event, EventKind, State};
+use crate::site::State;
 
 fn event(time_ns: u64) -> Event {
     let kind = EventKind::StateChange { from: State::Monomorphic, to: State::Polymorphic };

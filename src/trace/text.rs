@@ -5,7 +5,8 @@ use std::io::{self, Write};
 
 use super::Sink;
 use super::output::{BUFFERED, Output};
-use crate::model::{Cause, Event, EventKind, Outcome};
+use super::{Cause, Event, EventKind, Outcome};
+use crate::site::State;
 
 /// Writes a line for each patch attempt and change of state, in the style of V8's `--trace-ic`.
 ///
@@ -62,12 +63,12 @@ fn write_lines(out: &mut String, event: &Event) -> fmt::Result {
                 Some(why) => writeln!(out, "[{ic} : no inline patch {name} ({why})]")?,
             }
             if attempt.recomputed {
-                writeln!(out, "[{ic} ({}->^)#{name}]", attempt.from.mark())?;
+                writeln!(out, "[{ic} ({}->^)#{name}]", mark(attempt.from))?;
             }
             Ok(())
         }
         EventKind::StateChange { from, to } => {
-            writeln!(out, "[{ic} ({}->{})#{name}]", from.mark(), to.mark())
+            writeln!(out, "[{ic} ({}->{})#{name}]", mark(*from), mark(*to))
         }
         EventKind::Invalidation { cause, dropped, failure } => {
             write!(out, "[{ic} : invalidate {name} (")?;
@@ -103,5 +104,17 @@ fn write_lines(out: &mut String, event: &Event) -> fmt::Result {
         | EventKind::Miss { .. }
         | EventKind::Code { .. }
         | EventKind::Script { .. } => Ok(()),
+    }
+}
+
+/// A state's mark, which is V8's.
+pub(super) const fn mark(state: State) -> char {
+    match state {
+        State::Uninitialized => '0',
+        State::Premonomorphic => '.',
+        State::Monomorphic => '1',
+        State::Polymorphic => 'P',
+        State::Megamorphic => 'N',
+        State::Generic => 'G',
     }
 }

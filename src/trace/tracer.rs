@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use super::Event;
 use super::{Dropped, Sink, lock};
-use crate::model::Event;
 use crate::sync::AtomicU64;
 
 /// How long a chain of events, each caused by a sink's handling of the last, may grow. A sink that

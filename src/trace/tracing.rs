@@ -7,7 +7,7 @@ use ::tracing::{Level, enabled, event};
 
 use super::Sink;
 use super::fields::{Value, each_field};
-use crate::model::{Event, EventKind, Outcome};
+use super::{Event, EventKind, Outcome};
 
 /// Passes events to the `tracing` crate, under the target `icpatch`, with the keys of the event
 /// log as fields. A field that is null there is left out.

@@ -7,7 +7,9 @@ use rustc_hash::FxHashSet;
 
 use super::Sink;
 use super::output::Output;
-use crate::model::{Event, EventKind, Guard, Kind, Map, Position, Reason, SiteInfo, State};
+use super::{Event, EventKind, SiteInfo};
+use crate::case::{Guard, Kind, Map, Reason};
+use crate::site::{Position, State};
 
 /// Viewers choose their parser by this line. It names the V8 whose columns are written.
 pub(super) const HEADER: &str = "v8-version,11,3,244,8,0\nv8-platform,linux,linux\n";
@@ -133,8 +135,8 @@ const fn type_in_v8(kind: Kind) -> &'static str {
 /// Today's V8 has no premonomorphic state.
 const fn mark(state: State) -> char {
     match state {
-        State::Premonomorphic => State::Uninitialized.mark(),
-        other => other.mark(),
+        State::Premonomorphic => super::text::mark(State::Uninitialized),
+        other => super::text::mark(other),
     }
 }
 

@@ -6,36 +6,30 @@ pub mod flaw;
 mod os;
 mod sync;
 
-#[path = "../../../src/cache/mod.rs"]
-mod cache;
-#[path = "../../../src/cells/mod.rs"]
-mod cells;
-#[path = "../../../src/code/absent.rs"]
-mod code;
-#[path = "../../../src/dependents.rs"]
-mod dependents;
+#[path = "../../../src/api/mod.rs"]
+mod api;
+#[path = "../../../src/case/mod.rs"]
+mod case;
+#[path = "../../../src/cell/mod.rs"]
+mod cell;
 #[path = "../../../src/engine/mod.rs"]
 mod engine;
 #[path = "../../../src/error.rs"]
 mod error;
-#[path = "../../../src/grace/mod.rs"]
-mod grace;
-#[path = "../../../src/inline/mod.rs"]
-mod inline;
-#[path = "../../../src/model/mod.rs"]
-mod model;
-#[path = "../../../src/shortcuts.rs"]
-mod shortcuts;
-#[path = "../../../src/sites/mod.rs"]
-mod sites;
+#[path = "../../../src/native/absent.rs"]
+mod native;
+#[path = "../../../src/site/mod.rs"]
+mod site;
+#[path = "../../../src/slab/mod.rs"]
+mod slab;
 #[path = "../../../src/table/mod.rs"]
 mod table;
 #[path = "../../../src/trace/mod.rs"]
 pub mod trace;
 
-pub use cache::*;
-pub use cells::*;
-pub use inline::InlineCell;
-pub use model::*;
-pub use sites::Policy;
+pub use api::*;
+pub use case::*;
+pub use cell::InlineCell;
+pub use os::Strategy;
+pub use site::{CellSite, Policy, Position, SiteId, State};
 pub use sync::{Atomic, locks_taken};

@@ -4,20 +4,23 @@
 mod clock;
 #[path = "../../../src/os/fork.rs"]
 pub(crate) mod fork;
+#[path = "../../../src/os/strategy.rs"]
+mod strategy;
 #[path = "../../../src/os/no_fork.rs"]
 mod system;
 
 pub(crate) use clock::Stopwatch;
+pub use strategy::Strategy;
 pub(crate) use system::{QuietWrites, SavedErrno, process_id, write_to_stderr};
 
 pub(crate) fn static_memory() -> Vec<std::ops::Range<usize>> {
     Vec::new()
 }
 
-pub(crate) fn set_mark(_: crate::model::Serial, _: bool) {}
+pub(crate) fn set_mark(_: crate::slab::Serial, _: bool) {}
 
 /// A model's threads are registered for them, before they start.
-pub(crate) fn has_mark(_: crate::model::Serial) -> bool {
+pub(crate) fn has_mark(_: crate::slab::Serial) -> bool {
     true
 }
 

@@ -14,14 +14,28 @@ pub(crate) type AtomicU64 = Atomic<u64>;
 pub(crate) type AtomicUsize = Atomic<usize>;
 pub(crate) type AtomicPtr<T> = Atomic<*mut T>;
 
-/// All widths have one layout. Zeroed memory is not one of these, so a model makes its cells with
-/// `InlineCell::default`.
-#[derive(Debug, Default)]
+/// All widths have one layout, which is the size of a `u64`, because the library works out addresses
+/// in a table's front. Zeroed memory cannot be used, so a model makes cells with `InlineCell::default`.
+#[derive(Debug)]
 #[repr(C)]
 pub struct Atomic<T> {
+    word: Option<Box<Word>>,
+    value: PhantomData<fn() -> T>,
+}
+
+#[derive(Debug)]
+struct Word {
     bits: loom::sync::atomic::AtomicU64,
     turn: Turn,
-    value: PhantomData<fn() -> T>,
+    /// What `store` was last given. loom does not see this.
+    latest: StaticU64,
+}
+
+impl Drop for Word {
+    /// Has loom fail any schedule in which a row is freed while a thread may be reading its places.
+    fn drop(&mut self) {
+        self.bits.with_mut(|_| ());
+    }
 }
 
 /// Has loom try both orders of any two threads that take it, without synchronising them.
@@ -75,8 +89,14 @@ impl<T> Bits for *mut T {
 impl<T: Bits> Atomic<T> {
     #[track_caller]
     pub fn new(value: T) -> Self {
-        let bits = loom::sync::atomic::AtomicU64::new(value.to_bits());
-        Self { bits, turn: Turn::default(), value: PhantomData }
+        let first = value.to_bits();
+        let bits = loom::sync::atomic::AtomicU64::new(first);
+        let word = Word { bits, turn: Turn::default(), latest: StaticU64::new(first) };
+        Self { word: Some(Box::new(word)), value: PhantomData }
+    }
+
+    fn word(&self) -> &Word {
+        self.word.as_ref().expect("wrong value: zeroed memory was taken for an atomic")
     }
 
     /// # Safety
@@ -88,18 +108,27 @@ impl<T: Bits> Atomic<T> {
 
     #[track_caller]
     pub fn load(&self, order: Ordering) -> T {
-        // A relaxed load is of a word that only this thread, or the lock's holder, writes.
+        // Most relaxed loads are under the lock. The rest are of a site's header, where loom makes up
+        // for a turn by letting each load see an earlier store.
         if order != Ordering::Relaxed {
-            self.turn.take();
+            self.word().turn.take();
         }
-        let bits = self.bits.load(relaxed_by(Flaw::RelaxedLoads, order));
+        let bits = self.word().bits.load(relaxed_by(Flaw::RelaxedLoads, order));
         T::from_bits(bits.saturating_add(Flaw::LoadsOneTooHigh.is_at_caller().into()))
     }
 
     #[track_caller]
     pub fn store(&self, value: T, order: Ordering) {
-        self.turn.take();
-        self.bits.store(value.to_bits(), relaxed_by(Flaw::RelaxedStores, order));
+        let (word, bits) = (self.word(), value.to_bits());
+        // Every miss stores its site's pace again, which would only multiply the schedules. Wider words
+        // are always stored, because some differ from one schedule to the next.
+        let is_unchanged = size_of::<T>() == 1 && word.latest.load(Ordering::Relaxed) == bits;
+        if is_unchanged && order == Ordering::Relaxed {
+            return;
+        }
+        word.turn.take();
+        word.bits.store(bits, relaxed_by(Flaw::RelaxedStores, order));
+        word.latest.store(bits, Ordering::Relaxed);
     }
 
     pub(crate) fn as_ptr(&self) -> *mut T {
@@ -107,10 +136,16 @@ impl<T: Bits> Atomic<T> {
     }
 }
 
+impl<T: Bits + Default> Default for Atomic<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
 impl AtomicU64 {
     #[track_caller]
     pub(crate) fn fetch_add(&self, value: u64, order: Ordering) -> u64 {
-        self.bits.fetch_add(value, relaxed_by(Flaw::RelaxedStores, order))
+        self.word().bits.fetch_add(value, relaxed_by(Flaw::RelaxedStores, order))
     }
 }
 

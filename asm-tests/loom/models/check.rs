@@ -65,7 +65,7 @@ pub fn holds(preemptions: usize, model: fn(), outcomes: &[&str]) {
     }
 }
 
-/// Checks that `explore` finds a race or a wrong value, or takes a case's word for a row's address.
+/// Checks that `explore` finds a race or a wrong value, or follows a word that is no address.
 pub fn fails(explore: impl FnOnce()) {
     let ended = child::rerun(|| {
         crate::allocator::stop_freeing();
@@ -76,6 +76,8 @@ pub fn fails(explore: impl FnOnce()) {
             "Causality violation",
             "wrong value",
             "has run in another cache",
+            "null pointer dereference",
+            "assert_unchecked",
             "SIGSEGV outside the coroutine stack",
         ];
         assert!(signs.iter().any(|sign| report.contains(sign)), "nothing noticed\n{report}");

@@ -47,7 +47,7 @@ impl Reader {
 
 /// The case is dropped, and its constant is freed as soon as the cache has freed its record.
 fn frees_a_constant(keeping: Keeping, script: &'static str) {
-    let maps: &[u64] = if let Keeping::Front = keeping { &[1, 2] } else { &[1] };
+    let maps: &[u64] = if let Keeping::Table = keeping { &[1, 2] } else { &[1] };
     let site = Site::new(keeping, Sort::Constant, maps);
     let constant = site.run(&site.cache.register_thread(), 1).word;
     assert_eq!(site.cache.reclaim(), 0);
@@ -57,22 +57,32 @@ fn frees_a_constant(keeping: Keeping, script: &'static str) {
     assert_eq!(site.cache.reclaim(), 0);
 }
 
+/// A row is swapped. loom sees the old one freed, because its places are atomics.
+fn frees_a_row() {
+    let site = Site::new(Keeping::List, Sort::Field, &[1, 2, 3]);
+    let reader = Reader::start(&site, "rsr");
+    site.cache.invalidate_map(Map(1)).unwrap();
+    reader.race(&site, || ());
+}
+
 const AT_ANY_TIME: [&str; 3] = ["waits", "frees meanwhile", "frees afterwards"];
 
 models! {
-    safepoint: frees_a_constant(Keeping::Inline, "rsr") => AT_ANY_TIME,
-        needs_the_tick_released: RelaxedStores in "grace/clock" tick,
-        needs_the_tick_acquired: RelaxedLoads in "grace/clock" safepoint,
-        needs_its_slot_released: RelaxedStores in "grace/clock" safepoint,
-        needs_its_slot_acquired: RelaxedLoads in "grace/clock" horizon,
-        needs_the_whole_period: LoadsOneTooHigh in "grace/clock" horizon;
-    safepoint_and_the_table: frees_a_constant(Keeping::Front, "rsr") => AT_ANY_TIME,
-        needs_the_whole_period: LoadsOneTooHigh in "grace/clock" horizon;
-    stepping_out_and_in: frees_a_constant(Keeping::Inline, "ror") => AT_ANY_TIME,
-        needs_stepping_out_released: RelaxedStores in "grace/clock" step_out,
-        needs_stepping_in_released: RelaxedStores in "grace/clock" step_in,
-        needs_the_readers_fence: NoFence in "grace/clock" step_in,
-        needs_the_writers_fence: NoFence in "grace/clock" horizon;
-    leaving: frees_a_constant(Keeping::Inline, "r") => ["waits", "frees afterwards"],
-        needs_to_be_released: RelaxedStores in "grace/clock" drop;
+    safepoint: frees_a_constant(Keeping::List, "rsr") => AT_ANY_TIME,
+        needs_the_tick_released: RelaxedStores in "engine/clock" tick,
+        needs_the_tick_acquired: RelaxedLoads in "engine/clock" safepoint,
+        needs_its_slot_released: RelaxedStores in "engine/clock" safepoint,
+        needs_its_slot_acquired: RelaxedLoads in "engine/clock" horizon,
+        needs_the_whole_period: LoadsOneTooHigh in "engine/clock" horizon;
+    safepoint_and_the_table: frees_a_constant(Keeping::Table, "rsr") => AT_ANY_TIME,
+        needs_the_whole_period: LoadsOneTooHigh in "engine/clock" horizon;
+    safepoint_and_a_row[1]: frees_a_row() => AT_ANY_TIME,
+        needs_the_whole_period: LoadsOneTooHigh in "engine/clock" horizon;
+    stepping_out_and_in: frees_a_constant(Keeping::List, "ror") => AT_ANY_TIME,
+        needs_stepping_out_released: RelaxedStores in "engine/clock" step_out,
+        needs_stepping_in_released: RelaxedStores in "engine/clock" step_in,
+        needs_the_readers_fence: NoFence in "engine/clock" step_in,
+        needs_the_writers_fence: NoFence in "engine/clock" horizon;
+    leaving: frees_a_constant(Keeping::List, "r") => ["waits", "frees afterwards"],
+        needs_to_be_released: RelaxedStores in "engine/clock" drop;
 }

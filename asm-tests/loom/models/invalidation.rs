@@ -10,22 +10,13 @@ use crate::site::{Keeping, Seen, Site};
 use crate::vm::{Fact, Sort, VERSION};
 
 /// If the reader has not started by the time that `tell` returns, it gets the new version.
-fn is_complete(site: Rc<Site>, map: u64, tell: fn(&Site)) {
-    is_complete_for(Site::run, site, map, tell);
-}
-
-fn is_complete_for(
-    run: fn(&Site, &Thread, u64) -> Seen,
-    site: Rc<Site>,
-    map: u64,
-    tell: fn(&Site),
-) {
+fn is_complete(run: fn(&Site, &Thread, u64) -> Seen, site: Rc<Site>, tell: fn(&Site)) {
     let has_started = Rc::new(AtomicBool::new(false));
     let flag = Rc::clone(&has_started);
     let reader = site.spawn(move |site, thread| {
         flag.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
-        run(site, thread, map)
+        run(site, thread, 1)
     });
     site.vm().change();
     tell(&site);
@@ -39,25 +30,16 @@ fn is_complete_for(
     }
 }
 
-fn invalidate(keeping: Keeping, sort: Sort, maps: &[u64]) {
-    let site = Site::new(keeping, sort, maps);
-    is_complete(site, maps[maps.len() - 1], |site| site.cache.invalidate(VERSION).unwrap());
+fn invalidate_version(site: &Site) {
+    site.cache.invalidate(VERSION).unwrap();
 }
 
-/// The first case to be learnt is sure of its place in the row.
-fn invalidate_in_a_row(keeping: Keeping) {
-    let site = Site::with_row(keeping, Sort::Constant, &[1, 2]);
-    is_complete(site, 1, |site| site.cache.invalidate(VERSION).unwrap());
-}
-
-fn invalidate_a_shortcut() {
-    let site = Site::new(Keeping::Inline, Sort::Constant, &[1]);
-    site.miss(&site.cache.register_thread(), 1);
-    is_complete_for(Site::miss, site, 1, |site| site.cache.invalidate(VERSION).unwrap());
+fn invalidate(site: Rc<Site>) {
+    is_complete(Site::run, site, invalidate_version);
 }
 
 fn retarget(site: Rc<Site>) {
-    is_complete(site, 1, |site| {
+    is_complete(Site::run, site, |site| {
         let [old, new] = [0, 1].map(|version| Fact::new(1, version).target());
         // SAFETY: it is the target that the lookup now gives.
         unsafe { site.cache.retarget(old, new) }.unwrap();
@@ -69,24 +51,23 @@ const RETARGETED: [&str; 2] = ["earlier hits", "later hits anew"];
 
 // loom takes a sequentially consistent store for a release, so these rest on the fence alone.
 models! {
-    of_a_first_case: invalidate(Keeping::Inline, Sort::Constant, &[1]) => DROPPED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    of_a_record: invalidate(Keeping::Records, Sort::Constant, &[1]) => DROPPED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    of_a_packed_word: invalidate(Keeping::Records, Sort::Field, &[1, 2]) => DROPPED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    of_an_entry: invalidate(Keeping::Table, Sort::Constant, &[1, 2]) => DROPPED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    of_a_word_in_the_front: invalidate(Keeping::Table, Sort::Field, &[1, 2]) => DROPPED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    of_a_row: invalidate_in_a_row(Keeping::Inline) => DROPPED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    of_a_cell_in_the_front: invalidate_in_a_row(Keeping::Front) => DROPPED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    of_a_shortcut: invalidate_a_shortcut() => DROPPED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    by_a_new_target: retarget(Site::new(Keeping::Inline, Sort::Call, &[1])) => RETARGETED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
-    by_a_new_row: retarget(Site::with_row(Keeping::Inline, Sort::Call, &[1, 2])) => RETARGETED,
-        needs_a_fence: NoFence in "grace/clock" horizon;
+    of_a_cells_case: invalidate(Site::new(Keeping::List, Sort::Constant, &[1])) => DROPPED,
+        needs_a_fence: NoFence in "engine/clock" horizon;
+    of_a_cells_row: invalidate(Site::new(Keeping::List, Sort::Constant, &[1, 2])) => DROPPED,
+        needs_a_fence: NoFence in "engine/clock" horizon;
+    of_a_row_in_the_directory: invalidate(Site::waiting(Keeping::List, Sort::Constant, &[1]))
+        => DROPPED,
+        needs_a_fence: NoFence in "engine/clock" horizon;
+    of_a_row_that_a_miss_reads:
+        is_complete(Site::miss, Site::new(Keeping::List, Sort::Constant, &[1, 2]), invalidate_version)
+        => DROPPED,
+        needs_a_fence: NoFence in "engine/clock" horizon;
+    of_an_entry: invalidate(Site::new(Keeping::Table, Sort::Constant, &[1, 2])) => DROPPED,
+        needs_a_fence: NoFence in "engine/clock" horizon;
+    of_a_word_in_the_front: invalidate(Site::new(Keeping::Table, Sort::Field, &[1, 2])) => DROPPED,
+        needs_a_fence: NoFence in "engine/clock" horizon;
+    by_a_new_target: retarget(Site::new(Keeping::List, Sort::Call, &[1])) => RETARGETED,
+        needs_a_fence: NoFence in "engine/clock" horizon;
+    by_a_new_row: retarget(Site::new(Keeping::List, Sort::Call, &[1, 2])) => RETARGETED,
+        needs_a_fence: NoFence in "engine/clock" horizon;
 }

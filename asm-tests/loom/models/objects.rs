@@ -10,7 +10,7 @@ use crate::vm::{Fact, Sort};
 
 /// A thread that loads what a cell has stored may read what that refers to.
 fn a_reference_is_stored() {
-    let (cell, site) = (InlineCell::default(), Site::new(Keeping::Inline, Sort::Field, &[1]));
+    let (cell, site) = (InlineCell::default(), Site::new(Keeping::List, Sort::Field, &[1]));
     let (_own, fact) = (site.cache.register_thread(), Fact::new(1, 0));
     // SAFETY: the cell outlives the cache, and always runs as a store.
     let store = |value| unsafe {
@@ -43,13 +43,12 @@ fn the_host_adds_a_field(site: Rc<Site>) {
 
 models! {
     stored_reference: a_reference_is_stored() => ["old", "new"],
-        needs_the_field_released: RelaxedStores in "inline/memory" write,
-        needs_the_field_acquired: RelaxedLoads in "inline/memory" read;
-    new_map_in_a_row: the_host_adds_a_field(Site::with_row(Keeping::Inline, Sort::Field, &[1, 2]))
+        needs_the_field_released: RelaxedStores in "case/memory" write,
+        needs_the_field_acquired: RelaxedLoads in "case/memory" read;
+    new_map_in_a_row: the_host_adds_a_field(Site::new(Keeping::List, Sort::Field, &[1, 2]))
         => ["old", "new"],
-        needs_the_map_acquired: RelaxedLoads in "inline/memory" read;
-    // The cell is still waiting for its row.
-    new_map_behind_a_link: the_host_adds_a_field(Site::new(Keeping::Inline, Sort::Field, &[1, 2]))
+        needs_the_map_acquired: RelaxedLoads in "case/memory" read;
+    new_map_in_the_library: the_host_adds_a_field(Site::waiting(Keeping::List, Sort::Field, &[1, 2]))
         => ["old", "new"],
-        needs_the_map_acquired: RelaxedLoads in "inline/memory" read;
+        needs_the_map_acquired: RelaxedLoads in "case/memory" read;
 }

@@ -1,5 +1,6 @@
-//! One site in a shared cache of its own, and the threads that run it.
+//! A cell of a shared cache, and the threads that run it.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::ptr::from_ref;
 use std::rc::Rc;
@@ -10,29 +11,25 @@ use icpatch_on_loom::{Cache, InlineCell, Map, Options, Policy};
 use loom::thread::JoinHandle;
 
 use crate::check::spawn;
-use crate::row_hash::locate_in_row;
 use crate::vm::{Fact, LAYOUT, Sort, Vm};
 
 /// Where a site keeps its cases.
 #[derive(Clone, Copy)]
 pub enum Keeping {
-    Inline,
-    /// An inline cell that is megamorphic from its second map, with a row of the table's front.
-    Front,
-    /// A cell that waits for a grace period which never ends, so that each hit searches its records.
-    Records,
-    /// Likewise, but it is megamorphic from its second map, with a table of four slots.
+    List,
+    /// It is megamorphic from its second map. The table has four places, and its front has one column.
     Table,
-    /// The same, but the table doubles when it has its third case.
+    /// Likewise, but the table doubles when it has its third case.
     GrowingTable,
 }
 
 pub struct Site {
     /// It passes no safepoint, and so keeps the cell waiting.
     _idle: Option<Thread>,
-    pub cache: Cache<Vm, Shared>,
+    pub cache: Rc<Cache<Vm, Shared>>,
     sort: Sort,
     cell: InlineCell,
+    id: OnceCell<SiteId>,
 }
 
 /// What came of an access that gave a right value.
@@ -50,48 +47,62 @@ impl fmt::Display for Seen {
 }
 
 impl Site {
-    /// A site that has learnt the cases of `maps`.
+    /// A site that has learnt the cases of `maps`. Its cell holds the one case, or points to the row.
     pub fn new(keeping: Keeping, sort: Sort, maps: &[u64]) -> Rc<Self> {
-        let max_cases = if let Keeping::Inline | Keeping::Records = keeping { 4 } else { 1 };
-        let bits = if let Keeping::GrowingTable = keeping { 3 } else { 1 };
-        let policy = Policy::new().warm_up(0).max_cases(max_cases).table_bits(bits);
-        let cache = Cache::shared(LAYOUT, Vm::new(), Options::new().policy(policy)).unwrap();
-        let waits = !matches!(keeping, Keeping::Inline | Keeping::Front);
-        let _idle = waits.then(|| cache.register_thread());
-        let site = Rc::new(Self { _idle, cache, sort, cell: InlineCell::default() });
-        let thread = site.cache.register_thread();
-        if let Keeping::Records = keeping {
-            site.run(&thread, 1);
-            site.cache.clear(site.id()).unwrap();
-        }
-        maps.iter().for_each(|&map| _ = site.run(&thread, map));
+        let site = Self::cold(Self::new_cache(keeping), sort, None);
+        site.learn(maps);
+        assert_eq!((site.cache.reclaim(), site.has_row()), (0, maps.len() > 1));
         site
     }
 
-    /// As `new`, after the grace period that an inline cell waits for before it has a row.
-    pub fn with_row(keeping: Keeping, sort: Sort, maps: &[u64]) -> Rc<Self> {
-        let site = Self::new(keeping, sort, maps);
-        site.cache.reclaim();
-        assert!(site.has_row());
+    /// As `new`, but the cell waits for a grace period that never ends. So each access calls the
+    /// library, which finds the row through the directory and searches it.
+    pub fn waiting(keeping: Keeping, sort: Sort, maps: &[u64]) -> Rc<Self> {
+        let cache = Self::new_cache(keeping);
+        let idle = cache.register_thread();
+        let site = Self::cold(cache, sort, Some(idle));
+        site.learn(&[1]);
+        site.cache.clear(site.id()).unwrap();
+        site.learn(maps);
         site
+    }
+
+    /// A cold cell for the same cache.
+    pub fn sibling(&self, sort: Sort) -> Rc<Self> {
+        Self::cold(Rc::clone(&self.cache), sort, None)
+    }
+
+    fn new_cache(keeping: Keeping) -> Rc<Cache<Vm, Shared>> {
+        let max_cases = if let Keeping::List = keeping { 4 } else { 1 };
+        let bits = if let Keeping::GrowingTable = keeping { 7 } else { 1 };
+        let policy = Policy::new().warm_up(0).max_cases(max_cases).table_bits(bits);
+        Rc::new(Cache::shared(LAYOUT, Vm::new(), Options::new().policy(policy)).unwrap())
+    }
+
+    fn cold(cache: Rc<Cache<Vm, Shared>>, sort: Sort, _idle: Option<Thread>) -> Rc<Self> {
+        Rc::new(Self { _idle, cache, sort, cell: InlineCell::default(), id: OnceCell::new() })
+    }
+
+    pub fn learn(&self, maps: &[u64]) {
+        let thread = self.cache.register_thread();
+        maps.iter().for_each(|&map| _ = self.run(&thread, map));
+        if !maps.is_empty() {
+            // Asking later would take the lock in the middle of a race.
+            self.id();
+        }
+    }
+
+    /// No thread is running the cell.
+    pub fn free(&self) {
+        // SAFETY: no model runs a cell that it frees.
+        unsafe { self.cache.free_cells(std::slice::from_ref(&self.cell)) }.unwrap();
     }
 
     /// Only for the thread that last changed the cell.
-    fn read_cell(&self, offset: i32) -> u64 {
-        let cell = &self.cell;
-        // SAFETY: it is the offset of one of the cell's atomics, which all have one layout.
-        let word = unsafe { &*from_ref(cell).byte_offset(offset as isize).cast::<Atomic<u64>>() };
-        word.load(Ordering::Relaxed)
-    }
-
     pub fn has_row(&self) -> bool {
-        self.read_cell(InlineCell::SORT) == InlineCell::HAS_ROW.into()
-    }
-
-    /// Where in the cell's row the case of `map` would be. It is not for pairs.
-    pub fn place_in_row(&self, map: u64) -> usize {
-        let row = [InlineCell::WORD, InlineCell::SLOT].map(|offset| self.read_cell(offset));
-        locate_in_row(row, map, 0).1
+        let sort = from_ref(&self.cell).wrapping_byte_offset(InlineCell::SORT as isize);
+        // SAFETY: it is the address of one of the cell's atomics.
+        unsafe { &*sort.cast::<Atomic<u8>>() }.load(Ordering::Relaxed) > 2
     }
 
     pub fn vm(&self) -> &Vm {
@@ -99,7 +110,7 @@ impl Site {
     }
 
     pub fn id(&self) -> SiteId {
-        *self.vm().sites().last().expect("the site has run")
+        *self.id.get_or_init(|| self.cache.site_of(&self.cell).expect("the cell has run"))
     }
 
     /// Starts a thread that is registered already: the lock would show it all that came before.
@@ -138,7 +149,7 @@ impl Site {
         answer.value()
     }
 
-    /// Loads a constant as a VM's own slow path does. It *hits* if it goes by the site's shortcut.
+    /// Loads a constant as a VM's own slow path does. It *hits* if it finds the case in the row.
     pub fn miss(&self, _: &Thread, map: u64) -> Seen {
         let (vm, locks) = (self.vm(), locks_taken());
         // SAFETY: the receiver is an object.
@@ -155,17 +166,20 @@ impl Site {
         // SAFETY: the cell is this cache's, stays in its `Rc`, and always runs as the same kind.
         let answer = unsafe {
             match self.sort {
-                Sort::Field => at.load(receiver),
+                Sort::Field | Sort::OtherField | Sort::FieldOfSite => at.load(receiver),
                 Sort::Constant => at.load_method(receiver),
                 Sort::Call => at.call(receiver),
                 Sort::Pair => at.pair_load(first, second),
             }
         };
         let word = answer.value();
-        let fact =
-            if let Sort::Field | Sort::Call = self.sort { Fact(word) } else { vm.read(word) };
+        let fact = if self.sort.is_field() || self.sort == Sort::Call {
+            Fact(word)
+        } else {
+            vm.read(word)
+        };
         assert_eq!(fact.map(), map, "wrong value");
-        if answer.case().is_some() && self.sort != Sort::Field {
+        if answer.case().is_some() && !self.sort.is_field() {
             assert_eq!(answer.tag(), map as u8, "wrong value of the tag");
             if self.sort == Sort::Call {
                 assert_eq!(vm.read(answer.target().callee()).map(), map, "wrong value of callee");

@@ -8,14 +8,9 @@ use crate::check::reach;
 use crate::site::{Keeping, Site};
 use crate::vm::Sort;
 
-/// A site that knows `maps` learns `new`, while a thread runs it for `wanted`.
+/// A megamorphic cell that knows `maps` learns `new`, while a thread runs it for `wanted`.
 fn learns(sort: Sort, maps: &[u64], new: u64, wanted: u64) {
     learns_at(Site::new(Keeping::Table, sort, maps), maps, new, wanted);
-}
-
-/// Nothing waits to be freed here. Otherwise the offer starts with a fence, which hides a flaw.
-fn an_entry_is_added() {
-    learns_at(Site::with_row(Keeping::Front, Sort::Constant, &[1, 2]), &[1, 2], 3, 3);
 }
 
 fn learns_at(site: Rc<Site>, maps: &[u64], new: u64, wanted: u64) {
@@ -23,10 +18,12 @@ fn learns_at(site: Rc<Site>, maps: &[u64], new: u64, wanted: u64) {
     site.offer(new);
     reader.join().unwrap();
     assert_eq!(site.cache.feedback(site.id()).unwrap().state, State::Megamorphic);
-    if maps.contains(&wanted) {
-        assert_eq!(site.vm().lookups(), maps.len(), "an entry was lost, and not just moved");
-    }
+    maps.iter().chain([&new]).for_each(|&map| assert_is_known(&site, map));
     site.cache.verify();
+}
+
+fn assert_is_known(site: &Site, map: u64) {
+    assert!(site.run(&site.cache.register_thread(), map).is_hit, "an entry was lost");
 }
 
 /// The site loses `dropped`, while a thread runs it for `wanted`.
@@ -48,28 +45,49 @@ fn grows(sort: Sort) {
     site.offer(3);
     reader.join().unwrap();
     assert!(site.cache.runtime_stats().bookkeeping_bytes() > bytes + 300, "it has not grown");
-    assert_eq!(site.vm().lookups(), 2, "an entry was lost");
+    [1, 2, 3].into_iter().for_each(|map| assert_is_known(&site, map));
+    site.cache.verify();
+}
+
+/// The front's one column goes to another name, while a thread runs a cell of the name that had it.
+fn a_column_is_reused() {
+    let site = Site::new(Keeping::Table, Sort::Field, &[1, 2]);
+    let heir = site.sibling(Sort::OtherField);
+    heir.learn(&[1]);
+    let reader = site.spawn(|site, thread| {
+        let seen = site.run(thread, 1);
+        assert_eq!(seen.version, 0, "wrong value: the other name's field");
+        reach(seen);
+        thread.safepoint();
+    });
+    site.cache.clear(site.id()).unwrap();
+    reach(if site.cache.reclaim() == 0 { "is reused" } else { "waits" });
+    heir.offer(2);
+    reader.join().unwrap();
     site.cache.verify();
 }
 
 models! {
-    grown_levels[1]: grows(Sort::Constant) => ["hits", "misses"];
-    grown_front[1]: grows(Sort::Field) => ["hits", "misses"];
+    new_table[1]: learns_at(Site::waiting(Keeping::Table, Sort::Constant, &[1]), &[1], 2, 2)
+        => ["hits", "misses"],
+        needs_its_row_released: RelaxedStores in "site/directory" set_row,
+        needs_its_row_acquired: RelaxedLoads in "site/directory" row;
+    grown_levels[1]: grows(Sort::Constant) => ["hits", "misses"],
+        needs_the_row_released: RelaxedStores in "cell/publish" publish;
+    grown_front[1]: grows(Sort::Field) => ["hits", "misses"],
+        needs_the_row_released: RelaxedStores in "cell/publish" publish;
 
-    new_levels[1]: learns(Sort::Constant, &[1], 2, 2) => ["hits", "misses"],
-        needs_their_address_released: RelaxedStores in "cells/cell" fill,
-        needs_their_address_acquired: RelaxedLoads in "cells/cell" find;
-    new_entry: an_entry_is_added() => ["hits", "misses"],
-        needs_the_slot_released: RelaxedStores in "table/levels" insert,
-        needs_the_slot_acquired: RelaxedLoads in "table/levels" find;
-    // The slots of map 4 are both taken, and map 5 has another.
+    new_entry: learns(Sort::Constant, &[1, 2], 3, 3) => ["hits", "misses"],
+        needs_the_place_released: RelaxedStores in "table/levels" insert,
+        needs_the_place_acquired_by_the_cell: RelaxedLoads in "site/row" record_for,
+        needs_the_place_acquired_by_the_library: RelaxedLoads in "table/probe" find;
+    // The places of map 4 are both taken, and map 5 has another.
     moved_entry: learns(Sort::Constant, &[5, 3], 4, 5) => ["hits", "misses"];
     removed_entry: forgets(Sort::Constant, &[1, 2], 1, 1) => ["hits", "misses"];
 
-    new_front[1]: learns(Sort::Field, &[1], 2, 2) => ["hits", "misses"],
-        needs_the_row_released: RelaxedStores in "cells/cell" fill,
-        needs_the_row_acquired: RelaxedLoads in "cells/cell" packed_offset;
     new_word_in_a_bucket: learns(Sort::Field, &[1, 2], 3, 3) => ["hits", "misses"];
     neighbour_leaves_a_bucket: forgets(Sort::Field, &[1, 3], 3, 1) => ["hits"];
     removed_word: forgets(Sort::Field, &[1, 3], 3, 3) => ["hits", "misses"];
+    reused_column[1]: a_column_is_reused() => ["hits", "misses", "waits", "is reused"],
+        needs_the_whole_period: LoadsOneTooHigh in "engine/clock" horizon;
 }

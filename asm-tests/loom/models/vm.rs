@@ -4,7 +4,7 @@
 //! lookup writes before the cache writes its record. So a thread that may read the canary may read
 //! the record, and loom fails any schedule in which it may not.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use icpatch_on_loom::{Access, Action, Atomic, Cache, Case, Host, Key, Layout, Lookup, MapWord};
@@ -27,6 +27,10 @@ pub enum Sort {
     Call,
     /// A constant that is chosen by two words.
     Pair,
+    /// A field of another name. It has the offset that `Field` has in version 1.
+    OtherField,
+    /// `Field` at the cache's first site, and `OtherField` at any other. Its table is a private one.
+    FieldOfSite,
 }
 
 impl Sort {
@@ -35,7 +39,12 @@ impl Sort {
     }
 
     fn named(name: Name) -> Self {
-        [Self::Field, Self::Constant, Self::Call, Self::Pair][name.0 as usize - 1]
+        use Sort::*;
+        [Field, Constant, Call, Pair, OtherField, FieldOfSite][name.0 as usize - 1]
+    }
+
+    pub fn is_field(self) -> bool {
+        matches!(self, Self::Field | Self::OtherField | Self::FieldOfSite)
     }
 }
 
@@ -81,7 +90,6 @@ pub struct Vm {
     objects: [Object; MAPS as usize],
     canaries: Mutex<Vec<Arc<Canary>>>,
     sites: Mutex<Vec<SiteId>>,
-    lookups: AtomicUsize,
 }
 
 impl Vm {
@@ -94,8 +102,8 @@ impl Vm {
             }
             words.map(Atomic::new)
         };
-        let (version, canaries, sites, lookups) = Default::default();
-        Self { version, objects: std::array::from_fn(object), canaries, sites, lookups }
+        let (version, canaries, sites) = Default::default();
+        Self { version, objects: std::array::from_fn(object), canaries, sites }
     }
 
     pub fn object(&self, map: u64) -> u64 {
@@ -104,7 +112,7 @@ impl Vm {
 
     /// Gives the object of `map` a field and then the map `new`, as a VM adds a property.
     pub fn reshape(&self, map: u64, new: u64) {
-        let (object, fact) = (&self.objects[map as usize], self.fact(new));
+        let (object, fact) = (&self.objects[map as usize], self.fact(Sort::Field, new));
         object[fact.index()].store(fact.0, Ordering::Relaxed);
         object[0].store(new, Ordering::Release);
     }
@@ -119,15 +127,11 @@ impl Vm {
         self.sites.lock().unwrap().clone()
     }
 
-    pub fn lookups(&self) -> usize {
-        self.lookups.load(Ordering::Relaxed)
-    }
-
     pub fn case(&self, sort: Sort, map: u64) -> Case {
-        let fact = self.fact(map);
+        let fact = self.fact(sort, map);
         let case = match sort {
             // With a tag it would not be packed.
-            Sort::Field => {
+            _ if sort.is_field() => {
                 Case::field(Slot::InObject((fact.index() * size_of::<Atomic<u64>>()) as i64))
             }
             Sort::Call => Case::new(Action::Call(self.target(fact))).with_tag(map as u8),
@@ -146,8 +150,18 @@ impl Vm {
         self.canary(word).0.with_mut(|fact| unsafe { *fact = None });
     }
 
-    fn fact(&self, map: u64) -> Fact {
-        Fact::new(map, self.version.load(Ordering::Acquire))
+    fn sort_at(&self, name: Name, site: impl FnOnce() -> SiteId) -> Sort {
+        match Sort::named(name) {
+            Sort::FieldOfSite if site() == self.sites()[0] => Sort::Field,
+            Sort::FieldOfSite => Sort::OtherField,
+            sort => sort,
+        }
+    }
+
+    fn fact(&self, sort: Sort, map: u64) -> Fact {
+        let version =
+            if sort == Sort::OtherField { 1 } else { self.version.load(Ordering::Acquire) };
+        Fact::new(map, version)
     }
 
     fn target(&self, fact: Fact) -> Target {
@@ -178,17 +192,17 @@ impl Vm {
 unsafe impl Host<Shared> for Vm {
     fn lookup(&self, lookup: &Lookup<'_>) -> Case {
         let Key::Name(name) = lookup.key() else { unreachable!("no site is keyed") };
-        self.lookups.fetch_add(1, Ordering::Relaxed);
-        self.case(Sort::named(name), self.map_of(lookup.words()))
+        self.case(self.sort_at(name, || lookup.site()), self.map_of(lookup.words()))
     }
 
     fn perform(&self, _: &Cache<Self, Shared>, access: &Access<'_>) -> u64 {
-        let fact = self.fact(self.map_of(access.words()));
-        if Name(access.key_word()) == Sort::Field.name() { fact.0 } else { self.new_canary(fact) }
+        let sort = self.sort_at(Name(access.key_word()), || access.site());
+        let fact = self.fact(sort, self.map_of(access.words()));
+        if sort.is_field() { fact.0 } else { self.new_canary(fact) }
     }
 
     fn resolve(&self, _: &Cache<Self, Shared>, access: &Access<'_>) -> Target {
-        self.target(self.fact(self.map_of(access.words())))
+        self.target(self.fact(Sort::Call, self.map_of(access.words())))
     }
 
     fn holds(&self, site: SiteId, _: Reference) {

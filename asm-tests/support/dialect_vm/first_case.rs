@@ -1,10 +1,9 @@
-//! An inline cell's first case and its row, read as the documentation tells generated code to.
+//! An inline cell's own case, read as the documentation tells generated code to.
 
 use icpatch::{Action, InlineCell, Kind, Map, Slot, Target};
 
 use super::{Dialect, is_global, word_count};
 use crate::bytes_of;
-use crate::row_hash::locate_in_row;
 
 /// The integer of `size` bytes at one of a cell's offsets.
 pub fn read_cell(cell: &InlineCell, offset: i32, size: usize) -> u64 {
@@ -16,34 +15,7 @@ pub fn read_cell(cell: &InlineCell, offset: i32, size: usize) -> u64 {
     }
 }
 
-pub fn has_row(cell: &InlineCell) -> bool {
-    read_cell(cell, InlineCell::SORT, 1) == InlineCell::HAS_ROW.into()
-}
-
 impl Dialect {
-    /// The one cell of its row that may have the case for a map or first word, and a pair's second
-    /// word. It lasts until the cache is next called.
-    pub fn place_in_row(
-        &self,
-        (cell, kind): (&InlineCell, Kind),
-        (map, second): (Map, u64),
-    ) -> Option<*const InlineCell> {
-        let row = [read_cell(cell, InlineCell::WORD, 8), read_cell(cell, InlineCell::SLOT, 2)];
-        let second = if word_count(kind) == 2 { second } else { 0 };
-        let (start, index) = locate_in_row(row, map.0 ^ self.no_map, second);
-        has_row(cell).then(|| (start + 32 * index) as *const InlineCell)
-    }
-
-    /// As `first_case`, of what the cell's row says.
-    pub fn case_in_row(
-        &self,
-        (cell, kind): (&InlineCell, Kind),
-        words: (Map, u64),
-    ) -> Option<(Action, u8)> {
-        // SAFETY: a row lasts for as long as a cell points to it.
-        self.first_case((unsafe { &*self.place_in_row((cell, kind), words)? }, kind), words)
-    }
-
     /// What `cell` says to do for a map or first word, and a pair's second word; and the tag. At a
     /// keyed site, that is for an index.
     pub fn first_case(

@@ -38,6 +38,8 @@ pub struct Vm {
     pub asks_for_site: AtomicU64,
     /// Whether stores in code call the host's write barrier, and have none of their own.
     pub lends_barrier: AtomicBool,
+    /// Whether giving a name's text runs the [meddler](meddling) too.
+    pub meddles_in_name: AtomicBool,
     /// What the cache said that it holds, if anyone wants to know.
     pub held: Mutex<Option<Vec<(SiteId, Reference)>>>,
     /// The count of write barriers, and the last one's receiver and value. Sites write it too.
@@ -62,6 +64,7 @@ impl Vm {
             replaced_map: Mutex::default(),
             asks_for_site: AtomicU64::new(0),
             lends_barrier: AtomicBool::new(false),
+            meddles_in_name: AtomicBool::new(false),
             held: Mutex::default(),
             barrier: Default::default(),
             arrival: Default::default(),
@@ -224,6 +227,9 @@ unsafe impl<M: Mode> Host<M> for Vm {
 
     fn name(&self, name: Name) -> String {
         self.names_asked.fetch_add(1, Relaxed);
+        if self.meddles_in_name.load(Relaxed) {
+            run_user_code();
+        }
         match self.heap().names.id(name.0) {
             Some(id @ 0..3) => ["x", "y", "z"][id].to_owned(),
             Some(id) => format!("n{id}"),

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
-use icpatch::iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
+use icpatch::iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use icpatch::{Kind, Writer};
 use libc::{REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI};
 use test_support::OwnMemory;
@@ -48,11 +48,18 @@ struct Reader {
     has_stored: bool,
     /// What lay ahead of it in the site when it was paused.
     ahead: u64,
+    /// Where in the site it is to go on, while it is in code that the site has called.
+    returns_to: Option<usize>,
 }
 
 impl Reader {
     fn address(&self) -> usize {
         self.thread.registers.get(REG_RIP) as usize
+    }
+
+    /// Its address or, inside a call, that of the site's next instruction.
+    fn place(&self) -> usize {
+        self.returns_to.unwrap_or(self.address())
     }
 }
 
@@ -125,7 +132,7 @@ impl Explorer {
             thread.push(self.end as u64);
         }
         let floors = [vm.floor(shape), vm.methods.floor(shape)];
-        Reader { thread, access, floors, has_stored: false, ahead: 0 }
+        Reader { thread, access, floors, has_stored: false, ahead: 0, returns_to: None }
     }
 
     /// A hash of the site's instructions from `address` on, without their numbers. At the site's
@@ -147,7 +154,7 @@ impl Explorer {
         let ((shape, key), address) = (reader.access, reader.address());
         if reader.thread.registers.is_at(&[0xCC]) {
             return Err(Fault::FreedCode);
-        } else if reader.ahead != self.ahead(address) {
+        } else if reader.ahead != self.ahead(reader.place()) {
             return Err(Fault::OtherBody);
         }
         // SAFETY: the rest of a page of code is readable.
@@ -171,7 +178,11 @@ impl Explorer {
             self.hits.insert(reader.access);
             return self.judge(&reader).map(|()| None);
         }
-        reader.ahead = self.ahead(reader.address());
+        let is_call =
+            next.mnemonic() == Mnemonic::Call && (self.site.address..self.end).contains(&address);
+        let returns_to = if is_call { Some(next.next_ip() as usize) } else { reader.returns_to };
+        reader.returns_to = returns_to.filter(|&it| it != reader.address());
+        reader.ahead = self.ahead(reader.place());
         Ok((reader.address() != self.end + 1).then_some(reader))
     }
 

@@ -17,6 +17,8 @@ use crate::Protocol;
 const SCRIPT: &str = "0!1.0A0.1a0b1.!0!0.1B1.2a0C2.!1*2.01.A.2.*.0#1#a0.#!0~.";
 /// Targets go near and far, from a site, a stub and the table, and each is freed in all three.
 const CALL_SCRIPT: &str = "0x!1.0yy.yxx.y#A0.b1f01.2xz.f012#!0!0a2.z.zz#*0.xxx!.0~.";
+/// The site is routed with a list and with a table, changes while it waits, and comes back each time.
+const ROUTED_SCRIPT: &str = "01.B0,1B,.01,2,a0#C2.!0.1B1,A0.*1,.01.~.!0.";
 const GLOBAL_SCRIPT: &str = "0a0.a0a0.!0#a.0#*0.a0.~.";
 const GLOBAL_CALL_SCRIPT: &str = "0x.x.xx.xa0x.f0.!0#a.0#*0.xx!.0~.";
 const POINT_SCRIPT: &str = "0a0.a0a0.s.0s0#!0.*0.~.";
@@ -111,6 +113,25 @@ fn a_tail_call_is_right_in_every_schedule() {
     let unsound = [("0!1", WrongCall), ("01B", FreedCode), ("0f", FreedCode)];
     check(Subject::new(Wide, Call, BOUND).tail(), &unsound);
     check(Subject::new(Narrow, Call, SEND).tail().room_for(Room::FarTarget).far(), &unsound);
+}
+
+#[test]
+fn a_site_that_is_routed_and_comes_back_is_right_in_every_schedule() {
+    for subject in [
+        Subject::new(Narrow, Load, ROVING),
+        Subject::new(Mixed, Load, VARIED).room_for(Room::Any),
+        Subject::new(Boxed, Store, FIELD),
+        Subject::new(Wide, Call, BOUND).room_for(Room::FarTarget),
+        Subject::new(Wide, Call, SEND).tail().room_for(Room::FarTarget),
+    ] {
+        let subject = subject.routed();
+        let outcome = explore(&subject, Protocol::Sound, ROUTED_SCRIPT);
+        assert_eq!(outcome.fault, None, "after {}: {subject:?}", outcome.steps);
+        assert!(outcome.comebacks >= 3, "{outcome:?} {subject:?}");
+        is_right_under(Protocol::Sound, &subject);
+    }
+    // The routine would return into the body of a case.
+    check(Subject::new(Wide, Load, ROVING).routed(), &[("01.!", OtherBody)]);
 }
 
 #[test]

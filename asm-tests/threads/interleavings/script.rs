@@ -12,6 +12,7 @@ use test_support::atomic_vm::{ELEMENT, Heap, Site, Style, Vm, form, is_guardless
 use test_support::{Distance, OwnMemory, eager};
 
 use super::explorer::{Access, Explored, Explorer, Fault};
+use crate::race::is_routed;
 use crate::{Protocol, open};
 
 const PAGE: usize = 4096;
@@ -23,6 +24,7 @@ pub struct Subject {
     form: Form,
     is_tail: bool,
     distance: Distance,
+    is_routed: bool,
     /// Two cases fit a site, so these are enough to make it megamorphic.
     accesses: [Access; 3],
 }
@@ -36,6 +38,7 @@ impl Subject {
             form: form(kind, key),
             is_tail: false,
             distance: Distance::Near,
+            is_routed: false,
             accesses,
         }
     }
@@ -52,6 +55,11 @@ impl Subject {
         Self { form: self.form.tail(), is_tail: true, ..self }
     }
 
+    /// Leaves the site no stub of its own to keep.
+    pub fn routed(self) -> Self {
+        Self { is_routed: true, ..self }
+    }
+
     /// Puts the site out of a rel32's reach of the cache's stubs.
     pub fn far(self) -> Self {
         Self { distance: Distance::Far, ..self }
@@ -66,6 +74,9 @@ pub struct Outcome {
     pub steps: String,
     pub states: HashSet<State>,
     pub has_hit: bool,
+    /// How often the site has gone from hitting in a routine to hitting inline.
+    pub comebacks: usize,
+    was_routed: bool,
 }
 
 struct Stage<'a> {
@@ -87,11 +98,13 @@ struct Stage<'a> {
 /// | `r` | It is armed with a new ticket, wrongly without a new look at the fact. |
 /// | `~` | As `A`, but writes are refused at first, through a safepoint and a miss. |
 /// | `!`, `*` | The site is cleared, or everything is invalidated. |
-/// | `.`, `#` | A safepoint, or a collection that moves everything. |
+/// | `,` | One grace period ends. |
+/// | `.`, `#` | Safepoints until nothing waits, or those and a collection that moves everything. |
 pub fn explore(subject: &Subject, protocol: Protocol, script: &str) -> Outcome {
-    let Subject { style, kind, ref form, is_tail, distance, accesses } = *subject;
+    let Subject { style, kind, ref form, is_tail, distance, accesses, .. } = *subject;
     let options = Options::new().policy(eager().max_cases(2)).code_limit(1 << 20);
-    let cache = &open(Vm::new(style), options);
+    let cache =
+        &open(Vm::new(style), if subject.is_routed { options.own_stubs(0) } else { options });
     let (vm, thread, _protocol) = (cache.host(), cache.register_thread(), protocol.impose(cache));
     vm.methods.install(cache);
 
@@ -126,7 +139,14 @@ impl Stage<'_> {
         let Self { cache, protocol, .. } = *self;
         for step in script.bytes() {
             match step {
+                b',' => {
+                    self.explorer(Explorer::safepoint);
+                    thread.safepoint();
+                    protocol.change(|| _ = cache.reclaim());
+                }
                 b'.' | b'#' => {
+                    // A site that gets a new body leaves its stub, which then waits in its turn.
+                    self.play(thread, ",");
                     self.explorer(Explorer::safepoint);
                     thread.safepoint();
                     protocol.change(|| assert_eq!(cache.reclaim(), 0));
@@ -226,6 +246,10 @@ impl Stage<'_> {
         if matches!(step, b'.' | b'#') && fault.is_none() {
             assert!(inline.is_subset(&hits), "an inline case misses: {feedback:x?}");
             outcome.has_hit |= !hits.is_empty();
+            if !inline.is_empty() && std::mem::take(&mut outcome.was_routed) {
+                outcome.comebacks += 1;
+            }
+            outcome.was_routed |= !hits.is_empty() && is_routed(&self.site);
         }
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use icpatch::{Cache, Shared};
 use test_support::atomic_vm::{Site, Style, Vm, form};
-use test_support::{Distance, OwnMemory, Way, trap};
+use test_support::{Distance, OwnMemory, Way, setting, trap};
 
 use super::counts::bump;
-use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, WORDS};
+use super::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Plan, ROUTABLE, WORDS};
 use super::{NOWHERE, Race, race};
 use crate::{Protocol, goes_wrong};
 
@@ -32,6 +32,15 @@ pub fn new_site(cache: &Cache<Vm, Shared>, (kind, keys, rooms): Plan, rng: &mut 
     site.unwrap()
 }
 
+/// Whether the site starts as a routed body does, with `mov r10d, <its position>`.
+pub fn is_routed(site: &Site) -> bool {
+    // SAFETY: this thread may run the function, and a shared site starts with an aligned word.
+    let bytes_at = |offset| unsafe { ((site.address + offset) as *const [u8; 2]).read_volatile() };
+    // A callable stub's site comes after an `endbr64`.
+    let start = || if bytes_at(0) == [0xF3, 0x0F] { 8 } else { 0 };
+    site.function.is_some() && bytes_at(start()) == [0x41, 0xBA]
+}
+
 impl Race<'_> {
     /// Sleeps after one of the access's first instructions, which the scheduler alone seldom does.
     pub fn pause_within(
@@ -42,10 +51,12 @@ impl Race<'_> {
         rng: &mut Rng,
     ) -> u64 {
         let mut is_inside: bool = site.function.is_none();
+        let is_routed: bool = is_routed(site);
         let most: u32 = match site.inline {
             // Unoptimised, it takes hundreds of instructions to reach the guard.
             Some(_) if cfg!(debug_assertions) => 1000,
             Some(_) => 60,
+            None if is_routed => 40,
             None => [8, 8, 24][rng.usize(..3)],
         };
         let mut steps: u32 = rng.u32(1..most);
@@ -57,6 +68,7 @@ impl Race<'_> {
                 std::thread::sleep(Duration::from_micros(500));
                 _ = self.paused_at.compare_exchange(at, NOWHERE, Relaxed, Relaxed);
                 bump(&self.counts.pauses);
+                self.counts.routed_pauses.fetch_add(is_routed.into(), Relaxed);
             }
             steps > 0
         };
@@ -69,13 +81,22 @@ impl Race<'_> {
     }
 }
 
-fn catches_the_unsound_protocol(style: Style, plans: &[Plan]) {
-    catches_it_in(&[Way::Code], style, plans);
+#[test]
+fn no_access_goes_wrong_while_sites_are_routed_and_come_back() {
+    let loads: u64 = setting("ICPATCH_RACE_LOADS", 300_000).div_ceil(5);
+    let patches: u64 = setting("ICPATCH_RACE_PATCHES", 3_000).div_ceil(5);
+    for style in [Style::Wide, Style::Mixed, Style::Boxed] {
+        race((style, true), (&ROUTABLE.repeat(3), &[Way::Code]), Protocol::Sound, loads, patches);
+    }
 }
 
-fn catches_it_in(ways: &[Way], style: Style, plans: &[Plan]) {
+fn catches_the_unsound_protocol(style: Style, plans: &[Plan]) {
+    catches_it_in(&[Way::Code], (style, false), plans);
+}
+
+fn catches_it_in(ways: &[Way], setup: (Style, bool), plans: &[Plan]) {
     // It ends at the first wrong value, long before these counts.
-    goes_wrong(|| race(style, (plans, ways), Protocol::Unsound, 100_000_000, 10_000_000));
+    goes_wrong(|| race(setup, (plans, ways), Protocol::Unsound, 100_000_000, 10_000_000));
 }
 
 #[test]
@@ -94,6 +115,11 @@ fn the_race_catches_the_unsound_protocol_in_calls() {
 }
 
 #[test]
+fn the_race_catches_the_unsound_protocol_in_routed_sites() {
+    catches_it_in(&[Way::Code], (Style::Wide, true), ROUTABLE);
+}
+
+#[test]
 fn the_race_catches_the_unsound_protocol_at_words() {
     catches_the_unsound_protocol(Style::Wide, WORDS);
 }
@@ -105,5 +131,5 @@ fn the_race_catches_the_unsound_protocol_with_no_guard() {
 
 #[test]
 fn the_race_catches_the_unsound_protocol_in_inline_cells() {
-    catches_it_in(&[Way::Cell], Style::Wide, &[ACCESSES, BODIES, CALLS, WORDS].concat());
+    catches_it_in(&[Way::Cell], (Style::Wide, false), &[ACCESSES, BODIES, CALLS, WORDS].concat());
 }

@@ -38,6 +38,10 @@ pub struct Counts {
     pub collections: AtomicU64,
     pub runs_alone: AtomicU64,
     pub pauses: AtomicU64,
+    /// Pauses at a site that was routed.
+    pub routed_pauses: AtomicU64,
+    /// Times that a site which had been routed held a case inline again.
+    pub comebacks: AtomicU64,
     /// Each state that a site reached, in each way.
     states: Mutex<HashSet<(State, Way)>>,
 }
@@ -87,7 +91,10 @@ impl Counts {
         }
     }
 
-    pub fn saw_everything(&self) -> bool {
+    pub fn saw_everything(&self, routes: bool) -> bool {
+        if routes {
+            return [&self.routed_pauses, &self.comebacks].iter().all(|it| it.load(Relaxed) >= 10);
+        }
         let of_cells = [&self.stores, &self.runs_alone, &self.inline_patches, &self.collections];
         let of_inline_cells =
             [&self.calls, &self.retargets, &self.first_cases, &self.moved_cells, &self.freed_cells];

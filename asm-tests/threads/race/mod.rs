@@ -19,6 +19,7 @@ use icpatch::{Cache, Event, Options, Policy, Shared, Validity};
 use test_support::atomic_vm::{MIXED_STYLES, SHAPES, STYLES, Site, Style, Vm, is_guardless};
 use test_support::{Entry, Way, setting};
 
+pub use self::code::is_routed;
 use self::counts::{Counts, MISSES, bump};
 use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Place, Plan, WORDS};
 use self::world::{Mutator, World, mutator, user_code};
@@ -36,6 +37,8 @@ struct Race<'a> {
     world: &'static World,
     loads: u64,
     patches: u64,
+    /// Whether this is a race of sites that are routed and come back.
+    routes: bool,
     /// The place that a thread is paused in, for the others to crowd into; or `NOWHERE`.
     paused_at: AtomicUsize,
     is_over: AtomicBool,
@@ -66,7 +69,7 @@ impl Race<'_> {
             let checked = self.counts.loads.load(Relaxed) + self.counts.calls.load(Relaxed);
             let loads = checked as f64 / self.loads as f64;
             let patches = self.counts.patches.load(Relaxed) as f64 / self.patches as f64;
-            if loads.min(patches) >= 1.0 && self.counts.saw_everything() {
+            if loads.min(patches) >= 1.0 && self.counts.saw_everything(self.routes) {
                 return;
             }
             assert!(loads < 1000.0, "the race does not get everywhere: {:?}", self.counts);
@@ -93,7 +96,7 @@ impl Race<'_> {
         let length: u64 = (self.loads / self.patches).clamp(64, 1024);
         let odds = match site.inline {
             Some(_) => 4,
-            None if place.can_be_inline() => 1,
+            None if place.can_be_inline() || is_routed(&site) => 1,
             None => 16,
         };
         let (paused, mut done): (u64, u64) = (rng.u64(..length * odds), 0);
@@ -109,6 +112,19 @@ impl Race<'_> {
             done += 1;
         }
         self.counts.checked(site.kind).fetch_add(done, Relaxed);
+        if !place.is_freed {
+            self.note_comeback(place, &site);
+        }
+    }
+
+    fn note_comeback(&self, place: &Place, site: &Site) {
+        let is_inline = || self.cache.feedback(site.id()).unwrap().cases.iter().any(|it| it.inline);
+        if is_routed(site) {
+            place.was_routed.store(true, Relaxed);
+        } else if place.was_routed.load(Relaxed) && is_inline() {
+            place.was_routed.store(false, Relaxed);
+            bump(&self.counts.comebacks);
+        }
     }
 
     fn disturb(&self, place: &Place, rng: &mut Rng) {
@@ -144,6 +160,8 @@ impl Race<'_> {
                     cache.disable(id).unwrap();
                 }
             }
+            // A second shape comes to a site that keeps its first case, and so has no stub yet.
+            62..70 if self.routes => place.shapes.store((seen + SHAPES * 2) as u64, Relaxed),
             _ => {
                 let count: usize = [1, 1, 1, 2, 3, SHAPES][rng.usize(..6)];
                 place.shapes.store((shape + SHAPES * count) as u64, Relaxed);
@@ -223,7 +241,7 @@ impl Race<'_> {
 }
 
 fn race(
-    style: Style,
+    (style, routes): (Style, bool),
     (plans, ways): (&[Plan], &[Way]),
     protocol: Protocol,
     loads: u64,
@@ -235,6 +253,7 @@ fn race(
     // The table is too small for every case, so entries are moved and evicted too.
     let policy = Policy::new().max_cases(3).table_bits(5);
     let options = Options::new().policy(policy).sink(move |event: &Event| listener.record(event));
+    let options = if routes { options.own_stubs(0) } else { options };
     let cache: &Cache<Vm, Shared> = &open(Vm::with_owners(style, threads, user_code), options);
     code::prepare(cache);
 
@@ -243,7 +262,7 @@ fn race(
     let places = sites.flat_map(|site| Place::all(cache, site, &mut rng)).collect();
     let (world, is_over) = (Box::leak(Box::default()), AtomicBool::new(false));
     let paused_at = AtomicUsize::new(NOWHERE);
-    let race = Race { cache, places, counts, world, loads, patches, paused_at, is_over };
+    let race = Race { cache, places, counts, world, loads, patches, routes, paused_at, is_over };
     let (race, start) = (&race, Instant::now());
     std::thread::scope(|scope| {
         (0..threads).for_each(|owner| drop(scope.spawn(move || race.run(owner, protocol))));
@@ -261,7 +280,7 @@ fn no_access_goes_wrong_while_sites_are_patched_invalidated_and_freed() {
     };
     let loads: u64 = share("ICPATCH_RACE_LOADS", 300_000);
     let patches: u64 = share("ICPATCH_RACE_PATCHES", 3_000);
-    styles
-        .into_iter()
-        .for_each(|style| race(style, (&plans, Way::ALL), Protocol::Sound, loads, patches));
+    styles.into_iter().for_each(|style| {
+        race((style, false), (&plans, Way::ALL), Protocol::Sound, loads, patches)
+    });
 }

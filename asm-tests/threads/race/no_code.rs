@@ -16,6 +16,10 @@ pub fn new_site(_: &Cache<Vm, Shared>, _: Plan, _: &mut Rng) -> Site {
     unreachable!()
 }
 
+pub fn is_routed(_: &Site) -> bool {
+    false
+}
+
 impl Race<'_> {
     /// Nothing can stop a thread inside the access, so it gives way just before.
     pub fn pause_within(&self, _: usize, _: &Site, run: &dyn Fn() -> u64, _: &mut Rng) -> u64 {

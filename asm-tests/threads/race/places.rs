@@ -1,7 +1,7 @@
 //! The sites that threads race in.
 
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use fastrand::Rng;
 use icpatch::Kind::{self, *};
@@ -50,6 +50,15 @@ pub const BODIES: &[Plan] = &[
 pub const CALLS: &[Plan] =
     &[(Call, &[SEND], &[]), (Call, &[BOUND], &[]), (Call, &[SEND], ANY), (Call, &[BOUND], ANY)];
 
+#[cfg(native)]
+pub const ROUTABLE: &[Plan] = &[
+    (Load, &[ROVING], &[]),
+    (Load, &[VARIED], ANY),
+    (Store, &[SCATTERED], ANY),
+    (Call, &[SEND], &[]),
+    (Call, &[BOUND], ANY),
+];
+
 pub const WORDS: &[Plan] = &[
     (WordLoad, &[OF_CLASS], ANY),
     (PairLoad, &[METHOD], &[]),
@@ -73,6 +82,8 @@ pub struct Place {
     pub is_freed: bool,
     /// The site sees `count` shapes from `first` on, as `first + SHAPES * count`.
     pub shapes: AtomicU64,
+    /// Whether its site has been routed since it last hit inline.
+    pub was_routed: AtomicBool,
 }
 
 impl Place {
@@ -86,7 +97,14 @@ impl Place {
         };
         let place = |&is_freed: &bool| {
             let site = Mutex::new(new_site(cache, plan, way, rng));
-            Self { site, plan, way, is_freed, shapes: (SHAPES as u64).into() }
+            Self {
+                site,
+                plan,
+                way,
+                is_freed,
+                shapes: (SHAPES as u64).into(),
+                was_routed: false.into(),
+            }
         };
         freed.iter().map(place).collect()
     }

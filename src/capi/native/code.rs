@@ -5,17 +5,19 @@ use std::mem::MaybeUninit;
 
 use super::template::{icpatch_template, make_template, read_template};
 use super::writer::{icpatch_writer, read_writer};
-use crate::cache::{Exclusive, Mode, Sites};
+use crate::api::{Exclusive, Mode, Sites};
 use crate::capi::argument::{StartsWithSize, callback, check_pointer, output, read, read_all};
 use crate::capi::argument::{read_optional, slice, variant};
 use crate::capi::cache::{Handle, either, handle, icpatch_cache, with_cache};
 use crate::capi::miss::{icpatch_ticket, read_ticket, refusal};
 use crate::capi::site::{icpatch_kind, icpatch_source, read_kind};
 use crate::capi::status::{Failure, Outcome, icpatch_status, status, to_c};
-use crate::code::Function;
+use crate::case::{Name, Validity};
 use crate::error::Error;
-use crate::model::{Frame, Name, Position, SiteId, Validity};
-use crate::stub::Form;
+use crate::native::asm::Frame;
+use crate::native::code::Function;
+use crate::native::emit::Form;
+use crate::site::{Position, SiteId};
 
 /// A function's stack frame at its sites and calls, for unwinders.
 #[derive(Clone, Copy)]

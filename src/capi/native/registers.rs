@@ -7,7 +7,7 @@ use iced_x86::Register;
 use crate::capi::argument::{output, reference, variant};
 use crate::capi::host::icpatch_registers;
 use crate::capi::status::{Failure, Outcome, icpatch_status, status};
-use crate::code::SavedRegisters;
+use crate::native::SavedRegisters;
 
 /// Each is one more than its number in an instruction.
 #[derive(Clone, Copy)]

@@ -5,14 +5,15 @@ use std::mem::MaybeUninit;
 use iced_x86::Register;
 
 use super::registers::{icpatch_register, numbered, read_register};
-use crate::cache::{Cache, Mode, Template};
+use crate::api::{Cache, Mode, Template};
 use crate::capi::argument::{StartsWithSize, check_pointer, output, read, slice_field};
 use crate::capi::cache::{icpatch_cache, with_cache};
 use crate::capi::host::Foreign;
 use crate::capi::site::{icpatch_kind, read_kind};
 use crate::capi::status::{Failure, Outcome, icpatch_status, status};
-use crate::model::{Kind, Room};
-use crate::stub::Form;
+use crate::case::Kind;
+use crate::native::emit::Form;
+use crate::native::emit::Room;
 
 /// The sorts of case that a site's own bytes can have room for. They are bits, to be combined.
 #[repr(C)]

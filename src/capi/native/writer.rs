@@ -4,10 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::ops::Range;
 
-use crate::cache::without_unwinding;
+use crate::api::without_unwinding;
 use crate::capi::argument::{StartsWithSize, callback, read};
 use crate::capi::status::Outcome;
-use crate::patch::Writer;
+use crate::native::patch::Writer;
 
 /// Makes the VM's own code writable for a moment. icpatch does the stores, and synchronises. The
 /// callbacks run while the cache is locked, so they do not call it, fork, raise an error, or wait for

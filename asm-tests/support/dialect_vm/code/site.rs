@@ -212,13 +212,14 @@ impl<M: TestMode> Rig<M> {
         form.write_barrier(asm.finish().unwrap().bytes())
     }
 
-    /// Whether the site ends by calling a routine.
+    /// Whether the site calls a routine, at its end or before it tests for a miss.
     pub fn is_routed(&self, site: &Site) -> bool {
         let Some(stub) = self.stub_listing(site.id()).unwrap() else { return false };
         let own = self.site_listing(site.id()).unwrap();
-        let last = own.lines().last().unwrap();
-        let distance = stub.address().wrapping_sub(own.address() + last.offset() + 5) as u32;
-        last.bytes().split_first() == Some((&0xE8, &distance.to_le_bytes()[..]))
+        own.lines().iter().any(|line| {
+            let distance = stub.address().wrapping_sub(own.address() + line.offset() + 5) as u32;
+            line.bytes().split_first() == Some((&0xE8, &distance.to_le_bytes()[..]))
+        })
     }
 
     /// An address in the cache's own memory.

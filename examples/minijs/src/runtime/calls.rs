@@ -1,6 +1,6 @@
 //! What call sites call, and when a global counts as a constant.
 //!
-//! A site calls a function's code directly if its guard, or a validity cell, settles which function
+//! A site calls a function's code directly if its guard, or a validity word, settles which function
 //! that is. Otherwise it calls one of the [`Stubs`], which finds the function and jumps to it.
 
 use std::cell::Cell;

@@ -97,22 +97,26 @@ fn callees_that_vary_stop_missing() {
 
 #[test]
 fn a_method_is_copied_for_a_few_maps_within_a_budget() {
-    let versions = |holders: u32, heirs: u32| {
+    let versions = |holders: u32, heirs: u32, calls: u32| {
         let script = format!(
             "function sum() {{ return this.n + this.n + this.n + this.n; }}
              for (var i = 0, total = 0; i < {holders}; i++) {{
                var base = {{ n: 1, sum: sum }};
-               for (var j = 0; j < {heirs}; j++) total += Object.create(Object.create(base)).sum();
+               for (var j = 0; j < {heirs}; j++) {{
+                 var heir = Object.create(Object.create(base));
+                 for (var k = 0; k < {calls}; k++) total += heir.sum();
+               }}
              }}
              console.log(total);"
         );
         let run = run(script, &["--events", "events"]);
-        assert_eq!(run.stdout, format!("{}\n", 4 * holders * heirs));
+        assert_eq!(run.stdout, format!("{}\n", 4 * holders * heirs * calls));
         events(&run, "code").iter().filter(|event| event["function"] == "sum").count()
     };
-    assert_eq!([versions(1, 1), versions(1, 4), versions(1, 100)], [1, 3, 4]);
-    assert!(versions(10, 1) > 4);
-    assert_eq!(versions(4000, 1), versions(5000, 1));
+    assert_eq!([1, 4, 100].map(|heirs| versions(1, heirs, 1)), [1, 3, 4]);
+    assert!(versions(10, 1, 1) > 4);
+    // A megamorphic site looks a map up only when it comes again.
+    assert_eq!(versions(2000, 1, 2), versions(5000, 1, 2));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use timing::{ROUNDS, median};
 const STRATEGIES: [(Strategy, &str); 3] = [
     (Strategy::Dual, "a memfd mapped twice: once to run, once to write"),
     (Strategy::Protect, "mprotect around each write"),
-    (Strategy::Data, "data cells; nothing is executable"),
+    (Strategy::Data, "cells; nothing is executable"),
 ];
 
 /// The report. Whatever the host refuses is a finding in it, and no error.

@@ -73,7 +73,7 @@ enum Memory {
     Dual,
     /// mprotect around each write; one thread only
     Protect,
-    /// Nothing executable: interpret PATH over data cells
+    /// Nothing executable: interpret PATH over cells
     Data,
 }
 
@@ -150,10 +150,7 @@ fn begin<M: Mode>(args: &Args, cache: &Cache<&Heap, M>) -> io::Result<()> {
         writeln!(stderr, "icpatch: warning: {why}")?;
     }
     if cache.strategy() == Strategy::Data && args.profilers.are_wanted() {
-        writeln!(
-            stderr,
-            "icpatch: warning: PATH runs over data cells, so there is no code to name"
-        )?;
+        writeln!(stderr, "icpatch: warning: PATH runs over cells, so there is no code to name")?;
         for (strategy, why) in cache.fallbacks() {
             writeln!(stderr, "  not {strategy}: {why}")?;
         }

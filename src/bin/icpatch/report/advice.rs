@@ -109,9 +109,6 @@ fn not_inline(site: &Site, failure: &Failure) -> Advice {
         "accessor" => "each hit calls an accessor; a plain field would hit inline",
         "inherited" if site.is_cell => "the field is another object's, so each hit is a call",
         "keyed_by_name" if site.is_cell => "the key is a name; where it is fixed, use a named cell",
-        "not_inobject" | "constant" | "absent" | "transition" | "append" if site.is_cell => {
-            "a data cell has no room for this case; an inline cell has"
-        }
         _ if site.is_cell => return None,
         "no_inline_form" => "the site has no inline form for this field; emit it with one",
         "not_inobject" => "the field is out of line; add it earlier, or ask for `Room::OutOfLine`",
@@ -135,7 +132,7 @@ fn churn(site: &Site) -> &'static str {
         (_, Subject::Point) => "what this code assumes keeps changing; compile it without that",
         (_, Subject::Global) => "the global keeps changing; cache it as a variable, not a constant",
         (_, Subject::Method) => {
-            "its method keeps being invalidated; use narrower validity cells, unless it is redefined"
+            "its method keeps being invalidated; use narrower validity words, unless it is redefined"
         }
         (_, Subject::Words) => "its words keep being invalidated; key it on words that last",
         (_, Subject::Property | Subject::Key) => {
@@ -149,8 +146,7 @@ fn several_cases(site: &Site) -> &'static str {
         Subject::Key => "several maps or keys meet here; where a key is fixed, use a named site",
         Subject::Method => "several classes receive this call; if it is hot, split the site",
         Subject::Words => "several words meet here; if it is hot, key it on what they share",
-        _ if site.is_cell => "several maps meet here; add properties in one order",
-        _ => "several maps meet here; add properties in one order, or emit more inline cases",
+        _ => "several maps meet here; add properties in one order",
     }
 }
 

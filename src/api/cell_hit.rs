@@ -1,0 +1,170 @@
+//! The part of an access through a cell that is inlined into the VM.
+//!
+//! A `KIND` is the number of a [`Kind`], so that each kind gets code of its own.
+
+use std::hint::cold_path;
+
+use super::request::Operands;
+use super::{Cache, Host, Mode};
+use crate::case::{Answer, Guard, Kind, Memory, Record};
+use crate::cell::{InlineCell, Subject, Way};
+use crate::site::CellSite;
+
+/// An [`InlineCell`] that is about to be run, from [`Cache::at`].
+///
+/// Each method tests the cell's case, or its row's, in the caller's own code, and calls the library if
+/// that fails. Give the host a [`FIXED_LAYOUT`](Host::FIXED_LAYOUT), and that test is the one that you
+/// would write by hand.
+///
+/// # Safety
+///
+/// Every method needs these promises:
+///
+/// - The cell is cold, or has run only in this cache, as this [`Kind`] and for this name. A debug
+///   build panics if it has not. A release build notices less, since a hit trusts its cell.
+/// - From now until [`free_cells`](Cache::free_cells), [`cells_moved`](Cache::cells_moved) or the
+///   end of the cache, the cell stays where it is and only the cache changes it. No `&mut` to it is
+///   in use while the cache is called. A [`CellTable`](crate::CellTable) of this cache's sees to that.
+/// - The site's name and the operands are words that the host can act on.
+/// - The closure that gives the site does not collect, pass a safepoint, or move or free the cell.
+/// - In shared mode, this thread is registered and has not stepped out, and the VM's own writes to
+///   objects are atomic. In exclusive mode, no other thread writes to the receiver or to a holder
+///   meanwhile.
+#[must_use = "it does nothing until one of its methods runs the cell"]
+pub struct At<'a, H: Host<M>, M: Mode, F> {
+    cache: &'a Cache<H, M>,
+    cell: &'a InlineCell,
+    site: F,
+}
+
+macro_rules! runs {
+    ($($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $way:ident, $operands:expr;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// # Safety
+        /// See [`At`].
+        #[inline(always)]
+        pub unsafe fn $name(self, $($operand: u64),*) -> Answer {
+            // SAFETY: `run` needs only the promises of `At`, as this does.
+            unsafe { self.run::<{ Kind::$kind as usize }>(Way::$way, $operands) }
+        }
+    )*};
+}
+
+impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
+    runs! {
+        /// `receiver.x`, which is likely to be a field.
+        load(receiver) = Load, Field, [receiver, 0, 0];
+        /// The same [`Kind`] as [`load`](Self::load), where a method or another constant is likely.
+        load_method(receiver) = Load, Other, [receiver, 0, 0];
+        /// `receiver.x = value`, where the receiver is likely to have `x`.
+        store(receiver, value) = Store, Field, [receiver, 0, value];
+        /// The same [`Kind`] as [`store`](Self::store), where it is likely to add `x`.
+        store_new(receiver, value) = Store, Other, [receiver, 0, value];
+        /// `receiver[key]`
+        keyed_load(receiver, key) = KeyedLoad, Field, [receiver, key, 0];
+        /// `receiver[key] = value`
+        keyed_store(receiver, key, value) = KeyedStore, Other, [receiver, key, value];
+        /// `&receiver.x`. A constant's word, and what the host returns, are given as they are.
+        address(receiver) = Address, Field, [receiver, 0, 0];
+        /// `&receiver[key]`, as [`address`](Self::address).
+        keyed_address(receiver, key) = KeyedAddress, Field, [receiver, key, 0];
+        /// Finds the [target](Answer::target) of `receiver.f(...)`. The VM calls it, so its address
+        /// can be any word but 0, such as that of a method's bytecode.
+        call(receiver) = Call, Other, [receiver, 0, 0];
+        /// A constant that is chosen by any word of the VM's.
+        word_load(word) = WordLoad, Other, [word, 0, 0];
+        /// A [target](Self::call) that is chosen by any word of the VM's, such as a closure's code.
+        word_call(word) = WordCall, Other, [word, 0, 0];
+        /// A constant that is chosen by two words.
+        pair_load(first, second) = PairLoad, Other, [first, second, 0];
+        /// A [target](Self::call) that is chosen by two words, such as the types of two operands.
+        pair_call(first, second) = PairCall, Other, [first, second, 0];
+        /// `x`: a constant or, for a variable, an [inherited](crate::Action::Inherited) field.
+        global() = Global, Other, [0; 3];
+        /// `&x`, as [`global`](Self::global) and [`address`](Self::address).
+        global_address() = GlobalAddress, Field, [0; 3];
+        /// The [target](Self::call) of `f(...)` or `super.f(...)`.
+        global_call() = GlobalCall, Other, [0; 3];
+    }
+
+    /// # Safety
+    /// See `At`.
+    #[cfg_attr(optimised, inline(always))]
+    unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
+        let Self { cache, cell, site } = self;
+        #[cfg(debug_assertions)]
+        let site = {
+            let site: CellSite = site().into();
+            if !cell.is_cold() {
+                let checked = cache.check_cell(cell, Kind::ALL[KIND], Some(site.name));
+                checked.unwrap_or_else(|misuse| panic!("{misuse}"));
+            }
+            move || site
+        };
+        // SAFETY: this has the promises of `At`, which are what both of these need.
+        unsafe {
+            if let Some(answer) = cache.try_cell::<KIND, true>(cell, likely, operands) {
+                return answer;
+            }
+            cold_path();
+            cache.run_in_library::<KIND, _>(cell, site, operands)
+        }
+    }
+}
+
+impl<H: Host<M>, M: Mode> Cache<H, M> {
+    /// Starts an access through `cell`. `site` says what it stands for: a [`Name`](crate::Name), or a
+    /// [`CellSite`] with its place in the program. It is called at the cell's first run. A debug build
+    /// calls it at every run, to check that the name is the same.
+    ///
+    /// ```
+    /// # use icpatch::*;
+    /// # unsafe fn get<H: Host>(cache: &Cache<H>, cells: &[InlineCell], names: &[Name], pc: usize, receiver: u64) -> u64 {
+    /// unsafe { cache.at(&cells[pc], || names[pc]).load(receiver) }.value()
+    /// # }
+    /// ```
+    #[inline(always)]
+    pub fn at<'a, F: FnOnce() -> S, S: Into<CellSite>>(
+        &'a self,
+        cell: &'a InlineCell,
+        site: F,
+    ) -> At<'a, H, M, F> {
+        At { cache: self, cell, site }
+    }
+
+    /// Tries the `likely` guard of the cell; then, if `IN_ROW`, its row; then its other guard.
+    ///
+    /// # Safety
+    /// See `At`.
+    #[cfg_attr(optimised, inline(always))]
+    pub(crate) unsafe fn try_cell<const KIND: usize, const IN_ROW: bool>(
+        &self,
+        cell: &InlineCell,
+        likely: Way,
+        operands: [u64; 3],
+    ) -> Option<Answer> {
+        let (kind, operands) = (const { Kind::ALL[KIND] }, Operands::new(operands));
+        let objects = self.objects(if M::SHARED { Memory::Atomic } else { Memory::Private });
+        // SAFETY: the cell is cold or of this kind, and a case is right for as long as its guard matches.
+        unsafe {
+            let (object, map) = objects.subject(kind.guard(), operands.receiver)?;
+            let second = (kind.guard() == Guard::Pair).then_some(operands.key);
+            let subject = Subject { objects, kind, map, second };
+            // An attribute can be put on a closure only where that is an argument.
+            let run = std::convert::identity(
+                #[cfg_attr(optimised, inline(always))]
+                move |record: &Record| self.run(objects, kind, record, object, operands),
+            );
+            if let Some(answer) = subject.try_cell(cell, likely, run) {
+                return Some(answer);
+            }
+            cold_path();
+            if IN_ROW && let Some(row) = subject.row_of(cell) {
+                return subject.try_row(row, likely, run);
+            }
+            cold_path();
+            subject.try_cell(cell, likely.other(), run)
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! A miss, from start to end. Machine code, cells and a VM's own slow path all come here.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use super::request::Operands;
+use super::{Access, Cache, Call, Host, Lookup, Mode};
+use crate::case::{Answer, Case, CaseKind, Done, Key, Kind, Memory, Objects, Reason, Record};
+use crate::engine::{Engine, Found, Miss};
+use crate::os::SavedErrno;
+use crate::site::{Site, SiteId, Ticket, Turn};
+use crate::slab::Number;
+use crate::trace::{Phase, Timer};
+
+/// All that a miss has read of its site and its receiver, without the lock.
+pub(super) struct Reading<'a> {
+    pub(super) miss: Miss,
+    /// The site's case for this access, or null. It is valid until the host or the engine runs.
+    pub(super) row_case: *const Record,
+    /// The receiver's address, or 0 if it is no object.
+    pub(super) object: u64,
+    pub(super) operands: Operands<'a>,
+    ticket: Ticket,
+}
+
+impl<H: Host<M>, M: Mode> Cache<H, M> {
+    /// Reads the receiver's map, and looks for its case in the site's row.
+    ///
+    /// # Safety
+    /// `site` has just been read from the directory, by a thread that may run sites. Its name and the
+    /// operands are words that the host can act on.
+    #[cfg_attr(optimised, inline(always))]
+    pub(super) unsafe fn read_site<'a>(&self, site: Site, operands: Operands<'a>) -> Reading<'a> {
+        // Before the map is read, since an invalidation may overtake that.
+        let (ticket, objects) = (self.inner.directory.ticket(), self.objects(Memory::Atomic));
+        // SAFETY: the layout describes the VM's receivers.
+        let (object, map) =
+            unsafe { objects.subject(site.kind.guard(), operands.receiver) }.unzip();
+        let miss = Miss::new(objects.layout, site, map, operands.key);
+        // SAFETY: this thread has passed no safepoint since it read the row's address.
+        let row_case =
+            miss.selector().and_then(|wanted| unsafe { site.row.as_ref()?.find(&wanted) });
+        let row_case = row_case.map_or(std::ptr::null(), std::ptr::from_ref);
+        Reading {
+            miss,
+            row_case,
+            object: object.unwrap_or(0),
+            operands: operands.at(&miss),
+            ticket,
+        }
+    }
+
+    /// Learns what is to be learnt from a miss, and does its access. The lock is taken at most once for
+    /// that, and is never held while the host runs.
+    ///
+    /// # Safety
+    /// `reading` is fresh from `read_site`.
+    #[cfg_attr(optimised, inline(always))]
+    pub(super) unsafe fn handle_miss(&self, reading: &Reading<'_>) -> Answer {
+        let Reading { miss, mut row_case, object, operands, ticket } = *reading;
+        let Site { id: site, position, kind, .. } = miss.site;
+        let pace = miss.site.pace();
+        let _timer = self.time(Phase::Miss);
+
+        // 1. Learn, if it is the site's turn. Most misses that do not learn have nothing to tell the engine.
+        let is_attempt = match row_case.is_null() {
+            true => self.makes_attempt(&miss),
+            // The row has the case, but the code may have lost it. Writing it again needs no lookup.
+            false => pace.lacks_code && self.has_its_turn(&miss.site),
+        };
+        let learnt: Option<Record>;
+        if is_attempt || pace.reports_all || self.inner.tracer.is_listening() {
+            // SAFETY: nothing has run since the row was read. A sink may free the record, so this is a copy.
+            let copy = unsafe { row_case.as_ref() }.copied();
+            learnt = Self::contained(move || match copy {
+                None if is_attempt => self.look_up(miss, operands.receiver, ticket),
+                _ => self.republish_or_skip(miss, copy, is_attempt),
+            });
+            row_case = learnt.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+        }
+
+        // 2. Do the access by the site's case.
+        let objects = self.objects(Memory::Atomic);
+        if !row_case.is_null()
+            // SAFETY: the record is the host's own answer for this map, and was not stale as the miss began.
+            && let Some(answer) = unsafe { self.run(objects, kind, row_case, object, operands) }
+        {
+            return answer;
+        }
+
+        // 3. With no case, or if one of its checks has failed, leave the whole access to the host.
+        let _timer = self.time(Phase::Handler);
+        let access = Access { site, position, kind, is_cell: miss.site.is_cell(), operands };
+        match kind.is_call() {
+            true => Answer::calling(self.host().resolve(self, &access)),
+            false => Answer::of(self.host().perform(self, &access)),
+        }
+    }
+
+    /// Whether the site is to try to learn a case that it lacks.
+    #[inline(always)]
+    pub(super) fn makes_attempt(&self, miss: &Miss) -> bool {
+        let for_table = || miss.selector().filter(|_| miss.site.pace().uses_table);
+        self.has_its_turn(&miss.site)
+            && for_table().is_none_or(|case| self.inner.filter.admits(&case))
+    }
+
+    #[inline(always)]
+    fn has_its_turn(&self, site: &Site) -> bool {
+        site.pace().tries(|| match M::SHARED {
+            true => draw_turn_of_this_thread(site.id),
+            false => self.inner.directory.draw_turn(site.id),
+        })
+    }
+
+    /// Asks the host for the case, and has the engine learn it. Gives it if it can serve this access.
+    #[inline(never)]
+    fn look_up(&self, miss: Miss, receiver: u64, ticket: Ticket) -> Option<Record> {
+        let (miss, layout, has_given_site) = (&miss, &self.inner.layout, Cell::new(false));
+        let lookup = miss.map.map(|map| Lookup { layout, miss, receiver, map, has_given_site });
+        let case = match &lookup {
+            Some(lookup) => {
+                let _timer = self.time(Phase::Handler);
+                let case = self.host().lookup(lookup);
+                if lookup.has_given_site.get() { case } else { case.for_any_site() }
+            }
+            None => Case::uncacheable("the receiver has no map"),
+        };
+        let record = miss.lower(layout, &case, self.inner.may_add);
+        if let (Some(lookup), Err(Reason::InvalidCase(why))) = (&lookup, record)
+            && self.step(|engine| engine.flaws.insert((miss.site.kind, why)))
+        {
+            self.host().refused(lookup, &case, why);
+        }
+        // An access that can never be cached takes no lock, once its site's wait is at its longest.
+        if record.is_err() && miss.site.pace().is_settled && !self.inner.tracer.is_listening() {
+            return None;
+        }
+        let found = Found { ticket, case: &case, record };
+        let record = self.tell_engine(miss, |engine| engine.learn(miss, &found))?;
+        self.report_references(miss.site.id, record);
+        record
+    }
+
+    /// Tells the engine of a miss that needs no lookup. An attempt is then to give the site's code a case
+    /// that its row has.
+    #[inline(never)]
+    fn republish_or_skip(
+        &self,
+        miss: Miss,
+        row_case: Option<Record>,
+        is_attempt: bool,
+    ) -> Option<Record> {
+        self.tell_engine(&miss, |engine| match row_case {
+            Some(record) if is_attempt => engine.republish(&miss, &record),
+            _ => _ = engine.skip(&miss, row_case.as_ref()),
+        });
+        row_case
+    }
+
+    /// Takes the lock for a miss. `None` if its site has gone meanwhile.
+    pub(super) fn tell_engine<T>(
+        &self,
+        miss: &Miss,
+        tell: impl FnOnce(&mut Engine) -> T,
+    ) -> Option<T> {
+        let text = self.text_for_log(&miss.site, miss.key);
+        self.step(|engine| {
+            engine.site(miss.site.id).ok()?;
+            text.into_iter().for_each(|text| engine.set_name(miss.site.id, text));
+            Some(tell(engine))
+        })
+    }
+
+    /// What the log is to call a site that is asked for `key`, if anyone listens.
+    pub(super) fn text_for_log(&self, site: &Site, key: Key) -> Option<Arc<str>> {
+        (self.inner.tracer.is_listening() && !site.is_nameless).then(|| {
+            let _errno = SavedErrno::new();
+            if let Key::Name(name) = key { self.host().name(name).into() } else { "[index]".into() }
+        })
+    }
+
+    pub(super) fn report_references(&self, site: SiteId, learnt: Option<Record>) {
+        let references = learnt.iter().flat_map(|record| record.references(&self.inner.layout));
+        references.for_each(|reference| self.host().holds(site, reference));
+    }
+
+    /// Times a phase, unless the host is C's. A timer has to be dropped as a C++ exception passes, and
+    /// that aborts a program which has its own copy of the unwinder.
+    #[inline(always)]
+    fn time(&self, phase: Phase) -> Option<Timer> {
+        if H::IS_FOREIGN { None } else { self.inner.stats.time(phase) }
+    }
+
+    /// Does an access by `record`, with the host's part of it, unless one of its checks fails.
+    ///
+    /// # Safety
+    /// `record` is live, and right for a site of `kind`, and for `object` if it needs one. The host
+    /// may free it, which a reference among the arguments would forbid.
+    #[cfg_attr(optimised, inline(always))]
+    pub(super) unsafe fn run(
+        &self,
+        objects: Objects<'_>,
+        kind: Kind,
+        record: *const Record,
+        object: u64,
+        operands @ Operands { receiver, key, value, .. }: Operands<'_>,
+    ) -> Option<Answer> {
+        // SAFETY: the record is live. It is not read once the host has run.
+        let record = unsafe { &*record };
+        let case = (CaseKind::of(record), record.tag);
+        // SAFETY: the record is right for this kind of site, and for `object`.
+        let answer = match unsafe { objects.execute(kind, record, object, key, value) } {
+            Done::Loaded(value) => Answer::of(value),
+            Done::Stored => {
+                self.host().write_barrier(receiver, value);
+                Answer::of(value)
+            }
+            Done::Accessor(accessor) => Answer::of(self.call(accessor, kind, operands)),
+            Done::Call(target) => Answer::calling(target),
+            Done::Declined => return None,
+        };
+        Some(answer.by(case))
+    }
+
+    pub(super) fn call(&self, accessor: u64, kind: Kind, operands: Operands<'_>) -> u64 {
+        self.host().call(self, &Call { accessor, kind, operands })
+    }
+}
+
+/// In shared mode each thread has its own turns, so that a miss writes nothing that another thread reads.
+/// Sites whose positions are a multiple of 1,024 apart share theirs.
+#[inline(always)]
+fn draw_turn_of_this_thread(site: SiteId) -> Turn {
+    thread_local!(static TURNS: [Cell<u16>; 1024] = const { [const { Cell::new(0) }; 1024] });
+    /// Threads that all began alike, and ended soon, would never reach a turn that is_attempt.
+    static FIRST_TURNS: AtomicU16 = AtomicU16::new(0);
+    TURNS.with(|turns| {
+        let last = &turns[site.position() % turns.len()];
+        if last.get() == 0 {
+            last.set(FIRST_TURNS.fetch_add(0x6a09, Ordering::Relaxed));
+        }
+        last.set(Turn(last.get()).next().0);
+        Turn(last.get())
+    })
+}

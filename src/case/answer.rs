@@ -1,0 +1,92 @@
+//! What running a cell gives.
+
+use super::{Area, Effect, Holder, Record, Steps, Target};
+
+/// The result of running an [`InlineCell`](crate::InlineCell), and the case that gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Answer {
+    pub(crate) word: u64,
+    pub(crate) callee: u64,
+    pub(crate) case: Option<CaseKind>,
+    pub(crate) tag: u8,
+}
+
+/// An [`Action`](super::Action) without its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CaseKind {
+    /// The receiver's own field.
+    Field,
+    /// A field of another object.
+    Inherited,
+    /// A constant, such as a method.
+    Constant,
+    /// A property that does not exist.
+    Absent,
+    /// A getter or a setter, which [`Host::call`](crate::Host::call) has run.
+    Accessor,
+    /// A store that has added a property.
+    Transition,
+    /// An element, whether or not it was appended.
+    Element,
+    /// A call's target.
+    Call,
+}
+
+impl Answer {
+    /// What was loaded, or its address. After a store it means nothing.
+    pub const fn value(self) -> u64 {
+        self.word
+    }
+
+    /// What a call's cell says to call.
+    #[inline]
+    pub const fn target(self) -> Target {
+        Target::new(self.word as usize).with_callee(self.callee)
+    }
+
+    /// `None` if there was no case, and so [`Host::perform`](crate::Host::perform) or
+    /// [`Host::resolve`](crate::Host::resolve) has answered.
+    pub const fn case(self) -> Option<CaseKind> {
+        self.case
+    }
+
+    /// The case's [tag](super::Case::with_tag), or 0 if there was no case.
+    pub const fn tag(self) -> u8 {
+        self.tag
+    }
+
+    /// An answer of the host's, until [`by`](Self::by) names a case.
+    #[inline(always)]
+    pub(crate) const fn of(word: u64) -> Self {
+        Self { word, callee: 0, case: None, tag: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn calling(target: Target) -> Self {
+        Self { callee: target.callee, ..Self::of(target.address as u64) }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn by(self, (case, tag): (Option<CaseKind>, u8)) -> Self {
+        Self { case, tag, ..self }
+    }
+}
+
+impl CaseKind {
+    /// An invalidation point's case answers nothing.
+    #[inline(always)]
+    pub(crate) const fn of(record: &Record) -> Option<Self> {
+        Some(match record.op.steps() {
+            Steps::Slot(_, Area::Elements, _) => Self::Element,
+            Steps::Slot(Holder::Word, ..) => Self::Inherited,
+            Steps::Slot(Holder::Receiver, _, Effect::Add) => Self::Transition,
+            Steps::Slot(Holder::Receiver, _, Effect::Access | Effect::Append) => Self::Field,
+            Steps::Constant if record.slot == 0 => Self::Constant,
+            Steps::Constant => Self::Absent,
+            Steps::Accessor => Self::Accessor,
+            Steps::Call => Self::Call,
+            Steps::Continue => return None,
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! What a case is: how the VM describes its objects and answers a lookup, how that answer is
+//! lowered to a [`Record`], and how Rust runs one.
+
+mod action;
+mod answer;
+mod execute;
+mod immediate;
+mod kind;
+mod layout;
+mod memory;
+mod moves;
+mod named;
+mod op;
+mod packed;
+mod reason;
+mod record;
+
+pub use action::{Action, Case, Key, Map, Name, Reference, Slot, Target, Validity};
+pub use answer::{Answer, CaseKind};
+pub(crate) use execute::{Done, Objects};
+pub use immediate::Immediate;
+pub(crate) use immediate::Pattern;
+pub(crate) use kind::Guard;
+pub use kind::Kind;
+pub use layout::{Block, IndexKey, Layout, MapWord, Storage, Tag, Width};
+pub(crate) use layout::{Hole, IndexTest, Length, TagTest};
+pub(crate) use memory::{Memory, peek};
+pub(crate) use moves::Moves;
+pub(crate) use named::named;
+pub(crate) use op::{Area, Effect, Holder, Op, Steps};
+pub(crate) use packed::Packed;
+pub use reason::Reason;
+pub(crate) use record::{ANY_SITE, Record, Selector};

@@ -1,0 +1,205 @@
+//! Writing to cells.
+//!
+//! A guard and its operands are several words, so they follow the rules of a site in code. The operands
+//! are written before the guard, and only the guard is cleared. While other threads run, the operands
+//! change only after a grace period (rules 1 to 3).
+
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::hit::guard_word;
+use super::{InlineCell, Links, Way};
+use crate::case::{Guard, Kind, Layout, Reason, Record};
+use crate::os;
+use crate::site::{Directory, Embedding, Known, Readers, Site};
+use crate::sync::Ordering::{Relaxed, Release, SeqCst};
+
+/// A case that fits a cell, as the cell's words.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct InlineCase {
+    way: Way,
+    /// A call's callee, or a pair's second word, lies in the guard that such a site does not use.
+    guards: [u64; 2],
+    word: u64,
+    slot: u16,
+    tag: u8,
+    sort: u8,
+}
+
+impl InlineCase {
+    /// Says why, if the case does not fit.
+    pub(crate) fn new(layout: &Layout, kind: Kind, record: &Record) -> Result<Self, Reason> {
+        let sort_in =
+            |way: Way| Some((way, way.ops(layout, kind).iter().position(|&it| it == record.op)?));
+        let found = sort_in(Way::Field).or_else(|| sort_in(Way::Other));
+        let (way, sort) = found.ok_or_else(|| record.why_no_room(kind))?;
+        let slot = record.slot.try_into().map_err(|_| Reason::OutOfRange)?;
+        let guard = guard_word(layout, kind, record.map);
+        if guard == 0 || kind == Kind::PairCall && record.word != 0 {
+            return Err(Reason::NoInlineForm);
+        }
+        let guards = match way {
+            Way::Field => [guard, 0],
+            Way::Other if kind.guard() == Guard::Pair => [record.second, guard],
+            Way::Other if kind.is_call() => [record.word, guard],
+            Way::Other => [0, guard],
+        };
+        let word = record.called().map_or(record.word, |target| target as u64);
+        Ok(Self { way, guards, word, slot, tag: record.tag, sort: sort as u8 })
+    }
+}
+
+/// What a cell answers for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Contents {
+    Nothing,
+    Case(InlineCase),
+    /// The row at this address.
+    Row(u64),
+}
+
+impl Contents {
+    /// What the cell of `site` is to hold: the one case that fits, or else the site's row.
+    pub(crate) fn wanted(layout: &Layout, site: &Site, known: Known<'_>) -> Self {
+        let mut fitting =
+            known.records().filter_map(|it| InlineCase::new(layout, site.kind, it).ok());
+        match (fitting.next(), fitting.next()) {
+            (None, _) if known.probe.is_none() => Self::Nothing,
+            (Some(only), None) => Self::Case(only),
+            _ => Self::Row(site.row as u64),
+        }
+    }
+}
+
+impl InlineCell {
+    /// No thread is between a guard of this cell and its operands, and neither guard is open.
+    fn fill(&self, contents: Contents) {
+        match contents {
+            Contents::Nothing => self.guards[0].store(0, Relaxed),
+            Contents::Case(InlineCase { way, guards, word, slot, tag, sort }) => {
+                self.word.store(word, Relaxed);
+                self.slot.store(slot, Relaxed);
+                self.tag.store(tag, Relaxed);
+                self.sort.store(sort, Relaxed);
+                self.guards[way.other() as usize].store(guards[way.other() as usize], Relaxed);
+                self.guards[way as usize].store(guards[way as usize], Release);
+            }
+            Contents::Row(address) => {
+                self.guards[0].store(0, Relaxed);
+                self.word.store(address, Relaxed);
+                self.sort.store(Self::POINTS_TO_ROW, Release);
+            }
+        }
+    }
+
+    /// Sequentially consistent, so that other threads see it before an invalidation returns.
+    fn close(&self, contents: Contents) {
+        match contents {
+            Contents::Nothing => {}
+            Contents::Case(case) => self.guards[case.way as usize].store(0, SeqCst),
+            Contents::Row(_) => self.sort.store(0, SeqCst),
+        }
+    }
+
+    /// No thread is using it.
+    pub(crate) fn make_cold(&self) {
+        self.guards.iter().chain([&self.word]).for_each(|it| it.store(0, Relaxed));
+        [&self.tag, &self.sort].iter().for_each(|it| it.store(0, Relaxed));
+        self.slot.store(0, Relaxed);
+        self.link.store(0, Relaxed);
+    }
+}
+
+/// The one writer of a cache's cells. It keeps nothing for each: a cell's own words say what it holds.
+pub(crate) struct Cells {
+    layout: Layout,
+    pub(crate) links: Links,
+    /// The cells of each `CellTable` that has not been dropped, by their address. Keeping their memory
+    /// alive lets them be left cold as the cache ends.
+    pub(crate) tables: BTreeMap<usize, Arc<[InlineCell]>>,
+}
+
+impl Cells {
+    pub(crate) fn new(layout: Layout) -> Self {
+        Self { layout, links: Links::new(), tables: BTreeMap::new() }
+    }
+
+    fn cell_of(&self, site: &Site) -> &InlineCell {
+        let Embedding::Cell(address) = site.embedding else { unreachable!("the site is code") };
+        // SAFETY: whoever ran the cell promised that it stays there until its site is freed or moved.
+        unsafe { &*(address as *const InlineCell) }
+    }
+
+    pub(crate) fn contents(&self, site: &Site) -> Contents {
+        let (cell, layout, kind) = (self.cell_of(site), &self.layout, site.kind);
+        let guards = cell.guards.each_ref().map(|it| it.load(Relaxed));
+        let (word, sort) = (cell.word.load(Relaxed), cell.sort.load(Relaxed));
+        let (slot, tag) = (cell.slot.load(Relaxed), cell.tag.load(Relaxed));
+        let is_open = |&way: &Way| guards[way as usize] != 0 && !way.ops(layout, kind).is_empty();
+        match [Way::Field, Way::Other].into_iter().find(is_open) {
+            Some(way) => Contents::Case(InlineCase { way, guards, word, slot, tag, sort }),
+            None if sort == InlineCell::POINTS_TO_ROW => Contents::Row(word),
+            None => Contents::Nothing,
+        }
+    }
+
+    /// Makes the cell hold `wanted` or, while a thread may be in its old operands, nothing. Gives which.
+    pub(crate) fn publish(&self, site: &Site, wanted: Contents, readers: Readers) -> Contents {
+        let (cell, held) = (self.cell_of(site), self.contents(site));
+        let may_fill =
+            readers == Readers::None || readers == Readers::Running && held == Contents::Nothing;
+        match (held, wanted) {
+            _ if held == wanted && held != Contents::Nothing => {}
+            // One store puts a row in another's place (rule 7).
+            (Contents::Row(_), Contents::Row(address)) => cell.word.store(address, SeqCst),
+            _ if may_fill => {
+                cell.close(held);
+                cell.fill(wanted);
+            }
+            _ => {
+                cell.close(held);
+                return Contents::Nothing;
+            }
+        }
+        wanted
+    }
+
+    /// As the cache ends, leaves cold the cells whose memory is sure to be there still. The VM may have
+    /// freed any other. Each site comes with what its cell holds, unless it waits for a grace period.
+    pub(crate) fn abandon(
+        &self,
+        directory: &Directory,
+        sites: impl Iterator<Item = (Site, Option<Contents>)>,
+    ) {
+        let statics = LazyCell::new(os::static_memory);
+        for (site, held) in sites {
+            let Embedding::Cell(address) = site.embedding else { continue };
+            let table = self.tables.range(..=address).next_back();
+            if table.is_some_and(|(start, cells)| address < start + size_of_val(&**cells)) {
+                self.cell_of(&site).make_cold();
+            } else if statics.iter().any(|it| it.contains(&address)) {
+                self.abandon_static(self.cell_of(&site), directory, held);
+            }
+        }
+    }
+
+    /// The VM may have put that memory to another use, so only words that are as we wrote them are cleared.
+    fn abandon_static(&self, cell: &InlineCell, directory: &Directory, held: Option<Contents>) {
+        if self.links.site_of(cell, directory).is_none() {
+            return;
+        }
+        cell.link.store(0, Relaxed);
+        match held {
+            Some(Contents::Case(case)) => {
+                let guards = cell.guards.iter().zip(case.guards);
+                let unchanged = guards.filter(|(guard, written)| guard.load(Relaxed) == *written);
+                unchanged.for_each(|(guard, _)| guard.store(0, Relaxed));
+            }
+            Some(Contents::Row(at)) if cell.word.load(Relaxed) == at => cell.sort.store(0, Relaxed),
+            Some(_) => {}
+            // The callee or the second word of its last case may be left.
+            None => cell.guards[0].store(0, Relaxed),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Having a site's row, its code or cell, and its pace follow what it knows.
+
+use super::Engine;
+use super::grace::Garbage;
+use crate::case::{Reason, Record};
+use crate::cell::{Contents, InlineCase};
+use crate::site::{
+    DeadCode, Embedding, Goal, Known, Pace, Price, Readers, Site, SiteId, SiteStore,
+};
+use crate::slab::Scope;
+use crate::table::Tables;
+use crate::trace::{EventKind, Phase};
+
+/// Learning writes no code, but its lookup may be dear.
+const PRICE_IN_A_CELL: Price = 5;
+
+pub(super) trait Changed: FnMut(SiteId, Option<Reason>) {}
+
+impl<F: FnMut(SiteId, Option<Reason>)> Changed for F {}
+
+/// All that a site knows. It borrows only these two, so that the other owners can act on it.
+#[inline(always)]
+fn known<'a>(sites: &'a SiteStore, tables: &Tables, site: &Site) -> Known<'a> {
+    let probe = |(table, filed_under)| tables.get(table).probe(site.name, filed_under);
+    sites.known(site, sites.table(site).map(probe))
+}
+
+impl Engine {
+    /// Updates `sites`, each of which comes once. All their code is written in one batch. `changed` hears
+    /// of each site that was written to, and of each failure.
+    pub(super) fn update(&mut self, sites: &[SiteId], goal: Goal, changed: impl Changed) {
+        self.update_copies(sites, goal, changed);
+        sites.iter().for_each(|&id| self.update_pace(id));
+    }
+
+    /// The copies of what a site knows are its row, and its code or its cell.
+    fn update_copies(&mut self, sites: &[SiteId], goal: Goal, mut changed: impl Changed) {
+        for &id in sites {
+            // The row comes first, since code and cells may lead to it.
+            let site = self.update_row(self.sites.site(id));
+            let (known, readers) = (known(&self.sites, &self.tables, &site), self.readers(id));
+            if let Embedding::Code(at) = site.embedding {
+                if let Err(reason) = self.code.plan(at, goal, known, readers) {
+                    changed(id, Some(reason));
+                }
+            } else if self.update_cell(site, goal, readers) {
+                changed(id, None);
+            }
+        }
+        let others_may_run = self.grace.others_may_run();
+        self.code.commit(others_may_run, |updated| {
+            let site = updated.site;
+            if let Some(stub) = updated.unused_stub {
+                self.grace.retire(Garbage::Code(DeadCode::Stub(stub)));
+            }
+            if updated.has_emptied && others_may_run {
+                *self.draining.entry(site).or_default() += 1;
+                self.grace.retire(Garbage::InlineCase(site));
+            }
+            self.overdue.remove(&site);
+            self.overdue.extend(updated.is_in_doubt.then_some(site));
+            changed(site, updated.failure);
+        });
+    }
+
+    /// Puts all that one site knows into its code or its cell. Its pace has yet to follow.
+    pub(super) fn publish(&mut self, site: SiteId) -> Result<(), Reason> {
+        let mut first_failure = None;
+        self.update_copies(&[site], Goal::Publish, |_, failure| {
+            first_failure = first_failure.or(failure)
+        });
+        first_failure.map_or(Ok(()), Err)
+    }
+
+    fn readers(&self, site: SiteId) -> Readers {
+        match self.grace.others_may_run() {
+            false => Readers::None,
+            true if self.draining.contains_key(&site) => Readers::InOldCase,
+            true => Readers::Running,
+        }
+    }
+
+    /// Most sites only ever have one case, inline, and need no row. A site that has had one keeps one.
+    fn update_row(&mut self, site: Site) -> Site {
+        let known = known(&self.sites, &self.tables, &site);
+        if site.row.is_null() && known.is_at_most_one(|only| self.has_room(&site, only).is_ok()) {
+            return site;
+        }
+        self.publish_row(&site);
+        self.sites.site(site.id)
+    }
+
+    pub(super) fn publish_row(&mut self, site: &Site) {
+        let probe = known(&self.sites, &self.tables, site).probe;
+        if let Some(old) = self.sites.publish_row(&self.layout, site, probe) {
+            self.grace.retire(Garbage::Row(old));
+        }
+    }
+
+    /// What the cell of `site` is to hold. The site's row is up to date.
+    pub(super) fn cell_contents(&self, site: &Site) -> Contents {
+        Contents::wanted(&self.layout, site, known(&self.sites, &self.tables, site))
+    }
+
+    /// Says whether the cell has changed.
+    fn update_cell(&mut self, site: Site, goal: Goal, readers: Readers) -> bool {
+        let _timer = (goal == Goal::Publish).then(|| self.stats.time(Phase::Patch));
+        let before = self.cells.contents(&site);
+        let after = self.cells.publish(&site, self.cell_contents(&site), readers);
+        let has_emptied = before != Contents::Nothing && after == Contents::Nothing;
+        if has_emptied && readers != Readers::None {
+            *self.draining.entry(site.id).or_default() += 1;
+            self.grace.retire(Garbage::InlineCase(site.id));
+            // The library serves the cell meanwhile, and finds even one case only in a row.
+            self.publish_row(&site);
+        }
+        before != after
+    }
+
+    /// Tells misses how often the site is to try, and what the engine has to hear of.
+    pub(super) fn update_pace(&mut self, id: SiteId) {
+        let site = self.sites.site(id);
+        let Embedding::Code(at) = site.embedding else {
+            return self.sites.directory.set_pace(id, self.sites.pace(id, PRICE_IN_A_CELL));
+        };
+        let price = self.code.price(at);
+        let lacks_code = !self.code.holds_all(at, known(&self.sites, &self.tables, &site));
+        let mut pace = Pace { lacks_code, ..self.sites.pace(id, price) };
+        if self.code.has_fallback(at) {
+            // Such a site counts its wait down in its own code, so a miss that comes here has waited.
+            let wait = if self.sites.is_warming_up(id) { 0 } else { pace.wait.min(price) };
+            self.code.skip_to_fallback(at, self.sites.directory.draw_turn(id).misses_to_skip(wait));
+            let wait = if pace.wait == Pace::NEVER { Pace::NEVER } else { 0 };
+            pace = Pace { wait, is_settled: false, reports_all: true, ..pace };
+        }
+        self.sites.directory.set_pace(id, pace);
+    }
+
+    pub(super) fn set_back(&mut self, site: SiteId) {
+        self.sites.progress(site).set_back();
+        self.update_pace(site);
+    }
+
+    /// A grace period has ended for each of `sites`. What had to wait for the last one goes inline now.
+    pub(super) fn refill(&mut self, mut sites: Vec<SiteId>) {
+        sites.retain(|site| {
+            let periods_left = self.draining.remove(site).map_or(0, |periods| periods - 1);
+            self.draining.extend((periods_left > 0).then_some((*site, periods_left)));
+            periods_left == 0 && self.sites.get(*site).is_some()
+        });
+        let mut rewritten = Vec::new();
+        self.update(&sites, Goal::Publish, |site, failure| rewritten.push((site, failure)));
+        for (site, failure) in rewritten {
+            self.log_event(site, |address| EventKind::Rewrite { address, failure });
+        }
+    }
+
+    /// Says why, if `record` is no case that the site could hold inline.
+    pub(super) fn has_room(&self, site: &Site, record: &Record) -> Result<(), Reason> {
+        match site.embedding {
+            Embedding::Code(at) => self.code.has_room(at, record),
+            Embedding::Cell(_) => InlineCase::new(&self.layout, site.kind, record).map(drop),
+        }
+    }
+
+    /// Says why, if the site does not hold `record` inline.
+    pub(super) fn is_inline(&self, site: &Site, record: &Record) -> Result<(), Reason> {
+        if let Embedding::Code(at) = site.embedding {
+            return self.code.is_inline(at, record);
+        }
+        match (self.cells.contents(site), InlineCase::new(&self.layout, site.kind, record)?) {
+            (Contents::Case(held), case) if held == case => Ok(()),
+            (Contents::Nothing, _) => Err(Reason::InlineInUse),
+            _ => Err(Reason::InlineTaken),
+        }
+    }
+
+    /// Panics unless lists, tables, dependents, rows, code and cells agree.
+    pub(crate) fn verify(&self) {
+        let mut in_use = self.tables.verify(&self.sites.cases);
+        for site @ Site { id, .. } in self.sites.all(Scope::All) {
+            in_use.extend(self.sites.list(id));
+            let known = known(&self.sites, &self.tables, &site);
+            let has_its_row = self.sites.row(id).map(|row| row.shows(known));
+            assert!(
+                has_its_row.unwrap_or(known.is_at_most_one(|_| true)),
+                "the row of {id} is stale"
+            );
+            match site.embedding {
+                Embedding::Code(_) if self.overdue.contains(&id) => {}
+                Embedding::Code(at) => self.code.verify(at, known),
+                Embedding::Cell(_) => {
+                    let held = self.cells.contents(&site);
+                    let waits = held == Contents::Nothing && self.draining.contains_key(&id);
+                    assert!(waits || held == self.cell_contents(&site), "the cell {id} is stale");
+                }
+            }
+        }
+        self.sites.cases.verify(in_use);
+    }
+}

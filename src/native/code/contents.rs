@@ -1,0 +1,62 @@
+//! What one site's code holds at this moment.
+
+use crate::case::Record;
+use crate::native::emit::HitPath;
+use crate::native::patch::Block;
+use crate::site::Location;
+use crate::slab::{CaseIndex, StubIndex};
+use crate::table::Probe;
+
+/// What is in the site's own bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Inline {
+    /// Which of the stencil's bodies.
+    pub(super) body: usize,
+    /// What the body's fields hold. An empty usual body keeps the other operands of its last case.
+    pub(super) operands: Record,
+    /// The case that those are copied from, unless the body is empty or routed.
+    pub(super) case: Option<CaseIndex>,
+}
+
+impl Inline {
+    pub(super) const CLOSED: Self =
+        Self { body: HitPath::CLOSED, operands: Record::NONE, case: None };
+
+    pub(super) fn holds(&self, record: &Record) -> bool {
+        self.case.is_some() && self.operands == *record
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Contents {
+    pub(super) inline: Inline,
+    /// What the site dispatches to, for the cases that are not inline.
+    pub(super) stub: Option<StubIndex>,
+    /// Its stub was built past the limit on stubs, and serves only until the site can be routed.
+    pub(super) is_over_limit: bool,
+    /// A write was refused, so the bytes may hold more than is recorded here.
+    pub(super) is_in_doubt: bool,
+}
+
+impl Contents {
+    /// What a site starts with.
+    pub(super) fn fresh(path: &HitPath) -> Self {
+        let operands = Record { map: path.layout.map.none, ..Record::NONE };
+        let inline = Inline { body: path.empty_body, operands, case: None };
+        Self { inline, stub: None, is_over_limit: false, is_in_doubt: false }
+    }
+}
+
+pub(super) struct Stub {
+    pub(super) block: Block,
+    pub(super) records: Vec<Record>,
+    pub(super) probe: Option<Probe>,
+}
+
+/// New contents that wait to be written.
+pub(super) struct Rewrite {
+    pub(super) at: Location,
+    pub(super) new: Contents,
+    /// The old contents hold something that the site no longer knows.
+    pub(super) is_needed: bool,
+}

@@ -1,0 +1,141 @@
+//! A function that has an address, and its sites.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use super::heap::CodeHeap;
+use super::stencil::{StencilIndex, Stencils};
+use super::{Draft, DraftSite, Function};
+use crate::case::{Kind, Reason};
+use crate::native::asm::rel32;
+use crate::native::emit::{Addresses, Exit, Reach};
+use crate::native::patch::{Block, LiveFields, Write, Writer};
+use crate::native::symbols::Symbol;
+use crate::site::{Position, Source};
+use crate::slab::ContentsIndex;
+
+pub(super) struct Installed {
+    pub(super) handle: Function,
+    /// The VM has freed it, though other threads may still be in it.
+    pub(super) is_retired: bool,
+    pub(super) memory: Placement,
+    pub(super) labels: Labels,
+    /// The address of the first site's entry.
+    pub(super) entries: usize,
+    pub(super) entry_size: usize,
+    pub(super) reach: Reach,
+    pub(super) sites: Box<[SiteCode]>,
+    /// How many more of each site's misses go to its fallback, which code counts down. It is empty
+    /// unless a site has one.
+    pub(super) passes: Vec<AtomicU32>,
+    pub(super) fields: LiveFields,
+}
+
+/// Every site in code pays for this, even if it never runs.
+pub(super) struct SiteCode {
+    /// Where its bytes start in the function.
+    pub(super) offset: u32,
+    pub(super) stencil: StencilIndex,
+    pub(super) exit: Exit,
+    /// `None` until it is first written to.
+    pub(super) contents: Option<ContentsIndex>,
+}
+
+/// Where a function's bytes are, and how to write to them.
+pub(super) struct Placement {
+    pub(super) range: Range<usize>,
+    pub(super) backing: Backing,
+}
+
+pub(super) enum Backing {
+    Heap(Block),
+    /// The VM's own memory.
+    Writer(Box<dyn Writer>),
+}
+
+impl Placement {
+    /// The bytes, where they run.
+    pub(super) fn bytes(&self) -> &[u8] {
+        // SAFETY: code is readable until it is freed, and a write to it borrows this mutably.
+        unsafe { std::slice::from_raw_parts(self.range.start as *const u8, self.range.len()) }
+    }
+
+    /// Does `writes`, which lie in this function or, if it is in `heap`, anywhere there.
+    pub(super) fn write(&mut self, heap: &mut CodeHeap, writes: &[Write]) -> Result<(), Reason> {
+        match &mut self.backing {
+            Backing::Heap(_) => heap.patcher.write(writes),
+            // SAFETY: the VM attached this code with this writer, and has not freed it.
+            Backing::Writer(it) => unsafe { heap.patcher.write_through(it.as_mut(), writes) },
+        }
+    }
+
+    pub(super) fn reach(&self, heap: &CodeHeap) -> Reach {
+        let (own, heap) = (&self.range, heap.patcher.range());
+        let is_near = rel32(own.start, heap.end).and(rel32(heap.start, own.end)).is_some();
+        if is_near { Reach::Near } else { Reach::Far }
+    }
+}
+
+/// What logs, profilers and debuggers call a function and its sites.
+pub(super) struct Labels {
+    pub(super) source: Source,
+    /// Empty unless a profiler or a debugger wants names.
+    sites: Box<[(Kind, Arc<str>, Position)]>,
+}
+
+impl Labels {
+    pub(super) fn new(draft: &Draft) -> Self {
+        let label = |(site, name): (&DraftSite, _)| (site.kind, Arc::clone(name), site.position);
+        let sites = draft.sites.iter().zip(&draft.names).map(label).collect();
+        Self { source: draft.source.clone(), sites }
+    }
+
+    /// The name of a site or, with a suffix, of its stub.
+    pub(super) fn site(&self, position: usize, suffix: &str) -> Option<String> {
+        let (kind, name, at) = self.sites.get(position)?;
+        let place = if at.line == 0 { String::new() } else { format!(":{at}") };
+        Some(format!("{} {name}{suffix} in {}{place}", kind.as_str(), self.source.function))
+    }
+}
+
+impl Installed {
+    /// Joins each site in `bytes`, a copy of the function, to a new entry.
+    pub(super) fn link(&mut self, draft: &Draft, stencils: &Stencils, bytes: &mut [u8]) {
+        let (base, size) = (self.memory.range.start, self.entry_size);
+        let mut join = |position: usize, exit: Exit, own: usize| {
+            let DraftSite { offset, stencil, .. } = draft.sites[position];
+            let (path, at) = (&stencils[stencil].path, self.entries - base + position * size);
+            let entry = path.entry(self.reach, exit);
+            let addresses = Addresses {
+                site: self.handle.sites[position].to_bits(),
+                thunk: stencils[stencil].thunk,
+                done: base + offset + path.bytes.len(),
+                own: base + own,
+                passes: self.passes.as_ptr().wrapping_add(position) as usize,
+            };
+            entry.stamp(&mut bytes[at..][..size], base + at, &addresses);
+            let (dispatch, miss) = (base + at + entry.hop, entry.miss(base + at, addresses.thunk));
+            let branches = &path.bodies[path.empty_body].branches;
+            branches.link(&mut bytes[offset..], base + offset, dispatch, miss);
+            SiteCode { offset: offset as u32, stencil, exit, contents: None }
+        };
+        self.sites =
+            (0..draft.sites.len()).map(|position| join(position, Exit::Handler, 0)).collect();
+        for &(position, exit, offset) in &draft.exits {
+            self.sites[position] = join(position, exit, offset);
+        }
+    }
+
+    pub(super) fn site_symbols(&self, stencils: &Stencils) -> Vec<Symbol> {
+        let site = |(position, site): (usize, &SiteCode)| {
+            let (offset, len) = (site.offset as usize, stencils[site.stencil].path.bytes.len());
+            Some(Symbol::new(offset..offset + len, &self.labels.site(position, "")?))
+        };
+        self.sites.iter().enumerate().filter_map(site).collect()
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        size_of_val(&*self.handle.sites) + size_of_val(&*self.sites) + size_of_val(&*self.passes)
+    }
+}

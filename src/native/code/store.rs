@@ -1,0 +1,311 @@
+//! All of a cache's machine code: giving functions an address, and taking it away.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::contents::{Contents, Rewrite, Stub};
+use super::heap::CodeHeap;
+use super::installed::{Backing, Installed, Labels, Placement, SiteCode};
+use super::placed_site::PlacedSite;
+use super::stencil::{StencilIndex, Stencils};
+use super::{Draft, DraftSite, Function, Settings, Stencil};
+use crate::case::Reason;
+use crate::error::Error;
+use crate::native::asm::{Assembled, TRAP};
+use crate::native::emit::{Exit, Form, Handler, Reach, Route};
+use crate::native::patch::{LiveFields, Pool, Write, Writer};
+use crate::os::{Strategy, fork};
+use crate::site::{DeadCode, Location, SiteId, Source};
+use crate::slab::{ContentsIndex, FunctionIndex, Serial, Slab, StubIndex};
+use crate::trace::{EventKind, Log, Phase, Stats, Timer};
+
+#[derive(Default)]
+pub(crate) struct Code {
+    /// `None` under `Strategy::Data`.
+    pub(super) heap: Option<CodeHeap>,
+    pub(super) stencils: Stencils,
+    pub(super) functions: Slab<FunctionIndex, Installed>,
+    contents: Slab<ContentsIndex, Contents>,
+    /// Those that sites lead to, and those that a thread may still be in.
+    pub(super) stubs: Slab<StubIndex, Stub>,
+    /// How many sites have a stub. Past the most, sites are routed.
+    pub(super) own_stubs: usize,
+    pub(super) most_own_stubs: usize,
+    pub(super) routines: FxHashMap<StencilIndex, Vec<(Route, Range<usize>)>>,
+    /// What has been planned, and not yet committed.
+    pub(super) changes: SmallVec<[Rewrite; 1]>,
+    forks: u64,
+}
+
+/// Where a function's bytes come from.
+pub(crate) enum Origin {
+    /// They are copied into the heap.
+    Assembled(Assembled),
+    /// They stay in the VM's memory. Whoever makes this keeps the promises of `Cache::attach`.
+    Attached(Range<usize>, Box<dyn Writer>),
+}
+
+impl Code {
+    /// Also gives the strategies that were passed over, and why.
+    pub(crate) fn open(
+        settings: &Settings,
+        shared: bool,
+        stats: Stats,
+        log: &mut Log,
+    ) -> Result<(Self, Vec<(Strategy, String)>), Error> {
+        let mut passed_over = Vec::new();
+        let heap = CodeHeap::open(settings, shared, stats, &mut passed_over)?;
+        let (most_own_stubs, forks) = (settings.own_stubs, fork::generation());
+        let code = Self { heap, most_own_stubs, forks, ..Self::default() };
+        log.note_fallbacks(&passed_over, code.strategy());
+        Ok((code, passed_over))
+    }
+
+    pub(crate) fn strategy(&self) -> Strategy {
+        self.heap.as_ref().map_or(Strategy::Data, |heap| heap.patcher.strategy())
+    }
+
+    /// Hears whether other threads may be running the code, and logs what a fork has done to it.
+    pub(crate) fn begin_step(&mut self, others_may_run: bool, log: &mut Log) {
+        let Some(CodeHeap { patcher, .. }) = &mut self.heap else { return };
+        patcher.live = others_may_run;
+        if std::mem::replace(&mut self.forks, fork::generation()) != self.forks
+            && let Some((to, reason)) = patcher.fallback()
+        {
+            let reason = format!("after fork, {}", reason.detail().unwrap_or_default()).into();
+            log.note(|| EventKind::Fallback { from: Strategy::Dual, to, reason });
+        }
+    }
+
+    pub(super) fn write(&mut self, to: FunctionIndex, writes: &[Write]) -> Result<(), Reason> {
+        self.functions[to].memory.write(self.heap.as_mut().ok_or(Reason::Gone)?, writes)
+    }
+
+    pub(crate) fn synchronise(&mut self) -> Result<(), Reason> {
+        self.heap.as_mut().map_or(Ok(()), CodeHeap::synchronise)
+    }
+
+    pub(super) fn time(&self, phase: Phase) -> Option<Timer> {
+        self.heap.as_ref()?.stats.time(phase)
+    }
+
+    pub(crate) fn wants_names(&self) -> bool {
+        self.heap.as_ref().is_some_and(|heap| heap.symbols.wants_names())
+    }
+
+    /// Reports what a profiler's file has lost.
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        let failure = self.heap.as_mut().and_then(|heap| heap.symbols.take_failure());
+        failure.map_or(Ok(()), |failure| Err(failure.into()))
+    }
+
+    pub(crate) fn check_symbols(&self) -> Result<(), Error> {
+        let Some(CodeHeap { symbols, patcher, .. }) = &self.heap else { return Ok(()) };
+        Ok(symbols.check(patcher.is_anonymous())?)
+    }
+
+    /// The bytes of code, and of bookkeeping.
+    pub(crate) fn bytes(&self) -> (usize, usize) {
+        let code = self.heap.as_ref().map_or(0, |heap| heap.patcher.allocated_bytes());
+        let sites =
+            self.contents.heap_bytes(|_| 0) + self.stubs.heap_bytes(|it| size_of_val(&*it.records));
+        (code, self.functions.heap_bytes(Installed::heap_bytes) + sites)
+    }
+
+    pub(crate) fn stencil(&mut self, form: Form, handler: Handler) -> Result<Arc<Stencil>, Error> {
+        self.stencils.get_or_encode(form, handler, self.heap.as_mut())
+    }
+
+    pub(crate) fn next_function(&self) -> Option<FunctionIndex> {
+        self.functions.has_room_for(1).then(|| self.functions.next())
+    }
+
+    /// Gives a function an address, and joins its `sites` to their entries.
+    pub(crate) fn install(
+        &mut self,
+        origin: Origin,
+        draft: &Draft,
+        sites: Arc<[SiteId]>,
+        log: &mut Log,
+    ) -> Result<Function, Error> {
+        let (memory, entries, mut bytes, code) = self.reserve(origin, draft)?;
+        let heap = self.heap.as_mut().ok_or(Error::NoExecutableMemory)?;
+        let (index, range) = (self.functions.next(), memory.range.clone());
+        let (reach, has_fallback) = (memory.reach(heap), draft.has_fallback());
+        let mut function = Installed {
+            handle: Function { index, serial: Serial::default(), range: range.clone(), sites },
+            is_retired: false,
+            reach,
+            entry_size: draft.entry_size(reach, &self.stencils),
+            memory,
+            labels: Labels::new(draft),
+            entries,
+            sites: Box::default(),
+            passes: draft.sites.iter().filter(|_| has_fallback).map(|_| 0.into()).collect(),
+            fields: LiveFields::default(),
+        };
+        function.link(draft, &self.stencils, &mut bytes);
+
+        let mut placed = Ok(());
+        let parts: Vec<Range<usize>> = if let Some(code) = code {
+            placed = code.relocate(&mut bytes, range.start).map_err(Error::from);
+            function.fields = LiveFields::new(&code, &bytes);
+            std::iter::once(0..bytes.len()).collect()
+        } else {
+            let hit = |at: &DraftSite| at.offset..at.offset + self.stencils[at.stencil].path.room;
+            let tail = bytes.len() - draft.tail_size()..bytes.len();
+            draft.sites.iter().map(hit).chain([tail]).collect()
+        };
+        let write =
+            |at: Range<usize>| Write::Code { address: range.start + at.start, bytes: &bytes[at] };
+        let writes: Vec<Write<'_>> = parts.into_iter().map(write).collect();
+        let mut write_all =
+            || function.memory.write(heap, &writes).and_then(|()| heap.synchronise());
+        let placed = placed.and_then(|()| write_all().map_err(Error::NotPlaced));
+        if placed.is_ok() && heap.symbols.wants_names() {
+            let sites = function.site_symbols(&self.stencils);
+            heap.symbols.add(range.start, &bytes, &draft.source.function, sites);
+        }
+        self.functions.insert(function);
+        placed.inspect_err(|_| _ = self.free(vec![DeadCode::Function(index)], log))?;
+        log.note_code(&draft.source, range.start, range.len());
+        Ok(self.functions[index].handle.clone())
+    }
+
+    /// Checks `draft`. Gives the function's memory, the address of its entries, a copy of its bytes
+    /// with room for those, and the rest of what was assembled.
+    fn reserve(
+        &mut self,
+        origin: Origin,
+        draft: &Draft,
+    ) -> Result<(Placement, usize, Vec<u8>, Option<Assembled>), Error> {
+        let heap = self.heap.as_mut().ok_or(Error::NoExecutableMemory);
+        match origin {
+            Origin::Assembled(mut code) => {
+                let mut bytes = std::mem::take(&mut code.bytes);
+                draft.check(&bytes, 0, &self.stencils)?;
+                let entries = bytes.len().next_multiple_of(Reach::Near.entry_size());
+                let entry_size = draft.entry_size(Reach::Near, &self.stencils);
+                bytes.resize(entries + draft.sites.len() * entry_size, TRAP);
+                let (pool, size) = (Pool::Functions(draft.frame), bytes.len());
+                let block = heap?.allocate(pool, size, code.alignment).map_err(Error::NotPlaced)?;
+                let start = block.range().start;
+                let memory =
+                    Placement { range: start..start + size, backing: Backing::Heap(block) };
+                Ok((memory, start + entries, bytes, Some(code)))
+            }
+            Origin::Attached(range, writer) => {
+                heap?;
+                let problem = "the code has no room for the tail";
+                let length = range.len().checked_sub(draft.tail_size());
+                let length = length.ok_or(Error::InvalidSite { number: 0, problem })?;
+                let (start, memory) =
+                    (range.start, Placement { range, backing: Backing::Writer(writer) });
+                let mut bytes = memory.bytes().to_vec();
+                draft.check(&bytes[..length], start, &self.stencils)?;
+                bytes[length..].fill(TRAP);
+                Ok((memory, (start + length).next_multiple_of(8), bytes, None))
+            }
+        }
+    }
+
+    /// The function that a handle names, unless it has been freed or is another cache's.
+    pub(super) fn installed(&self, index: FunctionIndex, serial: Serial) -> Option<&Installed> {
+        self.functions.get(index).filter(|it| it.handle.serial == serial && !it.is_retired)
+    }
+
+    pub(crate) fn resolve(&self, function: &Function) -> Result<FunctionIndex, Error> {
+        self.installed(function.index, function.serial).map(|_| function.index).ok_or(Error::Gone)
+    }
+
+    pub(crate) fn retire(&mut self, function: FunctionIndex) -> DeadCode {
+        self.functions[function].is_retired = true;
+        DeadCode::Function(function)
+    }
+
+    /// Frees code that no thread can be in (rule 5), and gives each function's sites.
+    pub(crate) fn free(&mut self, dead: Vec<DeadCode>, log: &mut Log) -> Vec<Arc<[SiteId]>> {
+        let (mut blocks, mut sites) = (Vec::new(), Vec::new());
+        let Some(heap) = &mut self.heap else { return sites };
+        for dead in dead {
+            match dead {
+                DeadCode::Stub(stub) => blocks.push(self.stubs.remove(stub).block),
+                DeadCode::Function(function) => {
+                    let function = self.functions.remove(function);
+                    let contents = function.sites.iter().filter_map(|it| it.contents);
+                    contents.for_each(|it| _ = self.contents.remove(it));
+                    sites.push(function.handle.sites);
+                    match function.memory.backing {
+                        Backing::Heap(block) => blocks.push(block),
+                        Backing::Writer(_) => heap.symbols.remove(function.memory.range.start),
+                    }
+                }
+            }
+        }
+        blocks.iter().for_each(|block| heap.symbols.remove(block.range().start));
+        if let Some(address) = blocks.first().map(|block| block.range().start)
+            && let Err(reason) = heap.patcher.free(blocks)
+        {
+            log.note(|| EventKind::Rewrite { address, failure: Some(reason) });
+        }
+        sites
+    }
+
+    pub(super) fn site_code(&self, at: Location) -> (&Installed, &SiteCode) {
+        let function = &self.functions[at.function];
+        (function, &function.sites[at.index as usize])
+    }
+
+    #[inline(always)]
+    pub(super) fn site(&self, at: Location) -> PlacedSite<'_> {
+        let (function, &SiteCode { offset, stencil, exit, contents }) = self.site_code(at);
+        let stencil @ Stencil { path, .. } = &self.stencils[stencil];
+        PlacedSite {
+            function,
+            stencil,
+            path,
+            stubs: &self.stubs,
+            contents: contents.map_or(&stencil.fresh, |it| &self.contents[it]),
+            start: function.memory.range.start + offset as usize,
+            exit,
+            entry: path.entry(function.reach, exit),
+            entry_address: function.entries + at.index as usize * function.entry_size,
+        }
+    }
+
+    pub(super) fn set_contents(&mut self, at: Location, new: Contents) {
+        match &mut self.functions[at.function].sites[at.index as usize].contents {
+            Some(index) => self.contents[*index] = new,
+            none => *none = Some(self.contents.insert(new)),
+        }
+    }
+
+    pub(super) fn id(&self, at: Location) -> SiteId {
+        self.functions[at.function].handle.sites[at.index as usize]
+    }
+
+    /// The function that a site is in, and the site's address.
+    pub(crate) fn describe(&self, at: Location) -> (&Source, usize) {
+        let site = self.site(at);
+        (&site.function.labels.source, site.start)
+    }
+
+    /// Where the targets of a call site return to: after the site, or in its entry.
+    pub(crate) fn return_addresses(&self, at: Location) -> Option<[usize; 2]> {
+        let site = self.site(at);
+        Some([site.start + site.path.bytes.len(), site.entry_address + site.entry.returns?])
+    }
+
+    pub(crate) fn has_fallback(&self, at: Location) -> bool {
+        self.site_code(at).1.exit == Exit::Fallback
+    }
+
+    /// Has so many of the site's next misses go to its fallback.
+    pub(crate) fn skip_to_fallback(&mut self, at: Location, misses: u32) {
+        self.functions[at.function].passes[at.index as usize].store(misses, Ordering::Relaxed);
+    }
+}

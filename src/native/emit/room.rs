@@ -1,0 +1,65 @@
+//! Which cases a site is to have room for in its own bytes.
+
+use crate::case::{Area, Effect, Holder, Kind, Layout, Op, Steps};
+
+/// A sort of case that a site can have [room for](crate::Form::room_for).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Room {
+    /// An own field. At a keyed site, this and the next four are for a key that is a name.
+    Field,
+    /// An own field that is out of line. Beside `Inherited` or `Transition`, theirs may be too.
+    OutOfLine,
+    /// A constant, such as a method, or an absent property.
+    Constant,
+    /// A prototype's field.
+    Inherited,
+    /// A store that adds a property.
+    Transition,
+    /// An element.
+    Element,
+    /// An element that may be [appended](crate::Action::Append).
+    Append,
+    /// A call whose target is over 2 GiB from the site, such as a function of the VM's binary.
+    FarTarget,
+    /// The site's other cases, for each of the layout's [immediates](crate::Layout::immediate).
+    /// Most fit in the room of an object's anyway.
+    Immediate,
+    /// All of these: whichever case comes first, but for an accessor.
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Rooms(u16);
+
+impl Rooms {
+    pub(crate) const fn with(self, room: Room) -> Self {
+        Self(self.0 | if matches!(room, Room::Any) { u16::MAX } else { 1 << room as u16 })
+    }
+
+    pub(crate) const fn has(self, room: Room) -> bool {
+        self.0 & 1 << room as u16 != 0
+    }
+
+    /// Whether these ask for room for `op`.
+    pub(crate) fn asks_for(self, op: Op, layout: &Layout) -> bool {
+        let (holder, area, effect) = match op.steps() {
+            Steps::Constant => return self.has(Room::Constant),
+            Steps::Call | Steps::Continue => return true,
+            Steps::Accessor => return false,
+            Steps::Slot(holder, area, effect) => (holder, area, effect),
+        };
+        let is_usual = layout.inline_op(Kind::Load).and_then(Op::area) == Some(area);
+        let is_spilt = area == Area::OutOfLine && self.has(Room::OutOfLine);
+        let in_area = |room| self.has(room) && (is_usual || is_spilt);
+        match (holder, effect) {
+            (_, Effect::Append) => self.has(Room::Append),
+            (_, Effect::Add) => in_area(Room::Transition),
+            (Holder::Word, Effect::Access) => in_area(Room::Inherited),
+            (Holder::Receiver, Effect::Access) if op.is_indexed() => {
+                self.has(Room::Element) || self.has(Room::Append)
+            }
+            (Holder::Receiver, Effect::Access) => is_spilt || in_area(Room::Field),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Shares a region's addresses out among functions and stubs. It never touches the memory itself.
+//!
+//! The region is cut into equal **chunks**, and each belongs to one pool or to none. A chunk
+//! changes hands only while it is empty, so what an unwinder was told of it holds for as long as a
+//! frame can be in it.
+
+use std::ops::Range;
+
+use crate::native::asm::Frame;
+use crate::native::memory::{Allocator, MOST_PARTS};
+
+const PAGE: usize = 4096;
+/// A region that is too small for this many pages has chunks of less than a page.
+const FEWEST_CHUNKS: usize = 256;
+
+/// Code of one pool is kept together. Stubs come and go without disturbing the pages of functions,
+/// and one unwind record covers all the functions of a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pool {
+    Functions(Frame),
+    Stubs,
+}
+
+impl Pool {
+    const ALL: [Self; 4] = [
+        Self::Functions(Frame::Unknown),
+        Self::Functions(Frame::Leaf),
+        Self::Functions(Frame::Pointer),
+        Self::Stubs,
+    ];
+
+    /// What an unwinder is to be told of this pool's chunks.
+    pub(crate) fn frame(self) -> Frame {
+        match self {
+            Self::Functions(frame) => frame,
+            Self::Stubs => Frame::Unknown,
+        }
+    }
+
+    fn index(self) -> usize {
+        match self {
+            Self::Functions(Frame::Unknown) => 0,
+            Self::Functions(Frame::Leaf) => 1,
+            Self::Functions(Frame::Pointer) => 2,
+            Self::Stubs => 3,
+        }
+    }
+}
+
+/// Allocated code space. It is not `Clone`, so it is freed at most once.
+#[derive(Debug)]
+pub(crate) struct Block {
+    range: Range<usize>,
+    pool: Pool,
+}
+
+impl Block {
+    #[inline]
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.range.clone()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Pools {
+    start: usize,
+    chunk_size: usize,
+    pools: [Allocator; Pool::ALL.len()],
+    /// The chunks of no pool.
+    unowned: Allocator,
+    allocated: usize,
+}
+
+impl Pools {
+    pub(super) fn new(start: usize, limit: usize) -> Self {
+        let least = (limit / FEWEST_CHUNKS).clamp(Allocator::GRANULE, PAGE);
+        let chunk_size = limit.div_ceil(MOST_PARTS).max(least).next_power_of_two();
+        let mut unowned = Allocator::default();
+        unowned.free(start..start + limit / chunk_size * chunk_size);
+        Self { start, chunk_size, pools: Default::default(), unowned, allocated: 0 }
+    }
+
+    #[inline]
+    pub(super) fn allocated_bytes(&self) -> usize {
+        self.allocated
+    }
+
+    /// Finds room in the chunks that `pool` has.
+    #[inline]
+    pub(super) fn allocate(&mut self, pool: Pool, size: usize, alignment: usize) -> Option<Block> {
+        let range = self.pools[pool.index()].allocate(size, alignment)?;
+        self.allocated += range.len();
+        Some(Block { range, pool })
+    }
+
+    /// Finds room for a stub among functions. It calls nothing, so no unwinder minds where it is.
+    pub(super) fn allocate_anywhere(&mut self, size: usize, alignment: usize) -> Option<Block> {
+        Pool::ALL.into_iter().find_map(|pool| self.allocate(pool, size, alignment))
+    }
+
+    pub(super) fn free(&mut self, block: Block) {
+        self.allocated -= block.range.len();
+        self.pools[block.pool.index()].free(block.range);
+    }
+
+    /// Takes neighbouring chunks of at least `size` bytes in all, for [`give`](Self::give).
+    pub(super) fn claim(&mut self, size: usize) -> Option<Range<usize>> {
+        let size = size.next_multiple_of(self.chunk_size);
+        self.unowned.allocate(size, 1).or_else(|| {
+            self.take_back_empty_chunks();
+            self.unowned.allocate(size, 1)
+        })
+    }
+
+    /// Gives claimed `chunks` to a pool, or back to none.
+    pub(super) fn give(&mut self, chunks: Range<usize>, pool: Option<Pool>) {
+        pool.map_or(&mut self.unowned, |pool| &mut self.pools[pool.index()]).free(chunks);
+    }
+
+    pub(super) fn each_chunk(&self, chunks: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        chunks.step_by(self.chunk_size).map(|start| start..start + self.chunk_size)
+    }
+
+    /// Takes `chunks`, which hold no block, from whichever pools have them.
+    pub(super) fn take_back(&mut self, chunks: &Range<usize>) {
+        for pool in &mut self.pools {
+            while let Some(part) = pool.allocate_within(chunks) {
+                self.unowned.free(part);
+            }
+        }
+    }
+
+    fn take_back_empty_chunks(&mut self) {
+        let (start, chunk_size) = (self.start, self.chunk_size);
+        let boundary = |address: usize| address - (address - start) % chunk_size;
+        for pool in &mut self.pools {
+            for free in pool.at_least(chunk_size).collect::<Vec<_>>() {
+                let chunks = boundary(free.start + chunk_size - 1)..boundary(free.end);
+                if !chunks.is_empty() {
+                    pool.take(free, &chunks);
+                    self.unowned.free(chunks);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What one cache has told gdb: an image for each block.
+
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::gdb_list::{self, List, Listed};
+use super::{Error, Symbol, dwarf, elf, unwind};
+use crate::native::asm::Frame;
+
+pub(super) struct Gdb {
+    list: &'static List,
+    blocks: FxHashMap<usize, Listed>,
+    /// The end and the frame of each covered range, by its start.
+    frames: BTreeMap<usize, (usize, Frame)>,
+}
+
+impl Gdb {
+    pub(super) fn open() -> Result<Self, Error> {
+        let nothing = elf::image(&(0..0), &[], &[]).map_err(Error::encoding)?;
+        Ok(Self {
+            list: List::join(nothing),
+            blocks: FxHashMap::default(),
+            frames: BTreeMap::new(),
+        })
+    }
+
+    pub(super) fn is_listening() -> bool {
+        gdb_list::has_breakpoint()
+    }
+
+    /// gdb ignores the unwinder's registrations, so each image repeats its block's rule.
+    pub(super) fn cover(&mut self, range: &Range<usize>, frame: Frame) {
+        self.frames.insert(range.start, (range.end, frame));
+    }
+
+    pub(super) fn add(
+        &mut self,
+        address: usize,
+        whole: &Symbol,
+        sites: &[Symbol],
+    ) -> Result<(), Error> {
+        let block = &(address..address + whole.len);
+        let frame = match self.frames.range(..=block.start).next_back() {
+            Some((_, &(end, frame))) if block.start < end => frame,
+            _ => Frame::Unknown,
+        };
+        let mut data = dwarf::sections(address, whole, sites).map_err(Error::encoding)?.to_vec();
+        data.extend(unwind::eh_frame(block, frame)?.map(|bytes| (".eh_frame", bytes)));
+        // A second symbol of the function's name would be a second place for its breakpoints.
+        let symbols = whole.split(sites, |offset| match offset {
+            0 => whole.name.clone(),
+            _ => format!("{}+{offset}", whole.name),
+        });
+        let image = elf::image(block, &symbols, &data).map_err(Error::encoding)?;
+        // gdb discards a section that overlaps another, so an old block here must go first.
+        self.remove(block.start);
+        self.blocks.insert(block.start, self.list.insert(image));
+        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, address: usize) {
+        self.blocks.remove(&address);
+    }
+}

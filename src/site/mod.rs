@@ -1,0 +1,27 @@
+//! What each site knows: its name, its list of cases, and how long it waits.
+//!
+//! The [`SiteStore`] is the truth, behind the cache's lock. The [`Directory`] shows it to those who
+//! take no lock. Nothing here writes to code or to a cell: the engine has those follow.
+
+mod cases;
+mod directory;
+mod id;
+mod pace;
+mod policy;
+mod pool;
+mod row;
+mod segments;
+mod store;
+mod ticket;
+mod update;
+
+pub(crate) use cases::{KeptCase, Known, On};
+pub(crate) use directory::{Directory, Site};
+pub use id::{CellSite, Position, SiteId, Source, State};
+pub(crate) use id::{Embedding, Location};
+pub(crate) use pace::{Pace, Price, Turn};
+pub use policy::Policy;
+pub(crate) use row::{PlaceHash, Row};
+pub(crate) use store::SiteStore;
+pub use ticket::Ticket;
+pub(crate) use update::{DeadCode, Goal, Readers, Updated};
