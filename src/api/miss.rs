@@ -234,7 +234,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 #[inline(always)]
 fn draw_turn_of_this_thread(site: SiteId) -> Turn {
     thread_local!(static TURNS: [Cell<u16>; 1024] = const { [const { Cell::new(0) }; 1024] });
-    /// Threads that all began alike, and ended soon, would never reach a turn that is_attempt.
+    /// Threads that all began alike, and ended soon, would never reach a turn that tries.
     static FIRST_TURNS: AtomicU16 = AtomicU16::new(0);
     TURNS.with(|turns| {
         let last = &turns[site.position() % turns.len()];
