@@ -47,7 +47,7 @@ impl Engine {
         let site = Site { embedding: Embedding::Cell(copy.address()), ..original };
         self.sites.write(&site);
         self.link_cell(&site, copy);
-        self.update(&[site.id], Goal::Withdraw, |_, _| ());
+        self.update(&[site.id], Goal::Withdraw);
         Ok(())
     }
 

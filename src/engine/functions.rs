@@ -65,9 +65,9 @@ impl Engine {
         });
         let mut published: BTreeMap<SiteId, Result<(), Reason>> = BTreeMap::new();
         let sites: Vec<SiteId> = attempts.keys().copied().collect();
-        self.update(&sites, Goal::Publish, |site, failure| {
+        for (site, failure) in self.update(&sites, Goal::Publish) {
             published.extend(failure.map(|reason| (site, Err(reason))));
-        });
+        }
         for (site, (miss, begun)) in &attempts {
             self.conclude(miss, begun, begun.record.and(*published.get(site).unwrap_or(&Ok(()))));
         }

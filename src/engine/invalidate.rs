@@ -82,16 +82,12 @@ impl Engine {
     ) -> Result<(), Error> {
         let _timer = self.stats.time(Phase::Invalidation);
         self.sites.directory.advance_epoch();
-        let mut retried = Ok(());
-        if !self.overdue.is_empty() {
-            let sites: Vec<SiteId> = self.overdue.iter().copied().collect();
-            self.update(&sites, Goal::Withdraw, |_, failure| {
-                retried = failure.map_or(retried, Err)
-            });
-        }
+        let overdue: Vec<SiteId> = self.overdue.iter().copied().collect();
+        let failure = self.update(&overdue, Goal::Withdraw).iter().find_map(|&(_, why)| why);
         let mut changes = Changes::default();
         change(self, &mut changes);
-        self.carry_out(changes, goal, cause).and(retried.map_err(Error::StillCached))
+        self.carry_out(changes, goal, cause)?;
+        failure.map_or(Ok(()), |why| Err(Error::StillCached(why)))
     }
 
     /// Notes that a site is about to change, and gives its count of dropped cases.
@@ -132,10 +128,10 @@ impl Engine {
             return Ok(());
         }
         let sites: Vec<SiteId> = changes.sites.values().map(|change| change.site).collect();
-        self.update(&sites, goal, |site, failure| {
+        for (site, failure) in self.update(&sites, goal) {
             let change = changes.sites.entry(site.position());
             change.and_modify(|it| it.failure = failure.or(it.failure));
-        });
+        }
         // The VM asks for a fresh start when it clears a site.
         let is_loss = cause.is_some_and(|cause| !matches!(cause, Cause::Site | Cause::All));
         if let Some(cause) = cause.filter(|_| changes.dropped_from_tables > 0) {

@@ -3,7 +3,7 @@
 use super::Engine;
 use super::grace::Garbage;
 use crate::case::{Record, Validity};
-use crate::site::{Goal, KeptCase, On, Site, SiteId};
+use crate::site::{KeptCase, On, Site, SiteId};
 use crate::slab::CaseIndex;
 use crate::table::TableId;
 
@@ -60,9 +60,9 @@ impl Engine {
             cases.into_iter().for_each(|case| _ = self.insert_in_table(id, case));
             let uses_it =
                 |&it: &SiteId| self.sites.table(&self.sites.site(it)).is_some_and(|it| it.0 == id);
-            let users: Vec<SiteId> = self.sites.warm().filter(uses_it).collect();
-            // A site that cannot have a new probe now gets one when it misses.
-            self.update(&users, Goal::Publish, |_, _| ());
+            // This site is published next. Any other that cannot have a new probe now gets one when it misses.
+            let others = self.sites.warm().filter(|&it| it != site.id).filter(uses_it);
+            self.rewrite(&others.collect::<Vec<_>>());
         }
         has_replaced
     }

@@ -1,5 +1,7 @@
 //! Having a site's row, its code or cell, and its pace follow what it knows.
 
+use smallvec::SmallVec;
+
 use super::Engine;
 use super::grace::Garbage;
 use crate::case::{Reason, Record};
@@ -14,9 +16,9 @@ use crate::trace::{EventKind, Phase};
 /// Learning writes no code, but its lookup may be dear.
 const PRICE_IN_A_CELL: Price = 5;
 
-pub(super) trait Changed: FnMut(SiteId, Option<Reason>) {}
-
-impl<F: FnMut(SiteId, Option<Reason>)> Changed for F {}
+/// Each site that an update wrote to, and each failure. A site comes twice if it could be given no new
+/// code, and its stale cases were still taken out.
+type Written = SmallVec<[(SiteId, Option<Reason>); 1]>;
 
 /// All that a site knows. It borrows only these two, so that the other owners can act on it.
 #[inline(always)]
@@ -26,25 +28,26 @@ fn known<'a>(sites: &'a SiteStore, tables: &Tables, site: &Site) -> Known<'a> {
 }
 
 impl Engine {
-    /// Updates `sites`, each of which comes once. All their code is written in one batch. `changed` hears
-    /// of each site that was written to, and of each failure.
-    pub(super) fn update(&mut self, sites: &[SiteId], goal: Goal, changed: impl Changed) {
-        self.update_copies(sites, goal, changed);
+    /// Updates `sites`, each of which comes once. All their code is written in one batch.
+    pub(super) fn update(&mut self, sites: &[SiteId], goal: Goal) -> Written {
+        let written = self.update_copies(sites, goal);
         sites.iter().for_each(|&id| self.update_pace(id));
+        written
     }
 
     /// The copies of what a site knows are its row, and its code or its cell.
-    fn update_copies(&mut self, sites: &[SiteId], goal: Goal, mut changed: impl Changed) {
+    fn update_copies(&mut self, sites: &[SiteId], goal: Goal) -> Written {
+        let mut written = Written::new();
         for &id in sites {
             // The row comes first, since code and cells may lead to it.
             let site = self.update_row(self.sites.site(id));
             let (known, readers) = (known(&self.sites, &self.tables, &site), self.readers(id));
             if let Embedding::Code(at) = site.embedding {
                 if let Err(reason) = self.code.plan(at, goal, known, readers) {
-                    changed(id, Some(reason));
+                    written.push((id, Some(reason)));
                 }
             } else if self.update_cell(site, goal, readers) {
-                changed(id, None);
+                written.push((id, None));
             }
         }
         let others_may_run = self.grace.others_may_run();
@@ -59,17 +62,15 @@ impl Engine {
             }
             self.overdue.remove(&site);
             self.overdue.extend(updated.is_in_doubt.then_some(site));
-            changed(site, updated.failure);
+            written.push((site, updated.failure));
         });
+        written
     }
 
     /// Puts all that one site knows into its code or its cell. Its pace has yet to follow.
     pub(super) fn publish(&mut self, site: SiteId) -> Result<(), Reason> {
-        let mut first_failure = None;
-        self.update_copies(&[site], Goal::Publish, |_, failure| {
-            first_failure = first_failure.or(failure)
-        });
-        first_failure.map_or(Ok(()), Err)
+        let written = self.update_copies(&[site], Goal::Publish);
+        written.iter().find_map(|&(_, failure)| failure).map_or(Ok(()), Err)
     }
 
     fn readers(&self, site: SiteId) -> Readers {
@@ -148,9 +149,12 @@ impl Engine {
             self.draining.extend((periods_left > 0).then_some((*site, periods_left)));
             periods_left == 0 && self.sites.get(*site).is_some()
         });
-        let mut rewritten = Vec::new();
-        self.update(&sites, Goal::Publish, |site, failure| rewritten.push((site, failure)));
-        for (site, failure) in rewritten {
+        self.rewrite(&sites);
+    }
+
+    /// Publishes sites for a reason other than a miss of theirs, and logs each write and each failure.
+    pub(super) fn rewrite(&mut self, sites: &[SiteId]) {
+        for (site, failure) in self.update(sites, Goal::Publish) {
             self.log_event(site, |address| EventKind::Rewrite { address, failure });
         }
     }

@@ -84,8 +84,8 @@ pub enum EventKind {
         failure: Option<Reason>,
     },
     /// Code was written, and nothing learnt: a raw patch, a collector's move, a call's new target,
-    /// a stub built again after an invalidation or a collection, or a change that had waited for
-    /// every thread to pass a safepoint.
+    /// a stub built again after an invalidation, a collection or a table's growth, or a change that had
+    /// waited for every thread to pass a safepoint.
     #[non_exhaustive]
     Rewrite {
         /// The address of the field, or of the site.
