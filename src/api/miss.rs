@@ -11,7 +11,7 @@ use crate::engine::{Engine, Found, Miss};
 use crate::os::SavedErrno;
 use crate::site::{Site, SiteId, Ticket, Turn};
 use crate::slab::Number;
-use crate::trace::{Phase, Timer};
+use crate::trace::Phase;
 
 /// All that a miss has read of its site and its receiver, without the lock.
 pub(super) struct Reading<'a> {
@@ -61,7 +61,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let Reading { miss, mut row_case, object, operands, ticket } = *reading;
         let Site { id: site, position, kind, .. } = miss.site;
         let pace = miss.site.pace();
-        let _timer = self.time(Phase::Miss);
+        // A C host has no timers, not even a `None`. They would have to be dropped as a C++ exception passes,
+        // and that aborts a program which has its own copy of the unwinder.
+        let (_miss_timer, _handler_timer);
+        if !H::IS_FOREIGN {
+            _miss_timer = self.inner.stats.time(Phase::Miss);
+        }
 
         // 1. Learn, if it is the site's turn. Most misses that do not learn have nothing to tell the engine.
         let is_attempt = match row_case.is_null() {
@@ -90,7 +95,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
 
         // 3. With no case, or if one of its checks has failed, leave the whole access to the host.
-        let _timer = self.time(Phase::Handler);
+        if !H::IS_FOREIGN {
+            _handler_timer = self.inner.stats.time(Phase::Handler);
+        }
         let access = Access { site, position, kind, is_cell: miss.site.is_cell(), operands };
         match kind.is_call() {
             true => Answer::calling(self.host().resolve(self, &access)),
@@ -121,7 +128,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let lookup = miss.map.map(|map| Lookup { layout, miss, receiver, map, has_given_site });
         let case = match &lookup {
             Some(lookup) => {
-                let _timer = self.time(Phase::Handler);
+                let _timer = self.inner.stats.time(Phase::Handler);
                 let case = self.host().lookup(lookup);
                 if lookup.has_given_site.get() { case } else { case.for_any_site() }
             }
@@ -184,13 +191,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     pub(super) fn report_references(&self, site: SiteId, learnt: Option<Record>) {
         let references = learnt.iter().flat_map(|record| record.references(&self.inner.layout));
         references.for_each(|reference| self.host().holds(site, reference));
-    }
-
-    /// Times a phase, unless the host is C's. A timer has to be dropped as a C++ exception passes, and
-    /// that aborts a program which has its own copy of the unwinder.
-    #[inline(always)]
-    fn time(&self, phase: Phase) -> Option<Timer> {
-        if H::IS_FOREIGN { None } else { self.inner.stats.time(phase) }
     }
 
     /// Does an access by `record`, with the host's part of it, unless one of its checks fails.
