@@ -101,7 +101,7 @@ pub use trace::event::{Attempt, Cause, Event, EventKind, Outcome, SiteInfo};
 pub use {
     iced_x86::{self, Register},
     native::code::{Batch, Function},
-    native::emit::{Form, Room},
+    native::emit::Form,
     native::{asm, asm::frame::Frame, memory::Platform, patch::Writer, symbols},
 };
 

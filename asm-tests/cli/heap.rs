@@ -1,7 +1,7 @@
 //! The reference heap, as a host for the kinds of site that the program itself does not use.
 
 use icpatch::heap::{Heap, Value};
-use icpatch::{Cache, Kind, Options, Position};
+use icpatch::{Cache, Options};
 
 fn numbered(heap: &Heap, keys: usize) -> Value<'_> {
     let properties = (0..keys).map(|key| (format!("k{key}"), Value::int(key as i32)));
@@ -25,7 +25,7 @@ fn maps_follow_key_order() {
 #[test]
 #[cfg(native)]
 fn stores_keys_and_addresses_agree_with_the_plain_lookup() {
-    use icpatch::{Form, Function};
+    use icpatch::{Form, Function, Kind, Position};
 
     let heap = Heap::new();
     let cache = Cache::new(Heap::LAYOUT, &heap, Options::new()).unwrap();

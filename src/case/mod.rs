@@ -14,6 +14,7 @@ mod op;
 mod packed;
 mod reason;
 mod record;
+mod room;
 
 pub use action::{Action, Case, Key, Map, Name, Reference, Slot, Target, Validity};
 pub use answer::{Answer, CaseKind};
@@ -31,3 +32,5 @@ pub(crate) use op::{Area, Effect, Holder, Op, Steps};
 pub(crate) use packed::Packed;
 pub use reason::Reason;
 pub(crate) use record::{ANY_SITE, Record, Selector};
+pub use room::Room;
+pub(crate) use room::Rooms;

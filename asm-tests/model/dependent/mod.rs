@@ -46,6 +46,7 @@ fn hash(value: impl Hash) -> u64 {
 #[derive(Default)]
 struct Vm {
     version: AtomicU64,
+    #[cfg_attr(not(native), expect(dead_code))]
     has_barrier: bool,
 }
 
@@ -138,7 +139,8 @@ unsafe impl<M: Mode> Host<M> for Vm {
         BARRIERS.set(BARRIERS.get() + 1);
     }
 
-    /// A store with a barrier is never routed, and the model needs routed ones too.
+    /// A store is routed in one way with a barrier and in another without, and the model needs both.
+    #[cfg(native)]
     fn has_write_barrier(&self) -> bool {
         self.has_barrier
     }

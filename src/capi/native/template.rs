@@ -11,9 +11,8 @@ use crate::capi::cache::{icpatch_cache, with_cache};
 use crate::capi::host::Foreign;
 use crate::capi::site::{icpatch_kind, read_kind};
 use crate::capi::status::{Failure, Outcome, icpatch_status, status};
-use crate::case::Kind;
+use crate::case::{Kind, Room};
 use crate::native::emit::Form;
-use crate::native::emit::Room;
 
 /// The sorts of case that a site's own bytes can have room for. They are bits, to be combined.
 #[repr(C)]

@@ -17,8 +17,8 @@ use smallvec::SmallVec;
 
 use super::emitter::{Emitter, OperandsFrom};
 use super::operand::{low32, untracked, x86};
-use super::{Branches, Form, Operand, Room};
-use crate::case::{Effect, Guard, Layout, Op, Record, Steps};
+use super::{Branches, Form, Operand};
+use crate::case::{Effect, Guard, Layout, Op, Record, Room, Steps};
 use crate::native::asm::{self, Assembler, Encoding, Imm32, Imm64, Rel32, Span, TRAP};
 
 /// The length and the opcode of `jmp rel32`.

@@ -3,8 +3,7 @@
 use iced_x86::Register;
 
 use super::abi::{ARGUMENTS, RESULT, RegisterSet, SAVED};
-use super::room::{Room, Rooms};
-use crate::case::{Guard, Kind, Layout};
+use crate::case::{Guard, Kind, Layout, Room, Rooms};
 
 /// The registers and options of a site, from which [`Cache::template`](crate::Cache::template)
 /// makes a template.

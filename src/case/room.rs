@@ -1,6 +1,6 @@
 //! Which cases a site is to have room for in its own bytes.
 
-use crate::case::{Area, Effect, Holder, Kind, Layout, Op, Steps};
+use super::{Area, Effect, Holder, Kind, Layout, Op, Steps};
 
 /// A sort of case that a site can have [room for](crate::Form::room_for).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
