@@ -59,7 +59,8 @@ fn key_order_makes_the_map() {
 fn eight_properties_are_in_object_and_wide_objects_are_dictionaries() {
     for (path, keys, outcome) in [
         (".k7", 128, ": inline patch k7]"),
-        (".k8", 128, "k8 (not inobject)]"),
+        // A cell holds a field that is out of line too.
+        (".k8", 128, if cfg!(native) { "k8 (not inobject)]" } else { ": inline patch k8]" }),
         (".k7", 129, "k7 (not inlinable)]"),
     ] {
         let trace: String = stderr(path, &["--trace-ic", "--repeat", "2"], &numbered_object(keys));
