@@ -1,7 +1,5 @@
 //! Cells that look after themselves, and cells that are run as another site than at first.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use icpatch::{Cache, Error, Exclusive, InlineCell, Mode, Name, Options, Shared, Validity};
 use test_support::number_vm::{NARROW, Vm};
 use test_support::{COLD, TestMode, bytes_of, eager};
@@ -113,6 +111,8 @@ fn a_cache_leaves_alone_what_has_become_anothers_cell() {
 #[test]
 #[cfg(debug_assertions)]
 fn a_debug_build_notices_a_second_cache_name_or_kind_even_at_a_hit() {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
     let [cache, other] = [(); 2].map(|()| open::<Exclusive>());
     let (table, others) = (cache.cell_table(1), other.cell_table(1));
     assert_eq!([load(&cache, &table[0], 7, 7), load(&other, &others[0], 7, 7)], [1; 2]);

@@ -137,8 +137,10 @@ pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
     move || {
         run();
         let is_cached: bool = !matches!(scenario.action, Action::Uncacheable(_));
-        assert!(!is_cached || cache.host().lookups.get() == sites, "each site looks up once");
         let hits: bool = is_cached && scenario.key != INDEX_ONE;
+        // The first check that fails costs a second lookup, which gives the site its row.
+        let lookups = sites..=if hits { sites } else { 2 * sites };
+        assert!(!is_cached || lookups.contains(&cache.host().lookups.get()), "a site forgets");
         assert_eq!(cache.host().performed.take(), if hits { 0 } else { sites });
     }
 }
