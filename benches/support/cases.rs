@@ -132,15 +132,15 @@ pub fn warm(scenario: &Scenario, sites: usize) -> impl FnMut() {
         let loaded: u64 = code(receiver, scenario.key, VALUE);
         assert_eq!(if scenario.stores { object[3] } else { loaded }, VALUE);
     };
-    run();
+    // A site warms up, and then learns. If its case fails a check, it looks up once more, and gets a row.
+    (0..3).for_each(|_| run());
     cache.host().performed.take();
     move || {
         run();
         let is_cached: bool = !matches!(scenario.action, Action::Uncacheable(_));
         let hits: bool = is_cached && scenario.key != INDEX_ONE;
-        // The first check that fails costs a second lookup, which gives the site its row.
-        let lookups = sites..=if hits { sites } else { 2 * sites };
-        assert!(!is_cached || lookups.contains(&cache.host().lookups.get()), "a site forgets");
+        let lookups: usize = if hits { sites } else { 2 * sites };
+        assert!(!is_cached || cache.host().lookups.get() == lookups, "a warm site looks up");
         assert_eq!(cache.host().performed.take(), if hits { 0 } else { sites });
     }
 }

@@ -61,8 +61,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let Reading { miss, mut row_case, object, operands, ticket } = *reading;
         let Site { id: site, position, kind, .. } = miss.site;
         let pace = miss.site.pace();
-        // A C host has no timers, not even a `None`. They would have to be dropped as a C++ exception passes,
-        // and that aborts a program which has its own copy of the unwinder.
+        // A C++ exception from a C host may pass through here. If it found anything to drop, even an empty
+        // timer, a program with its own copy of the unwinder would abort. So for that host these stay unset.
         let (_miss_timer, _handler_timer);
         if !H::IS_FOREIGN {
             _miss_timer = self.inner.stats.time(Phase::Miss);

@@ -16,8 +16,8 @@ use crate::trace::{EventKind, Phase};
 /// Learning writes no code, but its lookup may be dear.
 const PRICE_IN_A_CELL: Price = 5;
 
-/// Each site that an update wrote to, and each failure. A site comes twice if it could be given no new
-/// code, and its stale cases were still taken out.
+/// The sites that an update wrote to or failed at, each with its failure if it had one. A site can come
+/// twice: once for a stub that could not be built, and once for the rest of its change.
 type Written = SmallVec<[(SiteId, Option<Reason>); 1]>;
 
 /// All that a site knows. It borrows only these two, so that the other owners can act on it.
