@@ -43,4 +43,6 @@ mod rows;
 mod slow_path;
 #[cfg(native)]
 mod thunk;
+#[cfg(native)]
+mod vectors;
 mod warm;

@@ -152,7 +152,7 @@ fn no_indirect_call_needs_a_landing_pad() {
     let function = rig.callable(&template, Name(1), "f", Position::default()).unwrap();
     let indirect_call = |address: usize| {
         // SAFETY: the cache's code is readable, and is followed by more of its memory.
-        let code = unsafe { std::slice::from_raw_parts(address as *const u8, 512) };
+        let code = unsafe { std::slice::from_raw_parts(address as *const u8, 2048) };
         let all: Vec<Instruction> = Decoder::new(64, code, 0).into_iter().collect();
         let at = all.iter().position(|it| it.code() == Code::Call_rm64).unwrap();
         assert_eq!(all[at].segment_prefix(), Register::DS, "it lacks `notrack`");

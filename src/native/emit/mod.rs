@@ -32,6 +32,7 @@ mod polymorphic;
 mod routine;
 mod steps;
 mod thunk;
+mod vectors;
 
 pub(crate) use abi::{CALLABLE, SAVED, saved_position};
 pub(crate) use body::{Body, GATE, JUMP, Sort};

@@ -1,19 +1,17 @@
 //! The miss code that all the sites of a template share.
 
-use iced_x86::Register::{self, EAX, EDX, RAX, RBP, RDX, RSP};
-use iced_x86::{Code, Instruction, MemoryOperand};
+use iced_x86::MemoryOperand;
+use iced_x86::Register::{self, RAX, RBP, RSP};
 
 use super::abi::{ARGUMENTS, RESULT, RegisterSet, SAVED, SECOND_RESULT, STACK_ALIGNMENT};
 use super::operand::{at, low32, untracked, x86};
-use super::{Entry, Form, saved_position};
+use super::{Entry, Form, saved_position, vectors};
 use crate::case::Layout;
 use crate::native::asm::{self, Assembler};
-use crate::native::memory::VectorState;
+use crate::native::memory::ExtraRegisters;
 
 /// The bytes below `rbp`, which is the last of the saved registers. The convention is before the first.
 const FRAME: i64 = 8 * SAVED.len() as i64;
-const XSAVE_ALIGNMENT: i32 = 64;
-const XSAVE_HEADER: std::ops::Range<i64> = 512..576;
 
 /// What a template needs of its cache.
 #[derive(Clone, Copy, Debug)]
@@ -58,38 +56,38 @@ impl Convention {
 ///     sub    rsp, <size>
 ///     mov    [rbp - 112], rax  ; and so on, up to r15
 ///     and    rsp, -16          ; or -64, if vectors are kept
-///     xsavec [rsp]             ; only then
+///     <save vectors>           ; only then
 ///     vzeroupper               ; if there is AVX
 ///     cld
 ///     mov    [rbp - 120], <convention>
 ///     <load the arguments>
 ///     notrack call handler
 ///     <put its answer among the saved registers>
-///     xrstor [rsp]
+///     <restore vectors>
 ///     mov    rax, [rbp - 112]  ; and so on
 ///     leave
 ///     ret                      ; or `jmp s1`, to the target of a call
 /// ```
 pub(crate) fn thunk(form: &Form, handler: Handler, is_routed: bool) -> Assembler {
-    let (mut asm, vectors) = (Assembler::new(), form.saves_vectors.then(VectorState::detect));
+    let (mut asm, cpu) = (Assembler::new(), ExtraRegisters::detect());
     let slots = |set: RegisterSet| {
         set.iter().filter(|&it| it != RBP).filter_map(|register| Some((register, slot(register)?)))
     };
     asm.emit(x86!(Endbr64));
     asm.emit(x86!(Push_r64, RBP));
     asm.emit(x86!(Mov_r64_rm64, RBP, RSP));
-    let size = FRAME as i32 + vectors.map_or(0, |state| state.bytes as i32);
+    let size = FRAME as i32 + if form.saves_vectors { vectors::AREA_SIZE } else { 0 };
     asm.emit(x86!(Sub_rm64_imm32, RSP, size));
     for (register, slot) in slots(form.saved()) {
         asm.emit(x86!(Mov_rm64_r64, slot, register));
     }
-    let alignment = if vectors.is_some() { XSAVE_ALIGNMENT } else { STACK_ALIGNMENT };
+    let alignment = if form.saves_vectors { vectors::AREA_ALIGNMENT } else { STACK_ALIGNMENT };
     asm.emit(x86!(And_rm64_imm8, RSP, -alignment));
-    if let Some(state) = vectors {
-        save_vectors(&mut asm, state);
+    if form.saves_vectors {
+        vectors::save(&mut asm, cpu);
     }
     // The handler is SSE code, which is slow while the upper halves of vectors are in use.
-    if is_x86_feature_detected!("avx") {
+    if cpu.has_avx {
         asm.emit(x86!(VEX_Vzeroupper));
     }
     // With the direction flag set, its string instructions would run backwards.
@@ -97,11 +95,8 @@ pub(crate) fn thunk(form: &Form, handler: Handler, is_routed: bool) -> Assembler
 
     call_handler(&mut asm, form, handler, is_routed);
 
-    if let Some(state) = vectors {
-        let restore: Code =
-            if state.components == 0 { Code::Fxrstor64_m512byte } else { Code::Xrstor64_mem };
-        select_components(&mut asm, state);
-        asm.emit(Instruction::with1(restore, at(RSP, 0)));
+    if form.saves_vectors {
+        vectors::restore(&mut asm, cpu);
     }
     for (register, slot) in slots(form.restored()) {
         asm.emit(x86!(Mov_r64_rm64, register, slot));
@@ -169,22 +164,4 @@ fn call_handler(asm: &mut Assembler, form: &Form, handler: Handler, is_routed: b
     for (taker, answer) in takers.into_iter().zip([RESULT, SECOND_RESULT]) {
         slot(taker).inspect(|&slot| asm.emit(x86!(Mov_rm64_r64, slot, answer)));
     }
-}
-
-fn save_vectors(asm: &mut Assembler, state: VectorState) {
-    if state.components == 0 {
-        return asm.emit(x86!(Fxsave64_m512byte, at(RSP, 0)));
-    }
-    select_components(asm, state);
-    // `xrstor` faults unless the parts of the header that saving leaves alone are zero.
-    for offset in XSAVE_HEADER.step_by(8) {
-        asm.emit(x86!(Mov_rm64_r64, at(RSP, offset), RDX));
-    }
-    let save: Code = if state.has_xsavec { Code::Xsavec64_mem } else { Code::Xsave64_mem };
-    asm.emit(Instruction::with1(save, at(RSP, 0)));
-}
-
-fn select_components(asm: &mut Assembler, state: VectorState) {
-    asm.emit(x86!(Mov_r32_imm32, EAX, state.components));
-    asm.emit(x86!(Xor_r32_rm32, EDX, EDX));
 }

@@ -1,4 +1,4 @@
-//! What patching needs from the processor: whole stores, serialising, and the vector state's size.
+//! What patching needs from the processor: whole stores, serialising, and which registers it has.
 
 use std::arch::asm;
 use std::arch::x86_64::{__cpuid, __cpuid_count, _xgetbv};
@@ -122,32 +122,26 @@ fn is_valgrind() -> bool {
     layers != 0
 }
 
-/// What it takes to save every vector, mask and x87 register.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct VectorState {
-    /// The components for `xsave`; 0 where there is only `fxsave`.
-    pub(crate) components: u32,
-    pub(crate) has_xsavec: bool,
-    pub(crate) bytes: u32,
+/// The registers that this processor has beyond SSE's, and that the kernel has enabled.
+#[derive(Clone, Copy)]
+pub(crate) struct ExtraRegisters {
+    pub(crate) has_avx: bool,
+    pub(crate) has_avx512: bool,
+    /// AVX-512's masks have 64 bits, and not 16.
+    pub(crate) has_wide_masks: bool,
+    pub(crate) has_apx: bool,
 }
 
-impl VectorState {
+impl ExtraRegisters {
     pub(crate) fn detect() -> Self {
-        static STATE: OnceLock<VectorState> = OnceLock::new();
-        *STATE.get_or_init(|| {
-            // x87, SSE, AVX, the three parts of AVX-512, and APX's extra registers.
-            const CALLER_SAVED: u32 = 0b1110_0111 | 1 << 19;
-            if __cpuid(1).ecx & 1 << 27 == 0 {
-                return Self { components: 0, has_xsavec: false, bytes: 512 };
-            }
-            // SAFETY: the OSXSAVE bit, just tested, says that xgetbv works.
-            let components: u32 = unsafe { _xgetbv(0) } as u32 & CALLER_SAVED;
-            let ends = (2..32).filter(|bit| components & 1 << bit != 0).map(|bit| {
-                let component = __cpuid_count(0xD, bit);
-                component.ebx + component.eax
-            });
-            let bytes: u32 = ends.fold(512 + 64, u32::max);
-            Self { components, has_xsavec: __cpuid_count(0xD, 1).eax & 2 != 0, bytes }
-        })
+        const APX_STATE: u64 = 1 << 19;
+        let has_avx = is_x86_feature_detected!("avx");
+        Self {
+            has_avx,
+            has_avx512: is_x86_feature_detected!("avx512f"),
+            has_wide_masks: is_x86_feature_detected!("avx512bw"),
+            // SAFETY: a kernel that has enabled AVX has enabled xgetbv.
+            has_apx: has_avx && unsafe { _xgetbv(0) } & APX_STATE != 0,
+        }
     }
 }

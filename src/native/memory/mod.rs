@@ -10,7 +10,7 @@ mod views;
 mod write;
 
 pub(crate) use allocator::Allocator;
-pub(crate) use cpu::{Serialiser, VectorState};
+pub(crate) use cpu::{ExtraRegisters, Serialiser};
 pub(crate) use extents::MOST_PARTS;
 pub use probe::Platform;
 pub(crate) use probe::open;
