@@ -1,10 +1,12 @@
 //! Which parts of a region have memory behind them.
 //!
-//! Memory is taken, given back and remapped in whole **extents**. A region has at most
-//! [`MOST_PARTS`] of them, which bounds its mappings whatever the pattern of use.
+//! Memory is taken, given back and remapped in whole **extents**. The first few are pages, and a
+//! region has at most [`MOST_PARTS`] others, which bounds its mappings whatever the pattern of use.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+
+use super::Parts;
 
 /// Far below the 65,530 mappings that Linux allows a process by default.
 pub(crate) const MOST_PARTS: usize = 4096;
@@ -22,8 +24,7 @@ pub(super) enum State {
 /// The states are atomic because a thread that forks reads them. The fork latch orders that.
 #[derive(Debug)]
 pub(super) struct Extents {
-    region: Range<usize>,
-    size: usize,
+    parts: Parts,
     states: Box<[AtomicU8]>,
     /// Whether an extent has ever been replaced by a copy in a file.
     has_copies: AtomicBool,
@@ -33,12 +34,14 @@ impl Extents {
     pub(super) fn new(region: Range<usize>) -> Self {
         let size = region.len().div_ceil(MOST_PARTS).next_power_of_two().max(SMALLEST);
         let untouched = |_| AtomicU8::new(State::Untouched as u8);
-        let states = (0..region.len().div_ceil(size)).map(untouched).collect();
-        Self { states, region, size, has_copies: AtomicBool::new(false) }
+        let parts = Parts::new(region.clone(), size);
+        let states = parts.numbers(&region).map(untouched).collect();
+        Self { parts, states, has_copies: AtomicBool::new(false) }
     }
 
+    /// The size of all but the first few.
     pub(super) fn size(&self) -> usize {
-        self.size
+        self.parts.size()
     }
 
     pub(super) fn note_copy(&self) {
@@ -51,14 +54,12 @@ impl Extents {
 
     /// The extents that `range` touches.
     pub(super) fn around(&self, range: &Range<usize>) -> Range<usize> {
-        let Range { start, end } = self.numbers(range);
-        self.address(start)..self.address(end)
+        self.parts.around(range)
     }
 
     /// The extents that lie wholly in `range`.
     pub(super) fn within(&self, range: &Range<usize>) -> Range<usize> {
-        let start = self.address((range.start - self.region.start).div_ceil(self.size));
-        start..self.address((range.end - self.region.start) / self.size).max(start)
+        self.parts.within(range)
     }
 
     /// The longest stretches in `state`, among the extents that `range` touches.
@@ -67,31 +68,24 @@ impl Extents {
         range: &Range<usize>,
         state: State,
     ) -> impl Iterator<Item = Range<usize>> + use<'_> {
-        let mut numbers = self.numbers(range);
+        let mut numbers = self.parts.numbers(range);
         let end = numbers.end;
         let matches = move |number: &usize| self.states[*number].load(Relaxed) == state as u8;
         std::iter::from_fn(move || {
             let first = numbers.find(matches)?;
             let beyond = numbers.find(|number| !matches(number)).unwrap_or(end);
-            Some(self.address(first)..self.address(beyond))
+            Some(self.parts.addresses(first..beyond))
         })
     }
 
     pub(super) fn are_committed(&self, range: &Range<usize>) -> bool {
-        let states = &self.states[self.numbers(range)];
+        let states = &self.states[self.parts.numbers(range)];
         states.iter().all(|state| state.load(Relaxed) == State::Committed as u8)
     }
 
     pub(super) fn set(&self, range: &Range<usize>, state: State) {
-        self.states[self.numbers(range)].iter().for_each(|old| old.store(state as u8, Relaxed));
-    }
-
-    fn numbers(&self, range: &Range<usize>) -> Range<usize> {
-        let offsets = range.start - self.region.start..range.end - self.region.start;
-        offsets.start / self.size..offsets.end.div_ceil(self.size)
-    }
-
-    fn address(&self, number: usize) -> usize {
-        (self.region.start + number * self.size).min(self.region.end)
+        self.states[self.parts.numbers(range)]
+            .iter()
+            .for_each(|old| old.store(state as u8, Relaxed));
     }
 }

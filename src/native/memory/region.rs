@@ -59,7 +59,7 @@ impl Region {
         Some((self.views.rw_address().map_or(Strategy::Data, |_| Strategy::Protect), reason))
     }
 
-    /// The unit in which memory is taken and given back. It is a power of two.
+    /// The unit in which memory is given back. It is a power of two.
     pub(crate) fn extent_size(&self) -> usize {
         self.views.extents.size()
     }

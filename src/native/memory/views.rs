@@ -87,11 +87,10 @@ unsafe fn lengthen(pages: &Range<usize>) -> Result<(), Reason> {
 }
 
 impl Views {
-    /// Only the first extent is mapped, so that it can be probed without `mremap`, which emulators lack.
+    /// The start is mapped at once, so that it can be probed without `mremap`, which emulators lack.
     pub(super) fn dual(size: usize) -> Result<Self, Reason> {
         let views = Self::private(size)?;
-        let start = views.rx().start;
-        views.mapped.store(views.extents.around(&(start..start + 1)).len(), Relaxed);
+        views.mapped.store(views.extents.size().min(size), Relaxed);
         // SAFETY: nothing has been put in the region.
         let rw = unsafe { views.map_twice(share_file) }?;
         views.keep(rw);
@@ -150,7 +149,7 @@ impl Views {
     pub(super) fn map_up_to(&self, end: usize) -> Result<(), Reason> {
         let (rx, old) = (self.rx(), self.mapped().len());
         // Doubling keeps the calls few.
-        let new = (self.extents.around(&(rx.start..end)).len().next_power_of_two()).min(rx.len());
+        let new = (end - rx.start).next_power_of_two().max(self.extents.size()).min(rx.len());
         if new <= old {
             return Ok(());
         }
@@ -187,7 +186,7 @@ impl Views {
 
     /// Each stretch of committed memory, and its offset in a snapshot.
     fn packed(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
-        self.extents.stretches(&self.rx(), State::Committed).scan(0, |end, pages| {
+        self.extents.stretches(&self.mapped(), State::Committed).scan(0, |end, pages| {
             let offset = std::mem::replace(end, *end + pages.len());
             Some((pages, offset))
         })

@@ -8,21 +8,21 @@ use std::ops::Range;
 pub(super) struct Occupancy {
     region: Range<usize>,
     extent_size: usize,
-    /// How many blocks touch each extent.
-    blocks: Box<[u32]>,
+    /// How many blocks touch each extent, up to the last that has had memory.
+    blocks: Vec<u32>,
     /// The numbers of the extents that have memory and no block.
     empty: BTreeSet<usize>,
 }
 
 impl Occupancy {
     pub(super) fn new(region: Range<usize>, extent_size: usize) -> Self {
-        let blocks = vec![0; region.len().div_ceil(extent_size)].into();
-        Self { region, extent_size, blocks, empty: BTreeSet::new() }
+        Self { region, extent_size, blocks: Vec::new(), empty: BTreeSet::new() }
     }
 
     /// Notes that `range` has been given memory. No block may come to use some of it.
     pub(super) fn note_committed(&mut self, range: &Range<usize>) {
         let numbers = self.numbers(range);
+        self.blocks.resize(numbers.end.max(self.blocks.len()), 0);
         self.empty.extend(numbers.filter(|&number| self.blocks[number] == 0));
     }
 

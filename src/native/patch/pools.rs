@@ -1,15 +1,15 @@
 //! Shares a region's addresses out among functions and stubs. It never touches the memory itself.
 //!
-//! The region is cut into equal **chunks**, and each belongs to one pool or to none. A chunk
+//! The region is cut into [`Parts`] called **chunks**, and each belongs to one pool or to none. A chunk
 //! changes hands only while it is empty, so what an unwinder was told of it holds for as long as a
 //! frame can be in it.
 
 use std::ops::Range;
 
 use crate::native::asm::Frame;
-use crate::native::memory::{Allocator, MOST_PARTS};
+use crate::native::memory::{Allocator, MOST_PARTS, Parts};
+use crate::os::PAGE;
 
-const PAGE: usize = 4096;
 /// A region that is too small for this many pages has chunks of less than a page.
 const FEWEST_CHUNKS: usize = 256;
 
@@ -63,8 +63,7 @@ impl Block {
 
 #[derive(Debug)]
 pub(super) struct Pools {
-    start: usize,
-    chunk_size: usize,
+    chunks: Parts,
     pools: [Allocator; Pool::ALL.len()],
     /// The chunks of no pool.
     unowned: Allocator,
@@ -76,8 +75,14 @@ impl Pools {
         let least = (limit / FEWEST_CHUNKS).clamp(Allocator::GRANULE, PAGE);
         let chunk_size = limit.div_ceil(MOST_PARTS).max(least).next_power_of_two();
         let mut unowned = Allocator::default();
-        unowned.free(start..start + limit / chunk_size * chunk_size);
-        Self { start, chunk_size, pools: Default::default(), unowned, allocated: 0 }
+        let all = start..start + limit / chunk_size * chunk_size;
+        unowned.free(all.clone());
+        Self {
+            chunks: Parts::new(all, chunk_size),
+            pools: Default::default(),
+            unowned,
+            allocated: 0,
+        }
     }
 
     #[inline]
@@ -105,11 +110,13 @@ impl Pools {
 
     /// Takes neighbouring chunks of at least `size` bytes in all, for [`give`](Self::give).
     pub(super) fn claim(&mut self, size: usize) -> Option<Range<usize>> {
-        let size = size.next_multiple_of(self.chunk_size);
-        self.unowned.allocate(size, 1).or_else(|| {
+        if self.unowned.at_least(size).next().is_none() {
             self.take_back_empty_chunks();
-            self.unowned.allocate(size, 1)
-        })
+        }
+        let free = self.unowned.at_least(size).next()?;
+        let chunks = self.chunks.around(&(free.start..free.start + size));
+        self.unowned.take(free, &chunks);
+        Some(chunks)
     }
 
     /// Gives claimed `chunks` to a pool, or back to none.
@@ -118,7 +125,7 @@ impl Pools {
     }
 
     pub(super) fn each_chunk(&self, chunks: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        chunks.step_by(self.chunk_size).map(|start| start..start + self.chunk_size)
+        self.chunks.numbers(&chunks).map(|number| self.chunks.addresses(number..number + 1))
     }
 
     /// Takes `chunks`, which hold no block, from whichever pools have them.
@@ -131,11 +138,10 @@ impl Pools {
     }
 
     fn take_back_empty_chunks(&mut self) {
-        let (start, chunk_size) = (self.start, self.chunk_size);
-        let boundary = |address: usize| address - (address - start) % chunk_size;
+        let smallest = self.chunks.size().min(PAGE);
         for pool in &mut self.pools {
-            for free in pool.at_least(chunk_size).collect::<Vec<_>>() {
-                let chunks = boundary(free.start + chunk_size - 1)..boundary(free.end);
+            for free in pool.at_least(smallest).collect::<Vec<_>>() {
+                let chunks = self.chunks.within(&free);
                 if !chunks.is_empty() {
                     pool.take(free, &chunks);
                     self.unowned.free(chunks);
