@@ -1,7 +1,7 @@
 //! The cache as a VM holds it, and the VM as a cache holds it. Each names the other.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
 use crate::case::{Case, Kind, Layout, Memory, Name, Objects, Reference, Target};
@@ -9,7 +9,7 @@ use crate::cell::Links;
 use crate::engine::{Engine, Feedback};
 use crate::error::Error;
 use crate::native::Code;
-use crate::os::{self, Strategy, fork};
+use crate::os::{self, Choice, Strategy, fork};
 use crate::site::{Directory, SiteId};
 use crate::slab::Serial;
 use crate::table::Filter;
@@ -162,8 +162,8 @@ pub(super) struct Inner<H, M: Mode> {
     engine: M::Lock<Engine>,
     pub(super) tracer: Tracer,
     pub(super) stats: Stats,
-    strategy: Strategy,
-    passed_over: Vec<(Strategy, String)>,
+    /// Empty until executable memory is first needed.
+    choice: Arc<OnceLock<Choice>>,
     pub(super) host: H,
 }
 
@@ -201,12 +201,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let (tracer, stats) = (Tracer::new(options.sinks), Stats::new(options.runtime_stats));
         let mut log = Log::new(tracer.is_listening());
         let may_add = !M::SHARED || options.has_one_adder;
-        let (code, passed_over) = Code::open(&options.code, M::SHARED, stats.clone(), &mut log)?;
-        let strategy = code.strategy();
+        let code = Code::new(options.code, M::SHARED, stats.clone(), &mut log)?;
         if M::SHARED
             && let Err(reason) = fork::install_handlers()
         {
             // Even cells have a lock, which a fork must not catch held.
+            let strategy = code.strategy();
             return Err(Error::Unavailable { strategy, reason: reason.to_string() });
         }
         let engine = Engine::new(layout, options.policy, code, M::SHARED, log, stats.clone());
@@ -217,11 +217,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             filter: Box::new(Filter::new(options.policy.free_sightings())),
             thread_mark: engine.grace.clock.serial,
             may_add,
+            choice: Arc::clone(&engine.code.choice),
             engine: M::new_lock(engine),
             tracer,
             stats,
-            strategy,
-            passed_over,
             host,
         };
         let cache = Self { inner: Arc::new(inner) };
@@ -280,14 +279,28 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         &self.inner.host
     }
 
-    /// The strategy in use: never `Auto`.
-    pub fn strategy(&self) -> Strategy {
-        self.inner.strategy
+    /// Has `Auto` choose, if it has not yet.
+    fn choice(&self) -> &Choice {
+        if self.inner.choice.get().is_none() {
+            // Settings that can be refused were tried as the cache was made.
+            _ = self.step(|engine| engine.code.open_heap(&mut engine.log));
+        }
+        static NO_CODE: Choice = Choice { strategy: Strategy::Data, passed_over: Vec::new() };
+        self.inner.choice.get().unwrap_or(&NO_CODE)
     }
 
-    /// The strategies that `Auto` passed over, in order, and why.
+    /// The strategy in use: never `Auto`.
+    ///
+    /// `Auto` chooses, and maps executable memory, at the first template, function, or call of this or
+    /// of [`fallbacks`](Self::fallbacks). So a VM that will restrict itself calls this first.
+    pub fn strategy(&self) -> Strategy {
+        self.choice().strategy
+    }
+
+    /// The strategies that `Auto` passed over, in order, and why. As [`strategy`](Self::strategy) does,
+    /// this has it choose.
     pub fn fallbacks(&self) -> impl Iterator<Item = (Strategy, &str)> {
-        self.inner.passed_over.iter().map(|(strategy, reason)| (*strategy, reason.as_str()))
+        self.choice().passed_over.iter().map(|(strategy, reason)| (*strategy, reason.as_str()))
     }
 
     /// Memory in use and, if [`Options::runtime_stats`] is on, counts and times.
@@ -339,6 +352,7 @@ pub(crate) extern "C" fn without_unwinding<T, F: FnOnce() -> T>(work: F) -> T {
 
 impl<H: Host<M>, M: Mode> fmt::Debug for Cache<H, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cache").field("strategy", &self.strategy()).finish_non_exhaustive()
+        let strategy = self.inner.choice.get().map_or(Strategy::Auto, |it| it.strategy);
+        f.debug_struct("Cache").field("strategy", &strategy).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! The cache as C holds it.
 
 use std::ffi::{CString, c_char, c_void};
+use std::sync::OnceLock;
 
 use super::argument::{self, free, output, reference};
 use super::host::{Foreign, icpatch_host};
@@ -8,6 +9,7 @@ use super::options::{icpatch_options, icpatch_strategy, read_options};
 use super::status::{Failure, Outcome, icpatch_status, status, to_c};
 use crate::api::{Cache, Shared};
 use crate::error::Error;
+use crate::os::fork;
 
 /// The inline caches of one VM.
 pub struct icpatch_cache(());
@@ -18,7 +20,7 @@ pub(super) struct Handle {
     /// First, where `hits.h` finds it for the write barrier.
     vm: *mut c_void,
     pub(super) cache: Either,
-    fallbacks: CString,
+    fallbacks: OnceLock<CString>,
     #[cfg(native)]
     pub(super) functions: super::functions::Functions,
 }
@@ -76,12 +78,10 @@ pub unsafe extern "C" fn icpatch_new(
             true => Either::Shared(Cache::shared(layout, host, options)?),
             false => Either::Exclusive(Cache::new(layout, host, options)?),
         };
-        let line = |(strategy, why)| format!("{strategy}: {why}\n");
-        let fallbacks: String = either!(&cache, |cache| cache.fallbacks().map(line).collect());
         let handle = Handle {
             vm,
             cache,
-            fallbacks: to_c(&fallbacks),
+            fallbacks: OnceLock::new(),
             #[cfg(native)]
             functions: Default::default(),
         };
@@ -100,7 +100,8 @@ pub unsafe extern "C" fn icpatch_free(cache: *mut icpatch_cache) {
 }
 
 /// Gives the strategy in use, and a line for each that `ICPATCH_AUTO` passed over, which says why.
-/// The text lasts as long as the cache.
+/// The text lasts as long as the cache. `ICPATCH_AUTO` chooses now if it has not yet, so a VM that will
+/// restrict itself calls this first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_get_strategy(
     cache: *const icpatch_cache,
@@ -112,7 +113,11 @@ pub unsafe extern "C" fn icpatch_get_strategy(
         let (strategy, fallbacks) = (output(strategy, "strategy"), output(fallbacks, "fallbacks"));
         let (strategy, fallbacks, handle) = (strategy?, fallbacks?, handle(cache)?);
         strategy.write(either!(&handle.cache, |cache| cache.strategy()).into());
-        fallbacks.write(handle.fallbacks.as_ptr());
+        let line = |(strategy, why)| format!("{strategy}: {why}\n");
+        let lines: String = either!(&handle.cache, |cache| cache.fallbacks().map(line).collect());
+        // A child would wait for ever for a thread that was setting the text.
+        let _no_fork = matches!(handle.cache, Either::Shared(_)).then(fork::enter);
+        fallbacks.write(handle.fallbacks.get_or_init(|| to_c(&lines)).as_ptr());
         Ok(())
     })
 }

@@ -15,13 +15,14 @@ use crate::site::Policy;
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub enum icpatch_strategy {
-    /// The first of the others that works on this host.
+    /// The first of the others that works on this host. It is chosen when the cache first needs
+    /// executable memory, so a VM that has only cells maps none.
     ICPATCH_AUTO,
     /// A memfd that is mapped twice: once to run, once to write.
     ICPATCH_DUAL,
     /// `mprotect` around each write. It does not serve a shared cache.
     ICPATCH_PROTECT,
-    /// No executable memory: cells only. A VM that has only cells starts sooner with this.
+    /// No executable memory: cells only.
     ICPATCH_DATA,
 }
 use icpatch_strategy::*;

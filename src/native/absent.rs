@@ -1,10 +1,10 @@
 //! What stands in for the native part in a build without it, where every site is a cell.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::case::{Reason, Record};
 use crate::error::Error;
-use crate::os::Strategy;
+use crate::os::{Choice, Strategy};
 use crate::site::{DeadCode, Goal, Known, Location, Price, Readers, SiteId, Source, Updated};
 use crate::trace::{Log, Stats};
 
@@ -21,22 +21,25 @@ pub(crate) struct Settings {
     pub(crate) own_stubs: usize,
 }
 
-pub(crate) struct Code;
-
-type Opened = Result<(Code, Vec<(Strategy, String)>), Error>;
+pub(crate) struct Code {
+    /// Set from the start, since there is nothing to try.
+    pub(crate) choice: Arc<OnceLock<Choice>>,
+}
 
 #[rustfmt::skip]
 impl Code {
-    pub(crate) fn open(settings: &Settings, _: bool, _: Stats, log: &mut Log) -> Opened {
+    pub(crate) fn new(settings: Settings, _: bool, _: Stats, log: &mut Log) -> Result<Self, Error> {
         let passed_over = match settings.strategy {
             Strategy::Auto => [Strategy::Dual, Strategy::Protect].map(|it| (it, WHY.into())).into(),
             Strategy::Data => Vec::new(),
             strategy => return Err(Error::Unavailable { strategy, reason: WHY.into() }),
         };
-        log.note_fallbacks(&passed_over, Strategy::Data);
-        Ok((Self, passed_over))
+        let choice = Choice { strategy: Strategy::Data, passed_over };
+        log.note_fallbacks(&choice);
+        Ok(Self { choice: Arc::new(choice.into()) })
     }
 
+    pub(crate) fn open_heap(&mut self, _: &mut Log) -> Result<(), Error> { Ok(()) }
     pub(crate) fn strategy(&self) -> Strategy { Strategy::Data }
     pub(crate) fn begin_step(&mut self, _: bool, _: &mut Log) {}
     pub(crate) fn synchronise(&mut self) -> Result<(), Reason> { Ok(()) }

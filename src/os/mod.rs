@@ -27,6 +27,7 @@ pub(crate) use pages::*;
 #[cfg(forks)]
 pub(crate) use quiet::QuietWrites;
 pub(crate) use statics::static_memory;
+pub(crate) use strategy::Choice;
 pub use strategy::Strategy;
 #[cfg(not(forks))]
 pub(crate) use system::QuietWrites;

@@ -8,7 +8,8 @@ named! {
     /// How code is made writable. No mapping is ever writable and executable at once.
     #[derive(Default)]
     pub enum Strategy {
-        /// The first of `Dual`, `Protect` and `Data` that works on this host.
+        /// The first of `Dual`, `Protect` and `Data` that works on this host. It is chosen when the cache
+        /// first needs executable memory, so a cache that has only cells maps none.
         #[default]
         Auto = "auto",
         /// A memfd mapped twice: once to run, once to write.
@@ -18,6 +19,13 @@ named! {
         /// No executable memory: cells only.
         Data = "data",
     }
+}
+
+/// The strategy that a cache has settled on.
+pub(crate) struct Choice {
+    pub(crate) strategy: Strategy,
+    /// Those that `Auto` passed over, in order, and why.
+    pub(crate) passed_over: Vec<(Strategy, String)>,
 }
 
 impl fmt::Display for Strategy {

@@ -1,8 +1,7 @@
 //! Events that wait for a lock to be released, since a sink may use the cache.
 
 use super::{Event, EventKind, SiteInfo};
-use crate::os::Strategy;
-use crate::os::{self, Stopwatch};
+use crate::os::{self, Choice, Stopwatch};
 use crate::site::Source;
 
 pub(crate) struct Log {
@@ -37,10 +36,10 @@ impl Log {
         });
     }
 
-    /// Logs each strategy that was passed over on the way to `chosen`, and why.
-    pub(crate) fn note_fallbacks(&mut self, fallbacks: &[(Strategy, String)], chosen: Strategy) {
-        let next = fallbacks.iter().skip(1).map(|&(next, _)| next).chain([chosen]);
-        for (&(from, ref reason), to) in fallbacks.iter().zip(next) {
+    /// Logs each strategy that was passed over on the way to the chosen one, and why.
+    pub(crate) fn note_fallbacks(&mut self, Choice { strategy, passed_over }: &Choice) {
+        let next = passed_over.iter().skip(1).map(|&(next, _)| next).chain([*strategy]);
+        for (&(from, ref reason), to) in passed_over.iter().zip(next) {
             self.note(|| EventKind::Fallback { from, to, reason: reason.as_str().into() });
         }
     }

@@ -10,6 +10,7 @@ mod strategy;
 mod system;
 
 pub(crate) use clock::Stopwatch;
+pub(crate) use strategy::Choice;
 pub use strategy::Strategy;
 pub(crate) use system::{QuietWrites, SavedErrno, process_id, write_to_stderr};
 

@@ -77,7 +77,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             may_add: self.inner.may_add,
             has_write_barrier: self.host().has_write_barrier(),
         };
-        let stencil = self.with_code(|code, _| code.stencil(form, handler))?;
+        let stencil = self.with_code(|code, log| code.stencil(form, handler, log))?;
         Ok(Template { stencil, mode: PhantomData })
     }
 

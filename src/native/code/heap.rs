@@ -17,6 +17,13 @@ pub(crate) struct Settings {
     pub(crate) symbols: Symbols,
 }
 
+impl Settings {
+    /// Whether opening a heap can be an error: a strategy is asked for by name, or a tool is.
+    pub(super) fn can_be_refused(&self) -> bool {
+        self.strategy != Strategy::Auto || self.symbols != Symbols::new()
+    }
+}
+
 pub(super) struct CodeHeap {
     /// Before `patcher`, so that tools forget the code before it is unmapped.
     pub(super) symbols: Registry,

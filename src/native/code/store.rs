@@ -1,8 +1,8 @@
 //! All of a cache's machine code: giving functions an address, and taking it away.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -18,15 +18,18 @@ use crate::error::Error;
 use crate::native::asm::{Assembled, TRAP};
 use crate::native::emit::{Exit, Form, Handler, Reach, Route};
 use crate::native::patch::{LiveFields, Pool, Write, Writer};
-use crate::os::{Strategy, fork};
+use crate::os::{Choice, Strategy, fork};
 use crate::site::{DeadCode, Location, SiteId, Source};
 use crate::slab::{ContentsIndex, FunctionIndex, Serial, Slab, StubIndex};
 use crate::trace::{EventKind, Log, Phase, Stats, Timer};
 
 #[derive(Default)]
 pub(crate) struct Code {
-    /// `None` under `Strategy::Data`.
+    /// `None` until it is opened, and under `Strategy::Data`.
     pub(super) heap: Option<CodeHeap>,
+    unopened: Option<Unopened>,
+    /// Set as the heap is opened. The cache's handle reads it without the lock.
+    pub(crate) choice: Arc<OnceLock<Choice>>,
     pub(super) stencils: Stencils,
     pub(super) functions: Slab<FunctionIndex, Installed>,
     contents: Slab<ContentsIndex, Contents>,
@@ -41,6 +44,13 @@ pub(crate) struct Code {
     forks: u64,
 }
 
+/// What a heap is to be opened with.
+struct Unopened {
+    settings: Settings,
+    shared: bool,
+    stats: Stats,
+}
+
 /// Where a function's bytes come from.
 pub(crate) enum Origin {
     /// They are copied into the heap.
@@ -50,19 +60,37 @@ pub(crate) enum Origin {
 }
 
 impl Code {
-    /// Also gives the strategies that were passed over, and why.
-    pub(crate) fn open(
-        settings: &Settings,
+    /// The heap is left for its first use, unless an error of the settings has to be reported now.
+    pub(crate) fn new(
+        settings: Settings,
         shared: bool,
         stats: Stats,
         log: &mut Log,
-    ) -> Result<(Self, Vec<(Strategy, String)>), Error> {
+    ) -> Result<Self, Error> {
+        let opens_now = settings.can_be_refused();
+        let mut code = Self {
+            most_own_stubs: settings.own_stubs,
+            unopened: Some(Unopened { settings, shared, stats }),
+            ..Self::default()
+        };
+        if opens_now {
+            code.open_heap(log)?;
+        }
+        Ok(code)
+    }
+
+    /// Chooses a strategy and maps its memory, unless that has been done. Once `new` has succeeded,
+    /// this does too.
+    pub(crate) fn open_heap(&mut self, log: &mut Log) -> Result<(), Error> {
+        let Some(Unopened { settings, shared, stats }) = self.unopened.take() else {
+            return Ok(());
+        };
         let mut passed_over = Vec::new();
-        let heap = CodeHeap::open(settings, shared, stats, &mut passed_over)?;
-        let (most_own_stubs, forks) = (settings.own_stubs, fork::generation());
-        let code = Self { heap, most_own_stubs, forks, ..Self::default() };
-        log.note_fallbacks(&passed_over, code.strategy());
-        Ok((code, passed_over))
+        self.heap = CodeHeap::open(&settings, shared, stats, &mut passed_over)?;
+        self.forks = fork::generation();
+        let strategy = self.strategy();
+        log.note_fallbacks(self.choice.get_or_init(|| Choice { strategy, passed_over }));
+        Ok(())
     }
 
     pub(crate) fn strategy(&self) -> Strategy {
@@ -116,7 +144,13 @@ impl Code {
         (code, self.functions.heap_bytes(Installed::heap_bytes) + sites)
     }
 
-    pub(crate) fn stencil(&mut self, form: Form, handler: Handler) -> Result<Arc<Stencil>, Error> {
+    pub(crate) fn stencil(
+        &mut self,
+        form: Form,
+        handler: Handler,
+        log: &mut Log,
+    ) -> Result<Arc<Stencil>, Error> {
+        self.open_heap(log)?;
         self.stencils.get_or_encode(form, handler, self.heap.as_mut())
     }
 
@@ -132,6 +166,7 @@ impl Code {
         sites: Arc<[SiteId]>,
         log: &mut Log,
     ) -> Result<Function, Error> {
+        self.open_heap(log)?;
         let (memory, entries, mut bytes, code) = self.reserve(origin, draft)?;
         let heap = self.heap.as_mut().ok_or(Error::NoExecutableMemory)?;
         let (index, range) = (self.functions.next(), memory.range.clone());
