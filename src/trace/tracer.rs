@@ -5,10 +5,10 @@
 //! events join a backlog that the thread whose turn it is delivers.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::Event;
@@ -27,15 +27,11 @@ thread_local! {
 /// A cache's sinks, and the count of what they lost.
 pub(crate) struct Tracer {
     listeners: u64,
-    sinks: Mutex<Sinks>,
-    backlog: Sender<(Event, u8)>,
+    sinks: Mutex<Vec<Listener>>,
+    /// Events and their depths. This lock is never held while a sink runs.
+    backlog: Mutex<VecDeque<(Event, u8)>>,
     lost: AtomicU64,
     first_loss: OnceLock<Dropped>,
-}
-
-struct Sinks {
-    all: Vec<Listener>,
-    backlog: Receiver<(Event, u8)>,
 }
 
 struct Listener {
@@ -45,13 +41,12 @@ struct Listener {
 
 impl Tracer {
     pub(crate) fn new(sinks: Vec<Box<dyn Sink>>) -> Self {
-        let (sender, backlog) = channel();
         let all: Vec<Listener> =
             sinks.into_iter().map(|sink| Listener { sink, panicked: false }).collect();
         Self {
             listeners: all.len() as u64,
-            sinks: Mutex::new(Sinks { all, backlog }),
-            backlog: sender,
+            sinks: Mutex::new(all),
+            backlog: Mutex::default(),
             lost: AtomicU64::new(0),
             first_loss: OnceLock::new(),
         }
@@ -81,10 +76,7 @@ impl Tracer {
             }
             self.deliver_backlog(&mut sinks);
         } else {
-            for event in events {
-                // The receiver lives as long as `self`, so this cannot fail.
-                _ = self.backlog.send((event.clone(), depth));
-            }
+            lock(&self.backlog).extend(events.iter().map(|event| (event.clone(), depth)));
         }
     }
 
@@ -92,7 +84,7 @@ impl Tracer {
     pub(crate) fn flush(&self) -> Result<(), Dropped> {
         if let Some(mut sinks) = self.take_turn() {
             self.deliver_backlog(&mut sinks);
-            for listener in &mut sinks.all {
+            for listener in sinks.iter_mut() {
                 self.call(listener, DEPTH.get(), 0, |sink| sink.flush());
             }
         }
@@ -100,18 +92,19 @@ impl Tracer {
     }
 
     /// `None` if the sinks are busy, and this thread must not wait.
-    fn take_turn(&self) -> Option<MutexGuard<'_, Sinks>> {
+    fn take_turn(&self) -> Option<MutexGuard<'_, Vec<Listener>>> {
         if DEPTH.get() == 0 { Some(lock(&self.sinks)) } else { self.sinks.try_lock().ok() }
     }
 
-    fn deliver_backlog(&self, sinks: &mut Sinks) {
-        while let Ok((event, depth)) = sinks.backlog.try_recv() {
+    fn deliver_backlog(&self, sinks: &mut [Listener]) {
+        let next = || lock(&self.backlog).pop_front();
+        while let Some((event, depth)) = next() {
             self.deliver(sinks, &event, depth);
         }
     }
 
-    fn deliver(&self, sinks: &mut Sinks, event: &Event, depth: u8) {
-        for listener in &mut sinks.all {
+    fn deliver(&self, sinks: &mut [Listener], event: &Event, depth: u8) {
+        for listener in sinks {
             self.call(listener, depth, 1, |sink| sink.record(event));
         }
     }
