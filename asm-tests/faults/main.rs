@@ -2,6 +2,7 @@
 
 mod batches;
 mod each_call;
+mod footprint;
 mod halfway;
 mod interpose;
 

@@ -64,6 +64,19 @@ fn mdwe_without_memfd_gives_cells() {
     });
 }
 
+#[test]
+fn a_cache_keeps_its_code_through_a_late_ban_only_if_it_has_chosen() {
+    alone(|| {
+        let [(chosen, log), (waiting, its_log)] = [(); 2].map(|()| exclusive(Auto).unwrap());
+        assert_eq!(chosen.strategy(), Dual);
+        deny_execution();
+        exercise(&chosen, &log);
+        assert!(matches!(Site::code(&waiting, Kind::Load, FIELD), Err(Error::NoExecutableMemory)));
+        assert_eq!(refusals(&its_log.events()).len(), 2);
+        exercise(&waiting, &its_log);
+    });
+}
+
 /// Checks that an old site and new ones can still be patched after `restrict`.
 fn outlives(restrict: fn()) {
     let caches = [Dual, Protect].map(|strategy| exclusive(strategy).unwrap());

@@ -129,13 +129,14 @@ typedef enum {
 
 // How code is made writable. No mapping is ever writable and executable at once.
 typedef enum {
-    // The first of the others that works on this host.
+    // The first of the others that works on this host. It is chosen when the cache first needs
+    // executable memory, so a VM that has only cells maps none.
     ICPATCH_AUTO,
     // A memfd that is mapped twice: once to run, once to write.
     ICPATCH_DUAL,
     // `mprotect` around each write. It does not serve a shared cache.
     ICPATCH_PROTECT,
-    // No executable memory: cells only. A VM that has only cells starts sooner with this.
+    // No executable memory: cells only.
     ICPATCH_DATA,
 } icpatch_strategy;
 
@@ -530,7 +531,8 @@ icpatch_status icpatch_new(const icpatch_host *host,
 void icpatch_free(icpatch_cache *cache);
 
 // Gives the strategy in use, and a line for each that `ICPATCH_AUTO` passed over, which says why.
-// The text lasts as long as the cache.
+// The text lasts as long as the cache. `ICPATCH_AUTO` chooses now if it has not yet, so a VM that will
+// restrict itself calls this first.
 icpatch_status icpatch_get_strategy(const icpatch_cache *cache,
                                     icpatch_strategy *strategy,
                                     const char **fallbacks);

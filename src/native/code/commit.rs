@@ -21,7 +21,11 @@ struct Group<'a> {
 
 impl Code {
     /// Writes the planned changes, and tells `updated` what has become of each site.
-    pub(crate) fn commit(&mut self, others_may_run: bool, mut updated: impl FnMut(Updated)) {
+    pub(super) fn commit_changes(
+        &mut self,
+        others_may_run: bool,
+        mut updated: impl FnMut(Updated),
+    ) {
         if self.changes.is_empty() {
             return;
         }

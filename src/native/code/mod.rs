@@ -16,6 +16,7 @@ mod function;
 mod heap;
 mod installed;
 mod listing;
+mod operations;
 mod placed_site;
 mod plan;
 mod raw;

@@ -16,7 +16,7 @@ use crate::trace::Phase;
 impl Code {
     /// Plans for the site's code to hold nothing but what the site knows or, to publish, all of it. After
     /// an error the plan still takes out what is stale.
-    pub(crate) fn plan(
+    pub(super) fn plan_site(
         &mut self,
         at: Location,
         goal: Goal,
@@ -134,7 +134,7 @@ impl Code {
         let _timer = self.time(Phase::StubBuilding);
         let site = self.site(at);
         let exits = site.exits(self.heap.as_ref().ok_or(Reason::Gone)?.patcher.range());
-        let code = (site.stencil.encode_stub)(site.path, &records, probe.as_ref(), &exits);
+        let code = site.stencil.encode_stub(&records, probe.as_ref(), &exits);
         let suffix = if probe.is_some() { " (megamorphic)" } else { " (stub)" };
         let name = site.function.labels.site(at.index as usize, suffix);
         let heap = self.heap.as_mut().ok_or(Reason::Gone)?;
@@ -155,7 +155,7 @@ impl Code {
             let _timer = self.time(Phase::StubBuilding);
             let stencil = &self.stencils[self.site_code(at).1.stencil];
             let heap = self.heap.as_mut().ok_or(Reason::Gone)?;
-            let code = (stencil.place_routine)(stencil, route, heap)?;
+            let code = stencil.place_routine(route, heap)?;
             self.routines.entry(stencil.index).or_default().push((route, code));
         }
         Ok(())

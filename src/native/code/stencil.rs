@@ -18,43 +18,6 @@ use crate::table::Probe;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StencilIndex(u16);
 
-/// A miss reaches the encoder only through this pointer, so a linker leaves the encoder out of a
-/// program that makes no template.
-pub(super) type EncodeStub = fn(&HitPath, &[Record], Option<&Probe>, &Exits) -> Option<Assembled>;
-
-const ENCODE_STUB: EncodeStub = |path, records, probe, exits| match probe {
-    Some(probe) => emit::megamorphic(path, probe, exits).finish().ok(),
-    None => emit::polymorphic(path, records, exits).finish().ok(),
-};
-
-/// Likewise.
-pub(super) type PlaceRoutine = fn(&Stencil, Route, &mut CodeHeap) -> Result<Range<usize>, Reason>;
-
-/// Gives a routine, and any thunk that it needs, memory that lasts as long as the cache.
-fn place_routine(
-    stencil: &Stencil,
-    route: Route,
-    heap: &mut CodeHeap,
-) -> Result<Range<usize>, Reason> {
-    let Stencil { path, handler, .. } = stencil;
-    let thunk = (!route.returns_on_miss).then(|| place_thunk(&path.form, *handler, true, heap));
-    let thunk = thunk.transpose()?;
-    let (all, miss) = (heap.patcher.range(), thunk.as_ref().map(|it| it.range().start));
-    let exits = Exits { stored: None, miss, call: miss, heap: [all.start, all.end] };
-    let sort = if route.table.is_some() { "megamorphic" } else { "polymorphic" };
-    let name = format!("{} {sort} routine", path.form.kind.as_str());
-    let code = emit::routine(path, route, &exits).finish().map_err(|_| Reason::OutOfRange);
-    let placed = code.and_then(|mut code| {
-        // It starts a cache line.
-        code.alignment = 64;
-        Ok(heap.place(Pool::Functions(Frame::Leaf), code, Some(name))?.range())
-    });
-    if let (Err(_), Some(thunk)) = (&placed, thunk) {
-        heap.discard(thunk);
-    }
-    placed
-}
-
 fn place_thunk(
     form: &Form,
     handler: Handler,
@@ -73,9 +36,46 @@ pub(crate) struct Stencil {
     pub(crate) path: HitPath,
     pub(super) thunk: usize,
     pub(super) fresh: Contents,
-    pub(super) encode_stub: EncodeStub,
-    pub(super) place_routine: PlaceRoutine,
     handler: Handler,
+}
+
+impl Stencil {
+    pub(super) fn encode_stub(
+        &self,
+        records: &[Record],
+        probe: Option<&Probe>,
+        exits: &Exits,
+    ) -> Option<Assembled> {
+        match probe {
+            Some(probe) => emit::megamorphic(&self.path, probe, exits).finish().ok(),
+            None => emit::polymorphic(&self.path, records, exits).finish().ok(),
+        }
+    }
+
+    /// Gives a routine, and any thunk that it needs, memory that lasts as long as the cache.
+    pub(super) fn place_routine(
+        &self,
+        route: Route,
+        heap: &mut CodeHeap,
+    ) -> Result<Range<usize>, Reason> {
+        let Stencil { path, handler, .. } = self;
+        let thunk = (!route.returns_on_miss).then(|| place_thunk(&path.form, *handler, true, heap));
+        let thunk = thunk.transpose()?;
+        let (all, miss) = (heap.patcher.range(), thunk.as_ref().map(|it| it.range().start));
+        let exits = Exits { stored: None, miss, call: miss, heap: [all.start, all.end] };
+        let sort = if route.table.is_some() { "megamorphic" } else { "polymorphic" };
+        let name = format!("{} {sort} routine", path.form.kind.as_str());
+        let code = emit::routine(path, route, &exits).finish().map_err(|_| Reason::OutOfRange);
+        let placed = code.and_then(|mut code| {
+            // It starts a cache line.
+            code.alignment = 64;
+            Ok(heap.place(Pool::Functions(Frame::Leaf), code, Some(name))?.range())
+        });
+        if let (Err(_), Some(thunk)) = (&placed, thunk) {
+            heap.discard(thunk);
+        }
+        placed
+    }
 }
 
 #[derive(Default)]
@@ -104,10 +104,8 @@ impl Stencils {
         let path = emit::with_barrier(form.clone(), handler, thunk)
             .and_then(|form| HitPath::new(form, handler))
             .inspect_err(|_| heap.discard(block))?;
-        let (fresh, encode_stub) = (Contents::fresh(&path), ENCODE_STUB);
-        let stencil =
-            Stencil { cache, index, path, thunk, fresh, encode_stub, place_routine, handler };
-        let stencil = Arc::new(stencil);
+        let fresh = Contents::fresh(&path);
+        let stencil = Arc::new(Stencil { cache, index, path, thunk, fresh, handler });
         self.all.push(Arc::clone(&stencil));
         self.by_form.insert(form, Arc::clone(&stencil));
         Ok(stencil)

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::contents::{Contents, Rewrite, Stub};
 use super::heap::CodeHeap;
 use super::installed::{Backing, Installed, Labels, Placement, SiteCode};
+use super::operations::{OPERATIONS, Operations};
 use super::placed_site::PlacedSite;
 use super::stencil::{StencilIndex, Stencils};
 use super::{Draft, DraftSite, Function, Settings, Stencil};
@@ -41,6 +42,8 @@ pub(crate) struct Code {
     pub(super) routines: FxHashMap<StencilIndex, Vec<(Route, Range<usize>)>>,
     /// What has been planned, and not yet committed.
     pub(super) changes: SmallVec<[Rewrite; 1]>,
+    /// `None` until the first function.
+    pub(super) operations: Option<&'static Operations>,
     forks: u64,
 }
 
@@ -167,6 +170,7 @@ impl Code {
         log: &mut Log,
     ) -> Result<Function, Error> {
         self.open_heap(log)?;
+        self.operations = Some(&OPERATIONS);
         let (memory, entries, mut bytes, code) = self.reserve(origin, draft)?;
         let heap = self.heap.as_mut().ok_or(Error::NoExecutableMemory)?;
         let (index, range) = (self.functions.next(), memory.range.clone());
@@ -263,7 +267,7 @@ impl Code {
     }
 
     /// Frees code that no thread can be in (rule 5), and gives each function's sites.
-    pub(crate) fn free(&mut self, dead: Vec<DeadCode>, log: &mut Log) -> Vec<Arc<[SiteId]>> {
+    pub(super) fn free_dead(&mut self, dead: Vec<DeadCode>, log: &mut Log) -> Vec<Arc<[SiteId]>> {
         let (mut blocks, mut sites) = (Vec::new(), Vec::new());
         let Some(heap) = &mut self.heap else { return sites };
         for dead in dead {

@@ -14,6 +14,12 @@ impl Allocator {
     /// Every block starts and ends on a multiple of this.
     pub(crate) const GRANULE: usize = 16;
 
+    pub(crate) fn new(free: Range<usize>) -> Self {
+        let mut allocator = Self::default();
+        allocator.insert(free);
+        allocator
+    }
+
     /// The size of free range that is sure to hold such a block.
     pub(crate) fn room_for(size: usize, alignment: usize) -> usize {
         size.max(1).next_multiple_of(Self::GRANULE) + alignment.saturating_sub(Self::GRANULE)

@@ -74,9 +74,8 @@ impl Pools {
     pub(super) fn new(start: usize, limit: usize) -> Self {
         let least = (limit / FEWEST_CHUNKS).clamp(Allocator::GRANULE, PAGE);
         let chunk_size = limit.div_ceil(MOST_PARTS).max(least).next_power_of_two();
-        let mut unowned = Allocator::default();
         let all = start..start + limit / chunk_size * chunk_size;
-        unowned.free(all.clone());
+        let unowned = Allocator::new(all.clone());
         Self {
             chunks: Parts::new(all, chunk_size),
             pools: Default::default(),

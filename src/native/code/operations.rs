@@ -1,0 +1,56 @@
+//! The ways in from the engine to all that changes machine code.
+//!
+//! A miss or an invalidation reaches these only through pointers, which a cache gets with its first
+//! function. So from a program that installs none, a linker leaves out the planner, the encoder, the
+//! allocator, and the writers of ELF and DWARF.
+
+use std::sync::Arc;
+
+use super::Code;
+use crate::case::Reason;
+use crate::site::{DeadCode, Goal, Known, Location, Readers, SiteId, Updated};
+use crate::trace::Log;
+
+type Plan = fn(&mut Code, Location, Goal, Known<'_>, Readers) -> Result<(), Reason>;
+type Commit = fn(&mut Code, bool, &mut dyn FnMut(Updated));
+type Free = fn(&mut Code, Vec<DeadCode>, &mut Log) -> Vec<Arc<[SiteId]>>;
+
+pub(super) struct Operations {
+    plan: Plan,
+    commit: Commit,
+    free: Free,
+}
+
+/// Only `Code::install` names this.
+pub(super) static OPERATIONS: Operations = Operations {
+    plan: Code::plan_site,
+    commit: |code, others_may_run, updated| code.commit_changes(others_may_run, updated),
+    free: Code::free_dead,
+};
+
+impl Code {
+    /// As [`plan_site`](Self::plan_site).
+    #[inline]
+    pub(crate) fn plan(
+        &mut self,
+        at: Location,
+        goal: Goal,
+        known: Known<'_>,
+        readers: Readers,
+    ) -> Result<(), Reason> {
+        (self.operations.ok_or(Reason::Gone)?.plan)(self, at, goal, known, readers)
+    }
+
+    /// As [`commit_changes`](Self::commit_changes).
+    #[inline]
+    pub(crate) fn commit(&mut self, others_may_run: bool, mut updated: impl FnMut(Updated)) {
+        if let Some(operations) = self.operations {
+            (operations.commit)(self, others_may_run, &mut updated);
+        }
+    }
+
+    /// As [`free_dead`](Self::free_dead).
+    pub(crate) fn free(&mut self, dead: Vec<DeadCode>, log: &mut Log) -> Vec<Arc<[SiteId]>> {
+        self.operations.map_or_else(Vec::new, |operations| (operations.free)(self, dead, log))
+    }
+}
