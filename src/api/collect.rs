@@ -1,7 +1,5 @@
 //! Showing a collector what a cache holds, and following what it decides.
 
-use rustc_hash::FxHashSet;
-
 use super::{Cache, Host, Mode, Shared, Stopped};
 use crate::case::{Moves, Reference};
 use crate::error::Error;
@@ -36,7 +34,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         scope: Scope,
         mut visitor: impl FnMut(Reference) -> (Verdict, Age),
     ) -> Result<(), Error> {
-        let (mut moves, mut old) = (Moves::default(), FxHashSet::default());
+        let (mut moves, mut old) = (Moves::default(), Vec::new());
         for reference in self.step(|engine| engine.begin_visit(scope)) {
             let (verdict, age) = visitor(reference);
             match verdict {
@@ -44,21 +42,13 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 Verdict::Move(word) => moves.add(reference, Some(word)),
                 Verdict::Clear => moves.add(reference, None),
             }
-            if age == Age::Old {
-                old.extend(moves.now(reference).map(|word| reference.at(word)));
-            }
+            old.extend((age == Age::Old).then_some(reference));
         }
         if scope == Scope::All && !moves.is_empty() {
             // A dead map's word may come again as another map, which would pass for its second sight.
             self.inner.filter.forget();
         }
-        self.step(|engine| {
-            let done = engine.end_visit(scope, &moves);
-            if scope == Scope::Young {
-                engine.age(&old);
-            }
-            done
-        })
+        self.step(|engine| engine.end_visit(scope, &moves, &old))
     }
 }
 

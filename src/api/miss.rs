@@ -189,8 +189,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     pub(super) fn report_references(&self, site: SiteId, learnt: Option<Record>) {
-        let references = learnt.iter().flat_map(|record| record.references(&self.inner.layout));
-        references.for_each(|reference| self.host().holds(site, reference));
+        learnt.inspect(|it| {
+            it.each_reference(&self.inner.layout, |word| self.host().holds(site, word))
+        });
     }
 
     /// Does an access by `record`, with the host's part of it, unless one of its checks fails.

@@ -53,14 +53,11 @@ const _: () = {
     use std::mem::offset_of;
 
     use crate::case::{Op, Record, Selector};
-    use crate::site::{PlaceHash, Row};
+    use crate::site::Row;
     assert!(InlineCell::POINTS_TO_ROW == 3 && Selector::SECOND_FACTOR == 0xd6e8_feb8_6659_fd93);
-    assert!(offset_of!(PlaceHash, start) == 8 && offset_of!(PlaceHash, shift) == 20);
-    assert!(
-        offset_of!(Row, fields) == 0
-            && offset_of!(Row, records) == 64
-            && offset_of!(Row, name) == 88
-    );
+    assert!(offset_of!(Row, fields.start) == 8 && offset_of!(Row, fields.shift) == 20);
+    assert!(offset_of!(Row, records.start) == 72 && offset_of!(Row, records.shift) == 84);
+    assert!(offset_of!(Row, name) == 88);
     assert!(offset_of!(Record, op) == 12 && offset_of!(Record, tag) == 15);
     assert!(offset_of!(Record, word) == 24 && offset_of!(Record, target) == 40);
     assert!(Op::InObject as u8 == 0 && Op::Constant as u8 == 1 && Op::OutOfLine as u8 == 2);

@@ -24,6 +24,11 @@ impl Moves {
         self.0.get(&reference).copied().unwrap_or(Some(reference.word()))
     }
 
+    /// Each reference that has moved or died.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (Reference, Option<u64>)> {
+        self.0.iter().map(|(&reference, &now)| (reference, now))
+    }
+
     /// The old and the new word of each name that has moved.
     pub(crate) fn names(&self) -> impl Iterator<Item = (u64, u64)> {
         let names = self.0.iter().filter(|(reference, _)| matches!(reference, Reference::Name(_)));

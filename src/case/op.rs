@@ -116,6 +116,7 @@ impl Op {
     }
 
     /// What `word` is to a collector, if these steps use their word.
+    #[inline]
     pub(crate) const fn reference(self, word: u64) -> Option<Reference> {
         match self.steps() {
             Steps::Slot(Holder::Receiver, _, Effect::Access | Effect::Append) => None,

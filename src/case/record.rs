@@ -155,11 +155,13 @@ impl Record {
     }
 
     /// Its target, if it is a call.
+    #[inline]
     pub(crate) fn called(&self) -> Option<usize> {
         (self.op.steps() == Steps::Call).then_some(self.target)
     }
 
     /// The word as the VM gave it.
+    #[inline]
     fn reference(&self, layout: &Layout) -> Option<Reference> {
         self.op.reference(self.word).map(|reference| match reference {
             Reference::Holder(address) => Reference::Holder(address | layout.tag.bits),
@@ -168,6 +170,7 @@ impl Record {
     }
 
     /// What its map, second word, name, word and target are to the VM, where it uses them.
+    #[inline(always)]
     fn operands(&self, layout: &Layout) -> [Option<Reference>; 5] {
         let name = (!self.op.is_indexed()).then_some(Reference::Name(Name(self.name)));
         let first = match self.guard {
@@ -179,9 +182,16 @@ impl Record {
         [first, second, name, self.reference(layout), self.called().map(Reference::Target)]
     }
 
-    /// All that it holds of the VM's.
-    pub(crate) fn references(&self, layout: &Layout) -> impl Iterator<Item = Reference> + use<> {
-        self.operands(layout).into_iter().flatten()
+    /// Gives `each` all that it holds of the VM's.
+    #[inline(always)]
+    pub(crate) fn each_reference(&self, layout: &Layout, mut each: impl FnMut(Reference)) {
+        // A loop would keep the array in memory, and lose sight of what sort each word is.
+        let [map, second, name, word, target] = self.operands(layout);
+        map.map(&mut each);
+        second.map(&mut each);
+        name.map(&mut each);
+        word.map(&mut each);
+        target.map(&mut each);
     }
 
     /// The same case after a collection, unless part of it is dead.
@@ -258,7 +268,9 @@ impl Record {
 
     #[inline]
     pub(crate) fn matches(&self, selector: &Selector) -> bool {
-        self.selector() == *selector
+        let Selector { map, second, site, key } = *selector;
+        (self.map, self.name, self.second, self.site) == (map, selector.name(), second, site)
+            && (self.name != Self::ELEMENT || self.key() == key)
     }
 }
 

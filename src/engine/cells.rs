@@ -4,7 +4,6 @@
 //! the VM promise that the cell stays there.
 
 use super::Engine;
-use super::invalidate::Changes;
 use crate::case::Kind;
 use crate::cell::InlineCell;
 use crate::error::Error;
@@ -44,10 +43,9 @@ impl Engine {
         // Its case may have changed since the copy was made, so that is written afresh.
         copy.make_cold();
         let original = original.ok_or(Error::Gone)?;
-        let site = Site { embedding: Embedding::Cell(copy.address()), ..original };
-        self.sites.write(&site);
-        self.link_cell(&site, copy);
-        self.update(&[site.id], Goal::Withdraw);
+        self.sites.move_cell(&original, copy.address());
+        self.link_cell(&original, copy);
+        self.update(&[original.id], Goal::Withdraw);
         Ok(())
     }
 
@@ -60,7 +58,7 @@ impl Engine {
         let warm = || cells.iter().filter(|cell| !cell.is_cold());
         let sites: Vec<SiteId> =
             warm().map(|cell| self.site_of(cell)).collect::<Option<_>>().ok_or(Error::Gone)?;
-        sites.iter().for_each(|&site| self.reset(site, true, &mut Changes::default()));
+        sites.iter().for_each(|&site| self.empty(site, true));
         warm().for_each(InlineCell::make_cold);
         self.remove_sites(&sites);
         Ok(())

@@ -1,7 +1,5 @@
 //! Following words of the VM's that move or die: in a collection, or as a call's target is replaced.
 
-use rustc_hash::FxHashSet;
-
 use super::Engine;
 use super::invalidate::Changes;
 use crate::case::{Moves, Name, Reason, Reference};
@@ -15,33 +13,24 @@ impl Engine {
     /// that was looked up earlier is stale from now on, since its words would not be shown.
     pub(crate) fn begin_visit(&mut self, scope: Scope) -> Vec<Reference> {
         self.sites.directory.advance_epoch();
-        let (cases, mut seen) = (&self.sites.cases, FxHashSet::default());
-        let names = self.sites.all(scope).filter(Site::holds_name);
-        let names = names.map(|site| Reference::Name(site.name));
-        let in_cases = cases.all(scope).flat_map(|it| cases[it].record.references(&self.layout));
-        names.chain(in_cases).filter(|&it| seen.insert(it)).collect()
+        self.sites.cases.dependents.references(scope).collect()
     }
 
-    /// Carries out the collector's verdicts.
-    pub(crate) fn end_visit(&mut self, scope: Scope, moves: &Moves) -> Result<(), Error> {
-        self.change_sites(Goal::Withdraw, Some(Cause::Collection), |engine, changes| {
-            if !moves.is_empty() {
-                engine.move_names(scope, moves, changes);
-                engine.move_cases(engine.sites.cases.all(scope).collect(), moves, changes);
-            }
-        })
-    }
-
-    /// Leaves out of later young visits whatever holds nothing but `old`.
-    pub(crate) fn age(&mut self, old: &FxHashSet<Reference>) {
-        let has_old_name = |it: &Site| !it.holds_name() || old.contains(&Reference::Name(it.name));
-        let sites: Vec<Site> = self.sites.all(Scope::Young).filter(has_old_name).collect();
-        sites.iter().for_each(|site| self.sites.census.make_old(site.id));
-        for case in self.sites.cases.all(Scope::Young).collect::<Vec<_>>() {
-            if self.sites.cases[case].record.references(&self.layout).all(|it| old.contains(&it)) {
-                self.sites.cases.census.make_old(case);
-            }
+    /// Carries out the collector's verdicts. Later young visits leave out what it has called `old`.
+    pub(crate) fn end_visit(
+        &mut self,
+        scope: Scope,
+        moves: &Moves,
+        old: &[Reference],
+    ) -> Result<(), Error> {
+        old.iter().for_each(|&it| self.sites.cases.dependents.set_young(it, false));
+        let done = self.change_sites(Goal::Withdraw, Some(Cause::Collection), |engine, changes| {
+            engine.follow(scope, moves, changes)
+        });
+        if old.iter().any(|it| matches!(it, Reference::Name(_))) {
+            self.sites.age();
         }
+        done
     }
 
     /// Has every case that calls `old` call `new`. New stubs are built before the old ones are left, so
@@ -52,48 +41,64 @@ impl Engine {
         }
         let mut moves = Moves::default();
         moves.add(Reference::Target(old), Some(new as u64));
+        // The new target takes this age, and it is young for all that we know.
+        self.sites.cases.dependents.set_young(Reference::Target(old), true);
         self.change_sites(Goal::Publish, None, |engine, changes| {
-            let callers = engine.sites.cases.resting_on(On::Target, old as u64..=old as u64);
-            // The new target is young, for all that we know.
-            callers.iter().for_each(|&case| engine.sites.cases.census.add(case));
-            engine.move_cases(callers, &moves, changes);
+            engine.follow(Scope::All, &moves, changes)
         })
     }
 
-    /// Renames sites, and disables those whose name is dead.
-    fn move_names(&mut self, scope: Scope, moves: &Moves, changes: &mut Changes) {
-        let now = |site: &Site| moves.now(Reference::Name(site.name));
-        let named =
-            self.sites.all(scope).filter(|it| it.holds_name() && now(it) != Some(it.name.0));
+    /// Changes the sites and the cases that hold a word which has moved or died, and no others.
+    fn follow(&mut self, scope: Scope, moves: &Moves, changes: &mut Changes) {
+        let dependents = &self.sites.cases.dependents;
+        let age =
+            |(old, now): (Reference, Option<u64>)| Some((old.at(now?), dependents.is_young(old)));
+        let mut ages: Vec<(Reference, bool)> = moves.all().filter_map(age).collect();
+
+        let has_names = moves.all().any(|(it, _)| matches!(it, Reference::Name(_)));
+        let mut cases = if has_names { self.move_names(scope, moves, changes) } else { Vec::new() };
+        let dependents = &self.sites.cases.dependents;
+        cases.extend(moves.all().flat_map(|(it, _)| dependents.cases(On::Reference(it))));
+        cases.sort_unstable();
+        cases.dedup();
+        self.move_cases(cases, moves, changes);
+
+        // A word keeps its age as it moves. If a young one and an old one become the same, that is young.
+        ages.sort_unstable_by_key(|&(_, is_young)| is_young);
+        ages.into_iter()
+            .for_each(|(it, is_young)| self.sites.cases.dependents.set_young(it, is_young));
+    }
+
+    /// Renames sites, and disables those whose name is dead. Gives the cases on the lists of the former.
+    fn move_names(&mut self, scope: Scope, moves: &Moves, changes: &mut Changes) -> Vec<CaseIndex> {
+        let now = |site: &Site| moves.now(Reference::Name(site.name)).map(Name);
+        let named = self.sites.all(scope).filter(|it| it.holds_name() && now(it) != Some(it.name));
+        let mut cases = Vec::new();
         for site in named.collect::<Vec<_>>() {
             match now(&site) {
                 None => self.reset(site.id, true, changes),
                 // A row repeats the name. Any other site changes only if its cases do.
-                Some(_) if !site.row.is_null() => _ = self.touch(site.id, changes),
+                Some(_) if !site.row.is_null() => self.touch(site.id, 0, changes),
                 Some(_) => {}
             }
-            let name = now(&site).map_or(site.name, Name);
-            self.sites.write(&Site { name, is_nameless: now(&site).is_none(), ..site });
+            self.sites.rename(&self.sites.site(site.id), now(&site));
+            cases.extend(self.sites.list(site.id).map(|(case, _)| case));
         }
+        cases
     }
 
     /// Gives each of `cases` its new words, or drops it if one of them is dead.
     fn move_cases(&mut self, cases: Vec<CaseIndex>, moves: &Moves, changes: &mut Changes) {
         let mut taken_out = Vec::new();
         for case in cases {
-            let kept = &self.sites.cases[case];
-            match kept.record.moved(&self.layout, moves) {
-                None => self.drop_case(case, changes),
-                Some(record) if record == *kept.record => {}
-                Some(record) => {
-                    match kept.table {
-                        Some(table) => taken_out.push((table, case)),
-                        None => _ = self.touch(kept.site, changes),
-                    }
-                    self.remove_from_table(case);
-                    self.sites.cases.change(case, |kept| kept.record = record.into());
-                }
-            }
+            let Some(record) = self.sites.cases[case].record.moved(&self.layout, moves) else {
+                self.drop_case(case, changes);
+                continue;
+            };
+            let table = self.sites.cases[case].table();
+            self.owner_of(case).inspect(|&owner| self.touch(owner, 0, changes));
+            let new = self.take_out(case, |sites| sites.replace_case(case, &record));
+            taken_out.extend(table.map(|table| (table, new)));
         }
         // All leave their tables before any returns, because one may move to another's old word.
         self.tables.rename(moves);

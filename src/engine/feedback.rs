@@ -38,13 +38,13 @@ pub struct CachedCase {
 impl Engine {
     pub(crate) fn feedback(&self, id: SiteId) -> Result<Feedback, Error> {
         let site = self.site(id)?;
-        let cases = self.sites.known(&site, None).cases().map(|(case, record)| CachedCase {
+        let cases = self.sites.list(id).map(|(case, record)| CachedCase {
             map: record.map,
             second_word: (record.guard == Guard::Pair).then_some(record.second),
             key: record.key(),
             action: record.action(&self.layout),
             tag: record.tag,
-            validity: self.sites.cases[case].validity.to_vec(),
+            validity: self.sites.cases.validity(case),
             inline: self.is_inline(&site, record).is_ok(),
         });
         Ok(Feedback { state: self.sites.state(id), cases: cases.collect() })

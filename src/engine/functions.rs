@@ -37,7 +37,7 @@ impl Engine {
                 _ => self.reset(site, true, &mut changes),
             }
         }
-        self.carry_out(changes, Goal::Withdraw, None)?;
+        self.carry_out(&mut changes, Goal::Withdraw, None)?;
         self.forget_targets(function.address()..function.address() + function.size())?;
         self.grace.retire(Garbage::Code(self.code.retire(index)));
         Ok(())

@@ -1,18 +1,16 @@
 //! Stops of the world, and garbage that waits until no thread can be in it (rules 3 and 5).
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use super::clock::Clock;
-use crate::case::Record;
 use crate::os::fork;
 use crate::site::{DeadCode, SiteId};
-use crate::slab::RowIndex;
+use crate::slab::{CaseIndex, RowIndex};
 use crate::table::{Column, TableId};
 
 pub(crate) enum Garbage {
-    /// That of a case which has left its table.
-    Record(Arc<Record>),
+    /// One whose record was in a row or a table.
+    Case(CaseIndex),
     Row(RowIndex),
     Code(DeadCode),
     /// What this site held inline. Its operands may change afterwards (rule 3).
@@ -29,7 +27,7 @@ struct Retired {
 
 #[derive(Default)]
 pub(crate) struct Grace {
-    is_shared: bool,
+    pub(crate) is_shared: bool,
     pub(crate) clock: Clock,
     /// The thread that made each `Stopped` guard.
     stops: Vec<usize>,
@@ -47,6 +45,7 @@ impl Grace {
 
     /// Whether other threads may be running sites at this moment. Whoever has stopped the world
     /// may, so a stop spares only its own thread the rules.
+    #[inline]
     pub(crate) fn others_may_run(&self) -> bool {
         self.is_shared && (self.stops.is_empty() || !self.stops.contains(&fork::this_thread()))
     }
@@ -90,6 +89,7 @@ impl Grace {
     }
 
     /// How many things are not yet free.
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.unlinked.len() + self.waiting.len()
     }
@@ -104,15 +104,20 @@ impl Grace {
         self.waiting.extend(self.unlinked.drain(..).map(|retired| (tick, retired)));
     }
 
-    /// Gives what every thread has left, oldest first, if there is any.
-    pub(crate) fn take_free(&mut self) -> Option<Vec<Garbage>> {
+    /// How many of the oldest things every thread has left.
+    pub(crate) fn count_free(&mut self) -> usize {
+        if !self.is_shared {
+            return self.waiting.len();
+        }
         let (all_count, this) = (self.others_may_run(), fork::this_thread());
-        let counts = |thread| all_count || thread == this;
-        let horizon = if self.is_shared { self.clock.horizon(counts) } else { u64::MAX };
+        let horizon = self.clock.horizon(|thread| all_count || thread == this);
         let is_free = |&&(tick, Retired { freed_by, .. }): &&_| {
             tick <= horizon || !all_count && freed_by.is_none_or(|thread| thread == this)
         };
-        let free = self.waiting.iter().take_while(is_free).count();
-        (free > 0).then(|| self.waiting.drain(..free).map(|(_, it)| it.garbage).collect())
+        self.waiting.iter().take_while(is_free).count()
+    }
+
+    pub(crate) fn take_oldest(&mut self, count: usize) -> impl Iterator<Item = Garbage> {
+        self.waiting.drain(..count).map(|(_, it)| it.garbage)
     }
 }

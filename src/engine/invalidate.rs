@@ -3,51 +3,74 @@
 //! An invalidation has three steps. It makes every lookup that is under way stale. It drops cases, and
 //! notes the [`Changes`] to their sites. Then it has those sites' code and cells follow, in one batch.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::Engine;
-use crate::case::{Map, Reason, Validity};
+use super::update::Written;
+use crate::case::{Reason, Reference};
 use crate::error::Error;
-use crate::site::{Goal, KeptCase, On, SiteId, State};
-use crate::slab::{CaseIndex, Number, Scope};
+use crate::site::{Goal, On, Setback, SiteId, State};
+use crate::slab::{CaseIndex, Number};
 use crate::trace::{Cause, EventKind, Phase};
 
 /// What has happened to sites whose code and cells have yet to follow.
 #[derive(Default)]
 pub(super) struct Changes {
-    /// By the site's position.
-    sites: BTreeMap<usize, Change>,
-    dropped_from_tables: usize,
-    /// The sites that had learnt those.
-    teachers: BTreeSet<SiteId>,
+    /// A site may come more than once.
+    sites: SmallVec<[Change; 1]>,
+    /// For each case that was dropped from a table, the position of the site that had learnt it.
+    teachers: SmallVec<[u32; 4]>,
 }
 
+#[derive(Clone, Copy)]
 struct Change {
     site: SiteId,
-    before: State,
+    /// `None` if nobody listens.
+    before: Option<State>,
     dropped: usize,
     failure: Option<Reason>,
+}
+
+impl Changes {
+    /// Leaves one change for each site, in order of their positions.
+    fn merge(&mut self) {
+        // The sort is stable, so the first of a site's changes has its state from before them all.
+        self.sites.sort_by_key(|change| change.site.position());
+        self.sites.dedup_by(|later, first| {
+            let is_same = later.site == first.site;
+            first.dropped += if is_same { later.dropped } else { 0 };
+            is_same
+        });
+    }
 }
 
 impl Engine {
     /// Drops the cases that `cause` names. `Site` and `Collection` only label events, and drop nothing here.
     pub(crate) fn invalidate(&mut self, cause: Cause) -> Result<(), Error> {
-        self.change_sites(Goal::Withdraw, Some(cause), |engine, changes| {
-            let cases = &engine.sites.cases;
-            let doomed: Vec<CaseIndex> = match cause {
-                Cause::Map(Map(word)) => cases.resting_on(On::Map, word..=word),
-                Cause::Validity(Validity(word)) => cases.resting_on(On::Validity, word..=word),
-                Cause::Target(at) => cases.resting_on(On::Target, at as u64..=at as u64),
-                Cause::All => cases.all(Scope::All).collect(),
-                Cause::Site | Cause::Collection => Vec::new(),
-            };
-            doomed.into_iter().for_each(|case| engine.drop_case(case, changes));
-            if cause == Cause::All {
+        self.change_sites(Goal::Withdraw, Some(cause), |engine, changes| match cause {
+            Cause::Map(map) => {
+                engine.drop_cases(On::Reference(Reference::Map(map)), changes);
+                engine.drop_cases(On::Reference(Reference::Word(map.0)), changes);
+            }
+            Cause::Validity(word) => engine.drop_cases(On::Validity(word), changes),
+            Cause::Target(at) => engine.drop_cases(On::Reference(Reference::Target(at)), changes),
+            Cause::All => {
+                let cases: Vec<CaseIndex> = engine.sites.cases.all().collect();
+                cases.into_iter().for_each(|case| engine.drop_case(case, changes));
                 let warm: Vec<SiteId> = engine.sites.warm().collect();
                 warm.into_iter().for_each(|site| engine.reset(site, false, changes));
             }
+            Cause::Site | Cause::Collection => {}
         })
+    }
+
+    #[inline]
+    fn drop_cases(&mut self, on: On, changes: &mut Changes) {
+        while let Some(case) = self.sites.cases.dependents.newest(on) {
+            self.drop_case(case, changes);
+        }
     }
 
     /// Makes a site forget all that it has seen and, if `disable`, never learn again.
@@ -65,10 +88,7 @@ impl Engine {
         }
         // Even with no such case, a lookup may be about to give one, or overdue code may hold one.
         self.change_sites(Goal::Withdraw, None, |_, _| ())?;
-        let addresses = code.start as u64..=code.end as u64 - 1;
-        let callers = self.sites.cases.resting_on(On::Target, addresses).into_iter();
-        let targets: BTreeSet<usize> =
-            callers.map(|it| self.sites.cases[it].record.target).collect();
+        let targets: Vec<usize> = self.sites.cases.dependents.targets_in(code).collect();
         targets.into_iter().try_for_each(|target| self.invalidate(Cause::Target(target)))
     }
 
@@ -82,37 +102,54 @@ impl Engine {
     ) -> Result<(), Error> {
         let _timer = self.stats.time(Phase::Invalidation);
         self.sites.directory.advance_epoch();
-        let overdue: Vec<SiteId> = self.overdue.iter().copied().collect();
-        let failure = self.update(&overdue, Goal::Withdraw).iter().find_map(|&(_, why)| why);
+        let failure = if self.overdue.is_empty() { None } else { self.withdraw_overdue() };
         let mut changes = Changes::default();
         change(self, &mut changes);
-        self.carry_out(changes, goal, cause)?;
+        self.carry_out(&mut changes, goal, cause)?;
         failure.map_or(Ok(()), |why| Err(Error::StillCached(why)))
     }
 
-    /// Notes that a site is about to change, and gives its count of dropped cases.
-    pub(super) fn touch<'a>(&self, site: SiteId, changes: &'a mut Changes) -> &'a mut usize {
-        let new = || Change { site, before: self.sites.state(site), dropped: 0, failure: None };
-        &mut changes.sites.entry(site.position()).or_insert_with(new).dropped
+    #[cold]
+    fn withdraw_overdue(&mut self) -> Option<Reason> {
+        let overdue: Vec<SiteId> = self.overdue.iter().copied().collect();
+        self.update(&overdue, Goal::Withdraw).iter().find_map(|&(_, why)| why)
+    }
+
+    /// Notes that a site is about to change, and to lose so many cases.
+    #[inline]
+    pub(super) fn touch(&self, site: SiteId, dropped: usize, changes: &mut Changes) {
+        let before = self.log.is_on().then(|| self.sites.state(site));
+        changes.sites.push(Change { site, before, dropped, failure: None });
+    }
+
+    /// The site whose list a case is on.
+    #[inline]
+    pub(super) fn owner_of(&self, case: CaseIndex) -> Option<SiteId> {
+        Some(self.sites.directory.id_at(self.sites.cases[case].list_owner()?))
     }
 
     pub(super) fn drop_case(&mut self, case: CaseIndex, changes: &mut Changes) {
-        let KeptCase { site, table, .. } = self.sites.cases[case];
-        if table.is_some() {
-            changes.dropped_from_tables += 1;
-            changes.teachers.insert(site);
-        } else {
-            *self.touch(site, changes) += 1;
+        match self.owner_of(case) {
+            Some(site) => self.touch(site, 1, changes),
+            None => changes.teachers.push(self.sites.cases[case].site),
         }
         self.forget(case);
     }
 
     /// Drops a site's cases, and makes it as good as new.
     pub(super) fn reset(&mut self, site: SiteId, disable: bool, changes: &mut Changes) {
-        self.touch(site, changes);
-        let listed: Vec<CaseIndex> = self.sites.list(site).collect();
-        listed.into_iter().for_each(|case| self.drop_case(case, changes));
-        self.leave_table(&self.sites.site(site));
+        self.touch(site, self.sites.list(site).count(), changes);
+        self.empty(site, disable);
+    }
+
+    /// As `reset`, for a site whose code or cell need not follow.
+    pub(super) fn empty(&mut self, site: SiteId, disable: bool) {
+        while let Some(case) = self.find_listed(site, |_| true) {
+            self.forget(case);
+        }
+        if self.sites.uses_table(site) {
+            self.leave_table(&self.sites.site(site));
+        }
         self.sites.clear(site, disable);
     }
 
@@ -120,45 +157,67 @@ impl Engine {
     /// With no `cause`, cases have only been given new targets, or their sites are being freed.
     pub(super) fn carry_out(
         &mut self,
-        mut changes: Changes,
+        changes: &mut Changes,
         goal: Goal,
         cause: Option<Cause>,
     ) -> Result<(), Error> {
-        if changes.sites.is_empty() && changes.teachers.is_empty() {
-            return Ok(());
+        if changes.sites.len() > 1 {
+            changes.merge();
         }
-        let sites: Vec<SiteId> = changes.sites.values().map(|change| change.site).collect();
-        for (site, failure) in self.update(&sites, goal) {
-            let change = changes.sites.entry(site.position());
-            change.and_modify(|it| it.failure = failure.or(it.failure));
+        let Changes { sites: changes, teachers } = changes;
+        let mut written = Written::new();
+        changes.iter().for_each(|change| self.plan(change.site, goal, &mut written));
+        self.commit(&mut written);
+        for &(site, failure) in written.iter().filter(|(_, failure)| failure.is_some()) {
+            let at = changes.partition_point(|it| it.site.position() < site.position());
+            changes[at].failure = failure;
         }
         // The VM asks for a fresh start when it clears a site.
         let is_loss = cause.is_some_and(|cause| !matches!(cause, Cause::Site | Cause::All));
-        if let Some(cause) = cause.filter(|_| changes.dropped_from_tables > 0) {
-            let dropped = changes.dropped_from_tables;
-            self.log.note(|| EventKind::Invalidation { cause, dropped, failure: None });
-        }
-        for teacher in changes.teachers.into_iter().filter(|_| is_loss) {
-            if self.sites.get(teacher).is_some_and(|it| it.pace().uses_table) {
-                self.set_back(teacher);
+        if let Some(cause) = cause.filter(|_| !teachers.is_empty()) {
+            self.log.note(|| EventKind::Invalidation {
+                cause,
+                dropped: teachers.len(),
+                failure: None,
+            });
+            if is_loss {
+                self.set_back_teachers(teachers);
             }
         }
         let mut result = Ok(());
-        for Change { site, before, dropped, failure } in changes.sites.into_values() {
-            if is_loss && (dropped > 0 || self.sites.site(site).pace().lacks_code) {
-                self.set_back(site);
+        for change @ &Change { site, dropped, failure, .. } in changes.iter() {
+            if is_loss && (dropped > 0 || self.lacks_code(&self.sites.site(site))) {
+                self.sites.progress(site).set_back(Setback::Loss);
             }
-            let has_only_moved = dropped == 0 && self.sites.state(site) == before;
-            if goal == Goal::Publish || cause == Some(Cause::Collection) && has_only_moved {
-                self.log_event(site, |address| EventKind::Rewrite { address, failure });
-            } else if let Some(cause) = cause.or(failure.map(|_| Cause::Site)) {
-                self.log_event(site, |_| EventKind::Invalidation { cause, dropped, failure });
-                self.log_state_change(site, before);
-            }
+            self.update_pace(site);
+            change.before.inspect(|&before| self.log_change(change, before, goal, cause));
             if let Some(reason) = failure.filter(|_| self.overdue.contains(&site)) {
                 result = result.and(Err(Error::StillCached(reason)));
             }
         }
         result
+    }
+
+    /// A teacher may have gone, and left its position to a site that then waits for no reason, once.
+    fn set_back_teachers(&mut self, positions: &mut [u32]) {
+        positions.sort_unstable();
+        for same in positions.chunk_by(|a, b| a == b) {
+            let site = self.sites.directory.id_at(same[0] as usize);
+            if self.sites.uses_table(site) {
+                self.sites.progress(site).set_back(Setback::Loss);
+                self.update_pace(site);
+            }
+        }
+    }
+
+    fn log_change(&mut self, change: &Change, before: State, goal: Goal, cause: Option<Cause>) {
+        let &Change { site, dropped, failure, .. } = change;
+        let has_only_moved = dropped == 0 && self.sites.state(site) == before;
+        if goal == Goal::Publish || cause == Some(Cause::Collection) && has_only_moved {
+            self.log_event(site, |address| EventKind::Rewrite { address, failure });
+        } else if let Some(cause) = cause.or(failure.map(|_| Cause::Site)) {
+            self.log_event(site, |_| EventKind::Invalidation { cause, dropped, failure });
+            self.log_state_change(site, before);
+        }
     }
 }

@@ -5,7 +5,7 @@
 use super::Engine;
 use super::miss::{Found, Miss};
 use crate::case::{Action, Case, Op, Reason, Record, Slot, Steps};
-use crate::site::{Embedding, Site, State};
+use crate::site::{Embedding, Setback, Site, SiteId, State};
 use crate::slab::CaseIndex;
 use crate::trace::{Attempt, EventKind, Outcome};
 
@@ -22,7 +22,7 @@ impl Engine {
     /// access, whether or not it now hits.
     pub(crate) fn learn(&mut self, miss: &Miss, found: &Found<'_>) -> Option<Record> {
         let site = self.sites.site(miss.site.id);
-        let is_listed = self.find_listed(&site, |it| Ok(*it) == found.record).is_some();
+        let is_listed = self.find_listed(site.id, |it| Ok(*it) == found.record).is_some();
         if is_listed && !site.pace().lacks_code {
             // The site's one inline case has failed a check, such as of an index. A row lets the next
             // such miss find that case without a lookup. The site's code or cell stays as it is.
@@ -73,7 +73,7 @@ impl Engine {
             matches!(miss.site.embedding, Embedding::Code(at) if self.code.has_fallback(at));
         let is_sighting = reason == Reason::BackingOff && self.sites.progress(id).is_new();
         if has_fallback && reason != Reason::WarmingUp && !is_sighting {
-            self.sites.progress(id).set_back();
+            self.sites.progress(id).set_back(Setback::Failure);
         }
         self.update_pace(id);
         if self.log.is_on() {
@@ -93,27 +93,27 @@ impl Engine {
             _ if found.ticket != self.sites.directory.ticket() => Err(Reason::Stale),
             record => record,
         };
-        let has_replaced = record.is_ok_and(|record| self.keep(site, record, found.case));
+        let has_replaced = record.is_ok_and(|record| self.keep(site, &record, found.case));
         Begun { from, action: found.case.action, record, has_replaced }
     }
 
     /// Puts a case on the site's list, or in its table. Says whether it has taken another's place.
-    fn keep(&mut self, site: &Site, record: Record, case: &Case) -> bool {
+    fn keep(&mut self, site: &Site, record: &Record, case: &Case) -> bool {
         if !case.is_for_any_site {
             self.make_private(site);
         }
-        if self.sites.table(site).is_some() {
+        if self.sites.uses_table(site.id) {
             return self.add_to_table(site, record, &case.validity);
         }
-        if let Some(same) = self.find_listed(site, |old| *old == record) {
-            self.sites.cases.change(same, |kept| kept.validity = case.validity[..].into());
+        if let Some(same) = self.find_listed(site.id, |old| old == record) {
+            self.sites.cases.set_validity(same, &case.validity);
             return false;
         }
         let replaced_map = case.replaces.filter(|&map| map != record.map);
         let is_superseded =
             |old: &Record| old.matches(&record.selector()) || Some(old.map) == replaced_map;
         let mut has_replaced = false;
-        while let Some(old) = self.find_listed(site, is_superseded) {
+        while let Some(old) = self.find_listed(site.id, is_superseded) {
             self.forget(old);
             has_replaced = true;
         }
@@ -121,8 +121,13 @@ impl Engine {
         if self.sites.has_too_many_cases(site.id) { self.move_to_table(site) } else { has_replaced }
     }
 
-    fn find_listed(&self, site: &Site, is_wanted: impl Fn(&Record) -> bool) -> Option<CaseIndex> {
-        self.sites.list(site.id).find(|&case| is_wanted(&self.sites.cases[case].record))
+    #[inline]
+    pub(super) fn find_listed(
+        &self,
+        site: SiteId,
+        is_wanted: impl Fn(&Record) -> bool,
+    ) -> Option<CaseIndex> {
+        self.sites.list(site).find(|(_, record)| is_wanted(record)).map(|(case, _)| case)
     }
 
     /// The one exit of every attempt: it tells the site's pace how that went, and logs it.
@@ -136,8 +141,9 @@ impl Engine {
         self.sites.progress(id).count_miss();
         match published {
             Err(Reason::Stale | Reason::Gone) => {}
-            Ok(()) if !recomputed => self.sites.progress(id).succeed(),
-            _ => self.sites.progress(id).set_back(),
+            Err(_) => self.sites.progress(id).set_back(Setback::Failure),
+            Ok(()) if recomputed => self.sites.progress(id).set_back(Setback::Loss),
+            Ok(()) => self.sites.progress(id).succeed(),
         }
         self.update_pace(id);
         let (to, map) = (self.sites.state(id), miss.shown_map());

@@ -48,7 +48,7 @@ impl Engine {
     ) -> Self {
         Self {
             layout,
-            sites: SiteStore::new(policy),
+            sites: SiteStore::new(layout, policy),
             tables: Tables::new(layout, policy.table_bits),
             cells: Cells::new(layout),
             code,
@@ -65,6 +65,7 @@ impl Engine {
     }
 
     /// The site of an id that the VM has given.
+    #[inline]
     pub(crate) fn site(&self, id: SiteId) -> Result<Site, Error> {
         self.sites.get(id).ok_or(Error::Gone)
     }
@@ -89,17 +90,17 @@ impl Engine {
         self.begin_step();
         self.start_grace_period();
         // Freeing may retire more, which is free at once if no other thread is registered.
-        while let Some(free) = self.grace.take_free() {
-            self.dispose_of(free);
+        while let count @ 1.. = self.grace.count_free() {
+            self.dispose_of_oldest(count);
             self.start_grace_period();
         }
     }
 
-    fn dispose_of(&mut self, free: Vec<Garbage>) {
+    fn dispose_of_oldest(&mut self, count: usize) {
         let (mut dead_code, mut drained) = (Vec::new(), Vec::new());
-        for garbage in free {
+        for garbage in self.grace.take_oldest(count) {
             match garbage {
-                Garbage::Record(record) => drop(record),
+                Garbage::Case(case) => self.sites.cases.kept.free(case),
                 Garbage::Row(row) => self.sites.rows.free(row),
                 Garbage::Code(code) => dead_code.push(code),
                 Garbage::InlineCase(site) => drained.push(site),
@@ -108,8 +109,15 @@ impl Engine {
                 Garbage::Column(table, column) => self.tables.open(table).columns.free(column),
             }
         }
-        self.code.free(dead_code, &mut self.log).iter().for_each(|sites| self.remove_sites(sites));
-        self.refill(drained);
+        if !dead_code.is_empty() {
+            self.code
+                .free(dead_code, &mut self.log)
+                .iter()
+                .for_each(|sites| self.remove_sites(sites));
+        }
+        if !drained.is_empty() {
+            self.refill(drained);
+        }
     }
 
     fn start_grace_period(&mut self) {
@@ -131,8 +139,10 @@ impl Engine {
             if let Some(row) = self.sites.remove(*site) {
                 self.grace.retire(Garbage::Row(row));
             }
-            self.names.remove(site);
-            self.sources.remove(site);
+            if self.log.is_on() {
+                self.names.remove(site);
+                self.sources.remove(site);
+            }
         }
     }
 

@@ -2,18 +2,21 @@
 
 use super::Engine;
 use super::grace::Garbage;
-use crate::case::{Record, Validity};
-use crate::site::{KeptCase, On, Site, SiteId};
+use crate::case::{Record, Reference, Validity};
+use crate::site::{On, Site, SiteId, SiteStore};
 use crate::slab::CaseIndex;
 use crate::table::TableId;
 
 impl Engine {
     /// Moves the cases of a site that has too many. Says whether its newest took another's place.
     pub(super) fn move_to_table(&mut self, site: &Site) -> bool {
-        let listed: Vec<CaseIndex> = self.sites.list(site.id).collect();
-        let cases: Vec<KeptCase> = listed.iter().map(|&it| self.sites.remove_case(it)).collect();
+        let mut cases: Vec<(Record, Vec<Validity>)> = Vec::new();
+        while let Some(case) = self.find_listed(site.id, |_| true) {
+            cases.push((self.sites.cases[case].record, self.sites.cases.validity(case)));
+            self.forget(case);
+        }
         self.join_table(site);
-        cases.iter().fold(false, |_, it| self.add_to_table(site, *it.record, &it.validity))
+        cases.iter().fold(false, |_, (record, validity)| self.add_to_table(site, record, validity))
     }
 
     /// Has the site keep its cases to itself from now on.
@@ -34,17 +37,16 @@ impl Engine {
     /// Drops the cases that no other site of the table can use, and lets their column go.
     pub(super) fn leave_table(&mut self, site: &Site) {
         let Some((id, filed_under)) = self.sites.table(site) else { return };
-        let (name, number) = (site.name.0, u64::from(filed_under));
-        let is_last = id.has_columns() && self.tables.get(id).columns.has_one_site(name);
-        let unused = match id.is_private {
-            true => self.sites.cases.resting_on(On::Site, number..=number),
-            false if is_last => self.sites.cases.resting_on(On::Name, name..=name),
-            false => Vec::new(),
+        let is_last = id.has_columns() && self.tables.get(id).columns.has_one_site(site.name.0);
+        let on = if id.is_private {
+            On::Site(filed_under)
+        } else {
+            On::Reference(Reference::Name(site.name))
         };
-        for case in unused {
-            if self.sites.cases[case].table == Some(id) {
-                self.forget(case);
-            }
+        if id.is_private || is_last {
+            let cases = &self.sites.cases;
+            let unused = cases.dependents.cases(on).filter(|&it| cases[it].table() == Some(id));
+            unused.collect::<Vec<_>>().into_iter().for_each(|case| self.forget(case));
         }
         if let Some(column) = self.tables.open(id).columns.remove_site(site.name.0) {
             self.grace.retire(Garbage::Column(id, column));
@@ -52,7 +54,12 @@ impl Engine {
     }
 
     /// Keeps a case of a megamorphic site. Says whether it took the place of a different one.
-    pub(super) fn add_to_table(&mut self, site: &Site, record: Record, words: &[Validity]) -> bool {
+    pub(super) fn add_to_table(
+        &mut self,
+        site: &Site,
+        record: &Record,
+        words: &[Validity],
+    ) -> bool {
         let Some((id, _)) = self.sites.table(site) else { return false };
         let case = self.sites.add_case(site, record, words);
         let has_replaced = self.insert_in_table(id, case);
@@ -70,27 +77,37 @@ impl Engine {
     /// Lets readers find a case that is kept for this table. Says whether it took the place of a
     /// different one.
     pub(super) fn insert_in_table(&mut self, id: TableId, case: CaseIndex) -> bool {
-        let record = *self.sites.cases[case].record;
+        let record = self.sites.cases[case].record;
         let old = self.tables.get(id).find(&record.selector(), &self.sites.cases);
-        let differs = old.is_some_and(|old| *self.sites.cases[old].record != record);
+        let differs = old.is_some_and(|old| self.sites.cases[old].record != record);
         old.into_iter().for_each(|old| self.forget(old));
         let evicted = self.tables.open(id).insert(case, &self.sites.cases);
         evicted.into_iter().for_each(|evicted| self.forget(evicted));
         differs
     }
 
-    /// Keeps readers from finding a case, if it is in a table. Its record outlives them.
-    pub(super) fn remove_from_table(&mut self, case: CaseIndex) {
-        let kept = &self.sites.cases[case];
-        if let Some(id) = kept.table {
-            self.tables.open(id).remove(case, &kept.record);
-            self.grace.retire(Garbage::Record(kept.record.clone()));
-        }
-    }
-
     /// Drops a case. If it was on a list, its site has yet to be updated.
     pub(super) fn forget(&mut self, case: CaseIndex) {
-        self.remove_from_table(case);
-        self.sites.remove_case(case);
+        self.take_out(case, |sites| sites.remove_case(case));
+    }
+
+    /// Takes a case out of its table, has `remove` take it from the store, and frees its record once no
+    /// reader can be in that.
+    #[inline]
+    pub(super) fn take_out<T>(
+        &mut self,
+        case: CaseIndex,
+        remove: impl FnOnce(&mut SiteStore) -> T,
+    ) -> T {
+        let (kept, is_published) = (&self.sites.cases[case], self.sites.is_published(case));
+        if let Some(id) = kept.table() {
+            self.tables.open(id).remove(case, &kept.record);
+        }
+        let removed = remove(&mut self.sites);
+        match is_published {
+            true => self.grace.retire(Garbage::Case(case)),
+            false => self.sites.cases.kept.free(case),
+        }
+        removed
     }
 }

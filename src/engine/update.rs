@@ -7,18 +7,18 @@ use super::grace::Garbage;
 use crate::case::{Reason, Record};
 use crate::cell::{Contents, InlineCase};
 use crate::site::{
-    DeadCode, Embedding, Goal, Known, Pace, Price, Readers, Site, SiteId, SiteStore,
+    DeadCode, Embedding, Goal, Known, Pace, Prices, Readers, Site, SiteId, SiteStore,
 };
 use crate::slab::Scope;
 use crate::table::Tables;
 use crate::trace::{EventKind, Phase};
 
-/// Learning writes no code, but its lookup may be dear.
-const PRICE_IN_A_CELL: Price = 5;
+/// A failure costs a lookup, which may be dear.
+const PRICE_OF_FAILURE: u8 = 6;
 
 /// The sites that an update wrote to or failed at, each with its failure if it had one. A site can come
 /// twice: once for a stub that could not be built, and once for the rest of its change.
-type Written = SmallVec<[(SiteId, Option<Reason>); 1]>;
+pub(super) type Written = SmallVec<[(SiteId, Option<Reason>); 1]>;
 
 /// All that a site knows. It borrows only these two, so that the other owners can act on it.
 #[inline(always)]
@@ -30,26 +30,29 @@ fn known<'a>(sites: &'a SiteStore, tables: &Tables, site: &Site) -> Known<'a> {
 impl Engine {
     /// Updates `sites`, each of which comes once. All their code is written in one batch.
     pub(super) fn update(&mut self, sites: &[SiteId], goal: Goal) -> Written {
-        let written = self.update_copies(sites, goal);
+        let mut written = Written::new();
+        sites.iter().for_each(|&id| self.plan(id, goal, &mut written));
+        self.commit(&mut written);
         sites.iter().for_each(|&id| self.update_pace(id));
         written
     }
 
-    /// The copies of what a site knows are its row, and its code or its cell.
-    fn update_copies(&mut self, sites: &[SiteId], goal: Goal) -> Written {
-        let mut written = Written::new();
-        for &id in sites {
-            // The row comes first, since code and cells may lead to it.
-            let site = self.update_row(self.sites.site(id));
-            let (known, readers) = (known(&self.sites, &self.tables, &site), self.readers(id));
-            if let Embedding::Code(at) = site.embedding {
-                if let Err(reason) = self.code.plan(at, goal, known, readers) {
-                    written.push((id, Some(reason)));
-                }
-            } else if self.update_cell(site, goal, readers) {
-                written.push((id, None));
+    /// Updates the site's row, and its cell. Its code waits for [`commit`](Self::commit).
+    pub(super) fn plan(&mut self, id: SiteId, goal: Goal, written: &mut Written) {
+        // The row comes first, since code and cells may lead to it.
+        let (site, readers) = (self.update_row(self.sites.site(id)), self.readers(id));
+        if let Embedding::Code(at) = site.embedding {
+            let known = known(&self.sites, &self.tables, &site);
+            if let Err(reason) = self.code.plan(at, goal, known, readers) {
+                written.push((id, Some(reason)));
             }
+        } else if self.update_cell(site, goal, readers) {
+            written.push((id, None));
         }
+    }
+
+    #[inline]
+    pub(super) fn commit(&mut self, written: &mut Written) {
         let others_may_run = self.grace.others_may_run();
         self.code.commit(others_may_run, |updated| {
             let site = updated.site;
@@ -64,12 +67,13 @@ impl Engine {
             self.overdue.extend(updated.is_in_doubt.then_some(site));
             written.push((site, updated.failure));
         });
-        written
     }
 
     /// Puts all that one site knows into its code or its cell. Its pace has yet to follow.
     pub(super) fn publish(&mut self, site: SiteId) -> Result<(), Reason> {
-        let written = self.update_copies(&[site], Goal::Publish);
+        let mut written = Written::new();
+        self.plan(site, Goal::Publish, &mut written);
+        self.commit(&mut written);
         written.iter().find_map(|&(_, failure)| failure).map_or(Ok(()), Err)
     }
 
@@ -121,15 +125,22 @@ impl Engine {
     /// Tells misses how often the site is to try, and what the engine has to hear of.
     pub(super) fn update_pace(&mut self, id: SiteId) {
         let site = self.sites.site(id);
+        // Learning a case that is only data costs a few misses. But a shared cache's lock may be busy.
+        let loss = if self.grace.is_shared { 5 } else { 0 };
+        let of_data = Prices { loss, failure: PRICE_OF_FAILURE };
         let Embedding::Code(at) = site.embedding else {
-            return self.sites.directory.set_pace(id, self.sites.pace(id, PRICE_IN_A_CELL));
+            return self.sites.directory.set_pace(id, self.sites.pace(id, of_data));
         };
-        let price = self.code.price(at);
-        let lacks_code = !self.code.holds_all(at, known(&self.sites, &self.tables, &site));
-        let mut pace = Pace { lacks_code, ..self.sites.pace(id, price) };
+        let lacks_code = self.lacks_code(&site);
+        let prices = self.code.prices(at, of_data, !self.sites.uses_table(id) || lacks_code);
+        let mut pace = Pace { lacks_code, ..self.sites.pace(id, prices) };
         if self.code.has_fallback(at) {
             // Such a site counts its wait down in its own code, so a miss that comes here has waited.
-            let wait = if self.sites.is_warming_up(id) { 0 } else { pace.wait.min(price) };
+            let wait = if self.sites.is_warming_up(id) {
+                0
+            } else {
+                pace.wait.min(prices.loss.max(prices.failure))
+            };
             self.code.skip_to_fallback(at, self.sites.directory.draw_turn(id).misses_to_skip(wait));
             let wait = if pace.wait == Pace::NEVER { Pace::NEVER } else { 0 };
             pace = Pace { wait, is_settled: false, reports_all: true, ..pace };
@@ -137,9 +148,11 @@ impl Engine {
         self.sites.directory.set_pace(id, pace);
     }
 
-    pub(super) fn set_back(&mut self, site: SiteId) {
-        self.sites.progress(site).set_back();
-        self.update_pace(site);
+    /// Whether the site knows a case that its code does not hold.
+    #[inline]
+    pub(super) fn lacks_code(&self, site: &Site) -> bool {
+        let Embedding::Code(at) = site.embedding else { return false };
+        !self.code.holds_all(at, known(&self.sites, &self.tables, site))
     }
 
     /// A grace period has ended for each of `sites`. What had to wait for the last one goes inline now.
@@ -183,7 +196,7 @@ impl Engine {
     pub(crate) fn verify(&self) {
         let mut in_use = self.tables.verify(&self.sites.cases);
         for site @ Site { id, .. } in self.sites.all(Scope::All) {
-            in_use.extend(self.sites.list(id));
+            in_use.extend(self.sites.list(id).map(|(case, _)| case));
             let known = known(&self.sites, &self.tables, &site);
             let has_its_row = self.sites.row(id).map(|row| row.shows(known));
             assert!(
@@ -200,6 +213,7 @@ impl Engine {
                 }
             }
         }
-        self.sites.cases.verify(in_use);
+        let named = self.sites.all(Scope::All).filter(Site::holds_name);
+        self.sites.cases.verify(in_use, named.map(|site| site.name));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use crate::case::{Reason, Record};
 use crate::error::Error;
 use crate::os::{Choice, Strategy};
-use crate::site::{DeadCode, Goal, Known, Location, Price, Readers, SiteId, Source, Updated};
+use crate::site::{DeadCode, Goal, Known, Location, Prices, Readers, SiteId, Source, Updated};
 use crate::trace::{Log, Stats};
 
 const WHY: &str = concat!("this build, for ", env!("ICPATCH_TARGET"), ", makes no machine code");
@@ -55,7 +55,7 @@ impl Code {
     pub(crate) fn is_inline(&self, _: Location, _: &Record) -> Result<(), Reason> { unreachable!() }
     pub(crate) fn has_fallback(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn skip_to_fallback(&mut self, _: Location, _: u32) { unreachable!() }
-    pub(crate) fn price(&self, _: Location) -> Price { unreachable!() }
+    pub(crate) fn prices(&self, _: Location, _: Prices, _: bool) -> Prices { unreachable!() }
     pub(crate) fn plan(&mut self, _: Location, _: Goal, _: Known, _: Readers) -> Result<(), Reason> { unreachable!() }
     pub(crate) fn verify(&self, _: Location, _: Known) { unreachable!() }
 }

@@ -4,60 +4,63 @@
 
 #![forbid(unsafe_code)]
 
-use std::collections::BTreeSet;
+use std::cell::Cell;
 use std::iter::successors;
-use std::ops::{Index, RangeInclusive};
-use std::sync::Arc;
+use std::ops::Index;
 
-use super::SiteId;
-use crate::case::{Guard, Record, Reference, Validity};
-use crate::slab::{CaseIndex, Census, Number, Scope, Slab};
+use rustc_hash::FxHashMap;
+
+use super::dependents::{Dependents, On};
+use super::pool::Pool;
+use crate::case::{Layout, Name, Record, Reference, Validity};
+use crate::slab::{CaseIndex, LinkIndex};
 use crate::table::{Probe, Records, TableId};
 
-/// What sort of word a case rests on. When that word goes, the case goes.
-#[derive(Clone, Copy)]
-pub(crate) enum On {
-    /// Or a word that stands for one.
-    Map,
-    Validity,
-    Target,
-    /// A case in a shared table stays only while some site of that table has this name.
-    Name,
-    /// A case in a private table stays only while the site with this `table_key` uses it.
-    Site,
+/// Where a case is kept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    List,
+    /// On the list of a keyed site. It may be for any name, and not for the site's own.
+    KeyedList,
+    Table(TableId),
+    /// It has been removed, but readers may still be in its record.
+    Gone,
 }
 
-impl On {
-    /// One number for all three, which sorts by the sort of word, then the word, and then the case.
-    fn key(self, word: u64, case: usize) -> u128 {
-        (self as u128) << 96 | u128::from(word) << 32 | case as u128
-    }
-}
-
+/// Other threads read its record, so the rest changes through shared references.
 pub(crate) struct KeptCase {
-    pub(crate) record: Arc<Record>,
-    pub(crate) validity: Box<[Validity]>,
-    /// The site that learnt it. If the case is in a table, that site may have gone since.
-    pub(crate) site: SiteId,
-    /// `None` if it is on that site's list.
-    pub(crate) table: Option<TableId>,
-    pub(super) next_on_list: Option<CaseIndex>,
+    pub(crate) record: Record,
+    /// The position of the site that learnt it. If the case is in a table, that site may have gone since.
+    pub(crate) site: u32,
+    place: Cell<Place>,
+    next_on_list: Cell<Option<CaseIndex>>,
+    links: Cell<Option<LinkIndex>>,
 }
 
 impl KeptCase {
-    /// Gives `each` the [key](On::key) of everything that this rests on, if its number is `case`.
-    fn each_key(&self, case: CaseIndex, mut each: impl FnMut(u128)) {
-        let Self { record, table, validity, .. } = self;
-        let mut rests =
-            |on: On, word: u64, does: bool| does.then(|| each(on.key(word, case.position())));
-        let adds = matches!(record.op.reference(record.word), Some(Reference::Map(_)));
-        rests(On::Map, record.map.0, record.guard != Guard::None);
-        rests(On::Map, record.second, record.guard == Guard::Pair);
-        rests(On::Map, record.word, adds);
-        rests(On::Target, record.target as u64, record.called().is_some());
-        rests(On::Site, record.site.into(), table.is_some_and(|it| it.is_private));
-        rests(On::Name, record.name, table.is_some_and(TableId::has_columns));
-        validity.iter().for_each(|word| _ = rests(On::Validity, word.0, true));
+    #[inline]
+    pub(crate) fn table(&self) -> Option<TableId> {
+        if let Place::Table(table) = self.place.get() { Some(table) } else { None }
+    }
+
+    /// The position of the site whose list it is on.
+    #[inline]
+    pub(crate) fn list_owner(&self) -> Option<usize> {
+        self.table().is_none().then_some(self.site as usize)
+    }
+
+    /// Gives `each` all that the case rests on, but for its validity words.
+    #[inline(always)]
+    fn each_word(&self, layout: &Layout, mut each: impl FnMut(On)) {
+        self.record.each_reference(layout, |reference| {
+            // The site holds that name.
+            if !matches!((reference, self.place.get()), (Reference::Name(_), Place::List)) {
+                each(On::Reference(reference));
+            }
+        });
+        if self.table().is_some_and(|table| table.is_private) {
+            each(On::Site(self.record.site));
+        }
     }
 }
 
@@ -75,33 +78,29 @@ pub(crate) struct Known<'a> {
 
 impl<'a> Known<'a> {
     /// Oldest first.
-    pub(crate) fn cases(self) -> impl Iterator<Item = (CaseIndex, &'a Arc<Record>)> {
-        self.all.list(self.first).map(|case| (case, &self.all[case].record))
-    }
-
+    #[inline]
     pub(crate) fn records(self) -> impl Iterator<Item = &'a Record> {
-        self.cases().map(|(_, record)| &**record)
+        self.all.list(self.first).map(|(_, kept)| &kept.record)
     }
 
     /// Whether there is nothing, or just one case that `fits`.
+    #[inline]
     pub(crate) fn is_at_most_one(self, fits: impl FnOnce(&Record) -> bool) -> bool {
         let mut records = self.records();
         self.probe.is_none() && records.next().is_none_or(|it| records.next().is_none() && fits(it))
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Cases {
-    kept: Slab<CaseIndex, KeptCase>,
-    /// A case is young until the collector has called all of its words old.
-    pub(crate) census: Census,
-    /// Which cases rest on what, as [keys](On::key), so that an invalidation visits no others.
-    dependents: BTreeSet<u128>,
+    layout: Layout,
+    pub(crate) kept: Pool<CaseIndex, KeptCase>,
+    pub(crate) dependents: Dependents,
 }
 
 impl Index<CaseIndex> for Cases {
     type Output = KeptCase;
 
+    #[inline]
     fn index(&self, case: CaseIndex) -> &KeptCase {
         &self.kept[case]
     }
@@ -114,70 +113,121 @@ impl Records for Cases {
 }
 
 impl Cases {
-    pub(super) fn list(&self, first: Option<CaseIndex>) -> impl Iterator<Item = CaseIndex> {
-        successors(first, |&case| self.kept[case].next_on_list)
+    pub(super) fn new(layout: Layout) -> Self {
+        Self { layout, kept: Pool::default(), dependents: Dependents::default() }
     }
 
-    pub(crate) fn all(&self, scope: Scope) -> impl Iterator<Item = CaseIndex> {
-        self.census.positions(scope).map(CaseIndex::at)
+    #[inline]
+    pub(super) fn list(
+        &self,
+        first: Option<CaseIndex>,
+    ) -> impl Iterator<Item = (CaseIndex, &KeptCase)> {
+        let with_case = |case: CaseIndex| (case, &self.kept[case]);
+        successors(first.map(with_case), move |(_, kept)| kept.next_on_list.get().map(with_case))
     }
 
-    pub(crate) fn resting_on(&self, on: On, words: RangeInclusive<u64>) -> Vec<CaseIndex> {
-        let keys = self.dependents.range(on.key(*words.start(), 0)..);
-        let keys = keys.take_while(|&&key| key <= on.key(*words.end(), u32::MAX as usize));
-        keys.map(|&key| CaseIndex::at(key as u32 as usize)).collect()
+    pub(crate) fn all(&self) -> impl Iterator<Item = CaseIndex> {
+        self.kept.numbers().filter(|&case| self.kept[case].place.get() != Place::Gone)
+    }
+
+    pub(crate) fn validity(&self, case: CaseIndex) -> Vec<Validity> {
+        let words = self.dependents.words(self.kept[case].links.get());
+        words.filter_map(|on| if let On::Validity(word) = on { Some(word) } else { None }).collect()
     }
 
     /// Keeps a case for its table, or else at the end of the `list` that starts there.
-    pub(super) fn add(&mut self, kept: KeptCase, list: &mut Option<CaseIndex>) -> CaseIndex {
-        let case = self.kept.insert(kept);
-        self.census.add(case);
-        self.kept[case].each_key(case, |key| _ = self.dependents.insert(key));
-        if self.kept[case].table.is_none() {
-            *self.link_to(None, list) = Some(case);
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        record: &Record,
+        validity: &[Validity],
+        (site, place): (u32, Place),
+        list: &mut Option<CaseIndex>,
+    ) -> CaseIndex {
+        let case = self.allocate(record, validity, (site, place));
+        if !matches!(place, Place::Table(_)) {
+            self.relink(list, None, Some(case));
         }
         case
     }
 
-    pub(super) fn remove(&mut self, case: CaseIndex, list: &mut Option<CaseIndex>) -> KeptCase {
-        if self.kept[case].table.is_none() {
-            *self.link_to(Some(case), list) = self.kept[case].next_on_list;
+    #[inline]
+    fn allocate(
+        &mut self,
+        record: &Record,
+        validity: &[Validity],
+        (site, place): (u32, Place),
+    ) -> CaseIndex {
+        let (next_on_list, links) = Default::default();
+        let kept = KeptCase { record: *record, site, place: place.into(), next_on_list, links };
+        let (case, _) = self.kept.add(kept);
+        self.set_validity(case, validity);
+        case
+    }
+
+    /// Has the case rest on these validity words, in place of any others.
+    #[inline]
+    pub(crate) fn set_validity(&mut self, case: CaseIndex, validity: &[Validity]) {
+        let (kept, mut links) = (&self.kept[case], None);
+        let mut link = |on: On| links = Some(self.dependents.link(case, on, links));
+        kept.each_word(&self.layout, &mut link);
+        validity.iter().rev().for_each(|&word| link(On::Validity(word)));
+        self.dependents.unlink(kept.links.replace(links));
+    }
+
+    /// Removes `old`, and puts a case with another record in its place.
+    pub(super) fn replace(
+        &mut self,
+        old: CaseIndex,
+        record: &Record,
+        list: &mut Option<CaseIndex>,
+    ) -> CaseIndex {
+        let (kept, validity) = (&self.kept[old], self.validity(old));
+        let new = self.allocate(record, &validity, (kept.site, kept.place.get()));
+        self.kept[new].next_on_list.set(self.kept[old].next_on_list.replace(Some(new)));
+        self.remove(old, list);
+        new
+    }
+
+    /// Its record stays until it is [freed](Pool::free).
+    #[inline]
+    pub(super) fn remove(&mut self, case: CaseIndex, list: &mut Option<CaseIndex>) {
+        let kept = &self.kept[case];
+        if kept.table().is_none() {
+            self.relink(list, Some(case), kept.next_on_list.get());
         }
-        self.census.remove(case);
-        self.kept[case].each_key(case, |key| _ = self.dependents.remove(&key));
-        self.kept.remove(case)
+        kept.place.set(Place::Gone);
+        self.dependents.unlink(kept.links.take());
     }
 
-    /// The link of `list` that points to `case`, or with `None` its end.
-    fn link_to<'a>(
-        &'a mut self,
-        case: Option<CaseIndex>,
-        list: &'a mut Option<CaseIndex>,
-    ) -> &'a mut Option<CaseIndex> {
-        let previous = self.list(*list).find(|&it| self.kept[it].next_on_list == case);
-        previous.map_or(list, |previous| &mut self.kept[previous].next_on_list)
-    }
-
-    /// Gives a case another record, or other validity words.
-    pub(crate) fn change(&mut self, case: CaseIndex, change: impl FnOnce(&mut KeptCase)) {
-        self.kept[case].each_key(case, |key| _ = self.dependents.remove(&key));
-        change(&mut self.kept[case]);
-        self.kept[case].each_key(case, |key| _ = self.dependents.insert(key));
+    /// Has the link of `list` that points to `old` point to `new`. `None` is the list's end.
+    #[inline]
+    fn relink(&self, list: &mut Option<CaseIndex>, old: Option<CaseIndex>, new: Option<CaseIndex>) {
+        let mut link: &Cell<Option<CaseIndex>> = Cell::from_mut(list);
+        while let Some(case) = link.get().filter(|&it| Some(it) != old) {
+            link = &self.kept[case].next_on_list;
+        }
+        link.set(new);
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        // An `Arc` starts with two counts, and a B-tree's nodes are about half full.
-        self.kept.heap_bytes(|it| size_of::<(Record, [usize; 2])>() + size_of_val(&*it.validity))
-            + self.census.heap_bytes()
-            + 2 * self.dependents.len() * size_of::<u128>()
+        self.kept.heap_bytes(|_| 0) + self.dependents.heap_bytes()
     }
 
-    /// Checks that the cases are exactly those that are `in_use`, and that each can be invalidated.
-    pub(crate) fn verify(&self, mut in_use: Vec<CaseIndex>) {
+    /// Checks that the cases are exactly those that are `in_use`, and that each can be invalidated. `names`
+    /// are those of the sites.
+    pub(crate) fn verify(&self, mut in_use: Vec<CaseIndex>, names: impl Iterator<Item = Name>) {
+        let mut words: FxHashMap<On, (usize, u32)> = FxHashMap::default();
+        for &case in &in_use {
+            let mut count = |on: On| words.entry(on).or_default().0 += 1;
+            self.kept[case].each_word(&self.layout, &mut count);
+            self.validity(case).into_iter().map(On::Validity).for_each(count);
+        }
+        names.for_each(|it| words.entry(On::Reference(Reference::Name(it))).or_default().1 += 1);
+        self.dependents.verify(&words);
+        let mut all: Vec<CaseIndex> = self.all().collect();
+        all.sort_unstable();
         in_use.sort_unstable();
-        let mut keys = BTreeSet::new();
-        in_use.iter().for_each(|&it| self.kept[it].each_key(it, |key| _ = keys.insert(key)));
-        assert!(self.dependents == keys, "a dependent is stale");
-        assert!(self.all(Scope::All).eq(in_use), "a case is lost or left over");
+        assert!(all == in_use, "a case is lost or left over");
     }
 }

@@ -97,6 +97,12 @@ impl Directory {
         })
     }
 
+    /// The id of the site that is at `position`, or that was there last.
+    #[inline(always)]
+    pub(crate) fn id_at(&self, position: usize) -> SiteId {
+        SiteId::new(position, self.header(SiteId::at(position)).generation.load(Relaxed))
+    }
+
     #[inline(always)]
     pub(super) fn row(&self, position: usize) -> *const Row {
         self.rows.get(position).map_or(0, |row| row.load(Acquire)) as *const Row
@@ -130,6 +136,7 @@ impl Directory {
     }
 
     /// Makes every case that has been looked up so far stale.
+    #[inline]
     pub(crate) fn advance_epoch(&self) {
         self.epoch.store(self.epoch.load(Relaxed) + 1, Release);
     }
@@ -162,6 +169,7 @@ impl Directory {
         header.kind.store(site.kind as u8 | is_cell | is_nameless, Relaxed);
     }
 
+    #[inline]
     pub(crate) fn set_pace(&self, id: SiteId, pace: Pace) {
         self.header(id).pace.store(pace.to_bits(), Relaxed);
     }

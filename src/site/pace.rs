@@ -2,19 +2,44 @@
 //!
 //! A *setback* is the loss of a case, or an attempt that cached nothing. The first few are free. After
 //! each further one the site *waits*: it tries to learn at only one miss in 2, then 4, and so on, up to
-//! its [`Price`]. An attempt that succeeds ends the wait, and the next setback takes the doubling up
-//! where it left off.
+//! its [price](Prices). An attempt that succeeds ends the wait, and the next setback takes the doubling
+//! up where it left off.
 //!
 //! A hit is never counted, so a site cannot tell a rare invalidation from a frequent one. It need not.
-//! After each setback it waits for about as long as learning one case costs, which spares a site that
-//! keeps failing most of that cost, and which a healthy site hardly notices.
+//! After each setback it waits for about as long as that setback cost, which spares a site that keeps
+//! failing most of that cost, and which a healthy site hardly notices.
 
 #![forbid(unsafe_code)]
 
 use super::Policy;
 
-/// Learning costs about as much as `1 << price` of the site's slow accesses.
-pub(crate) type Price = u8;
+#[derive(Clone, Copy)]
+pub(crate) enum Setback {
+    /// A case has gone, or has given way to another for the same map.
+    Loss,
+    /// An attempt has cached nothing.
+    Failure,
+}
+
+/// The longest wait after each sort of setback is `1 << price` misses.
+#[derive(Clone, Copy)]
+pub(crate) struct Prices {
+    pub(crate) loss: u8,
+    pub(crate) failure: u8,
+}
+
+impl Prices {
+    /// For a site that has had no setback.
+    pub(super) const ANY: Self = Self { loss: 0, failure: 0 };
+}
+
+#[derive(Clone, Copy, Default)]
+enum Stance {
+    #[default]
+    Learning,
+    WaitingAfter(Setback),
+    Disabled,
+}
 
 /// All that the rule knows of one site.
 #[derive(Clone, Copy, Default)]
@@ -22,21 +47,33 @@ pub(crate) struct Progress {
     /// Those that the engine has heard of, which include all of the warm-up.
     misses: u16,
     setbacks: u8,
-    is_waiting: bool,
+    stance: Stance,
 }
 
 impl Progress {
+    pub(super) const DISABLED: Self = Self { misses: 0, setbacks: 0, stance: Stance::Disabled };
+
     pub(crate) fn count_miss(&mut self) {
         self.misses = self.misses.saturating_add(1);
     }
 
-    pub(crate) fn set_back(&mut self) {
+    pub(crate) fn set_back(&mut self, setback: Setback) {
         self.setbacks = self.setbacks.saturating_add(1);
-        self.is_waiting = true;
+        self.take(Stance::WaitingAfter(setback));
     }
 
     pub(crate) fn succeed(&mut self) {
-        self.is_waiting = false;
+        self.take(Stance::Learning);
+    }
+
+    fn take(&mut self, stance: Stance) {
+        if !self.is_disabled() {
+            self.stance = stance;
+        }
+    }
+
+    pub(crate) fn is_disabled(self) -> bool {
+        matches!(self.stance, Stance::Disabled)
     }
 
     /// Whether the site has yet to miss as often as a stable set of a few thousand cases takes.
@@ -49,16 +86,27 @@ impl Progress {
     }
 
     pub(super) fn is_warming_up(self, policy: &Policy) -> bool {
-        self.misses < policy.warm_up
+        self.misses < policy.warm_up && !self.is_disabled()
     }
 
-    pub(super) fn pace(self, policy: &Policy, price: Price) -> Pace {
-        if self.is_warming_up(policy) {
-            return Pace { reports_all: true, is_settled: false, ..Pace::DISABLED };
-        }
+    #[inline]
+    pub(super) fn pace(self, policy: &Policy, prices: Prices) -> Pace {
         let doublings = self.setbacks.saturating_sub(policy.back_off_after);
-        let wait = if self.is_waiting { doublings.min(price) } else { 0 };
-        Pace { wait, is_settled: wait == price, ..Pace::DISABLED }
+        let learning = Pace::from_bits(0);
+        match self.stance {
+            Stance::Disabled => Pace { wait: Pace::NEVER, is_settled: true, ..learning },
+            _ if self.is_warming_up(policy) => {
+                Pace { wait: Pace::NEVER, reports_all: true, ..learning }
+            }
+            Stance::Learning => learning,
+            Stance::WaitingAfter(Setback::Loss) => {
+                Pace { wait: doublings.min(prices.loss), ..learning }
+            }
+            Stance::WaitingAfter(Setback::Failure) => {
+                let is_settled = doublings >= prices.failure;
+                Pace { wait: doublings.min(prices.failure), is_settled, ..learning }
+            }
+        }
     }
 }
 
@@ -79,8 +127,8 @@ pub(crate) struct Pace {
 
 impl Pace {
     pub(crate) const NEVER: u8 = 15;
-    pub(super) const DISABLED: Self = Self::from_bits(Self::NEVER | 1 << 4);
 
+    #[inline]
     pub(super) fn to_bits(self) -> u8 {
         let flags = [self.is_settled, self.reports_all, self.lacks_code, self.uses_table];
         flags.into_iter().zip(4..).fold(self.wait, |bits, (flag, at)| bits | u8::from(flag) << at)

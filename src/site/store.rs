@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::cases::{Cases, KeptCase, Known};
-use super::pace::{Pace, Price, Progress};
-use super::pool::RowPool;
+use super::cases::{Cases, Known, Place};
+use super::pace::{Pace, Prices, Progress};
+use super::pool::Pool;
 use super::{Directory, Embedding, Policy, Position, Row, Site, SiteId, State};
-use crate::case::{ANY_SITE, Kind, Layout, Name, Packed, Record, Validity};
+use crate::case::{ANY_SITE, Kind, Layout, Name, Packed, Record, Reference, Validity};
 use crate::slab::{CaseIndex, Census, Number, Positions, RowIndex, Scope, Slab};
 use crate::table::{Probe, TableId};
 
@@ -15,32 +15,43 @@ use crate::table::{Probe, TableId};
 struct Learnt {
     list: Option<CaseIndex>,
     progress: Progress,
-    /// Its cases are in a table, and its list is empty.
-    uses_table: bool,
-    /// One of its cases may be wrong at other sites, so any table that it uses is a private one.
-    is_private: bool,
-    is_disabled: bool,
 }
 
-#[derive(Default)]
 pub(crate) struct SiteStore {
     policy: Policy,
     /// Only this store writes to its sites, and only through `&mut self`.
     pub(crate) directory: Arc<Directory>,
     learnt: Slab<SiteId, Learnt>,
     pub(crate) cases: Cases,
-    pub(crate) rows: RowPool,
+    pub(crate) rows: Pool<RowIndex, Row>,
     /// That of new sites. No removed site has had it, and no site of another cache.
     generation: u32,
-    /// A site is young while its name is. Its cases have ages of their own.
-    pub(crate) census: Census,
+    /// A site is young while its name is.
+    census: Census,
     /// The sites that have learnt something since they were last cleared.
     warm: Positions,
+    /// The sites whose cases are in a table. Their lists are empty.
+    megamorphic: Positions,
+    /// The sites with a case that may be wrong at others. Any table that they use is a private one.
+    private: Positions,
 }
 
 impl SiteStore {
-    pub(crate) fn new(policy: Policy) -> Self {
-        Self { policy, generation: SiteId::new_generation(), ..Self::default() }
+    pub(crate) fn new(layout: Layout, policy: Policy) -> Self {
+        let (directory, learnt, rows, census, warm, megamorphic, private) = Default::default();
+        let (cases, generation) = (Cases::new(layout), SiteId::new_generation());
+        Self {
+            policy,
+            directory,
+            learnt,
+            cases,
+            rows,
+            generation,
+            census,
+            warm,
+            megamorphic,
+            private,
+        }
     }
 
     pub(crate) fn has_room_for(&self, count: usize) -> bool {
@@ -55,21 +66,47 @@ impl SiteStore {
         embedding: Embedding,
     ) -> SiteId {
         let id = SiteId::new(self.learnt.insert(Learnt::default()).position(), self.generation);
-        let (pace, row) =
-            (Progress::default().pace(&self.policy, Price::MAX).to_bits(), std::ptr::null());
+        let (pace, row) = (self.pace(id, Prices::ANY).to_bits(), std::ptr::null());
+        let site = Site { id, kind, name, is_nameless: false, position, embedding, pace, row };
         self.census.add(id);
-        self.write(&Site { id, kind, name, is_nameless: false, position, embedding, pace, row });
+        if !site.holds_name() || !self.cases.dependents.add_site(name) {
+            self.census.make_old(id);
+        }
+        self.write(&site);
         id
     }
 
-    /// Changes a site's name or address.
-    pub(crate) fn write(&mut self, site: &Site) {
+    fn write(&mut self, site: &Site) {
         // SAFETY: the directory's one writer is borrowed mutably.
         unsafe { self.directory.write(site) }
     }
 
+    pub(crate) fn move_cell(&mut self, site: &Site, address: usize) {
+        self.write(&Site { embedding: Embedding::Cell(address), ..*site });
+    }
+
+    /// Follows a name that has moved or, with `None`, died.
+    pub(crate) fn rename(&mut self, site: &Site, now: Option<Name>) {
+        now.map(|name| self.cases.dependents.add_site(name));
+        self.cases.dependents.remove_site(site.name);
+        self.write(&Site { name: now.unwrap_or(site.name), is_nameless: now.is_none(), ..*site });
+    }
+
+    /// Leaves out of young visits the sites whose names have grown old.
+    pub(crate) fn age(&mut self) {
+        let is_young =
+            |it: &Site| it.holds_name() && self.cases.dependents.is_young(Reference::Name(it.name));
+        let old: Vec<SiteId> =
+            self.all(Scope::Young).filter(|it| !is_young(it)).map(|it| it.id).collect();
+        old.into_iter().for_each(|id| self.census.make_old(id));
+    }
+
     /// Removes a site that has been cleared. Gives its row, which readers may still be in.
     pub(crate) fn remove(&mut self, id: SiteId) -> Option<RowIndex> {
+        let site = self.site(id);
+        if site.holds_name() {
+            self.cases.dependents.remove_site(site.name);
+        }
         self.directory.vacate(id);
         self.census.remove(id);
         self.learnt.remove(id);
@@ -79,6 +116,7 @@ impl SiteStore {
         self.swap_row(id, std::ptr::null())
     }
 
+    #[inline]
     pub(crate) fn get(&self, id: SiteId) -> Option<Site> {
         self.directory.at(id.position()).filter(|site| site.id == id)
     }
@@ -98,16 +136,17 @@ impl SiteStore {
     }
 
     /// The cases on the site's list, oldest first.
-    pub(crate) fn list(&self, id: SiteId) -> impl Iterator<Item = CaseIndex> {
-        self.cases.list(self.learnt[id].list)
+    #[inline]
+    pub(crate) fn list(&self, id: SiteId) -> impl Iterator<Item = (CaseIndex, &Record)> {
+        self.cases.list(self.learnt[id].list).map(|(case, kept)| (case, &kept.record))
     }
 
     pub(crate) fn state(&self, id: SiteId) -> State {
-        let learnt = &self.learnt[id];
+        let progress = self.learnt[id].progress;
         match self.list(id).take(2).count() {
-            _ if learnt.is_disabled => State::Generic,
-            _ if learnt.uses_table => State::Megamorphic,
-            0 if learnt.progress.has_run() => State::Premonomorphic,
+            _ if progress.is_disabled() => State::Generic,
+            _ if self.uses_table(id) => State::Megamorphic,
+            0 if progress.has_run() => State::Premonomorphic,
             0 => State::Uninitialized,
             1 => State::Monomorphic,
             _ => State::Polymorphic,
@@ -115,79 +154,124 @@ impl SiteStore {
     }
 
     /// The site's list. The engine adds the probe, if the site has a [table](Self::table).
+    #[inline]
     pub(crate) fn known(&self, site @ &Site { id, .. }: &Site, probe: Option<Probe>) -> Known<'_> {
         let name = if site.kind.is_keyed() { Record::ELEMENT } else { site.name.0 };
-        let routable = self.row(id).filter(|row| row.suits_routine());
-        let base_of_rows = routable.map(|_| self.directory.base_of_rows(id));
+        let is_routable = !site.is_cell() && self.row(id).is_some_and(Row::suits_routine);
+        let base_of_rows = is_routable.then(|| self.directory.base_of_rows(id));
         Known { all: &self.cases, first: self.learnt[id].list, name, probe, base_of_rows }
     }
 
-    /// The site's table if it is megamorphic, and what its cases are filed under there.
-    pub(crate) fn table(&self, site: &Site) -> Option<(TableId, u32)> {
-        let Learnt { uses_table, is_private, .. } = self.learnt[site.id];
-        let table = TableId { kind: site.kind, is_cell: site.is_cell(), is_private };
-        uses_table.then_some((table, if is_private { site.id.table_key() } else { ANY_SITE }))
+    #[inline]
+    pub(crate) fn uses_table(&self, id: SiteId) -> bool {
+        self.megamorphic.contains(id.position())
     }
 
+    /// The site's table if it is megamorphic, and what its cases are filed under there.
+    #[inline]
+    pub(crate) fn table(&self, site: &Site) -> Option<(TableId, u32)> {
+        let table = self.uses_table(site.id).then(|| self.table_for(site))?;
+        Some((table, if table.is_private { site.id.table_key() } else { ANY_SITE }))
+    }
+
+    fn table_for(&self, site: &Site) -> TableId {
+        let is_private = self.private.contains(site.id.position());
+        TableId { kind: site.kind, is_cell: site.is_cell(), is_private }
+    }
+
+    #[inline]
     pub(crate) fn has_too_many_cases(&self, id: SiteId) -> bool {
         self.list(id).count() > self.policy.max_cases.into()
     }
 
     /// Makes a site megamorphic, and gives its table.
     pub(crate) fn use_table(&mut self, site: &Site) -> TableId {
-        let learnt = &mut self.learnt[site.id];
-        learnt.uses_table = true;
-        TableId { kind: site.kind, is_cell: site.is_cell(), is_private: learnt.is_private }
+        self.megamorphic.insert(site.id.position());
+        self.table_for(site)
     }
 
     pub(crate) fn make_private(&mut self, id: SiteId) {
-        self.learnt[id].is_private = true;
+        self.private.insert(id.position());
     }
 
     /// Keeps a case for the site's table, if it has one, or else on its list.
     pub(crate) fn add_case(
         &mut self,
         site: &Site,
-        record: Record,
+        record: &Record,
         words: &[Validity],
     ) -> CaseIndex {
-        let (table, filed_under) = self.table(site).unzip();
-        let record = Arc::new(Record { site: filed_under.unwrap_or(ANY_SITE), ..record });
-        let validity = words.into();
-        let kept = KeptCase { record, validity, site: site.id, table, next_on_list: None };
-        self.warm.insert(site.id.position());
-        self.cases.add(kept, &mut self.learnt[site.id].list)
+        let (place, filed_under) = match self.table(site) {
+            Some((table, filed_under)) => (Place::Table(table), filed_under),
+            None if site.kind.is_keyed() => (Place::KeyedList, ANY_SITE),
+            None => (Place::List, ANY_SITE),
+        };
+        let (record, position) = (Record { site: filed_under, ..*record }, site.id.position());
+        self.warm.insert(position);
+        self.cases.add(&record, words, (position as u32, place), &mut self.learnt[site.id].list)
     }
 
-    pub(crate) fn remove_case(&mut self, case: CaseIndex) -> KeptCase {
-        let kept = &self.cases[case];
-        let list = if kept.table.is_none() { &mut self.learnt[kept.site].list } else { &mut None };
-        self.cases.remove(case, list)
+    /// Puts a case with `record` in another's place, and gives it. The old one has yet to be freed.
+    pub(crate) fn replace_case(&mut self, case: CaseIndex, record: &Record) -> CaseIndex {
+        let (cases, list) = self.cases_and_list_of(case);
+        cases.replace(case, record, list.unwrap_or(&mut None))
+    }
+
+    /// The case has yet to be freed.
+    #[inline]
+    pub(crate) fn remove_case(&mut self, case: CaseIndex) {
+        let (cases, list) = self.cases_and_list_of(case);
+        cases.remove(case, list.unwrap_or(&mut None));
+    }
+
+    #[inline]
+    fn cases_and_list_of(
+        &mut self,
+        case: CaseIndex,
+    ) -> (&mut Cases, Option<&mut Option<CaseIndex>>) {
+        let owner = self.cases[case].list_owner();
+        (&mut self.cases, owner.map(|at| &mut self.learnt[SiteId::at(at)].list))
+    }
+
+    /// Whether a row or a table may point to the case's record.
+    #[inline]
+    pub(crate) fn is_published(&self, case: CaseIndex) -> bool {
+        self.cases[case].list_owner().is_none_or(|at| !self.directory.row(at).is_null())
     }
 
     /// Makes a site that has no cases as good as new. Once it is disabled, it stays so.
     pub(crate) fn clear(&mut self, id: SiteId, disable: bool) {
-        let is_disabled = disable || self.learnt[id].is_disabled;
-        self.learnt[id] = Learnt { is_disabled, ..Learnt::default() };
-        self.directory.set_pace(id, self.pace(id, Price::MAX));
-        self.warm.remove(id.position());
+        let progress = self.progress(id);
+        *progress = if disable || progress.is_disabled() {
+            Progress::DISABLED
+        } else {
+            Progress::default()
+        };
+        for set in [&mut self.warm, &mut self.megamorphic, &mut self.private] {
+            set.remove(id.position());
+        }
+        self.directory.set_pace(id, self.pace(id, Prices::ANY));
     }
 
+    #[inline]
     pub(crate) fn progress(&mut self, id: SiteId) -> &mut Progress {
         &mut self.learnt[id].progress
     }
 
     pub(crate) fn is_warming_up(&self, id: SiteId) -> bool {
-        !self.learnt[id].is_disabled && self.learnt[id].progress.is_warming_up(&self.policy)
+        self.learnt[id].progress.is_warming_up(&self.policy)
     }
 
     /// The pace that the site's progress calls for.
-    pub(crate) fn pace(&self, id: SiteId, price: Price) -> Pace {
-        let Learnt { progress, uses_table, is_disabled, .. } = self.learnt[id];
-        let pace = Pace { uses_table, ..progress.pace(&self.policy, price) };
-        if is_disabled { Pace::DISABLED } else { pace }
+    #[inline]
+    pub(crate) fn pace(&self, id: SiteId, prices: Prices) -> Pace {
+        Pace {
+            uses_table: self.uses_table(id),
+            ..self.learnt[id].progress.pace(&self.policy, prices)
+        }
     }
 
+    #[inline]
     pub(crate) fn row(&self, id: SiteId) -> Option<&Row> {
         // SAFETY: the row is in the pool, and freeing it takes `&mut self`.
         unsafe { self.directory.row(id.position()).as_ref() }
@@ -200,28 +284,35 @@ impl SiteStore {
         site: &Site,
         probe: Option<Probe>,
     ) -> Option<RowIndex> {
-        if self.row(site.id).is_some_and(|row| row.shows(self.known(site, probe))) {
+        let Known { first, name, base_of_rows, .. } = self.known(site, probe);
+        let known = Known { all: &self.cases, first, name, probe, base_of_rows };
+        if self.row(site.id).is_some_and(|row| row.shows(known)) {
             return None;
         }
-        let mut rows = std::mem::take(&mut self.rows);
-        let row =
-            rows.add(layout.empty_word(site.kind).unwrap_or(Packed(0)), self.known(site, probe));
-        self.rows = rows;
+        let empty = layout.empty_word(site.kind).unwrap_or(Packed(0));
+        let (_, row) = self.rows.add(Row::blank(name, empty));
+        row.fill(known, empty);
+        let row: *const Row = row;
         self.swap_row(site.id, row)
     }
 
     fn swap_row(&mut self, id: SiteId, new: *const Row) -> Option<RowIndex> {
-        let old = self.row(id).map(|row| row.index);
-        self.directory.set_row(id, new);
-        old
+        let old = self.directory.row(id.position());
+        if old != new {
+            self.directory.set_row(id, new);
+        }
+        (!old.is_null()).then(|| self.rows.number_of(old))
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.rows.heap_bytes()
+        self.rows.heap_bytes(Row::heap_bytes)
             + self.directory.heap_bytes()
             + self.learnt.heap_bytes(|_| 0)
             + self.cases.heap_bytes()
             + self.census.heap_bytes()
-            + self.warm.heap_bytes()
+            + [&self.warm, &self.megamorphic, &self.private]
+                .map(Positions::heap_bytes)
+                .iter()
+                .sum::<usize>()
     }
 }

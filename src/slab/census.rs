@@ -35,6 +35,10 @@ impl Census {
         self.young.remove(number.position());
     }
 
+    pub(crate) fn is_young(&self, number: impl Number) -> bool {
+        self.young.contains(number.position())
+    }
+
     pub(crate) fn positions(&self, scope: Scope) -> impl Iterator<Item = usize> {
         if scope == Scope::All { self.live.iter() } else { self.young.iter() }
     }
@@ -53,15 +57,34 @@ pub(crate) struct Positions {
 }
 
 impl Positions {
+    #[inline]
     pub(crate) fn insert(&mut self, position: usize) {
         if position / 64 >= self.bits.len() {
-            self.bits.resize(position / 64 + 1, 0);
-            self.summary.resize(position / 4096 + 1, 0);
+            self.grow_to(position);
         }
         self.bits[position / 64] |= 1 << (position % 64);
         self.summary[position / 4096] |= 1 << (position / 64 % 64);
     }
 
+    #[cold]
+    fn grow_to(&mut self, position: usize) {
+        self.bits.resize(position / 64 + 1, 0);
+        self.summary.resize(position / 4096 + 1, 0);
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, position: usize) -> bool {
+        self.bits.get(position / 64).is_some_and(|word| word >> (position % 64) & 1 != 0)
+    }
+
+    #[inline]
+    pub(crate) fn first(&self) -> Option<usize> {
+        let group = self.summary.iter().position(|&word| word != 0)?;
+        let at = 64 * group + self.summary[group].trailing_zeros() as usize;
+        Some(64 * at + self.bits[at].trailing_zeros() as usize)
+    }
+
+    #[inline]
     pub(crate) fn remove(&mut self, position: usize) {
         let Some(word) = self.bits.get_mut(position / 64) else { return };
         *word &= !(1 << (position % 64));
@@ -82,7 +105,7 @@ impl Positions {
 }
 
 /// The positions that are set in `word`, which is at `index` of its array.
-fn ones(index: usize, word: u64) -> impl Iterator<Item = usize> {
+pub(crate) fn ones(index: usize, word: u64) -> impl Iterator<Item = usize> {
     let rest = successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
     rest.take_while(|&rest| rest != 0).map(move |rest| 64 * index + rest.trailing_zeros() as usize)
 }

@@ -6,6 +6,6 @@ mod census;
 mod number;
 mod records;
 
-pub(crate) use census::{Census, Positions, Scope};
+pub(crate) use census::{Census, Positions, Scope, ones};
 pub(crate) use number::*;
 pub(crate) use records::Slab;

@@ -35,8 +35,11 @@ numbers! {
     /// What the code of a site holds.
     ContentsIndex,
     FunctionIndex,
+    /// Joins a case to one word that it rests on.
+    LinkIndex,
     RowIndex,
     StubIndex,
+    WordIndex,
 }
 
 /// A number that nothing else in this process has, so that a handle fits only what made it.

@@ -21,9 +21,9 @@ impl<N, T> Default for Slab<N, T> {
 }
 
 impl<N: Number, T> Slab<N, T> {
-    /// Whether `count` more records can be numbered. A position has 31 bits.
+    /// Whether `count` more records can be numbered. A position has 30 bits.
     pub(crate) fn has_room_for(&self, count: usize) -> bool {
-        self.len + count < i32::MAX as usize
+        self.len + count < 1 << 30
     }
 
     /// The number that the next record gets.

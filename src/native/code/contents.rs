@@ -4,7 +4,7 @@ use crate::case::Record;
 use crate::native::emit::HitPath;
 use crate::native::patch::Block;
 use crate::site::Location;
-use crate::slab::{CaseIndex, StubIndex};
+use crate::slab::StubIndex;
 use crate::table::Probe;
 
 /// What is in the site's own bytes.
@@ -14,16 +14,16 @@ pub(super) struct Inline {
     pub(super) body: usize,
     /// What the body's fields hold. An empty usual body keeps the other operands of its last case.
     pub(super) operands: Record,
-    /// The case that those are copied from, unless the body is empty or routed.
-    pub(super) case: Option<CaseIndex>,
+    /// Those are a case's. If not, the body is empty or routed.
+    pub(super) has_case: bool,
 }
 
 impl Inline {
     pub(super) const CLOSED: Self =
-        Self { body: HitPath::CLOSED, operands: Record::NONE, case: None };
+        Self { body: HitPath::CLOSED, operands: Record::NONE, has_case: false };
 
     pub(super) fn holds(&self, record: &Record) -> bool {
-        self.case.is_some() && self.operands == *record
+        self.has_case && self.operands == *record
     }
 }
 
@@ -34,6 +34,8 @@ pub(super) struct Contents {
     pub(super) stub: Option<StubIndex>,
     /// Its stub was built past the limit on stubs, and serves only until the site can be routed.
     pub(super) is_over_limit: bool,
+    /// So its next case is likely to need one too, which costs far more than a patch.
+    pub(super) has_had_stub: bool,
     /// A write was refused, so the bytes may hold more than is recorded here.
     pub(super) is_in_doubt: bool,
 }
@@ -42,8 +44,8 @@ impl Contents {
     /// What a site starts with.
     pub(super) fn fresh(path: &HitPath) -> Self {
         let operands = Record { map: path.layout.map.none, ..Record::NONE };
-        let inline = Inline { body: path.empty_body, operands, case: None };
-        Self { inline, stub: None, is_over_limit: false, is_in_doubt: false }
+        let inline = Inline { body: path.empty_body, operands, has_case: false };
+        Self { inline, stub: None, is_over_limit: false, has_had_stub: false, is_in_doubt: false }
     }
 }
 

@@ -46,7 +46,7 @@ impl<'a> PlacedSite<'a> {
 
     /// Whether nothing hits in the site's own bytes.
     pub(super) fn is_empty(&self, inline: &Inline) -> bool {
-        inline.case.is_none() && !self.is_routed(inline)
+        !inline.has_case && !self.is_routed(inline)
     }
 
     /// The first body that can hold `record`.

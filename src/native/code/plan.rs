@@ -8,7 +8,7 @@ use crate::case::{Reason, Record};
 use crate::native::emit::{Exit, HitPath, Reach, Route, Sort};
 use crate::native::patch::Pool;
 use crate::os::Strategy;
-use crate::site::{Goal, Known, Location, Price, Readers};
+use crate::site::{Goal, Known, Location, Prices, Readers};
 use crate::slab::{Number, StubIndex};
 use crate::table::Probe;
 use crate::trace::Phase;
@@ -44,13 +44,18 @@ impl Code {
         let Contents { inline: old, stub, is_in_doubt, .. } = *site.contents;
         let still_valid = if site.is_routed(&old) {
             self.routed_inline(at, known).filter(|now| *now == old)
+        } else if !old.has_case || known.records().any(|it| old.holds(it)) {
+            old.has_case.then_some(old)
         } else {
             // The case may have been given a new record, by a collector or by `retarget`.
-            let case = known.cases().find(|&(case, _)| Some(case) == old.case);
-            let fits =
-                |record: &Record| site.body(&old).fits(&site.path.layout, record, site.start);
-            case.filter(|(_, record)| fits(record))
-                .map(|(_, record)| Inline { operands: **record, ..old })
+            let is_in_stub =
+                |it: &Record| stub.is_some_and(|stub| self.stubs[stub].records.contains(it));
+            let fits = |it: &&Record| {
+                !is_in_stub(it) && site.body(&old).fits(&site.path.layout, it, site.start)
+            };
+            let mut heirs =
+                known.records().filter(fits).map(|&operands| Inline { operands, ..old });
+            heirs.find(|it| site.can_become(it, readers))
         };
         let inline = match still_valid.filter(|it| site.can_become(it, readers)) {
             // The bytes are unknown, so only closing the gate is safe.
@@ -61,7 +66,7 @@ impl Code {
             _ => site.emptied(readers),
         };
         // Without its stub, a case that could now be inline misses once, and moves there.
-        let has_made_room = inline.case.is_none() && old.case.is_some() && readers == Readers::None;
+        let has_made_room = !inline.has_case && old.has_case && readers == Readers::None;
         let is_good = |record: &Record| {
             known.records().any(|it| it == record)
                 && !(has_made_room && site.body_for(record).is_some())
@@ -101,9 +106,8 @@ impl Code {
             // Other threads have to leave the old body first. A stub serves meanwhile.
             Some(_) => inline = Inline::CLOSED,
             None if site.is_empty(&inline) => {
-                let cases = known.cases().map(|(case, record)| (Some(case), **record));
-                let mut fitting = cases.filter_map(|(case, operands)| {
-                    Some(Inline { body: site.body_for(&operands)?, operands, case })
+                let mut fitting = known.records().filter_map(|&operands| {
+                    Some(Inline { body: site.body_for(&operands)?, operands, has_case: true })
                 });
                 // It goes into `new` at once, so that it is kept even if no stub can be built.
                 new.inline = fitting.find(|it| site.can_become(it, readers)).unwrap_or(inline);
@@ -120,7 +124,9 @@ impl Code {
             Some(stub) => Some(stub),
             None => Some(self.build_stub(at, rest, known.probe)?),
         };
-        *new = Contents { inline, stub, is_over_limit: is_over_limit && stub.is_some(), ..*new };
+        let (is_over_limit, has_had_stub) =
+            (is_over_limit && stub.is_some(), old.has_had_stub || stub.is_some());
+        *new = Contents { inline, stub, is_over_limit, has_had_stub, ..*new };
         Ok(())
     }
 
@@ -168,7 +174,7 @@ impl Code {
         let column = known.probe.map_or(0, |probe| u64::from(probe.column.0));
         let word = column << 32 | self.id(at).position() as u64;
         let operands = Record { word, target: self.routine(at, route)?, ..Record::NONE };
-        Some(Inline { body: site.routed_body(route.returns_on_miss)?, operands, case: None })
+        Some(Inline { body: site.routed_body(route.returns_on_miss)?, operands, has_case: false })
     }
 
     /// Whether all that the site knows hits in its code.
@@ -201,16 +207,20 @@ impl Code {
         }
     }
 
-    /// What withdrawing a site's stub and publishing another costs. docs/performance.md has the figures.
-    pub(crate) fn price(&self, at: Location) -> Price {
-        let price = match (&self.functions[at.function].memory.backing, self.strategy()) {
-            (Backing::Heap(_), Strategy::Dual) if self.site(at).path.is_shared => 7,
+    /// What the site's setbacks cost. They cost as much as those `of_data`, unless learning `writes_code`.
+    pub(crate) fn prices(&self, at: Location, of_data: Prices, writes_code: bool) -> Prices {
+        let site = self.site(at);
+        let loss = match (&site.function.memory.backing, self.strategy()) {
+            _ if !writes_code => of_data.loss,
+            (Backing::Heap(_), Strategy::Dual) if site.path.is_shared => 9,
+            (Backing::Heap(_), Strategy::Dual) if site.contents.has_had_stub => 8,
             (Backing::Heap(_), Strategy::Dual) => 5,
             // For all that we know, a VM's writer changes protections too.
-            _ => 9,
+            _ => 11,
         };
-        // A slow access through a fallback wastes about a sixteenth of the time of one through a thunk.
-        if self.has_fallback(at) { price + 4 } else { price }
+        // A slow access through a fallback wastes about an eighth of the time of one through a thunk.
+        let more = if site.exit == Exit::Fallback { 3 } else { 0 };
+        Prices { loss: loss + more, failure: of_data.failure + more }
     }
 
     /// Checks that the site's bytes are as recorded, and hold nothing that the site does not know.

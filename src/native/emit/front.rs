@@ -11,7 +11,7 @@ use super::abi::{SPILL, SPILT_COLUMN, SPILT_SITE};
 use super::emitter::Emitter;
 use super::operand::{at, indexed, low16, low32, x86};
 use crate::case::{Op, Packed, Width};
-use crate::site::{PlaceHash, Row};
+use crate::site::Row;
 use crate::table::{FRONT_FACTOR, Probe};
 
 impl Emitter<'_> {
@@ -60,7 +60,7 @@ impl Emitter<'_> {
     pub(super) fn probe_row(&mut self, base_of_rows: usize, exits: &Exits) {
         let map = (self.hold_map(false), self.layout.map.width);
         self.fetch_row(base_of_rows, true);
-        self.find_place(map, offset_of!(Row, fields));
+        self.find_place(map, offset_of!(Row, fields.factor));
         let word = indexed(self.s0, self.s1, 8, offset_of!(Row, own_fields) as i64);
         self.access_packed(word, map.0, exits);
     }
@@ -82,15 +82,15 @@ impl Emitter<'_> {
         self.asm.emit(x86!(Mov_r64_rm64, s0, indexed(s1, s0, 8, 0)));
     }
 
-    /// Puts in `s1` which of the own places of the row in `s0` is that of `map`, by the hash at that offset.
+    /// Puts in `s1` which of the own places of the row in `s0` is that of `map`, by the factor at that offset.
     ///
     /// ```text
     ///     mov  s1, <map>
     ///     imul s1, [s0 + FACTOR]
     ///     shr  s1, 62
     /// ```
-    pub(super) fn find_place(&mut self, map: (MemoryOperand, Width), hash: usize) {
-        let factor = at(self.s0, (hash + offset_of!(PlaceHash, factor)) as i64);
+    pub(super) fn find_place(&mut self, map: (MemoryOperand, Width), factor: usize) {
+        let factor = at(self.s0, factor as i64);
         self.load_map(self.s1, map);
         self.asm.emit(x86!(Imul_r64_rm64, self.s1, factor));
         self.asm.emit(x86!(Shr_rm64_imm8, self.s1, u64::BITS - Row::PLACES.ilog2()));

@@ -55,7 +55,8 @@ pub(crate) fn routine(site: &HitPath, route: Route, exits: &Exits) -> Assembler 
         let mut emitter = Emitter::new(asm, &site.layout, &site.form);
         if route.returns_on_miss {
             emitter.fetch_row(route.base_of_rows, true);
-            emitter.asm.emit(x86!(Mov_r32_rm32, low32(s0), at(s0, offset_of!(Row, column) as i64)));
+            let column = at(s0, offset_of!(Row, fields.column) as i64);
+            emitter.asm.emit(x86!(Mov_r32_rm32, low32(s0), column));
             // The row may be of a table that has outgrown this front, which is then empty.
             emitter.asm.emit(x86!(And_rm32_imm32, low32(s0), (1u32 << table.bits) - 1));
         } else {
@@ -103,7 +104,7 @@ fn use_record(emitter: &mut Emitter<'_>, wanted: Wanted, route: Route, exits: &E
     let map = if wanted.is_object { emitter.hold_map(false) } else { map };
     let is_first = wanted.is_object && !emitter.layout.packs_fields(emitter.form.kind);
     emitter.fetch_row(route.base_of_rows, is_first);
-    emitter.find_place((map, width), offset_of!(Row, records));
+    emitter.find_place((map, width), offset_of!(Row, records.factor));
     let record = indexed(s0, s1, 8, offset_of!(Row, own_records) as i64);
     emitter.asm.emit(x86!(Mov_r64_rm64, s1, record));
     require_map(emitter, wanted, emitter.miss);
