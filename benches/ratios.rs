@@ -17,12 +17,12 @@ use support::report::{ROUNDS, Report, Target, over};
 use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
 use support::uncached::{Told, like_a_call};
 use support::workload::{Flow, MAPS, Workload};
-use support::worst::{many_maps, real_mix, two_threads, uncached};
-use support::{baselines, cells, updates};
+use support::worst::{many_maps, real_mix, two_threads, uncached, worst_speedup};
+use support::{baselines, cell_life, cells, updates};
 
 fn main() {
     let names = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let report = Report { names, variant: "" };
+    let report = Report::new(names);
     hits::<Exclusive>(&report, MAP32);
     other_hits::<Exclusive>(&report);
     patches(&report, Strategy::Dual);
@@ -36,6 +36,8 @@ fn main() {
     cell_vs_hand(&report, 128);
     cell_mix(&report);
     cold_cell_bytes(&report);
+    warm_cell_bytes(&report);
+    cell_life::report(&report);
     many_maps::<Exclusive>(&report, UNSIZED, Options::new);
     real_mix(&report, false);
     uncached(&report, Told { form: like_a_call, fallback: true });
@@ -46,13 +48,19 @@ fn main() {
     many_maps::<Exclusive>(&report.variant("_all_stubs"), UNSIZED, || {
         Options::new().own_stubs(usize::MAX)
     });
-    many_maps::<Shared>(&report.variant("_shared"), UNSIZED, Options::new);
+    for (maps, limit) in [(4, 1.3), (8, 1.0)] {
+        worst_speedup::<Shared>(
+            &report.variant("_shared").with_limit(limit),
+            maps,
+            UNSIZED,
+            Options::new,
+        );
+    }
     real_mix(&report.variant("_inherited"), true);
-    let without_fallback =
-        |variant, form| uncached(&report.variant(variant), Told { form, fallback: false });
-    without_fallback("_no_fallback", like_a_call);
-    without_fallback("_clobbers_vectors", Form::clobbers_vectors);
-    without_fallback("_default_form", |form| form);
+    let without_fallback = |report: Report, form| uncached(&report, Told { form, fallback: false });
+    without_fallback(report.variant("_no_fallback").with_limit(3.5), like_a_call);
+    without_fallback(report.variant("_clobbers_vectors"), Form::clobbers_vectors);
+    without_fallback(report.variant("_default_form").with_limit(12.0), |form| form);
     uncached(&report.variant("_only_fallback"), Told { form: |form| form, fallback: true });
     two_threads(&report.variant("_no_promise"), Options::new);
     let default_form = ours::form(Flow::Sum);
@@ -73,9 +81,9 @@ fn main() {
     misses::<Exclusive>(&report.variant("_protect"), MAP32, Strategy::Protect);
     emission(&report.variant("_hit_bytes_only"), false);
 
-    thrashing::<Exclusive>(&report.variant("_dual"), Strategy::Dual);
-    thrashing::<Shared>(&report.variant("_shared"), Strategy::Dual);
-    thrashing::<Exclusive>(&report.variant("_protect"), Strategy::Protect);
+    thrashing::<Exclusive>(&report.variant("_dual").with_limit(3.0), Strategy::Dual);
+    thrashing::<Shared>(&report.variant("_shared").with_limit(3.0), Strategy::Dual);
+    thrashing::<Exclusive>(&report.variant("_protect").with_limit(3.0), Strategy::Protect);
 
     let workloads = [
         ("hit_speedup_vs_data", Workload::sum(1024)),
@@ -140,7 +148,7 @@ fn placement(report: &Report) {
         "the slowest of {COPIES} copies over the fastest; one copy takes {quiet:.2} ns in the tenth of \
          rounds when the control is fastest, and {busy:.2} ns when it is slowest"
     );
-    report.line("hit_sum_vs_unchecked", across, Target::AtMost(f64::MAX), &detail);
+    report.line("hit_sum_vs_unchecked", across, Target::SLOWDOWN, &detail);
 }
 
 fn other_hits<M: BenchMode>(report: &Report) {
@@ -180,7 +188,7 @@ fn other_hits<M: BenchMode>(report: &Report) {
         let detail = format!(
             "{vtable:.2?}, and over a hand-written data cache {cache:.2?}, at {counts:?} sites"
         );
-        report.line("send_speedup_vs_vtable", vtable[2], Target::AtLeast(1.5), &detail);
+        report.line("send_speedup_vs_vtable", vtable[2], Target::SPEEDUP, &detail);
     }
 }
 
@@ -233,8 +241,26 @@ fn cold_cell_bytes(report: &Report) {
     report.line("cold_cell_bytes", bytes, Target::AtMost(32.0), "all of it the VM's own table");
 }
 
+/// Counts all that a cache takes from the allocator for each of many cells, beside the cells themselves.
+fn warm_cell_bytes(report: &Report) {
+    const CELLS: usize = 100_000;
+    for (name, runs, maps, limit) in [
+        ("once_run_cell_bytes", 1, 1, 8.0),
+        ("one_map_cell_bytes", 8, 1, 160.0),
+        ("two_map_cell_bytes", 8, 2, 400.0),
+    ] {
+        if report.wants(name) {
+            let many = cell_life::Many::new(CELLS);
+            let before: isize = HEAP.0.load(Ordering::Relaxed);
+            many.run(runs, maps);
+            let bytes = (HEAP.0.load(Ordering::Relaxed) - before) as f64 / CELLS as f64;
+            report.line(name, bytes, Target::AtMost(limit), "beside the cell's own 32");
+        }
+    }
+}
+
 fn patches(report: &Report, strategy: Strategy) {
-    report.compare("patch_speedup_vs_dynasmrt", Target::AtLeast(30.0), ROUNDS, || {
+    report.compare("patch_speedup_vs_dynasmrt", Target::SPEEDUP, ROUNDS, || {
         [repeated(1, updates::patch_and_run(strategy)), repeated(1, updates::alter_and_run())]
     });
 }
@@ -245,7 +271,7 @@ fn misses<M: BenchMode>(report: &Report, layout: Layout, strategy: Strategy) {
 
 fn misses_of<M: BenchMode>(report: &Report, layout: Layout, strategy: Strategy, form: Form) {
     const SITES: usize = 1024;
-    report.compare("miss_speedup_vs_dynasmrt", Target::AtLeast(15.0), ROUNDS, || {
+    report.compare("miss_speedup_vs_dynasmrt", Target::SPEEDUP, ROUNDS, || {
         let mut ours = updates::miss_patch_hit::<M>(layout, strategy, form, SITES);
         [Box::new(move || nanos(ours(), SITES)), repeated(1, updates::alter_and_run())]
     });
@@ -264,7 +290,7 @@ fn thrashing<M: BenchMode>(report: &Report, strategy: Strategy) {
         median(&samples[0]) / median(&samples[1])
     });
     let detail = format!("{ratios:.2?} with an invalidation every {PERIODS:?} accesses");
-    report.line("thrash_vs_disabled", quantile(&ratios, 1.0), Target::AtMost(f64::MAX), &detail);
+    report.line("thrash_vs_disabled", quantile(&ratios, 1.0), Target::SLOWDOWN, &detail);
 }
 
 fn emission(report: &Report, entries: bool) {

@@ -88,6 +88,8 @@ fn threads_that_first_need_code_together_map_it_once() {
         let cache: Cache<Vm, Shared> = open(Options::new());
         let start = std::sync::Barrier::new(threads);
         let ask = || {
+            // Starting a thread takes calls too.
+            take_cost();
             start.wait();
             assert_eq!(cache.strategy(), Dual);
             take_cost().calls

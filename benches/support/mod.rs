@@ -5,6 +5,7 @@
 
 pub mod baselines;
 pub mod cases;
+pub mod cell_life;
 pub mod cells;
 pub mod hits_of;
 pub mod interpreter;

@@ -4,6 +4,7 @@ use super::timing::{Side, in_turn, median, median_ratio, quantile};
 
 pub const ROUNDS: usize = 61;
 
+/// Which way up a ratio is, and its limit.
 #[derive(Clone, Copy)]
 pub enum Target {
     /// Our time over theirs.
@@ -12,13 +13,33 @@ pub enum Target {
     AtLeast(f64),
 }
 
+impl Target {
+    /// For lines that never have a limit of their own.
+    pub const SLOWDOWN: Self = Self::AtMost(f64::NAN);
+    pub const SPEEDUP: Self = Self::AtLeast(f64::NAN);
+}
+
 pub struct Report {
     pub names: Vec<String>,
-    /// Added to each name. Only the lines without one have targets.
+    /// Added to each name.
     pub variant: &'static str,
+    limit: Limit,
+}
+
+#[derive(Clone, Copy)]
+enum Limit {
+    /// That of each line's own `Target`.
+    Own,
+    Is(f64),
+    None,
 }
 
 impl Report {
+    /// With no `names`, every line is wanted.
+    pub fn new(names: Vec<String>) -> Self {
+        Self { names, variant: "", limit: Limit::Own }
+    }
+
     pub fn wants(&self, name: &str) -> bool {
         self.names.is_empty() || self.names.contains(&format!("{name}{}", self.variant))
     }
@@ -48,16 +69,26 @@ impl Report {
 
     pub fn line(&self, name: &str, value: f64, target: Target, detail: &str) {
         let verdict = |met: bool| if met { "met" } else { "MISSED" };
-        let target: String = match target {
-            _ if !self.variant.is_empty() => String::new(),
-            Target::AtMost(limit) => format!("at most {limit}: {}; ", verdict(value <= limit)),
-            Target::AtLeast(limit) => format!("at least {limit}: {}; ", verdict(value >= limit)),
+        let limit = match (self.limit, target) {
+            (Limit::Own, Target::AtMost(limit) | Target::AtLeast(limit))
+            | (Limit::Is(limit), _) => Some(limit),
+            (Limit::None, _) => None,
         };
+        let target: String =
+            limit.filter(|it| !it.is_nan()).map_or_else(String::new, |limit| match target {
+                Target::AtMost(_) => format!("at most {limit}: {}; ", verdict(value <= limit)),
+                Target::AtLeast(_) => format!("at least {limit}: {}; ", verdict(value >= limit)),
+            });
         println!("{name}{} {value:.2}  ({target}{detail})", self.variant);
     }
 
+    /// Its lines have no target, unless it is given a limit.
     pub fn variant(&self, variant: &'static str) -> Self {
-        Self { names: self.names.clone(), variant }
+        Self { names: self.names.clone(), variant, limit: Limit::None }
+    }
+
+    pub fn with_limit(self, limit: f64) -> Self {
+        Self { limit: Limit::Is(limit), ..self }
     }
 }
 

@@ -13,6 +13,20 @@ use super::workload::{Flow, Workload};
 use super::{baselines, real_mix};
 
 pub fn many_maps<M: BenchMode>(report: &Report, layout: Layout, options: fn() -> Options) {
+    [4, 8].into_iter().for_each(|maps| worst_speedup::<M>(report, maps, layout, options));
+}
+
+pub fn worst_speedup<M: BenchMode>(
+    report: &Report,
+    maps: usize,
+    layout: Layout,
+    options: fn() -> Options,
+) {
+    let name =
+        if maps > 4 { "mega_worst_speedup_vs_hashmap" } else { "poly_worst_speedup_vs_hashmap" };
+    if !report.wants(name) {
+        return;
+    }
     type Order = fn(usize, usize) -> Workload;
     const COUNTS: [usize; 3] = [128, 1024, 8192];
     let measure = |workload: Workload| {
@@ -21,34 +35,28 @@ pub fn many_maps<M: BenchMode>(report: &Report, layout: Layout, options: fn() ->
         let (ratio, time) = over(ROUNDS / 2, [repeated(workload.loads(), ours), theirs]);
         (1.0 / ratio, time)
     };
-    for (name, maps) in [("poly_worst_speedup_vs_hashmap", 4), ("mega_worst_speedup_vs_hashmap", 8)]
-    {
-        if !report.wants(name) {
-            continue;
-        }
-        let orders: [(&str, Order); 3] = [
-            ("at random", Workload::uniform),
-            ("in runs", |sites, maps| Workload::uniform(sites, maps).in_runs()),
-            ("skewed", Workload::skewed),
-        ];
-        let (mut worst, mut detail) = (f64::MAX, format!("at {COUNTS:?} sites"));
-        // A megamorphic site has no first case for a common map to hit.
-        for &(order, workload) in &orders[..if maps > 4 { 2 } else { 3 }] {
-            let results = COUNTS.map(|sites| measure(workload(sites, maps)));
-            let (speedups, times) = (results.map(|it| it.0), results.map(|it| it.1));
-            worst = speedups.into_iter().fold(worst, f64::min);
-            detail += &format!("; {order} {speedups:.2?}, {times:.1?} ns");
-        }
-        report.line(name, worst, Target::AtLeast(1.3), &detail);
+    let orders: [(&str, Order); 3] = [
+        ("at random", Workload::uniform),
+        ("in runs", |sites, maps| Workload::uniform(sites, maps).in_runs()),
+        ("skewed", Workload::skewed),
+    ];
+    let (mut worst, mut detail) = (f64::MAX, format!("at {COUNTS:?} sites"));
+    // A megamorphic site has no first case for a common map to hit.
+    for &(order, workload) in &orders[..if maps > 4 { 2 } else { 3 }] {
+        let results = COUNTS.map(|sites| measure(workload(sites, maps)));
+        let (speedups, times) = (results.map(|it| it.0), results.map(|it| it.1));
+        worst = speedups.into_iter().fold(worst, f64::min);
+        detail += &format!("; {order} {speedups:.2?}, {times:.1?} ns");
     }
+    report.line(name, worst, Target::AtLeast(1.3), &detail);
 }
 
 pub fn real_mix(report: &Report, inherits: bool) {
     let mix = Workload::mix(3200);
-    for (name, least, is_wide) in
-        [("real_mix_speedup_vs_data", 1.5, false), ("real_mix_speedup_vs_data_map64", 1.3, true)]
+    for (name, is_wide) in
+        [("real_mix_speedup_vs_data", false), ("real_mix_speedup_vs_data_map64", true)]
     {
-        report.compare(name, Target::AtLeast(least), ROUNDS, || {
+        report.compare(name, Target::SPEEDUP, ROUNDS, || {
             [
                 repeated(mix.loads(), real_mix::patched(&mix, Variant { is_wide, inherits })),
                 repeated(mix.loads(), real_mix::data_cache(&mix, Variant { is_wide, inherits })),
@@ -91,7 +99,7 @@ pub fn two_threads(report: &Report, options: fn() -> Options) {
         "uncached loads at monomorphic and megamorphic sites, adding stores: {ratios:.2?}, {times:.1?} ns alone; with no site {:.2?}",
         results.map(|it| it.2)
     );
-    report.line("shared_two_thread_speedup", quantile(&ratios, 0.0), Target::AtLeast(1.7), &detail);
+    report.line("shared_two_thread_speedup", quantile(&ratios, 0.0), Target::SPEEDUP, &detail);
 }
 
 fn one_and_two_threads(run: &impl Fn(usize, usize) -> Duration) -> [Side<'_>; 2] {

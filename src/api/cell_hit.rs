@@ -96,10 +96,8 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
         #[cfg(debug_assertions)]
         let site = {
             let site: CellSite = site().into();
-            if !cell.is_cold() {
-                let checked = cache.check_cell(cell, Kind::ALL[KIND], Some(site.name));
-                checked.unwrap_or_else(|misuse| panic!("{misuse}"));
-            }
+            let checked = cache.check_cell(cell, Kind::ALL[KIND], Some(site.name));
+            checked.unwrap_or_else(|misuse| panic!("{misuse}"));
             move || site
         };
         // SAFETY: this has the promises of `At`, which are what both of these need.
@@ -115,8 +113,8 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Starts an access through `cell`. `site` says what it stands for: a [`Name`](crate::Name), or a
-    /// [`CellSite`] with its place in the program. It is called at the cell's first run. A debug build
-    /// calls it at every run, to check that the name is the same.
+    /// [`CellSite`] with its place in the program. It is called at the cell's first two runs at most. A
+    /// debug build calls it at every run, to check that the name stays the same.
     ///
     /// ```
     /// # use icpatch::*;

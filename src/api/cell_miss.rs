@@ -5,12 +5,11 @@
 
 use std::mem::MaybeUninit;
 
-use super::miss::Reading;
-use super::request::Operands;
-use super::{Cache, Host, Mode};
-use crate::case::{Answer, Kind, Memory, Name};
+use super::request::{Operands, SiteOf};
+use super::{Access, Cache, Host, Mode};
+use crate::case::{Answer, Kind, Name};
 use crate::cell::InlineCell;
-use crate::site::{CellSite, Site};
+use crate::site::{CellSite, Position, Site, SiteId};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Misuse {
@@ -23,20 +22,33 @@ pub(crate) enum Misuse {
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
-    /// Checks a `cell` that has run, and is now run as `kind` and for `name` if that is known.
+    /// Checks a `cell` that is about to run as `kind`, and for `name` if that is known.
+    #[inline]
     pub(crate) fn check_cell(
         &self,
         cell: &InlineCell,
         kind: Kind,
         name: Option<Name>,
     ) -> Result<(), Misuse> {
-        let site = self.inner.links.site_of(cell, &self.inner.directory).ok_or(Misuse::Foreign)?;
-        let first = site.name;
-        match name {
-            _ if site.kind != kind => Err(Misuse::Kind { first: site.kind, now: kind }),
-            Some(now) if now != first && !kind.is_keyed() => Err(Misuse::Name { first, now }),
+        let (first_kind, first_name) = if cell.has_site() {
+            let site =
+                self.inner.links.site_of(cell, &self.inner.directory).ok_or(Misuse::Foreign)?;
+            (site.kind, (!site.is_placeholder && !kind.is_keyed()).then_some(site.name))
+        } else {
+            (self.inner.links.marked_as(cell).unwrap_or(kind), None)
+        };
+        match first_name.zip(name) {
+            _ if first_kind != kind => Err(Misuse::Kind { first: first_kind, now: kind }),
+            Some((first, now)) if first != now => Err(Misuse::Name { first, now }),
             _ => Ok(()),
         }
+    }
+
+    /// An access from Rust has no way to return an error.
+    #[cold]
+    fn refuse_cell(&self, cell: &InlineCell, kind: Kind) -> u64 {
+        let misuse = self.check_cell(cell, kind, None).err().unwrap_or(Misuse::Foreign);
+        Self::contained(|| panic!("{misuse}"))
     }
 
     /// Does an access that the cell's own test could not.
@@ -56,43 +68,102 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let mut answer = MaybeUninit::uninit();
         // SAFETY: both need only the promises of `At`, and both write the answer before they return.
         unsafe {
-            let word = match cell.is_cold() {
-                true => self.first_run::<KIND, _>(cell, site, receiver, key, value, &mut answer),
-                false => self.search::<KIND>(cell, receiver, key, value, &mut answer),
+            let word = match cell.is_introduced() {
+                false => self.early_run::<KIND, _>(cell, site, receiver, key, value, &mut answer),
+                true => self.search::<KIND>(cell, receiver, key, value, &mut answer),
             };
             Answer { word, ..answer.assume_init() }
         }
     }
 
-    /// Gives a cold cell its site, and runs it.
+    /// Runs a cell that has yet to be introduced. Much code runs only once, so if it can, a first run only
+    /// marks its cell, and the second gives it a site.
     ///
     /// # Safety
-    /// See `At`.
+    /// See `At`. The host may free the cell, which a reference among the arguments would forbid.
     #[cold]
     #[inline(never)]
-    unsafe fn first_run<const KIND: usize, S: Into<CellSite>>(
+    unsafe fn early_run<const KIND: usize, S: Into<CellSite>>(
         &self,
-        cell: &InlineCell,
+        cell: *const InlineCell,
         site: impl FnOnce() -> S,
         receiver: u64,
         key: u64,
         value: u64,
         answer: &mut MaybeUninit<Answer>,
     ) -> u64 {
-        Self::contained(|| {
-            let (kind, site @ CellSite { name, .. }) = (Kind::ALL[KIND], site().into());
-            if let Some(id) = self.step(|engine| engine.add_cell(cell, kind, site)) {
-                self.report_name(id, kind, name);
+        // SAFETY: the cell is there until the host runs.
+        let (kind, early) = (Kind::ALL[KIND], unsafe { &*cell });
+        if self.check_cell(early, kind, None).is_err() {
+            return self.refuse_cell(early, kind);
+        }
+        match Self::contained(|| self.mark_or_introduce(early, kind, site().into())) {
+            Some((name, position)) => {
+                let operands = Operands::new([receiver, key, value]).at(kind, name);
+                // SAFETY: the cell has just been marked.
+                answer.write(unsafe { self.first_run(cell, kind, position, operands) }).word
             }
+            // SAFETY: the cell has been introduced.
+            None => unsafe { self.search::<KIND>(cell, receiver, key, value, answer) },
+        }
+    }
+
+    /// Gives the name and the position back if the cell is only marked.
+    #[inline]
+    fn mark_or_introduce(
+        &self,
+        cell: &InlineCell,
+        kind: Kind,
+        site: CellSite,
+    ) -> Option<(Name, Position)> {
+        let (links, CellSite { name, position, .. }) = (self.inner.links, &site);
+        let (name, position) = (*name, *position);
+        if !M::SHARED
+            && self.inner.marks_cells
+            && !cell.has_site()
+            && links.marked_as(cell).is_none()
+        {
+            links.mark(cell, kind);
+            self.step(|engine| engine.cells.in_first_run.push(cell.address()));
+            return Some((name, position));
+        }
+        let id = self.step(|engine| engine.introduce_cell(cell, kind, site))?;
+        self.report_name(id, kind, name);
+        None
+    }
+
+    /// Has the host do the access of a cell that has no site.
+    ///
+    /// # Safety
+    /// The cell is `in_first_run`, and keeps the promises of `At`.
+    unsafe fn first_run(
+        &self,
+        cell: *const InlineCell,
+        kind: Kind,
+        position: Position,
+        operands: Operands<'_>,
+    ) -> Answer {
+        let place = |cells: &[usize]| cells.iter().rposition(|&at| at == cell as usize);
+        let site = || {
+            let site = self.step(|engine| {
+                place(&engine.cells.in_first_run)?;
+                // SAFETY: so the cell has been neither freed nor moved.
+                engine.site_of(unsafe { &*cell })
+            });
+            site.unwrap_or(SiteId::NONE)
+        };
+        let site = SiteOf::FirstRun(&site);
+        let answer = self.leave_to_host(&Access { site, position, kind, is_cell: true, operands });
+        Self::contained(|| {
+            self.step(|it| place(&it.cells.in_first_run).map(|at| it.cells.in_first_run.remove(at)))
         });
-        // SAFETY: the cell has a site now.
-        unsafe { self.search::<KIND>(cell, receiver, key, value, answer) }
+        answer
     }
 
     /// Looks in the site's row, where a case that does not fit a cell hits. Otherwise it misses.
     ///
     /// # Safety
-    /// See `At`. The cell is not cold. The host may free it, which a reference among the arguments would forbid.
+    /// As `early_run`, but the cell has been introduced.
     #[inline(never)]
     unsafe fn search<const KIND: usize>(
         &self,
@@ -104,22 +175,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ) -> u64 {
         let kind = const { Kind::ALL[KIND] };
         self.expect_registered_thread();
-        // SAFETY: the cell is there until the host runs, and a row's case is right for what it matches.
+        // SAFETY: the cell is there until the host runs, and its site has just been read.
         unsafe {
             let site = self.inner.links.site_of(&*cell, &self.inner.directory);
             let Some(site) = site.filter(|site| site.kind == kind) else {
-                let misuse = self.check_cell(&*cell, kind, None).err().unwrap_or(Misuse::Foreign);
-                // An access from Rust has no way to return an error.
-                return Self::contained(|| panic!("{misuse}"));
+                return self.refuse_cell(&*cell, kind);
             };
-            let reading =
-                self.read_site(Site { kind, ..site }, Operands::new([receiver, key, value]));
-            let Reading { row_case, object, operands, .. } = reading;
-            // A case in the row is a hit, and is neither timed nor logged. One that declines has changed
-            // nothing, so the miss may run it again.
-            let hit = (!row_case.is_null())
-                .then(|| self.run(self.objects(Memory::Atomic), kind, row_case, object, operands));
-            answer.write(hit.flatten().unwrap_or_else(|| self.handle_miss(&reading))).word
+            answer
+                .write(self.serve(Site { kind, ..site }, Operands::new([receiver, key, value])))
+                .word
         }
     }
 }

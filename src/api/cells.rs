@@ -34,8 +34,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Frees the sites of those of `cells` that have run, and leaves them all cold, so that their
-    /// memory can be freed or used again. If one of them is not this cache's, or has moved unknown
-    /// to it, the error is [`Error::Gone`] and nothing is freed.
+    /// memory can be freed or used again. If the site of one is another cache's, or the cell has moved
+    /// unknown to this one, the error is [`Error::Gone`] and nothing is freed.
     ///
     /// # Safety
     /// No access through them is under way on any thread, but for one that is inside
@@ -58,8 +58,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// originals are gone already, no thread has called the cache since they went, or dropped a
     /// [`Stopped`](crate::Stopped), and this one call has all the copies.
     pub unsafe fn cells_moved(&self, cells: &[InlineCell]) -> Result<(), Error> {
-        let warm = cells.iter().filter(|cell| !cell.is_cold());
-        self.step(|engine| warm.map(|copy| engine.follow_cell(copy)).fold(Ok(()), Result::and))
+        self.step(|engine| engine.follow_cells(cells))
     }
 }
 
@@ -79,7 +78,7 @@ impl<H: Host<M>, M: Mode> Drop for CellTable<H, M> {
             None => Arc::strong_count(&self.cells) > 1,
         };
         // Such a cell has run in another cache, which may yet write to it.
-        if !is_seen_to && self.cells.iter().any(|cell| !cell.is_cold()) {
+        if !is_seen_to && self.cells.iter().any(InlineCell::has_site) {
             std::mem::forget(Arc::clone(&self.cells));
         }
     }

@@ -124,7 +124,7 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     }
 
     /// Tells a generational or concurrent collector that the cache now holds `reference`: a site's
-    /// name as the site is made, and each word of a case as it is learnt. A [visit](Cache::visit)
+    /// name as the site is made, which for a cell may be its second run, and each word of a case as it is learnt. A [visit](Cache::visit)
     /// shows nothing else, but for the address that the VM gives [`Cache::retarget`].
     fn holds(&self, site: SiteId, reference: Reference) {
         let _ = (site, reference);
@@ -159,6 +159,10 @@ pub(super) struct Inner<H, M: Mode> {
     pub(super) thread_mark: Serial,
     /// Whether stores that add a property or an element may be cached (rule 8).
     pub(super) may_add: bool,
+    /// A sink listens, or statistics are on.
+    pub(super) is_watched: bool,
+    /// Whether nothing needs a site at a cell's first run, if the cache is exclusive.
+    pub(super) marks_cells: bool,
     engine: M::Lock<Engine>,
     pub(super) tracer: Tracer,
     pub(super) stats: Stats,
@@ -200,6 +204,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         options.check().map_err(Error::InvalidOptions)?;
         let (tracer, stats) = (Tracer::new(options.sinks), Stats::new(options.runtime_stats));
         let mut log = Log::new(tracer.is_listening());
+        let is_watched = tracer.is_listening() || options.runtime_stats;
         let may_add = !M::SHARED || options.has_one_adder;
         let code = Code::new(options.code, M::SHARED, stats.clone(), &mut log)?;
         if M::SHARED
@@ -217,6 +222,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             filter: Box::new(Filter::new(options.policy.free_sightings())),
             thread_mark: engine.grace.clock.serial,
             may_add,
+            is_watched,
+            marks_cells: !is_watched && options.policy.warms_up(),
             choice: Arc::clone(&engine.code.choice),
             engine: M::new_lock(engine),
             tracer,
@@ -265,6 +272,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     pub(super) fn objects(&self, memory: Memory) -> Objects<'_> {
         let fixed: &'static Option<Layout> = const { &H::FIXED_LAYOUT };
         Objects { layout: if let Some(fixed) = fixed { fixed } else { &self.inner.layout }, memory }
+    }
+
+    #[cfg(feature = "capi")]
+    pub(crate) fn is_logging(&self) -> bool {
+        self.inner.tracer.is_listening()
     }
 
     /// Tells the host that a new site holds its name.

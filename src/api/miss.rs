@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use super::request::Operands;
+use super::request::{Operands, SiteOf};
 use super::{Access, Cache, Call, Host, Lookup, Mode};
 use crate::case::{Answer, Case, CaseKind, Done, Key, Kind, Memory, Objects, Reason, Record};
 use crate::engine::{Engine, Found, Miss};
@@ -15,16 +15,65 @@ use crate::trace::Phase;
 
 /// All that a miss has read of its site and its receiver, without the lock.
 pub(super) struct Reading<'a> {
-    pub(super) miss: Miss,
+    miss: Miss,
     /// The site's case for this access, or null. It is valid until the host or the engine runs.
-    pub(super) row_case: *const Record,
+    row_case: *const Record,
     /// The receiver's address, or 0 if it is no object.
-    pub(super) object: u64,
-    pub(super) operands: Operands<'a>,
+    object: u64,
+    operands: Operands<'a>,
     ticket: Ticket,
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
+    /// Does the access of a site whose own test has failed. Most such accesses have nothing to learn and
+    /// nothing to report, so this is all that they run.
+    ///
+    /// # Safety
+    /// As `read_site`, and the site is not removed before the host runs.
+    #[cfg_attr(optimised, inline(always))]
+    pub(super) unsafe fn serve(&self, site: Site, operands: Operands<'_>) -> Answer {
+        let Site { id, kind, name, position, .. } = site;
+        let (row_case, object) = match site.row.is_null() {
+            true => (std::ptr::null(), 0),
+            false => {
+                // SAFETY: the caller's promises are those of `read_site`.
+                let Reading { row_case, object, .. } = unsafe { self.read_site(site, operands) };
+                (row_case, object)
+            }
+        };
+        let has_turn = self.has_turn(&site, row_case);
+        let is_quiet = !has_turn && !site.pace().reports_all && !self.inner.is_watched;
+        // For a cell, a case in the row is a hit, and is neither timed nor logged. One that declines has
+        // changed nothing, so it may run again.
+        if !row_case.is_null() && (is_quiet || site.is_cell()) {
+            let (objects, operands) = (self.objects(Memory::Atomic), operands.at(kind, name));
+            // SAFETY: a row's case is right for what it matches.
+            if let Some(answer) = unsafe { self.run(objects, kind, row_case, object, operands) } {
+                return answer;
+            }
+        }
+        if !is_quiet {
+            // SAFETY: the site is still there.
+            return unsafe { self.miss_in_full(id, operands, has_turn) };
+        }
+        let (is_cell, operands) = (site.is_cell(), operands.at(kind, name));
+        self.leave_to_host(&Access { site: SiteOf::Known(id), position, kind, is_cell, operands })
+    }
+
+    /// It reads everything again, so that `serve` need keep nothing for it.
+    ///
+    /// # Safety
+    /// As `serve`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn miss_in_full(&self, site: SiteId, operands: Operands<'_>, has_turn: bool) -> Answer {
+        let site = Self::contained(|| {
+            self.inner.directory.at(site.position()).expect("a site that is running")
+        });
+        // SAFETY: the site has just been read.
+        unsafe { self.handle_miss(&self.read_site(site, operands), Some(has_turn)) }
+    }
+
     /// Reads the receiver's map, and looks for its case in the site's row.
     ///
     /// # Safety
@@ -46,18 +95,22 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             miss,
             row_case,
             object: object.unwrap_or(0),
-            operands: operands.at(&miss),
+            operands: operands.at(site.kind, site.name),
             ticket,
         }
     }
 
     /// Learns what is to be learnt from a miss, and does its access. The lock is taken at most once for
-    /// that, and is never held while the host runs.
+    /// that, and is never held while the host runs. `has_turn` is `None` if no turn has been drawn yet.
     ///
     /// # Safety
     /// `reading` is fresh from `read_site`.
     #[cfg_attr(optimised, inline(always))]
-    pub(super) unsafe fn handle_miss(&self, reading: &Reading<'_>) -> Answer {
+    pub(super) unsafe fn handle_miss(
+        &self,
+        reading: &Reading<'_>,
+        has_turn: Option<bool>,
+    ) -> Answer {
         let Reading { miss, mut row_case, object, operands, ticket } = *reading;
         let Site { id: site, position, kind, .. } = miss.site;
         let pace = miss.site.pace();
@@ -68,12 +121,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             _miss_timer = self.inner.stats.time(Phase::Miss);
         }
 
-        // 1. Learn, if it is the site's turn. Most misses that do not learn have nothing to tell the engine.
-        let is_attempt = match row_case.is_null() {
-            true => self.makes_attempt(&miss),
-            // The row has the case, but the code may have lost it. Writing it again needs no lookup.
-            false => pace.lacks_code && self.has_its_turn(&miss.site),
-        };
+        // 1. Learn, if it is the site's turn.
+        let is_attempt = has_turn.unwrap_or_else(|| self.has_turn(&miss.site, row_case))
+            && if row_case.is_null() { self.passes_filter(&miss) } else { pace.lacks_code };
         let learnt: Option<Record>;
         if is_attempt || pace.reports_all || self.inner.tracer.is_listening() {
             // SAFETY: nothing has run since the row was read. A sink may free the record, so this is a copy.
@@ -98,27 +148,34 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if !H::IS_FOREIGN {
             _handler_timer = self.inner.stats.time(Phase::Handler);
         }
-        let access = Access { site, position, kind, is_cell: miss.site.is_cell(), operands };
-        match kind.is_call() {
-            true => Answer::calling(self.host().resolve(self, &access)),
-            false => Answer::of(self.host().perform(self, &access)),
+        let (site, is_cell) = (SiteOf::Known(site), miss.site.is_cell());
+        self.leave_to_host(&Access { site, position, kind, is_cell, operands })
+    }
+
+    #[inline(always)]
+    pub(super) fn leave_to_host(&self, access: &Access<'_>) -> Answer {
+        match access.kind.is_call() {
+            true => Answer::calling(self.host().resolve(self, access)),
+            false => Answer::of(self.host().perform(self, access)),
         }
     }
 
-    /// Whether the site is to try to learn a case that it lacks.
+    /// Whether the site has something to learn from this miss, and is to try. If its row has the case, its
+    /// code may still lack that.
     #[inline(always)]
-    pub(super) fn makes_attempt(&self, miss: &Miss) -> bool {
-        let for_table = || miss.selector().filter(|_| miss.site.pace().uses_table);
-        self.has_its_turn(&miss.site)
-            && for_table().is_none_or(|case| self.inner.filter.admits(&case))
+    pub(super) fn has_turn(&self, site: &Site, row_case: *const Record) -> bool {
+        (row_case.is_null() || site.pace().lacks_code)
+            && site.pace().tries(|| match M::SHARED {
+                true => draw_turn_of_this_thread(site.id),
+                false => self.inner.directory.draw_turn(site.id),
+            })
     }
 
+    /// Whether the case is worth learning, which a megamorphic site asks its filter.
     #[inline(always)]
-    fn has_its_turn(&self, site: &Site) -> bool {
-        site.pace().tries(|| match M::SHARED {
-            true => draw_turn_of_this_thread(site.id),
-            false => self.inner.directory.draw_turn(site.id),
-        })
+    pub(super) fn passes_filter(&self, miss: &Miss) -> bool {
+        let for_table = miss.selector().filter(|_| miss.site.pace().uses_table);
+        for_table.is_none_or(|case| self.inner.filter.admits(&case))
     }
 
     /// Asks the host for the case, and has the engine learn it. Gives it if it can serve this access.

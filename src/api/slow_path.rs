@@ -40,13 +40,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// As `miss`.
     pub(crate) unsafe fn miss_at(&self, site: SiteId, operands: [u64; 3]) -> Result<Answer, Error> {
         Self::contained(|| self.check_thread())?;
-        let site = self.inner.directory.get(site).ok_or(Error::Gone)?;
+        let site =
+            self.inner.directory.get(site).filter(|it| !it.is_placeholder).ok_or(Error::Gone)?;
         // SAFETY: the operands are the VM's, and this thread may run sites.
         let reading = unsafe { self.read_site(site, Operands::new(operands)) };
         // A private table's case may be that of a later site at the same position.
         self.inner.directory.get(site.id).ok_or(Error::Gone)?;
         // SAFETY: nothing has run since `read_site`.
-        Ok(unsafe { self.handle_miss(&reading) })
+        Ok(unsafe { self.handle_miss(&reading, None) })
     }
 
     /// The present moment, for [`offer`](Self::offer) and [`arm`](Self::arm).
@@ -77,9 +78,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let _timer = self.inner.stats.time(Phase::Miss);
         let layout = &self.inner.layout;
         let site = self.inner.directory.get(site).ok_or(Reason::Gone)?;
+        if site.is_placeholder {
+            return Err(Reason::WarmingUp);
+        }
         let map = if site.kind.guard() == Guard::None { layout.map.none } else { map };
         let miss = Miss::new(layout, site, Some(map), key);
-        if !self.makes_attempt(&miss) {
+        if !(self.has_turn(&site, std::ptr::null()) && self.passes_filter(&miss)) {
             let reason = self.tell_engine(&miss, |engine| engine.skip(&miss, None));
             return Err(reason.unwrap_or(Reason::Gone));
         }

@@ -19,8 +19,8 @@ use crate::error::Error;
 /// `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
 /// `receiver` and `value_or_second`. An operand that the kind lacks is ignored.
 ///
-/// A cell's first run fixes its cache, its kind and its name, and any other is an error. After another
-/// kind or name the cell caches nothing, so that no hit can hide the mistake.
+/// A cell keeps its cache, its kind and its name. Any other is an error, once the cell has run twice. After
+/// another kind or name the cell caches nothing, so that no hit can hide the mistake.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn icpatch_run(
     cache: *mut icpatch_cache,
@@ -49,14 +49,13 @@ unsafe fn run<M: Mode>(
     // SAFETY: C's promise, and the cell is cold or of this kind.
     unsafe {
         without_unwinding(|| cache.check_thread())?;
-        if !cell.is_cold() {
-            cache
-                .check_cell(cell, kind, Some(Name(name)))
-                .map_err(|misuse| refuse(cache, cell, misuse))?;
-        } else if kind.is_call() {
+        cache
+            .check_cell(cell, kind, Some(Name(name)))
+            .map_err(|misuse| refuse(cache, cell, misuse))?;
+        if kind.is_call() && !cell.is_introduced() {
             cache.host().check_calls()?;
         }
-        let site = move || cache.host().locate(cell, Name(name));
+        let site = move || cache.host().locate(cell, Name(name), cache.is_logging());
         macro_rules! run {
             ($($kinds:ident)|* => $operands:expr) => {$(
                 if kind == Kind::$kinds {

@@ -91,7 +91,8 @@ pub struct icpatch_lookup {
 /// An access for the host to do. Its words are copies, which the cache does not use again.
 #[repr(C)]
 pub struct icpatch_access {
-    site: u64,
+    /// For `icpatch_access_site`.
+    access_: *const c_void,
     kind: icpatch_kind,
     line: u32,
     column: u32,
@@ -202,7 +203,7 @@ pub struct icpatch_host {
             length: *mut usize,
         ) -> *const c_char,
     >,
-    /// Optional. Fills in where a cell is in the user's program, at the cell's first run.
+    /// Optional. Fills in where a cell is in the user's program, at the cell's first two runs at most.
     locate: Option<
         unsafe extern "C-unwind" fn(
             vm: *mut c_void,
@@ -263,14 +264,18 @@ impl Foreign {
         self.callbacks.call.is_some()
     }
 
-    pub(super) fn locate(&self, cell: &InlineCell, name: Name) -> CellSite {
+    pub(super) fn locate(&self, cell: &InlineCell, name: Name, is_for_log: bool) -> CellSite {
         let mut source = icpatch_source::UNKNOWN;
         // SAFETY: C's promise.
         unsafe {
             if let Some(locate) = self.callbacks.locate {
                 locate(self.vm, ptr::from_ref(cell).cast(), &raw mut source);
             }
-            CellSite::new(name, source.convert(), source.position())
+            CellSite {
+                name,
+                source: is_for_log.then(|| source.convert()),
+                position: source.position(),
+            }
         }
     }
 }
@@ -294,7 +299,7 @@ fn registers(saved: Option<&SavedRegisters>) -> *const icpatch_registers {
 impl From<&Access<'_>> for icpatch_access {
     fn from(access: &Access<'_>) -> Self {
         Self {
-            site: access.site().to_bits(),
+            access_: ptr::from_ref(access).cast(),
             kind: access.kind().into(),
             line: access.position().line,
             column: access.position().column,
@@ -425,6 +430,22 @@ pub unsafe extern "C" fn icpatch_lookup_site(
     // SAFETY: C's promise.
     status(|| unsafe {
         output(site, "site")?.write(read_lookup(lookup)?.lookup.site().to_bits());
+        Ok(())
+    })
+}
+
+/// Gives the site that missed, from within the host's `perform` or `resolve`. Ask for it before freeing its
+/// cell, or moving any: in a cell's first run, the id would then name no site.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_access_site(
+    access: *const icpatch_access,
+    site: *mut u64,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    status(|| unsafe {
+        let access: &Access<'_> =
+            reference(reference(access, "access")?.access_.cast(), "access->access_")?;
+        output(site, "site")?.write(access.site().to_bits());
         Ok(())
     })
 }

@@ -1,35 +1,61 @@
-//! How a cell says which site it is.
+//! How a cell says whether it has run, and which site it is.
+//!
+//! | Top two bits of the link | The cell | The other bits |
+//! |---|---|---|
+//! | 00 | is cold, or has run once and has no site | 0, or the *mark* of the cache that it ran in |
+//! | 01 | has run once, and has a [placeholder](Site::is_placeholder) | the site's position, xor the key |
+//! | 10 | has its site | the same |
 
 use super::InlineCell;
-use crate::site::{Directory, Embedding, Site, SiteId};
+use crate::case::Kind;
+use crate::site::{Directory, Embedding, Site};
 use crate::slab::{Number, Serial};
 use crate::sync::Ordering;
 
-/// A cell's link is its site's position, xor a key of the cache's. So it is unlike another cache's links,
-/// and unlike the small numbers that the VM may later keep in the same place.
+const PLACEHOLDER: u32 = 1 << 30;
+const SITE: u32 = 1 << 31;
+
+/// Each cache has a key. So its links are unlike another cache's, and unlike the small numbers that the VM
+/// may later keep in the same place.
 #[derive(Clone, Copy)]
 pub(crate) struct Links {
-    /// Its top bit is set, and that of a position is not, so a link is never 0.
     key: u32,
 }
 
 impl Links {
     pub(crate) fn new() -> Self {
         let mix = |it: u64| (it ^ it >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Self { key: (mix(mix(Serial::default().0.get())) >> 32) as u32 | 1 << 31 }
+        Self { key: (mix(mix(Serial::default().0.get())) >> 34) as u32 | 1 }
     }
 
-    pub(crate) fn join(self, cell: &InlineCell, site: SiteId) {
-        cell.link.store(site.position() as u32 ^ self.key, Ordering::Release);
+    /// Notes in a cell that has no site that it has run as `kind`.
+    #[inline]
+    pub(crate) fn mark(self, cell: &InlineCell, kind: Kind) {
+        cell.tag.store(kind as u8, Ordering::Relaxed);
+        cell.link.store(self.key, Ordering::Relaxed);
     }
 
-    /// The site that the link of `cell` names, wherever that site's own cell is.
+    /// What a cell with this cache's mark has run as. No cache writes to a marked cell, so one that has
+    /// another's mark is as good as cold.
+    #[inline]
+    pub(crate) fn marked_as(self, cell: &InlineCell) -> Option<Kind> {
+        let kind = Kind::ALL.get(usize::from(cell.tag.load(Ordering::Relaxed)));
+        kind.copied().filter(|_| cell.link.load(Ordering::Relaxed) == self.key)
+    }
+
+    pub(crate) fn join(self, cell: &InlineCell, site: &Site) {
+        let sort = if site.is_placeholder { PLACEHOLDER } else { SITE };
+        cell.link.store(sort | site.id.position() as u32 ^ self.key, Ordering::Release);
+    }
+
+    /// The site that the link of `cell` names, wherever that site's own cell is. The cell has a site.
     #[inline(always)]
     pub(crate) fn follow(self, cell: &InlineCell, directory: &Directory) -> Option<Site> {
-        directory.at((cell.link.load(Ordering::Acquire) ^ self.key) as usize).filter(Site::is_cell)
+        let position = (cell.link.load(Ordering::Acquire) ^ self.key) % PLACEHOLDER;
+        directory.at(position as usize).filter(Site::is_cell)
     }
 
-    /// The site of a cell that has run in this cache, and has not moved since.
+    /// The same, if the site is this cache's, and the cell has not moved.
     #[inline(always)]
     pub(crate) fn site_of(self, cell: &InlineCell, directory: &Directory) -> Option<Site> {
         self.follow(cell, directory).filter(|it| it.embedding == Embedding::Cell(cell.address()))
@@ -37,8 +63,19 @@ impl Links {
 }
 
 impl InlineCell {
+    /// Be it only a placeholder.
     #[inline(always)]
-    pub(crate) fn is_cold(&self) -> bool {
+    pub(crate) fn has_site(&self) -> bool {
+        self.link.load(Ordering::Relaxed) >= PLACEHOLDER
+    }
+
+    /// Whether the VM has told the cache what the cell stands for.
+    #[inline(always)]
+    pub(crate) fn is_introduced(&self) -> bool {
+        self.link.load(Ordering::Relaxed) >= SITE
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
         self.link.load(Ordering::Relaxed) == 0
     }
 }

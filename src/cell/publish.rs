@@ -93,12 +93,13 @@ impl InlineCell {
         }
     }
 
-    /// Sequentially consistent, so that other threads see it before an invalidation returns.
-    fn close(&self, contents: Contents) {
+    fn close(&self, contents: Contents, readers: Readers) {
+        // Other threads have to see it before an invalidation returns.
+        let order = if readers == Readers::None { Relaxed } else { SeqCst };
         match contents {
             Contents::Nothing => {}
-            Contents::Case(case) => self.guards[case.way as usize].store(0, SeqCst),
-            Contents::Row(_) => self.sort.store(0, SeqCst),
+            Contents::Case(case) => self.guards[case.way as usize].store(0, order),
+            Contents::Row(_) => self.sort.store(0, order),
         }
     }
 
@@ -118,11 +119,13 @@ pub(crate) struct Cells {
     /// The cells of each `CellTable` that has not been dropped, by their address. Keeping their memory
     /// alive lets them be left cold as the cache ends.
     pub(crate) tables: BTreeMap<usize, Arc<[InlineCell]>>,
+    /// The address of each cell whose first run has not returned, unless it may have gone since.
+    pub(crate) in_first_run: Vec<usize>,
 }
 
 impl Cells {
     pub(crate) fn new(layout: Layout) -> Self {
-        Self { layout, links: Links::new(), tables: BTreeMap::new() }
+        Self { layout, links: Links::new(), tables: BTreeMap::new(), in_first_run: Vec::new() }
     }
 
     fn cell_of(&self, site: &Site) -> &InlineCell {
@@ -144,8 +147,10 @@ impl Cells {
         }
     }
 
-    /// Makes the cell hold `wanted` or, while a thread may be in its old operands, nothing. Gives which.
-    pub(crate) fn publish(&self, site: &Site, wanted: Contents, readers: Readers) -> Contents {
+    /// Makes the cell hold `wanted` or, while a thread may be in its old operands, nothing. Gives what it
+    /// held, and what it holds now.
+    #[inline]
+    pub(crate) fn publish(&self, site: &Site, wanted: Contents, readers: Readers) -> [Contents; 2] {
         let (cell, held) = (self.cell_of(site), self.contents(site));
         let may_fill =
             readers == Readers::None || readers == Readers::Running && held == Contents::Nothing;
@@ -154,15 +159,15 @@ impl Cells {
             // One store puts a row in another's place (rule 7).
             (Contents::Row(_), Contents::Row(address)) => cell.word.store(address, SeqCst),
             _ if may_fill => {
-                cell.close(held);
+                cell.close(held, readers);
                 cell.fill(wanted);
             }
             _ => {
-                cell.close(held);
-                return Contents::Nothing;
+                cell.close(held, readers);
+                return [held, Contents::Nothing];
             }
         }
-        wanted
+        [held, wanted]
     }
 
     /// As the cache ends, leaves cold the cells whose memory is sure to be there still. The VM may have
@@ -186,7 +191,7 @@ impl Cells {
 
     /// The VM may have put that memory to another use, so only words that are as we wrote them are cleared.
     fn abandon_static(&self, cell: &InlineCell, directory: &Directory, held: Option<Contents>) {
-        if self.links.site_of(cell, directory).is_none() {
+        if !cell.has_site() || self.links.site_of(cell, directory).is_none() {
             return;
         }
         cell.link.store(0, Relaxed);

@@ -61,7 +61,7 @@ pub struct InlineCell {
     pub(super) tag: AtomicU8,
     /// The position of the case's op among those of its guard, or `POINTS_TO_ROW`.
     pub(super) sort: AtomicU8,
-    /// Which site it is, or 0 while it is cold. See [`Links`](super::Links).
+    /// Which site it is, or else whether it has run. See [`Links`](super::Links).
     pub(super) link: AtomicU32,
 }
 

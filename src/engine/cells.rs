@@ -4,41 +4,67 @@
 //! the VM promise that the cell stays there.
 
 use super::Engine;
-use crate::case::Kind;
+use crate::case::{Kind, Name};
 use crate::cell::InlineCell;
 use crate::error::Error;
-use crate::site::{CellSite, Embedding, Goal, Site, SiteId};
+use crate::site::{CellSite, Embedding, Goal, Position, Site, SiteId};
 use crate::slab::Scope;
 
 impl Engine {
-    /// Gives a cold cell its site. `None` if another thread has just done so.
-    pub(crate) fn add_cell(
+    /// Gives a cell its site. `None` if another thread has just done so.
+    pub(crate) fn introduce_cell(
         &mut self,
         cell: &InlineCell,
         kind: Kind,
         site: CellSite,
     ) -> Option<SiteId> {
-        if !cell.is_cold() {
-            return None;
-        }
-        // Two billion sites would take over 100 GiB, and running out of memory aborts.
+        let meaning = Some((site.name, site.position));
+        let introduced = match cell.has_site() {
+            true if cell.is_introduced() => return None,
+            true => self
+                .sites
+                .introduce(self.cells.links.site_of(cell, &self.sites.directory)?, meaning),
+            false => self.add_cell(cell, kind, meaning),
+        };
+        self.sources
+            .extend(self.log.is_on().then(|| (introduced.id, site.source.unwrap_or_default())));
+        self.link_cell(&introduced, cell);
+        Some(introduced.id)
+    }
+
+    fn add_cell(
+        &mut self,
+        cell: &InlineCell,
+        kind: Kind,
+        meaning: Option<(Name, Position)>,
+    ) -> Site {
+        // A billion sites would take over 40 GiB, and running out of memory aborts.
         assert!(self.sites.has_room_for(1), "too many sites");
         self.has_calls |= kind.is_call();
-        let id = self.sites.add(kind, site.name, site.position, Embedding::Cell(cell.address()));
-        self.sources.extend(self.log.is_on().then(|| (id, site.source.unwrap_or_default())));
-        self.link_cell(&self.sites.site(id), cell);
-        Some(id)
+        let site = self.sites.add(kind, meaning, Embedding::Cell(cell.address()));
+        if self.cells.links.marked_as(cell).is_some() {
+            self.sites.progress(site.id).count_miss();
+            self.update_pace(site.id);
+        }
+        site
     }
 
     fn link_cell(&mut self, site: &Site, cell: &InlineCell) {
-        self.cells.links.join(cell, site.id);
+        self.cells.links.join(cell, site);
         if let Some(source) = self.sources.get(&site.id) {
             self.log.note_code(source, cell.address(), size_of::<InlineCell>());
         }
     }
 
-    /// Has `copy` take the place of the cell that it is a copy of, or else leaves it cold.
-    pub(crate) fn follow_cell(&mut self, copy: &InlineCell) -> Result<(), Error> {
+    /// Has each of `copies` take the place of the cell that it is a copy of, or else leaves it cold.
+    pub(crate) fn follow_cells(&mut self, copies: &[InlineCell]) -> Result<(), Error> {
+        // A cell that has no site does not say where it was.
+        self.cells.in_first_run.clear();
+        let with_sites = copies.iter().filter(|cell| cell.has_site());
+        with_sites.map(|copy| self.follow_cell(copy)).fold(Ok(()), Result::and)
+    }
+
+    fn follow_cell(&mut self, copy: &InlineCell) -> Result<(), Error> {
         let original = self.cells.links.follow(copy, &self.sites.directory);
         // Its case may have changed since the copy was made, so that is written afresh.
         copy.make_cold();
@@ -49,17 +75,25 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) fn site_of(&self, cell: &InlineCell) -> Option<SiteId> {
-        Some(self.cells.links.site_of(cell, &self.sites.directory)?.id)
+    /// A cell that has run once gets a placeholder now.
+    pub(crate) fn site_of(&mut self, cell: &InlineCell) -> Option<SiteId> {
+        if cell.has_site() {
+            return Some(self.cells.links.site_of(cell, &self.sites.directory)?.id);
+        }
+        let site = self.add_cell(cell, self.cells.links.marked_as(cell)?, None);
+        self.link_cell(&site, cell);
+        Some(site.id)
     }
 
     /// Frees all of `cells` that have run, or none of them. No thread is running them.
     pub(crate) fn free_cells(&mut self, cells: &[InlineCell]) -> Result<(), Error> {
-        let warm = || cells.iter().filter(|cell| !cell.is_cold());
-        let sites: Vec<SiteId> =
-            warm().map(|cell| self.site_of(cell)).collect::<Option<_>>().ok_or(Error::Gone)?;
+        let site_of = |cell| Some(self.cells.links.site_of(cell, &self.sites.directory)?.id);
+        let sites: Option<Vec<SiteId>> =
+            cells.iter().filter(|it| it.has_site()).map(site_of).collect();
+        let sites = sites.ok_or(Error::Gone)?;
         sites.iter().for_each(|&site| self.empty(site, true));
-        warm().for_each(InlineCell::make_cold);
+        cells.iter().filter(|cell| !cell.is_blank()).for_each(InlineCell::make_cold);
+        self.cells.in_first_run.retain(|&at| !cells.as_ptr_range().contains(&(at as *const _)));
         self.remove_sites(&sites);
         Ok(())
     }

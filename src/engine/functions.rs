@@ -19,7 +19,7 @@ impl Engine {
         self.has_calls |= draft.sites.iter().any(|site| site.kind.is_call());
         let add = |(index, site): (usize, &DraftSite)| {
             let at = Embedding::Code(Location { function, index: index as u32 });
-            self.sites.add(site.kind, site.name, site.position, at)
+            self.sites.add(site.kind, Some((site.name, site.position)), at).id
         };
         let sites: Arc<[SiteId]> = draft.sites.iter().enumerate().map(add).collect();
         let installed = self.code.install(origin, draft, Arc::clone(&sites), &mut self.log);

@@ -10,7 +10,6 @@ pub(crate) struct Miss {
     /// What a case for the receiver is filed under. A value that is no object may have no map.
     pub(crate) map: Option<Map>,
     pub(crate) key: Key,
-    pub(crate) key_word: u64,
     /// The second word of a pair, or 0.
     pub(crate) second: u64,
 }
@@ -20,11 +19,9 @@ impl Miss {
     #[inline(always)]
     pub(crate) fn new(layout: &Layout, site: Site, map: Option<Map>, key_word: u64) -> Self {
         let second = if site.kind.guard() == Guard::Pair { key_word } else { 0 };
-        let (key, key_word) = match site.kind.is_keyed() {
-            true => (layout.classify(key_word), key_word),
-            false => (Key::Name(site.name), site.name.0),
-        };
-        Self { site, map, key, key_word, second }
+        let key =
+            if site.kind.is_keyed() { layout.classify(key_word) } else { Key::Name(site.name) };
+        Self { site, map, key, second }
     }
 
     #[inline(always)]

@@ -46,7 +46,7 @@ impl Engine {
             if let Err(reason) = self.code.plan(at, goal, known, readers) {
                 written.push((id, Some(reason)));
             }
-        } else if self.update_cell(site, goal, readers) {
+        } else if !site.is_placeholder && self.update_cell(site, goal, readers) {
             written.push((id, None));
         }
     }
@@ -110,8 +110,7 @@ impl Engine {
     /// Says whether the cell has changed.
     fn update_cell(&mut self, site: Site, goal: Goal, readers: Readers) -> bool {
         let _timer = (goal == Goal::Publish).then(|| self.stats.time(Phase::Patch));
-        let before = self.cells.contents(&site);
-        let after = self.cells.publish(&site, self.cell_contents(&site), readers);
+        let [before, after] = self.cells.publish(&site, self.cell_contents(&site), readers);
         let has_emptied = before != Contents::Nothing && after == Contents::Nothing;
         if has_emptied && readers != Readers::None {
             *self.draining.entry(site.id).or_default() += 1;
@@ -206,6 +205,7 @@ impl Engine {
             match site.embedding {
                 Embedding::Code(_) if self.overdue.contains(&id) => {}
                 Embedding::Code(at) => self.code.verify(at, known),
+                Embedding::Cell(_) if site.is_placeholder => {}
                 Embedding::Cell(_) => {
                     let held = self.cells.contents(&site);
                     let waits = held == Contents::Nothing && self.draining.contains_key(&id);

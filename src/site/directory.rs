@@ -16,8 +16,11 @@ pub(crate) struct Site {
     pub(crate) id: SiteId,
     pub(crate) kind: Kind,
     pub(crate) name: Name,
-    /// A collector has cleared the name, so the host must not be shown it.
+    /// A collector has cleared the name, or there is none yet. The host must not be shown it.
     pub(crate) is_nameless: bool,
+    /// The VM has asked for the id of a cell that has run once. Until the cell runs again, its site has no
+    /// name, learns nothing, and does not touch the cell.
+    pub(crate) is_placeholder: bool,
     /// In the user's program. A plain `usize` that is called a position is one in this directory.
     pub(crate) position: Position,
     pub(crate) embedding: Embedding,
@@ -52,13 +55,14 @@ struct Header {
     generation: AtomicU32,
     turn: AtomicU16,
     pace: AtomicU8,
-    /// The kind's number and the two flags below, or `VACANT`.
+    /// The kind's number and the three flags below, or `VACANT`.
     kind: AtomicU8,
 }
 
 const IS_CELL: u8 = 0x80;
 const IS_NAMELESS: u8 = 0x40;
-const VACANT: u8 = 0x3f;
+const IS_PLACEHOLDER: u8 = 0x20;
+const VACANT: u8 = 0x1f;
 
 #[derive(Default)]
 pub(crate) struct Directory {
@@ -87,6 +91,7 @@ impl Directory {
             kind: *Kind::ALL.get(usize::from(kind & VACANT))?,
             name: Name(header.name.load(Relaxed)),
             is_nameless: kind & IS_NAMELESS != 0,
+            is_placeholder: kind & IS_PLACEHOLDER != 0,
             position: Position::new((in_source >> 32) as u32, in_source as u32),
             embedding: match kind & IS_CELL {
                 0 => Embedding::Code(Location { function, index: word as u32 }),
@@ -166,7 +171,8 @@ impl Directory {
         header.pace.store(site.pace, Relaxed);
         let is_cell = if site.is_cell() { IS_CELL } else { 0 };
         let is_nameless = if site.is_nameless { IS_NAMELESS } else { 0 };
-        header.kind.store(site.kind as u8 | is_cell | is_nameless, Relaxed);
+        let is_placeholder = if site.is_placeholder { IS_PLACEHOLDER } else { 0 };
+        header.kind.store(site.kind as u8 | is_cell | is_nameless | is_placeholder, Relaxed);
     }
 
     #[inline]

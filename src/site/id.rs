@@ -13,6 +13,9 @@ use crate::slab::{FunctionIndex, Number};
 pub struct SiteId(u64);
 
 impl SiteId {
+    /// No site has this position.
+    pub(crate) const NONE: Self = Self(u64::MAX);
+
     pub(crate) const fn new(position: usize, generation: u32) -> Self {
         Self((generation as u64) << 32 | position as u64)
     }

@@ -62,6 +62,10 @@ impl Policy {
         self
     }
 
+    pub(crate) fn warms_up(&self) -> bool {
+        self.warm_up > 0
+    }
+
     /// How many cases the tables learn at first sight.
     pub(crate) fn free_sightings(&self) -> u32 {
         if self.back_off_after == u8::MAX { u32::MAX } else { 64 * u32::from(self.back_off_after) }

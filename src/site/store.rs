@@ -58,22 +58,34 @@ impl SiteStore {
         self.learnt.has_room_for(count)
     }
 
+    /// With no name and position, the site is a [placeholder](Site::is_placeholder).
     pub(crate) fn add(
         &mut self,
         kind: Kind,
-        name: Name,
-        position: Position,
+        meaning: Option<(Name, Position)>,
         embedding: Embedding,
-    ) -> SiteId {
+    ) -> Site {
         let id = SiteId::new(self.learnt.insert(Learnt::default()).position(), self.generation);
         let (pace, row) = (self.pace(id, Prices::ANY).to_bits(), std::ptr::null());
-        let site = Site { id, kind, name, is_nameless: false, position, embedding, pace, row };
-        self.census.add(id);
-        if !site.holds_name() || !self.cases.dependents.add_site(name) {
-            self.census.make_old(id);
+        let (name, position, is_nameless, is_placeholder) =
+            (Name(0), Position::default(), true, true);
+        let site =
+            Site { id, kind, name, is_nameless, is_placeholder, position, embedding, pace, row };
+        self.introduce(site, meaning)
+    }
+
+    /// Gives a placeholder its name and its position.
+    #[inline]
+    pub(crate) fn introduce(&mut self, mut site: Site, meaning: Option<(Name, Position)>) -> Site {
+        if let Some((name, position)) = meaning {
+            site = Site { name, position, is_nameless: false, is_placeholder: false, ..site };
+        }
+        self.census.add(site.id);
+        if !site.holds_name() || !self.cases.dependents.add_site(site.name) {
+            self.census.make_old(site.id);
         }
         self.write(&site);
-        id
+        site
     }
 
     fn write(&mut self, site: &Site) {

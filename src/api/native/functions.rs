@@ -50,8 +50,7 @@ unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode, const KIND: usize>(
     let site = cache.inner.directory.at(site as usize);
     let site = Cache::<H, M>::contained(|| site.expect("a site ran after its function was freed"));
     // SAFETY: whoever entered the code promised that the operands are values of the VM's.
-    let Answer { word, callee, .. } =
-        unsafe { cache.handle_miss(&cache.read_site(Site { kind, ..site }, operands)) };
+    let Answer { word, callee, .. } = unsafe { cache.serve(Site { kind, ..site }, operands) };
     Words(word, callee)
 }
 

@@ -7,28 +7,19 @@
 use std::sync::Arc;
 
 use super::Code;
+use super::store::Operations;
 use crate::case::Reason;
 use crate::site::{DeadCode, Goal, Known, Location, Readers, SiteId, Updated};
 use crate::trace::Log;
 
-type Plan = fn(&mut Code, Location, Goal, Known<'_>, Readers) -> Result<(), Reason>;
-type Commit = fn(&mut Code, bool, &mut dyn FnMut(Updated));
-type Free = fn(&mut Code, Vec<DeadCode>, &mut Log) -> Vec<Arc<[SiteId]>>;
-
-pub(super) struct Operations {
-    plan: Plan,
-    commit: Commit,
-    free: Free,
-}
-
-/// Only `Code::install` names this.
-pub(super) static OPERATIONS: Operations = Operations {
-    plan: Code::plan_site,
-    commit: |code, others_may_run, updated| code.commit_changes(others_may_run, updated),
-    free: Code::free_dead,
-};
-
 impl Code {
+    /// Only `install` names this.
+    pub(super) const OPERATIONS: Operations = Operations {
+        plan: Self::plan_site,
+        commit: |code, others_may_run, updated| code.commit_changes(others_may_run, updated),
+        free: Self::free_dead,
+    };
+
     /// As [`plan_site`](Self::plan_site).
     #[inline]
     pub(crate) fn plan(

@@ -10,7 +10,6 @@ use smallvec::SmallVec;
 use super::contents::{Contents, Rewrite, Stub};
 use super::heap::CodeHeap;
 use super::installed::{Backing, Installed, Labels, Placement, SiteCode};
-use super::operations::{OPERATIONS, Operations};
 use super::placed_site::PlacedSite;
 use super::stencil::{StencilIndex, Stencils};
 use super::{Draft, DraftSite, Function, Settings, Stencil};
@@ -20,7 +19,7 @@ use crate::native::asm::{Assembled, TRAP};
 use crate::native::emit::{Exit, Form, Handler, Reach, Route};
 use crate::native::patch::{LiveFields, Pool, Write, Writer};
 use crate::os::{Choice, Strategy, fork};
-use crate::site::{DeadCode, Location, SiteId, Source};
+use crate::site::{DeadCode, Goal, Known, Location, Readers, SiteId, Source, Updated};
 use crate::slab::{ContentsIndex, FunctionIndex, Serial, Slab, StubIndex};
 use crate::trace::{EventKind, Log, Phase, Stats, Timer};
 
@@ -45,6 +44,17 @@ pub(crate) struct Code {
     /// `None` until the first function.
     pub(super) operations: Option<&'static Operations>,
     forks: u64,
+}
+
+type Plan = fn(&mut Code, Location, Goal, Known<'_>, Readers) -> Result<(), Reason>;
+type Commit = fn(&mut Code, bool, &mut dyn FnMut(Updated));
+type Free = fn(&mut Code, Vec<DeadCode>, &mut Log) -> Vec<Arc<[SiteId]>>;
+
+/// `operations.rs` says why these are pointers.
+pub(super) struct Operations {
+    pub(super) plan: Plan,
+    pub(super) commit: Commit,
+    pub(super) free: Free,
 }
 
 /// What a heap is to be opened with.
@@ -170,7 +180,7 @@ impl Code {
         log: &mut Log,
     ) -> Result<Function, Error> {
         self.open_heap(log)?;
-        self.operations = Some(&OPERATIONS);
+        self.operations = Some(&Self::OPERATIONS);
         let (memory, entries, mut bytes, code) = self.reserve(origin, draft)?;
         let heap = self.heap.as_mut().ok_or(Error::NoExecutableMemory)?;
         let (index, range) = (self.functions.next(), memory.range.clone());
