@@ -174,7 +174,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         answer: &mut MaybeUninit<Answer>,
     ) -> u64 {
         let kind = const { Kind::ALL[KIND] };
-        self.expect_registered_thread();
+        self.enter_miss();
         // SAFETY: the cell is there until the host runs, and its site has just been read.
         unsafe {
             let site = self.inner.links.site_of(&*cell, &self.inner.directory);
@@ -182,7 +182,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 return self.refuse_cell(&*cell, kind);
             };
             answer
-                .write(self.serve(Site { kind, ..site }, Operands::new([receiver, key, value])))
+                .write(
+                    self.serve::<true>(
+                        Site { kind, ..site },
+                        Operands::new([receiver, key, value]),
+                    ),
+                )
                 .word
         }
     }

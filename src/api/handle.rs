@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
 use crate::case::{Case, Kind, Layout, Memory, Name, Objects, Reference, Target};
 use crate::cell::Links;
-use crate::engine::{Engine, Feedback};
+use crate::engine::{Advance, Engine, Feedback};
 use crate::error::Error;
 use crate::native::Code;
 use crate::os::{self, Choice, Strategy, fork};
@@ -157,6 +157,7 @@ pub(super) struct Inner<H, M: Mode> {
     pub(super) filter: Box<Filter>,
     /// The mark of a thread that is registered, and has not stepped out.
     pub(super) thread_mark: Serial,
+    pub(super) advance: Arc<Advance>,
     /// Whether stores that add a property or an element may be cached (rule 8).
     pub(super) may_add: bool,
     /// A sink listens, or statistics are on.
@@ -221,6 +222,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             links: engine.cells.links,
             filter: Box::new(Filter::new(options.policy.free_sightings())),
             thread_mark: engine.grace.clock.serial,
+            advance: Arc::clone(&engine.grace.clock.advance),
             may_add,
             is_watched,
             marks_cells: !is_watched && options.policy.warms_up(),

@@ -31,9 +31,16 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// As `read_site`, and the site is not removed before the host runs.
     #[cfg_attr(optimised, inline(always))]
-    pub(super) unsafe fn serve(&self, site: Site, operands: Operands<'_>) -> Answer {
+    pub(super) unsafe fn serve<const IS_CELL: bool>(
+        &self,
+        site: Site,
+        operands: Operands<'_>,
+    ) -> Answer {
         let Site { id, kind, name, position, .. } = site;
-        let (row_case, object) = match site.row.is_null() {
+        // Code that lacks no case has tried them all. Then the row can only spare a lookup, which a site
+        // that waits seldom makes.
+        let skips_row = !IS_CELL && site.pace().wait != 0 && !site.pace().lacks_code;
+        let (row_case, object) = match skips_row || site.row.is_null() {
             true => (std::ptr::null(), 0),
             false => {
                 // SAFETY: the caller's promises are those of `read_site`.
@@ -45,7 +52,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let is_quiet = !has_turn && !site.pace().reports_all && !self.inner.is_watched;
         // For a cell, a case in the row is a hit, and is neither timed nor logged. One that declines has
         // changed nothing, so it may run again.
-        if !row_case.is_null() && (is_quiet || site.is_cell()) {
+        if !row_case.is_null() && (is_quiet || IS_CELL) {
             let (objects, operands) = (self.objects(Memory::Atomic), operands.at(kind, name));
             // SAFETY: a row's case is right for what it matches.
             if let Some(answer) = unsafe { self.run(objects, kind, row_case, object, operands) } {
@@ -53,10 +60,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             }
         }
         if !is_quiet {
+            std::hint::cold_path();
             // SAFETY: the site is still there.
             return unsafe { self.miss_in_full(id, operands, has_turn) };
         }
-        let (is_cell, operands) = (site.is_cell(), operands.at(kind, name));
+        let (is_cell, operands) = (IS_CELL, operands.at(kind, name));
         self.leave_to_host(&Access { site: SiteOf::Known(id), position, kind, is_cell, operands })
     }
 
@@ -64,7 +72,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// As `serve`.
-    #[cold]
     #[inline(never)]
     unsafe fn miss_in_full(&self, site: SiteId, operands: Operands<'_>, has_turn: bool) -> Answer {
         let site = Self::contained(|| {
@@ -111,7 +118,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         reading: &Reading<'_>,
         has_turn: Option<bool>,
     ) -> Answer {
-        let Reading { miss, mut row_case, object, operands, ticket } = *reading;
+        let Reading { ref miss, mut row_case, object, operands, ticket } = *reading;
         let Site { id: site, position, kind, .. } = miss.site;
         let pace = miss.site.pace();
         // A C++ exception from a C host may pass through here. If it found anything to drop, even an empty
@@ -123,16 +130,16 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
         // 1. Learn, if it is the site's turn.
         let is_attempt = has_turn.unwrap_or_else(|| self.has_turn(&miss.site, row_case))
-            && if row_case.is_null() { self.passes_filter(&miss) } else { pace.lacks_code };
-        let learnt: Option<Record>;
+            && if row_case.is_null() { self.passes_filter(miss) } else { pace.lacks_code };
+        let mut copy: Option<Record>;
         if is_attempt || pace.reports_all || self.inner.tracer.is_listening() {
             // SAFETY: nothing has run since the row was read. A sink may free the record, so this is a copy.
-            let copy = unsafe { row_case.as_ref() }.copied();
-            learnt = Self::contained(move || match copy {
-                None if is_attempt => self.look_up(miss, operands.receiver, ticket),
-                _ => self.republish_or_skip(miss, copy, is_attempt),
+            copy = unsafe { row_case.as_ref() }.copied();
+            Self::contained(|| match &copy {
+                None if is_attempt => self.look_up(miss, operands.receiver, ticket, &mut copy),
+                known => self.republish_or_skip(miss, known.as_ref(), is_attempt),
             });
-            row_case = learnt.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+            row_case = copy.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
         }
 
         // 2. Do the access by the site's case.
@@ -178,10 +185,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         for_table.is_none_or(|case| self.inner.filter.admits(&case))
     }
 
-    /// Asks the host for the case, and has the engine learn it. Gives it if it can serve this access.
+    /// Asks the host for the case, and has the engine learn it. It is put in `usable` if it can serve this
+    /// access.
     #[inline(never)]
-    fn look_up(&self, miss: Miss, receiver: u64, ticket: Ticket) -> Option<Record> {
-        let (miss, layout, has_given_site) = (&miss, &self.inner.layout, Cell::new(false));
+    fn look_up(&self, miss: &Miss, receiver: u64, ticket: Ticket, usable: &mut Option<Record>) {
+        let (layout, has_given_site) = (self.objects(Memory::Atomic).layout, Cell::new(false));
         let lookup = miss.map.map(|map| Lookup { layout, miss, receiver, map, has_given_site });
         let case = match &lookup {
             Some(lookup) => {
@@ -191,53 +199,52 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             }
             None => Case::uncacheable("the receiver has no map"),
         };
-        let record = miss.lower(layout, &case, self.inner.may_add);
-        if let (Some(lookup), Err(Reason::InvalidCase(why))) = (&lookup, record)
+        let found =
+            Found { ticket, case: &case, record: miss.lower(layout, &case, self.inner.may_add) };
+        if let (Some(lookup), &Err(Reason::InvalidCase(why))) = (&lookup, &found.record)
             && self.step(|engine| engine.flaws.insert((miss.site.kind, why)))
         {
             self.host().refused(lookup, &case, why);
         }
         // An access that can never be cached takes no lock, once its site's wait is at its longest.
-        if record.is_err() && miss.site.pace().is_settled && !self.inner.tracer.is_listening() {
-            return None;
+        if found.record.is_err() && miss.site.pace().is_settled && !self.inner.tracer.is_listening()
+        {
+            return;
         }
-        let found = Found { ticket, case: &case, record };
-        let record = self.tell_engine(miss, |engine| engine.learn(miss, &found))?;
-        self.report_references(miss.site.id, record);
-        record
+        let is_kept = self.tell_engine(miss, |engine, site| engine.learn(site, miss, &found));
+        if let (Some(true), Ok(record)) = (is_kept, &found.record) {
+            self.report_references(miss.site.id, record);
+            *usable = Some(*record);
+        }
     }
 
     /// Tells the engine of a miss that needs no lookup. An attempt is then to give the site's code a case
     /// that its row has.
     #[inline(never)]
-    fn republish_or_skip(
-        &self,
-        miss: Miss,
-        row_case: Option<Record>,
-        is_attempt: bool,
-    ) -> Option<Record> {
-        self.tell_engine(&miss, |engine| match row_case {
-            Some(record) if is_attempt => engine.republish(&miss, &record),
-            _ => _ = engine.skip(&miss, row_case.as_ref()),
+    fn republish_or_skip(&self, miss: &Miss, row_case: Option<&Record>, is_attempt: bool) {
+        self.tell_engine(miss, |engine, site| match row_case {
+            Some(record) if is_attempt => engine.republish(site, miss, record),
+            _ => _ = engine.skip(miss, row_case),
         });
-        row_case
     }
 
-    /// Takes the lock for a miss. `None` if its site has gone meanwhile.
+    /// Takes the lock for a miss, and gives `tell` its site as it is then. `None` if that has gone meanwhile.
+    #[inline]
     pub(super) fn tell_engine<T>(
         &self,
         miss: &Miss,
-        tell: impl FnOnce(&mut Engine) -> T,
+        tell: impl FnOnce(&mut Engine, &Site) -> T,
     ) -> Option<T> {
         let text = self.text_for_log(&miss.site, miss.key);
         self.step(|engine| {
-            engine.site(miss.site.id).ok()?;
-            text.into_iter().for_each(|text| engine.set_name(miss.site.id, text));
-            Some(tell(engine))
+            let site = engine.sites.get(miss.site.id)?;
+            text.into_iter().for_each(|text| engine.set_name(site.id, text));
+            Some(tell(engine, &site))
         })
     }
 
     /// What the log is to call a site that is asked for `key`, if anyone listens.
+    #[inline]
     pub(super) fn text_for_log(&self, site: &Site, key: Key) -> Option<Arc<str>> {
         (self.inner.tracer.is_listening() && !site.is_nameless).then(|| {
             let _errno = SavedErrno::new();
@@ -245,10 +252,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         })
     }
 
-    pub(super) fn report_references(&self, site: SiteId, learnt: Option<Record>) {
-        learnt.inspect(|it| {
-            it.each_reference(&self.inner.layout, |word| self.host().holds(site, word))
-        });
+    #[inline]
+    pub(super) fn report_references(&self, site: SiteId, learnt: &Record) {
+        learnt.each_reference(&self.inner.layout, |word| self.host().holds(site, word));
     }
 
     /// Does an access by `record`, with the host's part of it, unless one of its checks fails.

@@ -84,13 +84,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let map = if site.kind.guard() == Guard::None { layout.map.none } else { map };
         let miss = Miss::new(layout, site, Some(map), key);
         if !(self.has_turn(&site, std::ptr::null()) && self.passes_filter(&miss)) {
-            let reason = self.tell_engine(&miss, |engine| engine.skip(&miss, None));
+            let reason = self.tell_engine(&miss, |engine, _| engine.skip(&miss, None));
             return Err(reason.unwrap_or(Reason::Gone));
         }
         let found = Found { ticket, case, record: miss.lower(layout, case, self.inner.may_add) };
-        let learnt = self.tell_engine(&miss, |engine| engine.attempt(&miss, &found));
-        let (attempt, record) = learnt.ok_or(Reason::Gone)?;
-        self.report_references(site.id, record);
+        let learnt = self.tell_engine(&miss, |engine, site| engine.attempt(site, &miss, &found));
+        let (attempt, is_kept) = learnt.ok_or(Reason::Gone)?;
+        if let (true, Ok(record)) = (is_kept, &found.record) {
+            self.report_references(site.id, record);
+        }
         Ok(attempt)
     }
 }

@@ -21,7 +21,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// Says that this thread is not in the middle of a hit. It is two loads, and sometimes a store.
+    /// Says that this thread is not in the middle of a hit. It is two loads, and sometimes two stores.
     ///
     /// Call it now and then, between sites or inside the host's `perform` or `call`. Until every
     /// thread has, old stubs are not freed and inline offsets do not change. Nothing goes wrong
@@ -74,10 +74,24 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if is_known || self.admits_this_thread() { Ok(()) } else { Err(Error::NotRegistered) }
     }
 
-    /// For machine code and for cells, neither of which has a way to return an error.
+    /// What machine code and cells do as they call the library. Neither has a way to return an error.
     #[inline(always)]
-    pub(super) fn expect_registered_thread(&self) {
-        Self::contained(|| self.check_thread().unwrap_or_else(|error| panic!("{error}")));
+    pub(super) fn enter_miss(&self) {
+        if M::SHARED && (self.inner.advance.is_new() || !os::has_mark(self.inner.thread_mark)) {
+            self.catch_up();
+        }
+    }
+
+    /// A site that waits for a grace period keeps calling the library, and so gets its code back here.
+    #[cold]
+    fn catch_up(&self) {
+        Self::contained(|| {
+            self.check_thread().unwrap_or_else(|error| panic!("{error}"));
+            if self.inner.advance.is_new() {
+                self.inner.advance.set(false);
+                self.step(|_| ());
+            }
+        });
     }
 
     #[cold]

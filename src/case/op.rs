@@ -96,6 +96,7 @@ impl Op {
         matches!(self.area(), Some(Area::Elements))
     }
 
+    #[inline]
     pub(crate) const fn serves(self, kind: Kind) -> bool {
         match self.steps() {
             Steps::Slot(Holder::Receiver, _, Effect::Access) => kind.is_access(),
@@ -111,6 +112,7 @@ impl Op {
     }
 
     /// Whether the receiver has to be an object.
+    #[inline]
     pub(crate) const fn needs_object(self) -> bool {
         matches!(self.steps(), Steps::Slot(Holder::Receiver, ..))
     }

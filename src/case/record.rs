@@ -76,6 +76,7 @@ impl Record {
 
     /// Checks that the case makes sense at a site of `kind`, and that code can express it. Unless it
     /// `may_add`, two threads could each add a different property or element to one object (rule 8).
+    #[inline]
     pub(crate) fn lower(
         layout: &Layout,
         kind: Kind,
@@ -125,6 +126,7 @@ impl Record {
     }
 
     /// Checks words that have come from the VM, and takes a holder's tag off.
+    #[inline]
     fn checked(mut self, layout: &Layout) -> Result<Self, Reason> {
         let invalid = Reason::InvalidCase;
         match self.op.reference(self.word) {
@@ -150,6 +152,7 @@ impl Record {
     }
 
     /// Which of the layout's immediates it is for, if any.
+    #[inline]
     pub(crate) fn immediate(&self, layout: &Layout) -> Option<usize> {
         layout.immediate_with(self.map).filter(|_| self.guard == Guard::Map)
     }
@@ -293,6 +296,7 @@ fn mismatch(op: Op, kind: Kind) -> &'static str {
 }
 
 /// Checks that the slot is within a 32-bit displacement, with room for a tag and a header.
+#[inline]
 fn flatten(layout: &Layout, slot: Slot) -> Result<u32, Reason> {
     let invalid = Reason::InvalidCase;
     let (number, bytes, most): (i64, i64, i64) = match slot {

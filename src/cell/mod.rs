@@ -10,5 +10,5 @@ mod words;
 
 pub(crate) use hit::{Subject, Way};
 pub(crate) use link::Links;
-pub(crate) use publish::{Cells, Contents, InlineCase};
+pub(crate) use publish::{Cells, Contents, Published};
 pub use words::InlineCell;

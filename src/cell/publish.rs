@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::hit::guard_word;
 use super::{InlineCell, Links, Way};
-use crate::case::{Guard, Kind, Layout, Reason, Record};
+use crate::case::{Guard, Kind, Layout, Op, Reason, Record};
 use crate::os;
 use crate::site::{Directory, Embedding, Known, Readers, Site};
 use crate::sync::Ordering::{Relaxed, Release, SeqCst};
@@ -27,29 +27,6 @@ pub(crate) struct InlineCase {
     sort: u8,
 }
 
-impl InlineCase {
-    /// Says why, if the case does not fit.
-    pub(crate) fn new(layout: &Layout, kind: Kind, record: &Record) -> Result<Self, Reason> {
-        let sort_in =
-            |way: Way| Some((way, way.ops(layout, kind).iter().position(|&it| it == record.op)?));
-        let found = sort_in(Way::Field).or_else(|| sort_in(Way::Other));
-        let (way, sort) = found.ok_or_else(|| record.why_no_room(kind))?;
-        let slot = record.slot.try_into().map_err(|_| Reason::OutOfRange)?;
-        let guard = guard_word(layout, kind, record.map);
-        if guard == 0 || kind == Kind::PairCall && record.word != 0 {
-            return Err(Reason::NoInlineForm);
-        }
-        let guards = match way {
-            Way::Field => [guard, 0],
-            Way::Other if kind.guard() == Guard::Pair => [record.second, guard],
-            Way::Other if kind.is_call() => [record.word, guard],
-            Way::Other => [0, guard],
-        };
-        let word = record.called().map_or(record.word, |target| target as u64);
-        Ok(Self { way, guards, word, slot, tag: record.tag, sort: sort as u8 })
-    }
-}
-
 /// What a cell answers for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contents {
@@ -59,21 +36,16 @@ pub(crate) enum Contents {
     Row(u64),
 }
 
-impl Contents {
-    /// What the cell of `site` is to hold: the one case that fits, or else the site's row.
-    pub(crate) fn wanted(layout: &Layout, site: &Site, known: Known<'_>) -> Self {
-        let mut fitting =
-            known.records().filter_map(|it| InlineCase::new(layout, site.kind, it).ok());
-        match (fitting.next(), fitting.next()) {
-            (None, _) if known.probe.is_none() => Self::Nothing,
-            (Some(only), None) => Self::Case(only),
-            _ => Self::Row(site.row as u64),
-        }
-    }
+/// What has been done to a cell.
+pub(crate) enum Published {
+    Unchanged,
+    Emptied,
+    Filled,
 }
 
 impl InlineCell {
     /// No thread is between a guard of this cell and its operands, and neither guard is open.
+    #[inline(always)]
     fn fill(&self, contents: Contents) {
         match contents {
             Contents::Nothing => self.guards[0].store(0, Relaxed),
@@ -93,6 +65,7 @@ impl InlineCell {
         }
     }
 
+    #[inline(always)]
     fn close(&self, contents: Contents, readers: Readers) {
         // Other threads have to see it before an invalidation returns.
         let order = if readers == Readers::None { Relaxed } else { SeqCst };
@@ -115,6 +88,8 @@ impl InlineCell {
 /// The one writer of a cache's cells. It keeps nothing for each: a cell's own words say what it holds.
 pub(crate) struct Cells {
     layout: Layout,
+    /// The ops of each [`Way`] of each [`Kind`], by their numbers.
+    ops: [[&'static [Op]; 2]; Kind::ALL.len()],
     pub(crate) links: Links,
     /// The cells of each `CellTable` that has not been dropped, by their address. Keeping their memory
     /// alive lets them be left cold as the cache ends.
@@ -125,21 +100,63 @@ pub(crate) struct Cells {
 
 impl Cells {
     pub(crate) fn new(layout: Layout) -> Self {
-        Self { layout, links: Links::new(), tables: BTreeMap::new(), in_first_run: Vec::new() }
+        let ops = std::array::from_fn(|at| {
+            [Way::Field, Way::Other].map(|way| way.ops(&layout, Kind::ALL[at]))
+        });
+        Self { layout, ops, links: Links::new(), tables: BTreeMap::new(), in_first_run: Vec::new() }
     }
 
+    /// The case as a cell's words, or why it does not fit.
+    #[inline(always)]
+    pub(crate) fn fit(&self, kind: Kind, record: &Record) -> Result<InlineCase, Reason> {
+        let sort_in = |way: Way| {
+            Some((
+                way,
+                self.ops[kind as usize][way as usize].iter().position(|&it| it == record.op)?,
+            ))
+        };
+        let found = sort_in(Way::Field).or_else(|| sort_in(Way::Other));
+        let (way, sort) = found.ok_or_else(|| record.why_no_room(kind))?;
+        let slot = record.slot.try_into().map_err(|_| Reason::OutOfRange)?;
+        let guard = guard_word(&self.layout, kind, record.map);
+        if guard == 0 || kind == Kind::PairCall && record.word != 0 {
+            return Err(Reason::NoInlineForm);
+        }
+        let guards = match way {
+            Way::Field => [guard, 0],
+            Way::Other if kind.guard() == Guard::Pair => [record.second, guard],
+            Way::Other if kind.is_call() => [record.word, guard],
+            Way::Other => [0, guard],
+        };
+        let word = record.called().map_or(record.word, |target| target as u64);
+        Ok(InlineCase { way, guards, word, slot, tag: record.tag, sort: sort as u8 })
+    }
+
+    /// What a cell is to hold: the one case that fits, or else its site's row.
+    #[inline(always)]
+    pub(crate) fn wanted(&self, kind: Kind, known: Known<'_>) -> Contents {
+        let row = Contents::Row(known.row as u64);
+        let mut wanted = if known.probe.is_some() { row } else { Contents::Nothing };
+        for case in known.records().filter_map(|it| self.fit(kind, it).ok()) {
+            wanted = if wanted == Contents::Nothing { Contents::Case(case) } else { row };
+        }
+        wanted
+    }
+
+    #[inline]
     fn cell_of(&self, site: &Site) -> &InlineCell {
         let Embedding::Cell(address) = site.embedding else { unreachable!("the site is code") };
         // SAFETY: whoever ran the cell promised that it stays there until its site is freed or moved.
         unsafe { &*(address as *const InlineCell) }
     }
 
+    #[inline(always)]
     pub(crate) fn contents(&self, site: &Site) -> Contents {
-        let (cell, layout, kind) = (self.cell_of(site), &self.layout, site.kind);
+        let (cell, ops) = (self.cell_of(site), &self.ops[site.kind as usize]);
         let guards = cell.guards.each_ref().map(|it| it.load(Relaxed));
         let (word, sort) = (cell.word.load(Relaxed), cell.sort.load(Relaxed));
         let (slot, tag) = (cell.slot.load(Relaxed), cell.tag.load(Relaxed));
-        let is_open = |&way: &Way| guards[way as usize] != 0 && !way.ops(layout, kind).is_empty();
+        let is_open = |&way: &Way| guards[way as usize] != 0 && !ops[way as usize].is_empty();
         match [Way::Field, Way::Other].into_iter().find(is_open) {
             Some(way) => Contents::Case(InlineCase { way, guards, word, slot, tag, sort }),
             None if sort == InlineCell::POINTS_TO_ROW => Contents::Row(word),
@@ -147,27 +164,29 @@ impl Cells {
         }
     }
 
-    /// Makes the cell hold `wanted` or, while a thread may be in its old operands, nothing. Gives what it
-    /// held, and what it holds now.
-    #[inline]
-    pub(crate) fn publish(&self, site: &Site, wanted: Contents, readers: Readers) -> [Contents; 2] {
+    /// Makes the cell hold `wanted` or, while a thread may be in its old operands, nothing.
+    #[inline(always)]
+    pub(crate) fn publish(&self, site: &Site, &wanted: &Contents, readers: Readers) -> Published {
         let (cell, held) = (self.cell_of(site), self.contents(site));
         let may_fill =
             readers == Readers::None || readers == Readers::Running && held == Contents::Nothing;
-        match (held, wanted) {
-            _ if held == wanted && held != Contents::Nothing => {}
+        let holds_wanted = match (held, wanted) {
+            _ if held == wanted && held != Contents::Nothing => return Published::Unchanged,
             // One store puts a row in another's place (rule 7).
-            (Contents::Row(_), Contents::Row(address)) => cell.word.store(address, SeqCst),
-            _ if may_fill => {
-                cell.close(held, readers);
-                cell.fill(wanted);
+            (Contents::Row(_), Contents::Row(address)) => {
+                cell.word.store(address, SeqCst);
+                true
             }
             _ => {
                 cell.close(held, readers);
-                return [held, Contents::Nothing];
+                may_fill.then(|| cell.fill(wanted)).is_some()
             }
+        };
+        match holds_wanted && wanted != Contents::Nothing {
+            true => Published::Filled,
+            false if held == Contents::Nothing => Published::Unchanged,
+            false => Published::Emptied,
         }
-        [held, wanted]
     }
 
     /// As the cache ends, leaves cold the cells whose memory is sure to be there still. The VM may have

@@ -6,6 +6,7 @@
 //! either, and its word says "later than any tick".
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crate::os::{self, fork};
 use crate::slab::Serial;
@@ -19,12 +20,31 @@ const GONE: u64 = u64::MAX;
 #[repr(align(64))]
 struct Word(AtomicU64);
 
+/// Says that some thread has moved on since the engine last looked, so a grace period may have ended. It is
+/// only a hint, so it needs no order and no model checker.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub(crate) struct Advance(AtomicBool);
+
+impl Advance {
+    #[inline(always)]
+    pub(crate) fn is_new(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, is_new: bool) {
+        self.0.store(is_new, Ordering::Relaxed);
+    }
+}
+
 /// One thread's side.
 #[derive(Debug)]
 pub(crate) struct ThreadClock {
     serial: Serial,
     clock: Arc<Word>,
     seen: Arc<Word>,
+    advance: Arc<Advance>,
 }
 
 impl ThreadClock {
@@ -33,6 +53,17 @@ impl ThreadClock {
         let now = self.clock.0.load(Ordering::Acquire);
         if self.seen.0.load(Ordering::Relaxed) < now {
             self.seen.0.store(now, Ordering::Release);
+            self.advance.set(true);
+        }
+    }
+
+    /// Has this thread hold nothing up, as `OUT` or as `GONE`.
+    fn leave(&self, word: u64) {
+        os::set_mark(self.serial, false);
+        let is_behind = self.seen.0.load(Ordering::Relaxed) < self.clock.0.load(Ordering::Relaxed);
+        self.seen.0.store(word, Ordering::Release);
+        if is_behind {
+            self.advance.set(true);
         }
     }
 
@@ -41,8 +72,7 @@ impl ThreadClock {
     }
 
     pub(crate) fn step_out(&self) {
-        os::set_mark(self.serial, false);
-        self.seen.0.store(OUT, Ordering::Release);
+        self.leave(OUT);
     }
 
     pub(crate) fn step_in(&self) {
@@ -56,8 +86,7 @@ impl ThreadClock {
 
 impl Drop for ThreadClock {
     fn drop(&mut self) {
-        os::set_mark(self.serial, false);
-        self.seen.0.store(GONE, Ordering::Release);
+        self.leave(GONE);
     }
 }
 
@@ -76,6 +105,7 @@ pub(crate) struct Clock {
     pub(crate) serial: Serial,
     clock: Arc<Word>,
     readers: Vec<Registered>,
+    pub(crate) advance: Arc<Advance>,
 }
 
 impl Clock {
@@ -85,7 +115,8 @@ impl Clock {
         let (thread, logged_as) = (fork::this_thread(), os::thread_id());
         self.readers.push(Registered { seen: Arc::clone(&seen), thread, logged_as });
         os::set_mark(self.serial, true);
-        ThreadClock { serial: self.serial, clock: Arc::clone(&self.clock), seen }
+        let (clock, advance) = (Arc::clone(&self.clock), Arc::clone(&self.advance));
+        ThreadClock { serial: self.serial, clock, seen, advance }
     }
 
     /// Whether this thread is registered, and has not stepped out.
@@ -115,6 +146,7 @@ impl Clock {
 
     /// The latest tick that has been seen by every thread that `counts`.
     pub(super) fn horizon(&mut self, counts: impl Fn(usize) -> bool) -> u64 {
+        self.advance.set(false);
         fence(Ordering::SeqCst);
         self.readers.retain(|reader| reader.seen.0.load(Ordering::Acquire) != GONE);
         let readers = self.readers.iter().filter(|reader| counts(reader.thread));

@@ -58,9 +58,10 @@ impl Engine {
             }
             let miss = Miss::new(&self.layout, site, Some(self.layout.map.none), 0);
             let record = miss.lower(&self.layout, case, false);
-            let begun = self.begin_attempt(&site, &Found { ticket, case, record });
-            let kept = begun.record.map(drop);
-            attempts.entry(point).or_insert((miss, begun));
+            let found = Found { ticket, case, record };
+            let begun = self.begin_attempt(&site, &found);
+            let kept = begun.kept;
+            attempts.entry(point).or_insert((miss, found, begun));
             kept
         });
         let mut published: BTreeMap<SiteId, Result<(), Reason>> = BTreeMap::new();
@@ -68,8 +69,10 @@ impl Engine {
         for (site, failure) in self.update(&sites, Goal::Publish) {
             published.extend(failure.map(|reason| (site, Err(reason))));
         }
-        for (site, (miss, begun)) in &attempts {
-            self.conclude(miss, begun, begun.record.and(*published.get(site).unwrap_or(&Ok(()))));
+        for (site, (miss, found, begun)) in &attempts {
+            let published = begun.kept.and(*published.get(site).unwrap_or(&Ok(())));
+            self.conclude(*site, begun, &published);
+            self.report(miss, found, begun, published);
         }
         published.into_values().fold(kept, Result::and)
     }

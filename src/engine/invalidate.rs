@@ -66,9 +66,10 @@ impl Engine {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn drop_cases(&mut self, on: On, changes: &mut Changes) {
-        while let Some(case) = self.sites.cases.dependents.newest(on) {
+        let Some(word) = self.sites.cases.dependents.find(on) else { return };
+        while let Some(case) = self.sites.cases.dependents.newest(word) {
             self.drop_case(case, changes);
         }
     }
@@ -166,7 +167,9 @@ impl Engine {
         }
         let Changes { sites: changes, teachers } = changes;
         let mut written = Written::new();
-        changes.iter().for_each(|change| self.plan(change.site, goal, &mut written));
+        changes
+            .iter()
+            .for_each(|change| self.plan(&self.sites.site(change.site), goal, &mut written));
         self.commit(&mut written);
         for &(site, failure) in written.iter().filter(|(_, failure)| failure.is_some()) {
             let at = changes.partition_point(|it| it.site.position() < site.position());

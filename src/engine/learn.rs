@@ -12,47 +12,56 @@ use crate::trace::{Attempt, EventKind, Outcome};
 /// An attempt whose case has been kept or refused, and has yet to be published.
 pub(super) struct Begun {
     from: State,
-    action: Action,
-    pub(super) record: Result<Record, Reason>,
+    pub(super) kept: Result<(), Reason>,
     has_replaced: bool,
 }
 
 impl Engine {
-    /// Teaches a site what the host has found for a miss. Gives the record if that is right for this
-    /// access, whether or not it now hits.
-    pub(crate) fn learn(&mut self, miss: &Miss, found: &Found<'_>) -> Option<Record> {
-        let site = self.sites.site(miss.site.id);
-        let is_listed = self.find_listed(site.id, |it| Ok(*it) == found.record).is_some();
+    /// Teaches a site what the host has found for a miss. Says whether the record is right for this
+    /// access, whether or not it now hits. `site` is the miss's, as it is now.
+    pub(crate) fn learn(&mut self, site: &Site, miss: &Miss, found: &Found<'_>) -> bool {
+        let is_listed = self.find_listed(site.id, |it| Ok(it) == found.record.as_ref()).is_some();
         if is_listed && !site.pace().lacks_code {
             // The site's one inline case has failed a check, such as of an index. A row lets the next
             // such miss find that case without a lookup. The site's code or cell stays as it is.
-            self.publish_row(&site);
+            self.publish_row(site);
             self.skip(miss, found.record.as_ref().ok());
-            return found.record.ok();
+            return true;
         }
-        self.attempt(miss, found).1
+        let begun = self.begin_attempt(site, found);
+        let published = begun.kept.and_then(|()| self.publish(site));
+        self.conclude(site.id, &begun, &published);
+        if self.log.is_on() {
+            self.report(miss, found, &begun, published);
+        }
+        begun.kept.is_ok()
     }
 
-    /// Keeps the case, makes it hit, and logs how that went. Also gives the record, as `learn` does.
-    pub(crate) fn attempt(&mut self, miss: &Miss, found: &Found<'_>) -> (Attempt, Option<Record>) {
-        let begun = self.begin_attempt(&miss.site, found);
-        let published = begun.record.and_then(|_| self.publish(miss.site.id));
-        (self.conclude(miss, &begun, published), begun.record.ok())
+    /// Keeps the case, makes it hit, and says how that went. Also says what `learn` does.
+    pub(crate) fn attempt(
+        &mut self,
+        site: &Site,
+        miss: &Miss,
+        found: &Found<'_>,
+    ) -> (Attempt, bool) {
+        let begun = self.begin_attempt(site, found);
+        let published = begun.kept.and_then(|()| self.publish(site));
+        self.conclude(site.id, &begun, &published);
+        (self.report(miss, found, &begun, published), begun.kept.is_ok())
     }
 
     /// Gives code back to a site that knows the case for this miss.
-    pub(crate) fn republish(&mut self, miss: &Miss, record: &Record) {
-        let (site, from) = (&self.sites.site(miss.site.id), self.sites.state(miss.site.id));
-        let published = self.publish(site.id);
+    pub(crate) fn republish(&mut self, site: &Site, miss: &Miss, record: &Record) {
+        let begun = Begun { from: self.sites.state(site.id), kept: Ok(()), has_replaced: false };
+        let published = self.publish(site);
+        self.conclude(site.id, &begun, &published);
         if published.is_ok() && self.is_inline(site, record).is_err() {
             // A stub that is only built again is no news about the site.
-            self.sites.progress(site.id).succeed();
-            self.update_pace(site.id);
             self.log_event(site.id, |address| EventKind::Rewrite { address, failure: None });
-        } else {
-            let action = record.action(&self.layout);
-            let begun = Begun { from, action, record: Ok(*record), has_replaced: false };
-            self.conclude(miss, &begun, published);
+        } else if self.log.is_on() {
+            let (ticket, case) =
+                (self.sites.directory.ticket(), &Case::new(record.action(&self.layout)));
+            self.report(miss, &Found { ticket, case, record: Ok(*record) }, &begun, published);
         }
     }
 
@@ -62,6 +71,7 @@ impl Engine {
         let reason = match known.filter(|_| !miss.site.pace().lacks_code).map(|it| it.op.steps()) {
             _ if from == State::Generic => Reason::Gone,
             Some(Steps::Accessor) => Reason::Accessor,
+            Some(_) if self.draining.contains_key(&id) => Reason::InlineInUse,
             Some(_) => Reason::CheckFailed,
             None if self.sites.is_warming_up(id) => Reason::WarmingUp,
             None => Reason::BackingOff,
@@ -86,15 +96,16 @@ impl Engine {
     }
 
     /// Keeps the case, unless the site is disabled or the case is stale (rule 2).
+    #[inline]
     pub(super) fn begin_attempt(&mut self, site: &Site, found: &Found<'_>) -> Begun {
         let from = self.sites.state(site.id);
-        let record = match found.record {
-            _ if from == State::Generic => Err(Reason::Gone),
-            _ if found.ticket != self.sites.directory.ticket() => Err(Reason::Stale),
-            record => record,
+        let (kept, has_replaced) = match &found.record {
+            _ if from == State::Generic => (Err(Reason::Gone), false),
+            _ if found.ticket != self.sites.directory.ticket() => (Err(Reason::Stale), false),
+            Ok(record) => (Ok(()), self.keep(site, record, found.case)),
+            Err(reason) => (Err(*reason), false),
         };
-        let has_replaced = record.is_ok_and(|record| self.keep(site, &record, found.case));
-        Begun { from, action: found.case.action, record, has_replaced }
+        Begun { from, kept, has_replaced }
     }
 
     /// Puts a case on the site's list, or in its table. Says whether it has taken another's place.
@@ -130,26 +141,38 @@ impl Engine {
         self.sites.list(site).find(|(_, record)| is_wanted(record)).map(|(case, _)| case)
     }
 
-    /// The one exit of every attempt: it tells the site's pace how that went, and logs it.
-    pub(super) fn conclude(
+    /// The one exit of every attempt: it tells the site's pace how that went.
+    #[inline]
+    pub(super) fn conclude(&mut self, id: SiteId, begun: &Begun, published: &Result<(), Reason>) {
+        let progress = self.sites.progress(id);
+        progress.count_miss();
+        match published {
+            Err(Reason::Stale | Reason::Gone) => {}
+            Err(_) => progress.set_back(Setback::Failure),
+            Ok(()) if begun.has_replaced => progress.set_back(Setback::Loss),
+            Ok(()) => progress.succeed(),
+        }
+        self.update_pace(id);
+    }
+
+    /// Describes an attempt that has been concluded, and logs that.
+    pub(super) fn report(
         &mut self,
         miss: &Miss,
+        found: &Found<'_>,
         begun: &Begun,
         published: Result<(), Reason>,
     ) -> Attempt {
         let (id, &Begun { from, has_replaced: recomputed, .. }) = (miss.site.id, begun);
-        self.sites.progress(id).count_miss();
-        match published {
-            Err(Reason::Stale | Reason::Gone) => {}
-            Err(_) => self.sites.progress(id).set_back(Setback::Failure),
-            Ok(()) if recomputed => self.sites.progress(id).set_back(Setback::Loss),
-            Ok(()) => self.sites.progress(id).succeed(),
-        }
-        self.update_pace(id);
         let (to, map) = (self.sites.state(id), miss.shown_map());
-        let action = miss.map.map(|_| begun.action);
+        let action = miss.map.map(|_| found.case.action);
         // The cell may have moved since the miss read its site.
-        let outcome = self.outcome(&self.sites.site(id), begun, published);
+        let outcome = self.outcome(
+            &self.sites.site(id),
+            found.case.action,
+            begun.kept.and(found.record),
+            published,
+        );
         let attempt =
             Attempt { from, to, map, action, outcome, cached: published.is_ok(), recomputed };
         self.log_event(id, |_| EventKind::Patch(attempt));
@@ -158,9 +181,15 @@ impl Engine {
     }
 
     /// Which of the four trace lines an attempt gets.
-    fn outcome(&self, site: &Site, begun: &Begun, published: Result<(), Reason>) -> Outcome {
-        let room = || self.has_room(site, &begun.record?);
-        let reason = match published.and(begun.record) {
+    fn outcome(
+        &self,
+        site: &Site,
+        action: Action,
+        kept: Result<Record, Reason>,
+        published: Result<(), Reason>,
+    ) -> Outcome {
+        let room = || self.has_room(site, &kept?);
+        let reason = match published.and(kept) {
             Err(reason) => reason,
             Ok(_) if self.sites.table(site).is_some() => Reason::Megamorphic,
             Ok(record) => match self.is_inline(site, &record) {
@@ -169,7 +198,7 @@ impl Engine {
             },
         };
         let holds_in_object = self.layout.inline_op(site.kind) == Some(Op::InObject);
-        match (begun.action, reason) {
+        match (action, reason) {
             (_, Reason::Megamorphic | Reason::InlineTaken | Reason::InvalidCase(_)) => {
                 Outcome::NotInlinable(reason)
             }

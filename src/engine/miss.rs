@@ -30,6 +30,7 @@ impl Miss {
     }
 
     /// Checks and lowers the host's answer to this miss.
+    #[inline]
     pub(crate) fn lower(
         &self,
         layout: &Layout,

@@ -24,7 +24,7 @@ mod state;
 mod table;
 mod update;
 
-pub(crate) use clock::ThreadClock;
+pub(crate) use clock::{Advance, ThreadClock};
 pub use feedback::{CachedCase, Feedback};
 pub(crate) use miss::{Found, Miss};
 pub(crate) use state::Engine;

@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use super::Engine;
 use super::grace::Garbage;
 use crate::case::{Reason, Record};
-use crate::cell::{Contents, InlineCase};
+use crate::cell::{Contents, Published};
 use crate::site::{
-    DeadCode, Embedding, Goal, Known, Pace, Prices, Readers, Site, SiteId, SiteStore,
+    DeadCode, Embedding, Goal, Known, Location, Pace, Prices, Readers, Site, SiteId, SiteStore,
 };
 use crate::slab::Scope;
 use crate::table::Tables;
@@ -31,23 +31,31 @@ impl Engine {
     /// Updates `sites`, each of which comes once. All their code is written in one batch.
     pub(super) fn update(&mut self, sites: &[SiteId], goal: Goal) -> Written {
         let mut written = Written::new();
-        sites.iter().for_each(|&id| self.plan(id, goal, &mut written));
+        sites.iter().for_each(|&id| self.plan(&self.sites.site(id), goal, &mut written));
         self.commit(&mut written);
         sites.iter().for_each(|&id| self.update_pace(id));
         written
     }
 
     /// Updates the site's row, and its cell. Its code waits for [`commit`](Self::commit).
-    pub(super) fn plan(&mut self, id: SiteId, goal: Goal, written: &mut Written) {
-        // The row comes first, since code and cells may lead to it.
-        let (site, readers) = (self.update_row(self.sites.site(id)), self.readers(id));
-        if let Embedding::Code(at) = site.embedding {
-            let known = known(&self.sites, &self.tables, &site);
-            if let Err(reason) = self.code.plan(at, goal, known, readers) {
-                written.push((id, Some(reason)));
-            }
-        } else if !site.is_placeholder && self.update_cell(site, goal, readers) {
-            written.push((id, None));
+    pub(super) fn plan(&mut self, site: &Site, goal: Goal, written: &mut Written) {
+        match site.embedding {
+            Embedding::Code(at) => self.plan_code(site, at, goal, written),
+            Embedding::Cell(_) if site.is_placeholder => {}
+            Embedding::Cell(_) => self.update_cell(site, goal, written),
+        }
+    }
+
+    #[inline(never)]
+    fn plan_code(&mut self, site: &Site, at: Location, goal: Goal, written: &mut Written) {
+        let mut known = known(&self.sites, &self.tables, site);
+        if known.needs_row(|only| self.code.has_room(at, only).is_ok()) {
+            self.publish_row(site);
+            known = self::known(&self.sites, &self.tables, site);
+        }
+        let readers = self.readers(site.id);
+        if let Err(reason) = self.code.plan(at, goal, known, readers) {
+            written.push((site.id, Some(reason)));
         }
     }
 
@@ -63,20 +71,25 @@ impl Engine {
                 *self.draining.entry(site).or_default() += 1;
                 self.grace.retire(Garbage::InlineCase(site));
             }
-            self.overdue.remove(&site);
-            self.overdue.extend(updated.is_in_doubt.then_some(site));
+            if updated.is_in_doubt {
+                self.overdue.insert(site);
+            } else if !self.overdue.is_empty() {
+                self.overdue.remove(&site);
+            }
             written.push((site, updated.failure));
         });
     }
 
     /// Puts all that one site knows into its code or its cell. Its pace has yet to follow.
-    pub(super) fn publish(&mut self, site: SiteId) -> Result<(), Reason> {
+    #[inline]
+    pub(super) fn publish(&mut self, site: &Site) -> Result<(), Reason> {
         let mut written = Written::new();
         self.plan(site, Goal::Publish, &mut written);
         self.commit(&mut written);
         written.iter().find_map(|&(_, failure)| failure).map_or(Ok(()), Err)
     }
 
+    #[inline]
     fn readers(&self, site: SiteId) -> Readers {
         match self.grace.others_may_run() {
             false => Readers::None,
@@ -85,16 +98,7 @@ impl Engine {
         }
     }
 
-    /// Most sites only ever have one case, inline, and need no row. A site that has had one keeps one.
-    fn update_row(&mut self, site: Site) -> Site {
-        let known = known(&self.sites, &self.tables, &site);
-        if site.row.is_null() && known.is_at_most_one(|only| self.has_room(&site, only).is_ok()) {
-            return site;
-        }
-        self.publish_row(&site);
-        self.sites.site(site.id)
-    }
-
+    #[inline(never)]
     pub(super) fn publish_row(&mut self, site: &Site) {
         let probe = known(&self.sites, &self.tables, site).probe;
         if let Some(old) = self.sites.publish_row(&self.layout, site, probe) {
@@ -104,32 +108,48 @@ impl Engine {
 
     /// What the cell of `site` is to hold. The site's row is up to date.
     pub(super) fn cell_contents(&self, site: &Site) -> Contents {
-        Contents::wanted(&self.layout, site, known(&self.sites, &self.tables, site))
+        self.cells.wanted(site.kind, known(&self.sites, &self.tables, site))
     }
 
-    /// Says whether the cell has changed.
-    fn update_cell(&mut self, site: Site, goal: Goal, readers: Readers) -> bool {
+    #[inline]
+    fn update_cell(&mut self, site: &Site, goal: Goal, written: &mut Written) {
         let _timer = (goal == Goal::Publish).then(|| self.stats.time(Phase::Patch));
-        let [before, after] = self.cells.publish(&site, self.cell_contents(&site), readers);
-        let has_emptied = before != Contents::Nothing && after == Contents::Nothing;
-        if has_emptied && readers != Readers::None {
-            *self.draining.entry(site.id).or_default() += 1;
-            self.grace.retire(Garbage::InlineCase(site.id));
-            // The library serves the cell meanwhile, and finds even one case only in a row.
-            self.publish_row(&site);
+        let (known, readers) = (known(&self.sites, &self.tables, site), self.readers(site.id));
+        let mut wanted = self.cells.wanted(site.kind, known);
+        if known.needs_row(|_| wanted != Contents::Nothing) {
+            self.publish_row(site);
+            wanted = self.cell_contents(site);
         }
-        before != after
+        match self.cells.publish(site, &wanted, readers) {
+            Published::Unchanged => return,
+            Published::Emptied if readers != Readers::None => {
+                *self.draining.entry(site.id).or_default() += 1;
+                self.grace.retire(Garbage::InlineCase(site.id));
+                // The library serves the cell meanwhile, and finds even one case only in a row.
+                self.publish_row(site);
+            }
+            Published::Emptied | Published::Filled => {}
+        }
+        written.push((site.id, None));
     }
 
     /// Tells misses how often the site is to try, and what the engine has to hear of.
+    #[inline]
     pub(super) fn update_pace(&mut self, id: SiteId) {
-        let site = self.sites.site(id);
         // Learning a case that is only data costs a few misses. But a shared cache's lock may be busy.
         let loss = if self.grace.is_shared { 5 } else { 0 };
         let of_data = Prices { loss, failure: PRICE_OF_FAILURE };
-        let Embedding::Code(at) = site.embedding else {
-            return self.sites.directory.set_pace(id, self.sites.pace(id, of_data));
+        let pace = match self.sites.directory.is_cell(id) {
+            true => self.sites.pace(id, of_data),
+            false => self.pace_in_code(id, of_data),
         };
+        self.sites.directory.set_pace(id, pace);
+    }
+
+    #[inline(never)]
+    fn pace_in_code(&mut self, id: SiteId, of_data: Prices) -> Pace {
+        let site = self.sites.site(id);
+        let Embedding::Code(at) = site.embedding else { unreachable!("the site is a cell") };
         let lacks_code = self.lacks_code(&site);
         let prices = self.code.prices(at, of_data, !self.sites.uses_table(id) || lacks_code);
         let mut pace = Pace { lacks_code, ..self.sites.pace(id, prices) };
@@ -144,14 +164,15 @@ impl Engine {
             let wait = if pace.wait == Pace::NEVER { Pace::NEVER } else { 0 };
             pace = Pace { wait, is_settled: false, reports_all: true, ..pace };
         }
-        self.sites.directory.set_pace(id, pace);
+        pace
     }
 
-    /// Whether the site knows a case that its code does not hold.
+    /// Whether the site knows a case that its code does not hold, and that a miss could put there.
     #[inline]
     pub(super) fn lacks_code(&self, site: &Site) -> bool {
         let Embedding::Code(at) = site.embedding else { return false };
-        !self.code.holds_all(at, known(&self.sites, &self.tables, site))
+        let has_to_wait = || self.draining.contains_key(&site.id) && self.code.awaits_routine(at);
+        !self.code.holds_all(at, known(&self.sites, &self.tables, site)) && !has_to_wait()
     }
 
     /// A grace period has ended for each of `sites`. What had to wait for the last one goes inline now.
@@ -175,7 +196,7 @@ impl Engine {
     pub(super) fn has_room(&self, site: &Site, record: &Record) -> Result<(), Reason> {
         match site.embedding {
             Embedding::Code(at) => self.code.has_room(at, record),
-            Embedding::Cell(_) => InlineCase::new(&self.layout, site.kind, record).map(drop),
+            Embedding::Cell(_) => self.cells.fit(site.kind, record).map(drop),
         }
     }
 
@@ -184,7 +205,7 @@ impl Engine {
         if let Embedding::Code(at) = site.embedding {
             return self.code.is_inline(at, record);
         }
-        match (self.cells.contents(site), InlineCase::new(&self.layout, site.kind, record)?) {
+        match (self.cells.contents(site), self.cells.fit(site.kind, record)?) {
             (Contents::Case(held), case) if held == case => Ok(()),
             (Contents::Nothing, _) => Err(Reason::InlineInUse),
             _ => Err(Reason::InlineTaken),

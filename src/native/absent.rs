@@ -53,6 +53,7 @@ impl Code {
     pub(crate) fn holds_all(&self, _: Location, _: Known) -> bool { unreachable!() }
     pub(crate) fn has_room(&self, _: Location, _: &Record) -> Result<(), Reason> { unreachable!() }
     pub(crate) fn is_inline(&self, _: Location, _: &Record) -> Result<(), Reason> { unreachable!() }
+    pub(crate) fn awaits_routine(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn has_fallback(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn skip_to_fallback(&mut self, _: Location, _: u32) { unreachable!() }
     pub(crate) fn prices(&self, _: Location, _: Prices, _: bool) -> Prices { unreachable!() }

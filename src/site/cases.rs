@@ -72,6 +72,8 @@ pub(crate) struct Known<'a> {
     /// The name that its row is for. At a keyed site, that is an element's.
     pub(super) name: u64,
     pub(crate) probe: Option<Probe>,
+    /// The address of its row, or 0.
+    pub(crate) row: usize,
     /// Where a routine finds the site's row, if the site has a row that suits one.
     pub(crate) base_of_rows: Option<usize>,
 }
@@ -81,6 +83,12 @@ impl<'a> Known<'a> {
     #[inline]
     pub(crate) fn records(self) -> impl Iterator<Item = &'a Record> {
         self.all.list(self.first).map(|(_, kept)| &kept.record)
+    }
+
+    /// Most sites only ever have one case, which `fits` inline, and need no row. One that has a row keeps it.
+    #[inline]
+    pub(crate) fn needs_row(self, fits: impl FnOnce(&Record) -> bool) -> bool {
+        self.row != 0 || !self.is_at_most_one(fits)
     }
 
     /// Whether there is nothing, or just one case that `fits`.

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
 use std::iter::successors;
 use std::ops::Range;
 
@@ -16,12 +17,24 @@ use crate::case::{Name, Reference, Validity};
 use crate::slab::{CaseIndex, Census, LinkIndex, Number, Scope, Slab, WordIndex};
 
 /// What a case rests on. When that goes, the case goes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum On {
     Reference(Reference),
     Validity(Validity),
     /// A case in a private table stays only while the site with this `table_key` uses it.
     Site(u32),
+}
+
+/// One word is quicker to hash than three, and few words are of more than one sort.
+impl Hash for On {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(match *self {
+            Self::Reference(reference) => reference.word(),
+            Self::Validity(Validity(word)) => !word,
+            Self::Site(key) => key.into(),
+        });
+    }
 }
 
 struct Word {
@@ -128,10 +141,16 @@ impl Dependents {
         }
     }
 
-    /// The newest case that rests `on` this.
+    /// The word's number, if anything rests on it.
+    #[inline(always)]
+    pub(crate) fn find(&self, on: On) -> Option<WordIndex> {
+        self.numbers.get(&on).copied()
+    }
+
+    /// The newest case that rests on a word. Since that was found, cases have only been removed.
     #[inline]
-    pub(crate) fn newest(&self, on: On) -> Option<CaseIndex> {
-        self.cases(on).next()
+    pub(crate) fn newest(&self, word: WordIndex) -> Option<CaseIndex> {
+        Some(self.links[self.words.get(word)?.first?].case)
     }
 
     /// Newest first. A case that rests on it twice comes twice.

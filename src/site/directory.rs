@@ -109,6 +109,11 @@ impl Directory {
     }
 
     #[inline(always)]
+    pub(crate) fn is_cell(&self, id: SiteId) -> bool {
+        self.header(id).kind.load(Relaxed) & IS_CELL != 0
+    }
+
+    #[inline(always)]
     pub(super) fn row(&self, position: usize) -> *const Row {
         self.rows.get(position).map_or(0, |row| row.load(Acquire)) as *const Row
     }

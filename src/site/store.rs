@@ -169,9 +169,11 @@ impl SiteStore {
     #[inline]
     pub(crate) fn known(&self, site @ &Site { id, .. }: &Site, probe: Option<Probe>) -> Known<'_> {
         let name = if site.kind.is_keyed() { Record::ELEMENT } else { site.name.0 };
-        let is_routable = !site.is_cell() && self.row(id).is_some_and(Row::suits_routine);
+        let row = self.row(id);
+        let is_routable = !site.is_cell() && row.is_some_and(Row::suits_routine);
         let base_of_rows = is_routable.then(|| self.directory.base_of_rows(id));
-        Known { all: &self.cases, first: self.learnt[id].list, name, probe, base_of_rows }
+        let row = row.map_or(0, |row| std::ptr::from_ref(row) as usize);
+        Known { all: &self.cases, first: self.learnt[id].list, name, probe, row, base_of_rows }
     }
 
     #[inline]
@@ -207,6 +209,7 @@ impl SiteStore {
     }
 
     /// Keeps a case for the site's table, if it has one, or else on its list.
+    #[inline]
     pub(crate) fn add_case(
         &mut self,
         site: &Site,
@@ -296,8 +299,8 @@ impl SiteStore {
         site: &Site,
         probe: Option<Probe>,
     ) -> Option<RowIndex> {
-        let Known { first, name, base_of_rows, .. } = self.known(site, probe);
-        let known = Known { all: &self.cases, first, name, probe, base_of_rows };
+        let Known { first, name, row, base_of_rows, .. } = self.known(site, probe);
+        let known = Known { all: &self.cases, first, name, probe, row, base_of_rows };
         if self.row(site.id).is_some_and(|row| row.shows(known)) {
             return None;
         }

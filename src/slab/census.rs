@@ -21,20 +21,24 @@ pub(crate) struct Census {
 
 impl Census {
     /// Counts a new record as young, or an old one as young again.
+    #[inline]
     pub(crate) fn add(&mut self, number: impl Number) {
         self.live.insert(number.position());
         self.young.insert(number.position());
     }
 
+    #[inline]
     pub(crate) fn make_old(&mut self, number: impl Number) {
         self.young.remove(number.position());
     }
 
+    #[inline]
     pub(crate) fn remove(&mut self, number: impl Number) {
         self.live.remove(number.position());
         self.young.remove(number.position());
     }
 
+    #[inline]
     pub(crate) fn is_young(&self, number: impl Number) -> bool {
         self.young.contains(number.position())
     }

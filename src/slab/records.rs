@@ -31,6 +31,7 @@ impl<N: Number, T> Slab<N, T> {
         self.vacant.last().copied().unwrap_or(N::at(self.records.len()))
     }
 
+    #[inline(always)]
     pub(crate) fn insert(&mut self, record: T) -> N {
         self.len += 1;
         if let Some(number) = self.vacant.pop() {
@@ -40,24 +41,32 @@ impl<N: Number, T> Slab<N, T> {
         }
         let len = self.records.len();
         if len == self.records.capacity() {
-            // Doubling would waste up to half of a large slab, and those are remapped, not copied.
-            self.records.reserve_exact((len / 8).max(len.min(4096)).max(4));
+            self.grow();
         }
         self.records.push(Some(record));
         N::at(len)
     }
 
+    #[cold]
+    fn grow(&mut self) {
+        // Doubling would waste up to half of a large slab, and those are remapped, not copied.
+        let len = self.records.len();
+        self.records.reserve_exact((len / 8).max(len.min(4096)).max(4));
+    }
+
+    #[inline(always)]
     pub(crate) fn remove(&mut self, number: N) -> T {
         let record = self.records[number.position()].take().expect("a record is removed once");
         self.len -= 1;
         self.vacant.push(number);
-        if self.records.capacity() > SMALL {
+        if self.records.capacity() > SMALL && number.position() + 1 == self.records.len() {
             self.trim();
         }
         record
     }
 
     /// Drops the vacant positions at the end, and gives memory back once half of it is unused.
+    #[inline(never)]
     fn trim(&mut self) {
         while self.records.pop_if(|last| last.is_none()).is_some() {}
         if self.records.len() < self.records.capacity() / 2 {

@@ -46,11 +46,12 @@ unsafe extern "C-unwind" fn from_thunk<H: Host<M>, M: Mode, const KIND: usize>(
         cache.host().write_barrier(receiver, value);
         return Words(0, 0);
     }
-    cache.expect_registered_thread();
+    cache.enter_miss();
     let site = cache.inner.directory.at(site as usize);
     let site = Cache::<H, M>::contained(|| site.expect("a site ran after its function was freed"));
     // SAFETY: whoever entered the code promised that the operands are values of the VM's.
-    let Answer { word, callee, .. } = unsafe { cache.serve(Site { kind, ..site }, operands) };
+    let Answer { word, callee, .. } =
+        unsafe { cache.serve::<false>(Site { kind, ..site }, operands) };
     Words(word, callee)
 }
 

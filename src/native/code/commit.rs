@@ -26,9 +26,6 @@ impl Code {
         others_may_run: bool,
         mut updated: impl FnMut(Updated),
     ) {
-        if self.changes.is_empty() {
-            return;
-        }
         let _timer = self.time(Phase::Patch);
         let mut changes = std::mem::take(&mut self.changes);
         changes.sort_by_key(|change| self.own_writer(change));

@@ -35,7 +35,7 @@ impl Code {
     /// As [`commit_changes`](Self::commit_changes).
     #[inline]
     pub(crate) fn commit(&mut self, others_may_run: bool, mut updated: impl FnMut(Updated)) {
-        if let Some(operations) = self.operations {
+        if let Some(operations) = self.operations.filter(|_| !self.changes.is_empty()) {
             (operations.commit)(self, others_may_run, &mut updated);
         }
     }

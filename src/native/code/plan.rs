@@ -97,26 +97,26 @@ impl Code {
         let routed = may_route.then(|| self.routed_inline(at, known)).flatten();
 
         let site = self.site(at);
-        let mut inline = new.inline;
         match routed {
-            Some(routed) if site.can_become(&routed, readers) => {
-                *new = Contents { inline: routed, stub: None, ..*new };
+            Some(routed) => {
+                // Other threads may have to leave the old body first. The library serves meanwhile.
+                let inline =
+                    if site.can_become(&routed, readers) { routed } else { Inline::CLOSED };
+                *new = Contents { inline, stub: None, is_over_limit: true, ..*new };
                 return Ok(());
             }
-            // Other threads have to leave the old body first. A stub serves meanwhile.
-            Some(_) => inline = Inline::CLOSED,
-            None if site.is_empty(&inline) => {
+            None if site.is_empty(&new.inline) => {
                 let mut fitting = known.records().filter_map(|&operands| {
                     Some(Inline { body: site.body_for(&operands)?, operands, has_case: true })
                 });
                 // It goes into `new` at once, so that it is kept even if no stub can be built.
-                new.inline = fitting.find(|it| site.can_become(it, readers)).unwrap_or(inline);
-                inline = new.inline;
+                new.inline = fitting.find(|it| site.can_become(it, readers)).unwrap_or(new.inline);
             }
             // The inline case stays, and the rest go in a stub.
             None => {}
         }
-        let rest: Vec<Record> = known.records().filter(|it| !inline.holds(it)).copied().collect();
+        let rest: Vec<Record> =
+            known.records().filter(|it| !new.inline.holds(it)).copied().collect();
         let has_rest =
             |stub: &StubIndex| rest.iter().all(|it| self.stubs[*stub].records.contains(it));
         let stub = match new.stub.filter(has_rest) {
@@ -126,7 +126,7 @@ impl Code {
         };
         let (is_over_limit, has_had_stub) =
             (is_over_limit && stub.is_some(), old.has_had_stub || stub.is_some());
-        *new = Contents { inline, stub, is_over_limit, has_had_stub, ..*new };
+        *new = Contents { stub, is_over_limit, has_had_stub, ..*new };
         Ok(())
     }
 
@@ -184,6 +184,12 @@ impl Code {
         let in_stub = |record: &Record| stub.is_some_and(|stub| stub.records.contains(record));
         let has_list = || known.records().all(|it| inline.holds(it) || in_stub(it));
         site.is_routed(&inline) || known.probe == stub.and_then(|it| it.probe) && has_list()
+    }
+
+    /// Whether the site has closed its gate in order to be routed.
+    pub(crate) fn awaits_routine(&self, at: Location) -> bool {
+        let contents = self.site(at).contents;
+        contents.inline.body == HitPath::CLOSED && contents.stub.is_none() && contents.is_over_limit
     }
 
     /// Says why, if the site's own bytes could never hold `record`.
