@@ -101,7 +101,13 @@ impl From<Answer> for icpatch_answer {
             Some(CaseKind::Element) => ICPATCH_ELEMENT,
             Some(CaseKind::Call) => ICPATCH_TARGET,
         };
-        Self { value: word, callee, status: icpatch_status::ICPATCH_OK, action: action as u8, tag }
+        Self {
+            value: word,
+            callee,
+            status: icpatch_status::ICPATCH_OK,
+            action: action as u8,
+            tag: tag as u8,
+        }
     }
 }
 

@@ -8,12 +8,14 @@ pub struct Answer {
     pub(crate) word: u64,
     pub(crate) callee: u64,
     pub(crate) case: Option<CaseKind>,
-    pub(crate) tag: u8,
+    /// It fills the last word. Were there padding, a copy would wait for the narrower stores before it.
+    pub(crate) tag: u32,
 }
 
 /// An [`Action`](super::Action) without its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[repr(u32)]
 pub enum CaseKind {
     /// The receiver's own field.
     Field,
@@ -53,7 +55,7 @@ impl Answer {
 
     /// The case's [tag](super::Case::with_tag), or 0 if there was no case.
     pub const fn tag(self) -> u8 {
-        self.tag
+        self.tag as u8
     }
 
     /// An answer of the host's, until [`by`](Self::by) names a case.
@@ -69,7 +71,7 @@ impl Answer {
 
     #[inline(always)]
     pub(crate) const fn by(self, (case, tag): (Option<CaseKind>, u8)) -> Self {
-        Self { case, tag, ..self }
+        Self { case, tag: tag as u32, ..self }
     }
 }
 
