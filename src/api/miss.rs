@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use super::request::{Operands, SiteOf};
 use super::{Access, Cache, Call, Host, Lookup, Mode};
-use crate::case::{Answer, Case, CaseKind, Done, Key, Kind, Memory, Objects, Reason, Record};
+use crate::case::{
+    Answer, Case, CaseKind, Done, Key, Kind, Memory, Objects, Reason, Record, Selector,
+};
 use crate::engine::{Engine, Found, Miss};
 use crate::os::SavedErrno;
-use crate::site::{Site, SiteId, Ticket, Turn};
+use crate::site::{Row, Site, SiteId, Ticket, Turn};
 use crate::slab::Number;
 use crate::trace::Phase;
 
@@ -39,20 +41,25 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let Site { id, kind, name, position, .. } = site;
         // Code that lacks no case has tried them all. Then the row can only spare a lookup, which a site
         // that waits seldom makes.
-        let skips_row = !IS_CELL && site.pace().wait != 0 && !site.pace().lacks_code;
-        let (row_case, object) = match skips_row || site.row.is_null() {
+        let has_tried_all = !IS_CELL && !site.pace().lacks_code;
+        // SAFETY: the caller's promises are those of `read_site`.
+        let read = std::convert::identity(
+            #[inline(always)]
+            |row: *const Row| unsafe { self.read_site(Site { row, ..site }, operands) },
+        );
+        let (row_case, object) = match has_tried_all && site.pace().wait != 0 || site.row.is_null()
+        {
             true => (std::ptr::null(), 0),
             false => {
-                // SAFETY: the caller's promises are those of `read_site`.
-                let Reading { row_case, object, .. } = unsafe { self.read_site(site, operands) };
+                let Reading { row_case, object, .. } = read(site.row);
                 (row_case, object)
             }
         };
-        let has_turn = self.has_turn(&site, row_case);
-        let is_quiet = !has_turn && !site.pace().reports_all && !self.inner.is_watched;
+        let tries = self.tries(&site, row_case, || read(std::ptr::null()).miss.selector());
+        let is_quiet = !tries && !site.pace().reports_all && !self.inner.is_watched;
         // For a cell, a case in the row is a hit, and is neither timed nor logged. One that declines has
         // changed nothing, so it may run again.
-        if !row_case.is_null() && (is_quiet || IS_CELL) {
+        if !row_case.is_null() && (IS_CELL || is_quiet && !has_tried_all) {
             let (objects, operands) = (self.objects(Memory::Atomic), operands.at(kind, name));
             // SAFETY: a row's case is right for what it matches.
             if let Some(answer) = unsafe { self.run(objects, kind, row_case, object, operands) } {
@@ -62,7 +69,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if !is_quiet {
             std::hint::cold_path();
             // SAFETY: the site is still there.
-            return unsafe { self.miss_in_full(id, operands, has_turn) };
+            return unsafe { self.miss_in_full(id, operands, tries) };
         }
         let (is_cell, operands) = (IS_CELL, operands.at(kind, name));
         self.leave_to_host(&Access { site: SiteOf::Known(id), position, kind, is_cell, operands })
@@ -73,12 +80,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// As `serve`.
     #[inline(never)]
-    unsafe fn miss_in_full(&self, site: SiteId, operands: Operands<'_>, has_turn: bool) -> Answer {
+    unsafe fn miss_in_full(&self, site: SiteId, operands: Operands<'_>, tries: bool) -> Answer {
         let site = Self::contained(|| {
             self.inner.directory.at(site.position()).expect("a site that is running")
         });
         // SAFETY: the site has just been read.
-        unsafe { self.handle_miss(&self.read_site(site, operands), Some(has_turn)) }
+        unsafe { self.handle_miss(&self.read_site(site, operands), Some(tries)) }
     }
 
     /// Reads the receiver's map, and looks for its case in the site's row.
@@ -108,16 +115,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Learns what is to be learnt from a miss, and does its access. The lock is taken at most once for
-    /// that, and is never held while the host runs. `has_turn` is `None` if no turn has been drawn yet.
+    /// that, and is never held while the host runs. `tries` is `None` if that is yet to be asked.
     ///
     /// # Safety
     /// `reading` is fresh from `read_site`.
     #[cfg_attr(optimised, inline(always))]
-    pub(super) unsafe fn handle_miss(
-        &self,
-        reading: &Reading<'_>,
-        has_turn: Option<bool>,
-    ) -> Answer {
+    pub(super) unsafe fn handle_miss(&self, reading: &Reading<'_>, tries: Option<bool>) -> Answer {
         let Reading { ref miss, mut row_case, object, operands, ticket } = *reading;
         let Site { id: site, position, kind, .. } = miss.site;
         let pace = miss.site.pace();
@@ -129,8 +132,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
 
         // 1. Learn, if it is the site's turn.
-        let is_attempt = has_turn.unwrap_or_else(|| self.has_turn(&miss.site, row_case))
-            && if row_case.is_null() { self.passes_filter(miss) } else { pace.lacks_code };
+        let is_attempt = tries
+            .unwrap_or_else(|| self.tries(&miss.site, row_case, || miss.selector()))
+            && (row_case.is_null() || pace.lacks_code);
         let mut copy: Option<Record>;
         if is_attempt || pace.reports_all || self.inner.tracer.is_listening() {
             // SAFETY: nothing has run since the row was read. A sink may free the record, so this is a copy.
@@ -168,21 +172,27 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Whether the site has something to learn from this miss, and is to try. If its row has the case, its
-    /// code may still lack that.
+    /// code may still lack that. Only a megamorphic site asks what is `wanted`, for its filter.
     #[inline(always)]
-    pub(super) fn has_turn(&self, site: &Site, row_case: *const Record) -> bool {
-        (row_case.is_null() || site.pace().lacks_code)
-            && site.pace().tries(|| match M::SHARED {
-                true => draw_turn_of_this_thread(site.id),
-                false => self.inner.directory.draw_turn(site.id),
-            })
-    }
-
-    /// Whether the case is worth learning, which a megamorphic site asks its filter.
-    #[inline(always)]
-    pub(super) fn passes_filter(&self, miss: &Miss) -> bool {
-        let for_table = miss.selector().filter(|_| miss.site.pace().uses_table);
-        for_table.is_none_or(|case| self.inner.filter.admits(&case))
+    pub(super) fn tries(
+        &self,
+        site: &Site,
+        row_case: *const Record,
+        wanted: impl FnOnce() -> Option<Selector>,
+    ) -> bool {
+        let pace = site.pace();
+        let draw = || match M::SHARED {
+            true => draw_turn_of_this_thread(site.id),
+            false => self.inner.directory.draw_turn(site.id),
+        };
+        // Objects that are each used once, at several sites, must not pass for ones that come again.
+        let admits = |case: Selector| {
+            self.inner.filter.admits(&Selector { site: site.id.table_key(), ..case })
+        };
+        match row_case.is_null() {
+            true => pace.tries(draw) && (!pace.uses_table || wanted().is_none_or(admits)),
+            false => pace.lacks_code && pace.tries(draw),
+        }
     }
 
     /// Asks the host for the case, and has the engine learn it. It is put in `usable` if it can serve this

@@ -83,7 +83,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
         let map = if site.kind.guard() == Guard::None { layout.map.none } else { map };
         let miss = Miss::new(layout, site, Some(map), key);
-        if !(self.has_turn(&site, std::ptr::null()) && self.passes_filter(&miss)) {
+        if !self.tries(&site, std::ptr::null(), || miss.selector()) {
             let reason = self.tell_engine(&miss, |engine, _| engine.skip(&miss, None));
             return Err(reason.unwrap_or(Reason::Gone));
         }

@@ -7,7 +7,7 @@ use super::grace::Garbage;
 use crate::case::{Reason, Record};
 use crate::cell::{Contents, Published};
 use crate::site::{
-    DeadCode, Embedding, Goal, Known, Location, Pace, Prices, Readers, Site, SiteId, SiteStore,
+    DeadCode, Embedding, Goal, Known, Location, Pace, Prices, Readers, Row, Site, SiteId, SiteStore,
 };
 use crate::slab::Scope;
 use crate::table::Tables;
@@ -83,6 +83,13 @@ impl Engine {
     /// Puts all that one site knows into its code or its cell. Its pace has yet to follow.
     #[inline]
     pub(super) fn publish(&mut self, site: &Site) -> Result<(), Reason> {
+        // A site that leads to its table has nothing to write for one more case there.
+        let is_current = |row: &Row| row.shows(known(&self.sites, &self.tables, site));
+        let was_complete =
+            site.pace().uses_table && !site.pace().lacks_code && self.overdue.is_empty();
+        if was_complete && self.sites.row(site.id).is_some_and(is_current) {
+            return Ok(());
+        }
         let mut written = Written::new();
         self.plan(site, Goal::Publish, &mut written);
         self.commit(&mut written);

@@ -1,7 +1,7 @@
 //! Which cases are worth a place in a table.
 //!
 //! Most maps that a megamorphic site sees once never come again, and learning one costs many slow
-//! accesses. So after the first few hundred, a case is learnt only at its second sight.
+//! accesses. So after the first few hundred, a case is learnt only when one site sees it twice.
 //!
 //! Each sighting sets two bits, chosen by a hash. After 8,192 sightings the bits are cleared, and the hash
 //! changes. So a set of cases that is too large to be seen twice in that time still gets in, by bits that
@@ -32,7 +32,9 @@ impl Filter {
     pub(crate) fn admits(&self, case: &Selector) -> bool {
         let (sightings, level) = (self.sightings.load(Relaxed), Level::BOTH[1]);
         let round = sightings / SIGHTINGS_PER_ROUND;
-        let hash = level.hash(&Selector { site: case.site ^ round << 16, ..*case }) >> 43;
+        let hash = level
+            .hash(&Selector { site: case.site ^ round.wrapping_mul(0x9e37_79b1), ..*case })
+            >> 43;
         let word = &self.seen[hash as usize >> 10];
         let mask = 1 << (hash % 32) | 1 << (hash / 32 % 32);
         if word.load(Relaxed) & mask == mask {

@@ -48,7 +48,7 @@ impl Probe {
     /// # Safety
     /// The table's cache is alive. The result is used only before this thread's next safepoint, or its
     /// next call of the cache.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn find<'a>(&self, wanted: &Selector) -> Option<&'a Record> {
         let wanted = Selector { site: self.site, ..*wanted };
         let levels = self.levels as *const AtomicPtr<Record>;

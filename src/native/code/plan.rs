@@ -99,7 +99,7 @@ impl Code {
         let site = self.site(at);
         match routed {
             Some(routed) => {
-                // Other threads may have to leave the old body first. The library serves meanwhile.
+                // Other threads may have to leave the old body first. The site misses meanwhile.
                 let inline =
                     if site.can_become(&routed, readers) { routed } else { Inline::CLOSED };
                 *new = Contents { inline, stub: None, is_over_limit: true, ..*new };
