@@ -11,7 +11,7 @@ static void a_cell_goes_through_every_state(void) {
                                            ICPATCH_POLYMORPHIC,    ICPATCH_MEGAMORPHIC};
     icpatch_cell cell = {0};
     start(&(icpatch_options){.size = sizeof(icpatch_options)});
-    vm.asks_for_site = true;
+    vm.asks_for_site = vm.asks_for_access_site = true;
     for (uint32_t map = 1; map <= COUNT(STATES); map++) {
         EQ(load(&cell, map, NAME), map == 1 ? PERFORMED : 10 + map % 4);
         EQ(learnt(site_of(&cell)).state, STATES[map - 1]);
@@ -19,7 +19,7 @@ static void a_cell_goes_through_every_state(void) {
     uint64_t site = site_of(&cell);
     EQ(seen.lookup_site, site);
     CHECK(seen.lookup.is_cell && seen.access.is_cell);
-    EQ(seen.access.site, site);
+    EQ(seen.access_site, site);
     OK(icpatch_clear_site(vm.cache, site));
     EQ(learnt(site).state, ICPATCH_UNINITIALIZED);
     OK(icpatch_disable_site(vm.cache, site));

@@ -64,6 +64,12 @@ static void lookup_badly(void *self, const icpatch_lookup *it) {
     EACH("validity", icpatch_found(it, &CASE(.validity = X, .validity_count = 1)));
 }
 
+static uint64_t perform_badly(void *self, const icpatch_access *it) {
+    EACH("access", icpatch_access_site(X, &word));
+    EACH("site", icpatch_access_site(it, X));
+    return perform(self, it);
+}
+
 static void of_cells(icpatch_cache *cache) {
     icpatch_strategy strategy;
     icpatch_state state;
@@ -233,7 +239,7 @@ int main(void) {
     ODD("cache", (icpatch_free(X), ICPATCH_BAD_ARGUMENT));
     ODD("thread", (icpatch_unregister_thread(X), ICPATCH_BAD_ARGUMENT));
     of_a_new_cache();
-    host.lookup = lookup_badly;
+    host.lookup = lookup_badly, host.perform = perform_badly;
     start(NULL);
     of_cells(vm.cache);
     of_threads(vm.cache);

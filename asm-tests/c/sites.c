@@ -69,6 +69,7 @@ static void every_kind_warms_up_learns_and_hits(void) {
         uint64_t first = TABLE[kind].first, second = TABLE[kind].second,
                  *stored = TABLE[kind].stored;
         start(ICPATCH_MAKE(icpatch_options, .warm_up = 1));
+        vm.asks_for_access_site = true;
         vm.resolves_to = (size_t)other_target;
         vm.cases[0] = vm.cases[1] = *TABLE[kind].how;
         elements[1] = 21;
@@ -78,7 +79,7 @@ static void every_kind_warms_up_learns_and_hits(void) {
 
         uint64_t slow = function(first, second, 9);
         if (!stored) EQ(slow, TABLE[kind].how == &method ? ~TABLE[kind].wanted : PERFORMED);
-        CHECK(seen.access.site == a.ids[0] && seen.access.kind == kind && seen.access.registers);
+        CHECK(seen.access_site == a.ids[0] && seen.access.kind == kind && seen.access.registers);
         EQ(seen.access.receiver, form.receiver ? first : 0);
         EQ(seen.access.second, kind == ICPATCH_PAIR_LOAD || kind == ICPATCH_PAIR_CALL ? second : 0);
         EQ(seen.access.name, TABLE[kind].how == &element ? one : NAME);

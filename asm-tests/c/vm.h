@@ -25,7 +25,7 @@ static struct {
     // By map, or by first word.
     icpatch_case cases[MAPS];
     size_t resolves_to;
-    bool asks_for_site;
+    bool asks_for_site, asks_for_access_site;
     // Runs inside `perform`, `call` and `resolve`.
     void (*user_code)(const icpatch_registers *registers);
 } vm;
@@ -33,7 +33,7 @@ static struct {
 static __thread struct {
     unsigned lookups, performs, calls, resolves, barriers;
     icpatch_lookup lookup;
-    uint64_t lookup_site;
+    uint64_t lookup_site, access_site;
     icpatch_access access;
     icpatch_accessor accessor;
     uint64_t barrier[2];
@@ -56,6 +56,7 @@ static void run_user_code(void *self, const icpatch_registers *registers) {
 static uint64_t perform(void *self, const icpatch_access *access) {
     seen.performs++;
     seen.access = *access;
+    if (vm.asks_for_access_site) OK(icpatch_access_site(access, &seen.access_site));
     run_user_code(self, access->registers);
     return PERFORMED;
 }
@@ -70,6 +71,7 @@ static uint64_t call(void *self, const icpatch_accessor *accessor) {
 static size_t resolve(void *self, const icpatch_access *access, uint64_t *callee) {
     seen.resolves++;
     seen.access = *access;
+    if (vm.asks_for_access_site) OK(icpatch_access_site(access, &seen.access_site));
     run_user_code(self, access->registers);
     *callee = RESOLVED;
     return vm.resolves_to;

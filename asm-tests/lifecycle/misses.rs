@@ -27,8 +27,7 @@ fn a_megamorphic_site_seldom_looks_up_what_it_cannot_cache_and_still_learns() {
         let load = |map| site.check(&cache, map, NAME);
         (1..9).for_each(load);
         (0..40_000).for_each(|at| load(DICTIONARIES.start + at % 100));
-        let price = if M::IS_SHARED && way == Way::Code { 128 } else { 32 };
-        assert!(lookups(&cache).abs_diff(40_000 / price) < 40, "{} lookups", lookups(&cache));
+        assert!(lookups(&cache).abs_diff(40_000 / 64) < 40, "{} lookups", lookups(&cache));
 
         (0..16_000).for_each(|at| load(1 + at % 16));
         let warm = lookups(&cache);
@@ -134,16 +133,16 @@ fn maps_that_never_come_again_are_seldom_learnt_and_memory_stays_small() {
         let site = Site::new(&cache, way, Some(NAME));
         (1..=500_000).for_each(|map| site.check(&cache, map, NAME));
         assert!((256..20_000).contains(&lookups(&cache)), "{} lookups", lookups(&cache));
-        assert!(cache.runtime_stats().bookkeeping_bytes() < 8 << 20);
+        assert!(cache.runtime_stats().bookkeeping_bytes() < 12 << 20);
         cache.verify();
     }
 }
 
 #[test]
-fn a_table_whose_cases_keep_being_invalidated_waits_and_then_recovers() {
+fn a_shared_table_whose_cases_keep_being_invalidated_waits_and_then_recovers() {
     for &way in Way::ALL {
-        let cache = Vm::open::<Exclusive>(NARROW, Options::new());
-        let site = Site::new(&cache, way, Some(NAME));
+        let cache = Vm::open::<Shared>(NARROW, Options::new());
+        let (_thread, site) = (cache.register_thread(), Site::new(&cache, way, Some(NAME)));
         let lap = |_| (1..=8).for_each(|map| site.check(&cache, map, NAME));
         for round in 0..4000 {
             lap(0);
@@ -155,6 +154,54 @@ fn a_table_whose_cases_keep_being_invalidated_waits_and_then_recovers() {
         let before = misses(&cache);
         (0..10).for_each(lap);
         assert_eq!(misses(&cache), before);
+    }
+}
+
+#[test]
+fn a_map_that_soon_dies_calls_the_host_at_most_three_times() {
+    // An invalidation keeps a site monomorphic, and a collection now and then lets it go megamorphic.
+    for (way, is_collected) in
+        [(Way::Cell, false)].into_iter().chain(Way::ALL.iter().map(|&it| (it, true)))
+    {
+        let cache = Vm::open::<Exclusive>(NARROW, Options::new());
+        let site = Site::new(&cache, way, Some(NAME));
+        for map in 1..=2000 {
+            (0..100).for_each(|_| site.check(&cache, map, NAME));
+            let sweep =
+                |it| if let Reference::Map(_) = it { Verdict::Clear } else { Verdict::Keep };
+            match is_collected {
+                // SAFETY: nothing moves.
+                true if map % 64 == 0 => unsafe { cache.visit(sweep) }.unwrap(),
+                true => {}
+                false => cache.invalidate_map(Map(map)).unwrap(),
+            }
+        }
+        assert!((2000..=3 * 2000).contains(&misses(&cache)), "{way:?}: {}", misses(&cache));
+    }
+}
+
+#[test]
+fn maps_that_are_seen_once_at_each_of_several_sites_are_seldom_learnt() {
+    for &way in Way::ALL {
+        let cache = unobserved::<Exclusive>(Options::new());
+        let sites = [(); 2].map(|()| Site::new(&cache, way, Some(NAME)));
+        (1..=20_000).for_each(|map| sites.iter().for_each(|site| site.check(&cache, map, NAME)));
+        assert!((256..2500).contains(&lookups(&cache)), "{} lookups", lookups(&cache));
+    }
+}
+
+#[test]
+fn a_shared_site_ends_its_own_grace_period_once_nothing_else_calls_the_cache() {
+    for &way in Way::ALL {
+        let cache = Vm::open::<Shared>(NARROW, Options::new().own_stubs(0));
+        let (thread, site) = (cache.register_thread(), Site::new(&cache, way, Some(NAME)));
+        [1, 1, 2, 1, 2].into_iter().for_each(|map| site.check(&cache, map, NAME));
+        // This does not call the cache, which would end the period.
+        assert_ne!(site.has_row(), Some(true));
+        thread.safepoint();
+        (0..100).for_each(|at| site.check(&cache, 1 + at % 2, NAME));
+        assert_ne!(site.has_row(), Some(false));
+        assert!(misses(&cache) <= 6 && lookups(&cache) == 2, "{way:?}: {}", misses(&cache));
     }
 }
 

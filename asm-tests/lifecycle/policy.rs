@@ -143,8 +143,9 @@ fn a_site_warms_up_takes_its_free_setbacks_and_then_waits() {
 }
 
 #[test]
-fn waits_average_the_price_and_never_reach_twice_that() {
-    fn check<M: TestMode>(way: Way, strategy: Strategy, price: usize) {
+fn waits_after_failures_average_the_price_and_never_reach_twice_that() {
+    fn check<M: TestMode>(way: Way, strategy: Strategy) {
+        let price = 64;
         let cache = number_vm::Vm::open::<M>(number_vm::NARROW, Options::new().strategy(strategy));
         let (_thread, site) = (M::register(&cache), number_vm::Site::new(&cache, way, Some(1)));
         let tries = |_| {
@@ -157,17 +158,17 @@ fn waits_average_the_price_and_never_reach_twice_that() {
         assert!(((1 << 16) / waits.len()).abs_diff(price) <= price / 32, "{}", waits.len());
         assert!(waits.iter().all(|&wait| wait < 2 * price), "{waits:?}");
     }
-    check::<Exclusive>(Way::Cell, Strategy::Data, 32);
-    check::<Shared>(Way::Cell, Strategy::Data, 32);
+    check::<Exclusive>(Way::Cell, Strategy::Data);
+    check::<Shared>(Way::Cell, Strategy::Data);
     if cfg!(native) {
-        check::<Exclusive>(Way::Code, Strategy::Dual, 32);
-        check::<Shared>(Way::Code, Strategy::Dual, 128);
-        check::<Exclusive>(Way::Code, Strategy::Protect, 512);
+        check::<Exclusive>(Way::Code, Strategy::Dual);
+        check::<Shared>(Way::Code, Strategy::Dual);
+        check::<Exclusive>(Way::Code, Strategy::Protect);
     }
 }
 
 #[test]
-fn a_site_that_keeps_being_invalidated_backs_off() {
+fn a_site_that_keeps_being_invalidated_backs_off_if_it_has_code_to_write() {
     each_way(eager().back_off_after(2), |rig, site| {
         let subject = rig.subject(Sort::InObject, 0);
         let map = rig.heap().map(subject.object);
@@ -175,7 +176,8 @@ fn a_site_that_keeps_being_invalidated_backs_off() {
             rig.exercise(site, &subject);
             rig.invalidate_map(map).unwrap();
         };
-        assert_eq!(story(rig, 14, use_and_invalidate), "1111--1--1----");
+        let expected = if site.embedding.is_cell() { "11111111111111" } else { "1111--1--1----" };
+        assert_eq!(story(rig, 14, use_and_invalidate), expected);
     });
 }
 

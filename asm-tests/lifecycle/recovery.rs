@@ -10,20 +10,21 @@ use test_support::{BEST_STRATEGY, TestMode};
 
 const NAME: u64 = 0x100;
 
-/// A way to cache, and the least number of slow accesses that pays for learning in it.
+/// A way to cache, and its longest waits after a loss: with one case, and with several.
 struct Way<M: TestMode> {
     cache: Cache<Vm, M>,
     site: Site,
     thread: Option<icpatch::Thread>,
     price: u64,
+    price_of_several: u64,
 }
 
 impl<M: TestMode> Way<M> {
-    fn new(strategy: Strategy, price: u64) -> Self {
+    fn new(strategy: Strategy, [price, price_of_several]: [u64; 2]) -> Self {
         let way = if strategy == Strategy::Data { Cell } else { Code };
         let cache = Vm::open::<M>(NARROW, Options::new().strategy(strategy));
         let site = Site::new(&cache, way, Some(NAME));
-        Self { thread: M::register(&cache), cache, site, price }
+        Self { thread: M::register(&cache), cache, site, price, price_of_several }
     }
 
     /// Loads from an object of each map, and counts the misses.
@@ -41,12 +42,12 @@ impl<M: TestMode> Way<M> {
 
 macro_rules! in_every_way {
     ($check:expr) => {{
-        $check(Way::<Exclusive>::new(Strategy::Data, 32));
-        $check(Way::<Shared>::new(Strategy::Data, 32));
+        $check(Way::<Exclusive>::new(Strategy::Data, [1, 1]));
+        $check(Way::<Shared>::new(Strategy::Data, [32, 32]));
         if cfg!(native) {
-            $check(Way::<Exclusive>::new(Strategy::Dual, 32));
-            $check(Way::<Exclusive>::new(Strategy::Protect, 512));
-            $check(Way::<Shared>::new(Strategy::Dual, 128));
+            $check(Way::<Exclusive>::new(Strategy::Dual, [32, 128]));
+            $check(Way::<Exclusive>::new(Strategy::Protect, [2048, 2048]));
+            $check(Way::<Shared>::new(Strategy::Dual, [256, 256]));
         }
     }};
 }
@@ -56,14 +57,17 @@ fn a_rare_invalidation_costs_at_most_one_wait_however_many_came_before() {
     fn check<M: TestMode>(way: Way<M>) {
         // One validity cell takes all four cases at once.
         (1..=4).for_each(|map| way.cache.host().define(map, 9));
-        for round in 0..300 {
+        for round in 0..100 {
             let lap = |_| {
                 // What happens to other sites is no news about this one.
                 way.cache.invalidate(Validity(77)).unwrap();
                 way.load((1..=4).cycle().take(40))
             };
-            let slow: u64 = (0..way.price / 16 + 2).map(lap).sum();
-            assert!(slow < 2 * way.price + 4, "{slow} slow accesses after {round} invalidations");
+            let slow: u64 = (0..way.price_of_several / 15 + 2).map(lap).sum();
+            assert!(
+                slow < 21 * way.price_of_several / 10 + 4,
+                "{slow} slow accesses after {round} invalidations"
+            );
             // One change in a VM may well do it several times.
             (0..3).for_each(|_| way.cache.invalidate(Validity(9)).unwrap());
         }
@@ -81,9 +85,9 @@ fn a_site_that_thrashes_waits_for_as_long_as_learning_costs_and_then_recovers() 
                 way.cache.invalidate(Validity(1)).unwrap();
             }
             let learnt = way.lookups() - before;
-            assert!((10..20_000 / way.price + 16).contains(&learnt), "{learnt} at {period}");
+            assert!((5..20_000 / way.price + 16).contains(&learnt), "{learnt} at {period}");
         }
-        assert!(way.load([1; 2000]) <= 2 * way.price);
+        assert!(way.load([1; 5000]) <= 2 * way.price);
         assert_eq!(way.load([1; 10]), 0);
     }
     in_every_way!(check);
@@ -94,7 +98,7 @@ fn a_site_that_thrashes_waits_for_as_long_as_learning_costs_and_then_recovers() 
 fn collections_that_keep_taking_a_stub_make_a_site_wait_but_not_for_ever() {
     use icpatch::{Reference, Verdict};
 
-    let way = Way::<Exclusive>::new(Strategy::Dual, 32);
+    let way = Way::<Exclusive>::new(Strategy::Dual, [32, 128]);
     let stubs = || way.cache.runtime_stats().count(icpatch::trace::Phase::StubBuilding);
     way.load([1, 1, 2]);
     // Adding seven to a map keeps its fields where they are.
@@ -107,11 +111,12 @@ fn collections_that_keep_taking_a_stub_make_a_site_wait_but_not_for_ever() {
         unsafe { way.cache.visit(moved) }.unwrap();
         way.load([map + 7]);
     }
-    assert!((90..110).contains(&stubs()), "{} stubs", stubs());
+    assert!((25..35).contains(&stubs()), "{} stubs", stubs());
     assert_eq!(way.lookups(), 2, "it keeps what it knows");
 }
 
 #[test]
+#[cfg(native)]
 fn cases_that_keep_replacing_each_other_make_a_site_wait() {
     let rig = Rig::with_policy(V8, Policy::new());
     let (site, subjects) =
@@ -140,7 +145,7 @@ fn a_cacheable_receiver_is_cached_among_any_others_and_those_are_seldom_looked_u
 
             let turn = |at: u64| way.load((1..period).map(|it| hostile(at * period + it)));
             let is_cached = |at| turn(at) > 0 && way.load([map]) == 0;
-            assert!((0..9 * way.price).any(is_cached), "map {map} is never cached");
+            assert!((0..9 * 64).any(is_cached), "map {map} is never cached");
             assert_eq!(
                 way.cache.feedback(way.site.id(&way.cache).unwrap()).unwrap().state,
                 State::Monomorphic
@@ -152,7 +157,7 @@ fn a_cacheable_receiver_is_cached_among_any_others_and_those_are_seldom_looked_u
 
 #[test]
 fn no_rhythm_of_uncacheable_receivers_keeps_another_out() {
-    let way = Way::<Exclusive>::new(BEST_STRATEGY, 32);
+    let way = Way::<Exclusive>::new(BEST_STRATEGY, [32, 128]);
     for (map, other) in (1..=24).flat_map(|map| (1..=3).map(move |other| (map, other))) {
         let (common, rare) = (DICTIONARIES.start, DICTIONARIES.start + other);
         let bar = |length| {
@@ -175,8 +180,7 @@ fn a_shared_store_that_has_added_properties_still_learns_a_field() {
             (rig.site(embedding, Kind::Store, X), rig.subject(Sort::AddInObject, 0));
         (0..2000).for_each(|_| rig.exercise(&site, &adding));
         let plain = rig.subject(Sort::InObject, 0);
-        let price = if embedding.is_cell() { 32 } else { 128 };
-        assert!(rig.misses(|| (0..1000).for_each(|_| rig.exercise(&site, &plain))) <= 2 * price);
+        assert!(rig.misses(|| (0..1000).for_each(|_| rig.exercise(&site, &plain))) <= 2 * 64);
     }
 }
 
@@ -192,7 +196,7 @@ fn a_site_keeps_its_cases_across_collections_however_it_is_fed() {
         (0..100).for_each(|_| _ = rig.get(&site, dictionary));
         for _ in 0..10 {
             rig.collect(&Collection::moving_everything());
-            (0..10).for_each(|_| rig.warm(&site, &subjects));
+            (0..50).for_each(|_| rig.warm(&site, &subjects));
             rig.assert_hits(&site, &subjects);
         }
     }

@@ -38,10 +38,10 @@ fn a_minor_collection_sees_what_is_new_or_still_young_and_moves_it() {
         assert_eq!([minor(&cache, Age::Old), minor(&cache, Age::Old)], [vec![50], vec![]]);
 
         [1, 2].into_iter().for_each(|map| site.check(&cache, map, 750));
-        assert_eq!(minor(&cache, Age::Old), [1, 2, 750]);
+        assert_eq!(minor(&cache, Age::Old), [1, 2]);
         site.check(&cache, 3, 750);
-        assert_eq!(minor(&cache, Age::Young), [3, 750]);
-        assert_eq!([minor(&cache, Age::Old), minor(&cache, Age::Old)], [vec![703, 750], vec![]]);
+        assert_eq!(minor(&cache, Age::Young), [3]);
+        assert_eq!([minor(&cache, Age::Old), minor(&cache, Age::Old)], [vec![703], vec![]]);
 
         site.check(&cache, 703, 750);
         let before = misses(&cache);
@@ -64,7 +64,51 @@ fn a_full_collection_leaves_young_what_was_young() {
         |it| if let Reference::Map(Map(map)) = it { Verdict::Move(map + 7) } else { Verdict::Keep };
     // SAFETY: adding seven to a map keeps its fields where they are.
     unsafe { cache.visit(moved) }.unwrap();
-    assert_eq!(minor(&cache, Age::Old), [210, 500]);
+    assert_eq!(minor(&cache, Age::Old), [210]);
+}
+
+/// Makes `count` cold sites in code, or warm cells, that have the names 500 to 503 and one map.
+#[cfg(native)]
+fn crowd(way: Way, count: u64) -> (Vec<Site>, Cache<Vm>) {
+    let cache = <Exclusive as test_support::TestMode>::open(
+        NARROW,
+        Vm::default(),
+        Options::new().policy(eager()),
+    )
+    .unwrap();
+    let site = |name| {
+        let site = Site::new(&cache, way, Some(name));
+        (way == Way::Cell).then(|| site.check(&cache, 201, name));
+        site
+    };
+    ((500..504).cycle().take(count as usize).map(site).collect(), cache)
+}
+
+#[test]
+#[cfg(native)]
+fn a_visit_that_changes_nothing_costs_as_much_as_its_distinct_words() {
+    for &way in Way::ALL {
+        let [few, many] = [4, 2000].map(|count| {
+            let (_sites, cache) = crowd(way, count);
+            // SAFETY: nothing moves.
+            crate::cost::instructions(|| unsafe { cache.visit(|_| Verdict::Keep) }.unwrap())
+        });
+        assert!(many < few * 11 / 10, "{way:?}: {few} and {many}");
+    }
+}
+
+#[test]
+#[cfg(native)]
+fn names_that_are_old_cost_a_young_visit_nothing_however_many_sites_come_later() {
+    let [few, many] = [4, 2000].map(|count| {
+        let (_first, cache) = crowd(Way::Code, 4);
+        assert_eq!(minor(&cache, Age::Old), [500, 501, 502, 503]);
+        let _later: Vec<Site> =
+            (0..count).map(|_| Site::new(&cache, Way::Code, Some(500))).collect();
+        // SAFETY: nothing is shown.
+        crate::cost::instructions(|| unsafe { cache.visit_young(|it| panic!("{it:?}")) }.unwrap())
+    });
+    assert_eq!(few, many);
 }
 
 #[test]

@@ -120,12 +120,11 @@ impl Rig {
     }
 }
 
-/// Gives `check` the length that the site's waits grow to, give or take a quarter.
+/// Gives `check` the length that the site's waits after a failure grow to, give or take a quarter.
 fn in_each_place(form: &Form, check: impl Fn(Rig, usize)) {
     for distance in [None, Some(Distance::Near), Some(Distance::Far)] {
         for own_stubs in [0, 256] {
-            let rig = Rig::new(form.clone(), true, distance, Options::new().own_stubs(own_stubs));
-            check(rig, 16 * if distance.is_none() { 32 } else { 512 });
+            check(Rig::new(form.clone(), true, distance, Options::new().own_stubs(own_stubs)), 512);
         }
     }
 }
@@ -166,13 +165,15 @@ fn a_failed_check_falls_back_until_the_site_is_cleared() {
 
 #[test]
 fn a_site_that_thrashes_waits_in_its_fallback() {
-    in_each_place(&Form::load(RDI, RAX), |rig, wait| {
+    in_each_place(&Form::load(RDI, RAX), |rig, _| {
         let invalidating = |at: u64| {
             at.is_multiple_of(10).then(|| rig.cache.invalidate_map(Map(1)).unwrap());
             1
         };
         assert!(rig.tally(invalidating)[2] > 9000);
-        assert!(rig.tally(|_| 1)[0] + rig.tally(|_| 1)[0] >= 20_000 - wait * 5 / 4);
+        // The longest wait, that of attached code, is at most five quarters of 16,384 misses.
+        (0..3).for_each(|_| _ = rig.tally(|_| 1));
+        assert_eq!(rig.tally(|_| 1)[0], 10_000);
     });
 }
 

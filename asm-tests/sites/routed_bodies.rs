@@ -33,11 +33,15 @@ fn goes_there_and_back<M: TestMode>(
         rig.invalidate_map(map).unwrap();
     };
     for count in [2, 4, 6] {
-        assert_eq!([misses(count), misses(count)], [2, 0], "{site:?} {count}");
-        if count == 2 {
-            // A thread may still be in the first case, so a stub serves the site.
-            assert_eq!(rig.is_routed(site), !M::IS_SHARED, "{site:?}");
-        }
+        // A thread may still be in the first case, or the call of the first routine. So the site is shut,
+        // and its misses find their cases in its row.
+        let is_shut = M::IS_SHARED && count != 4;
+        assert_eq!(
+            [misses(count), misses(count)],
+            [2, if is_shut { count } else { 0 }],
+            "{site:?} {count}"
+        );
+        assert_eq!(rig.is_routed(site), !is_shut, "{site:?}");
         rig.end_grace_period();
         assert!(rig.is_routed(site) && !is_inline(), "{site:?} {count}");
         assert_eq!(misses(count), 0, "{site:?} {count}");

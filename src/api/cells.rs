@@ -50,8 +50,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// Each is a copy of a cold cell or of one of this cache's, and keeps the promises of [`At`](crate::At) from
-    /// now on. It is its original's only copy. If that has been freed, no cell has had its first run
-    /// since, for it may have taken over the site's number.
+    /// now on. It is its original's only copy. If that has been freed, no cell has run or been asked
+    /// for its site since, for it may have taken over the site's number.
     ///
     /// Neither a copy nor its original has run since it was made, and the original never runs
     /// again. In shared mode, no other thread was calling the cache while it was made. If the

@@ -62,7 +62,8 @@ impl<H: Host> Cache<H> {
     /// To treat references as weak, call it after tracing. To treat some as strong, call it while
     /// tracing too. Each call is complete in itself, so a later one sees the moved words.
     ///
-    /// Its cost follows the sites and the cases that are live.
+    /// Its cost follows the distinct words, and the cases of those that move or die. If one of those is
+    /// a name, it also looks at every site.
     ///
     /// # Safety
     /// Each [`Verdict::Move`] gives the same thing's new word. The visitor runs no site.
@@ -72,9 +73,10 @@ impl<H: Host> Cache<H> {
         self.collect(Scope::All, |reference| (visitor(reference), Age::Young))
     }
 
-    /// As [`visit`](Self::visit), for a minor collection. It shows only the sites and cases that
-    /// are new since the last such call, or that hold what `visitor` then called [`Age::Young`].
-    /// Its cost follows those alone. A case is shown whole, so some of its words may be old.
+    /// As [`visit`](Self::visit), for a minor collection. It shows only the words that are new
+    /// since the last such call, or that `visitor` then called [`Age::Young`]. Its cost follows those alone.
+    ///
+    /// A VM whose names never move or die can call this for every collection, and call only names old.
     ///
     /// An [`Age`] is that of the thing after its verdict. Answer `Old` for a word that is no
     /// pointer, and for every survivor that is promoted. A collector that calls this twice in one

@@ -58,8 +58,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let tries = self.tries(&site, row_case, || read(std::ptr::null()).miss.selector());
         let is_quiet = !tries && !site.pace().reports_all && !self.inner.is_watched;
         // For a cell, a case in the row is a hit, and is neither timed nor logged. One that declines has
-        // changed nothing, so it may run again.
-        if !row_case.is_null() && (IS_CELL || is_quiet && !has_tried_all) {
+        // changed nothing, so it may run again. Shared code may be shut until a grace period ends.
+        if !row_case.is_null() && (IS_CELL || is_quiet && (M::SHARED || !has_tried_all)) {
             let (objects, operands) = (self.objects(Memory::Atomic), operands.at(kind, name));
             // SAFETY: a row's case is right for what it matches.
             if let Some(answer) = unsafe { self.run(objects, kind, row_case, object, operands) } {

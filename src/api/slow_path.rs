@@ -62,7 +62,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// The case serves this site alone, unless it is [for any site](Case::for_any_site).
     ///
     /// `key` is ignored at a named site, and `map` at one with no guard. A site that takes words has
-    /// them in `map` and `key`. The error says why the site made no attempt.
+    /// them in `map` and `key`. The error says why the site made no attempt. A cell that has run only
+    /// once may still be [warming up](Reason::WarmingUp).
     ///
     /// # Safety
     /// When `ticket` was taken or later, [`Host::lookup`] could have returned `case`. If a sink

@@ -24,7 +24,7 @@ impl Thread {
     /// Says that this thread is not in the middle of a hit. It is two loads, and sometimes two stores.
     ///
     /// Call it now and then, between sites or inside the host's `perform` or `call`. Until every
-    /// thread has, old stubs are not freed and inline offsets do not change. Nothing goes wrong
+    /// thread has, old stubs are not freed, and a site that has changed may be slower. Nothing goes wrong
     /// meanwhile, but memory grows, and the log gets a [`Stall`](crate::EventKind::Stall).
     #[inline]
     pub fn safepoint(&self) {

@@ -304,7 +304,8 @@ typedef struct {
 
 // An access for the host to do. Its words are copies, which the cache does not use again.
 typedef struct {
-    uint64_t site;
+    // For `icpatch_access_site`.
+    const void *access_;
     icpatch_kind kind;
     uint32_t line;
     uint32_t column;
@@ -391,7 +392,7 @@ typedef struct {
     // Optional. Gives the text of a name or a key for logs, which is copied at once. It ends at a
     // zero byte, unless `*length` is set.
     const char *(*name)(void *vm, uint64_t name, size_t *length);
-    // Optional. Fills in where a cell is in the user's program, at the cell's first run.
+    // Optional. Fills in where a cell is in the user's program, at the cell's first two runs at most.
     void (*locate)(void *vm, const icpatch_cell *cell, icpatch_source *source);
 } icpatch_host;
 
@@ -554,8 +555,8 @@ icpatch_status icpatch_flush(icpatch_cache *cache);
 // `name` is the site's name or, at a keyed site, the key. A site that takes words has them in
 // `receiver` and `value_or_second`. An operand that the kind lacks is ignored.
 //
-// A cell's first run fixes its cache, its kind and its name, and any other is an error. After another
-// kind or name the cell caches nothing, so that no hit can hide the mistake.
+// A cell keeps its cache, its kind and its name. Any other is an error, once the cell has run twice. After
+// another kind or name the cell caches nothing, so that no hit can hide the mistake.
 icpatch_answer icpatch_run(icpatch_cache *cache,
                            icpatch_cell *cell,
                            icpatch_kind kind,
@@ -606,6 +607,11 @@ icpatch_status icpatch_found(const icpatch_lookup *lookup,
 // Gives the site that missed, from within the host's `lookup`. Ask for it if the case depends on where
 // the access is written, as for a private method. The case then serves this site alone.
 icpatch_status icpatch_lookup_site(const icpatch_lookup *lookup,
+                                   uint64_t *site);
+
+// Gives the site that missed, from within the host's `perform` or `resolve`. Ask for it before freeing its
+// cell, or moving any: in a cell's first run, the id would then name no site.
+icpatch_status icpatch_access_site(const icpatch_access *access,
                                    uint64_t *site);
 
 // Drops every case that rests on `validity`. Make the change first. Once this or any other

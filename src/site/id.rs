@@ -153,7 +153,7 @@ impl From<&Source> for Source {
     }
 }
 
-/// What an [`InlineCell`](crate::InlineCell) stands for, which a cache asks at its first run. A
+/// What an [`InlineCell`](crate::InlineCell) stands for, which a cache asks at its first two runs. A
 /// [`Name`] alone will do.
 #[derive(Clone, Debug)]
 pub struct CellSite {

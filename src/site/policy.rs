@@ -38,11 +38,11 @@ impl Policy {
     /// a case, or an attempt that cached nothing. Clearing a site forgets them.
     ///
     /// After each further one, the site tries to learn at only one miss in 2, then 4, and so on, until it
-    /// succeeds. That stops growing at about as many misses as learning costs: 32 for a cell or with
-    /// exclusive `dual` memory, 128 in shared mode, and 512 with `protect` or in attached code.
+    /// succeeds. That stops growing at about as many misses as the setback has cost: 64 for a failed
+    /// attempt, and from 1 for the loss of a cell's case to 2,048 for one in code under `protect`.
     ///
-    /// For each free setback, megamorphic sites also learn 64 cases at first sight. Later cases have to
-    /// be seen twice.
+    /// For each free setback, megamorphic sites also learn 64 cases at first sight. A later case has to
+    /// be seen twice by one site.
     ///
     /// With `u8::MAX` no site waits, and every case is learnt at first sight.
     pub const fn back_off_after(mut self, setbacks: u8) -> Self {

@@ -8,7 +8,7 @@ use super::Number;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scope {
     All,
-    /// What holds a reference that the collector has not yet called old.
+    /// The words that the collector has not yet called old, and the sites that have one as their name.
     Young,
 }
 

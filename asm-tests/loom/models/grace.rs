@@ -79,10 +79,10 @@ models! {
     safepoint_and_a_row[1]: frees_a_row() => AT_ANY_TIME,
         needs_the_whole_period: LoadsOneTooHigh in "engine/clock" horizon;
     stepping_out_and_in: frees_a_constant(Keeping::List, "ror") => AT_ANY_TIME,
-        needs_stepping_out_released: RelaxedStores in "engine/clock" step_out,
+        needs_stepping_out_released: RelaxedStores in "engine/clock" leave,
         needs_stepping_in_released: RelaxedStores in "engine/clock" step_in,
         needs_the_readers_fence: NoFence in "engine/clock" step_in,
         needs_the_writers_fence: NoFence in "engine/clock" horizon;
     leaving: frees_a_constant(Keeping::List, "r") => ["waits", "frees afterwards"],
-        needs_to_be_released: RelaxedStores in "engine/clock" drop;
+        needs_to_be_released: RelaxedStores in "engine/clock" leave;
 }

@@ -35,7 +35,8 @@ fn a_row_becomes_one_case() {
     let reader = site.spawn(|site, thread| {
         assert!(site.run(thread, 2).is_hit);
         thread.safepoint();
-        assert!(site.run(thread, 2).is_hit);
+        // This one may take the lock, to refill the cell.
+        site.run(thread, 2);
     });
     site.cache.invalidate_map(Map(1)).unwrap();
     let is_refilled = site.cache.feedback(site.id()).unwrap().cases[0].inline;

@@ -136,7 +136,7 @@ impl Site {
 
     /// All pairs have the same first word, and that of map 1 has the second word of a cold cell.
     fn pair(&self, map: u64) -> [u64; 2] {
-        [self.vm().object(1), map - 1]
+        [1, map - 1]
     }
 
     /// Loads the field of the object of `map`, whatever it holds, and checks only that it hits.

@@ -184,7 +184,8 @@ impl Vm {
 
     /// A pair's second word stands for its map, and its first is an object like any receiver.
     fn map_of(&self, [receiver, second]: [u64; 2]) -> u64 {
-        (0..MAPS).find(|&map| self.object(map) == receiver).unwrap() + second
+        // A pair has numbers for words, since an address would hash differently in each schedule.
+        (0..MAPS).find(|&map| self.object(map) == receiver).unwrap_or(receiver) + second
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) struct Contents {
     pub(super) inline: Inline,
     /// What the site dispatches to, for the cases that are not inline.
     pub(super) stub: Option<StubIndex>,
-    /// It came after the limit on stubs, so it has one only for as long as no routine suits it.
+    /// It is past the limit on stubs, and not routed: no routine suits it, or it has to wait.
     pub(super) is_over_limit: bool,
     /// So its next case is likely to need one too, which costs far more than a patch.
     pub(super) has_had_stub: bool,

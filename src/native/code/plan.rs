@@ -99,10 +99,10 @@ impl Code {
         let site = self.site(at);
         match routed {
             Some(routed) => {
-                // Other threads may have to leave the old body first. The site misses meanwhile.
+                // Other threads may have to leave the old body first. Misses find the row meanwhile.
                 let inline =
                     if site.can_become(&routed, readers) { routed } else { Inline::CLOSED };
-                *new = Contents { inline, stub: None, is_over_limit: true, ..*new };
+                *new = Contents { inline, stub: None, is_over_limit: inline != routed, ..*new };
                 return Ok(());
             }
             None if site.is_empty(&new.inline) => {
@@ -218,8 +218,8 @@ impl Code {
         let site = self.site(at);
         let loss = match (&site.function.memory.backing, self.strategy()) {
             _ if !writes_code => of_data.loss,
-            (Backing::Heap(_), Strategy::Dual) if site.path.is_shared => 9,
-            (Backing::Heap(_), Strategy::Dual) if site.contents.has_had_stub => 8,
+            (Backing::Heap(_), Strategy::Dual) if site.path.is_shared => 8,
+            (Backing::Heap(_), Strategy::Dual) if site.contents.has_had_stub => 7,
             (Backing::Heap(_), Strategy::Dual) => 5,
             // For all that we know, a VM's writer changes protections too.
             _ => 11,

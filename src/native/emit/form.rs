@@ -195,7 +195,7 @@ impl Form {
         self
     }
 
-    /// Lets a miss or an accessor change the vector, mask and x87 registers, and APX's `r16` to
+    /// Lets a miss or an accessor change the vector and mask registers, and APX's `r16` to
     /// `r31`, as a System V call may. That makes both faster. A call site that passes arguments in
     /// them must not ask for this.
     pub fn clobbers_vectors(mut self) -> Self {

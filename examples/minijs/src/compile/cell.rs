@@ -30,7 +30,7 @@ impl Compiler<'_> {
     /// ```
     pub(super) fn cell(&mut self, kind: Kind, site: CellSite, is_method: bool) {
         let cell: *const InlineCell = self.vm.caches().new_cell();
-        // The cache asks for this at the cell's first run. Code is never freed, so neither is this.
+        // The cache asks for this at the cell's first two runs. Code is never freed, so neither is this.
         let site: *const CellSite = Box::leak(Box::new(site));
         let done = self.label();
         let in_rust = self.defer(move |c| {

@@ -99,7 +99,7 @@ fn site_cost<M: Mode>(cache: &Cache<&Heap, M>, thread: Option<&Thread>) -> Resul
         ensure!(results == [Value::int(1)], "the site gave a wrong value");
         Ok(())
     };
-    // A cell gets its site at its first run.
+    // A cell has a site only once it has run.
     run()?;
     let site: SiteId = program.sites()[0];
     let cost: Duration = median(|_| {
