@@ -206,6 +206,19 @@ fn a_shared_site_ends_its_own_grace_period_once_nothing_else_calls_the_cache() {
 }
 
 #[test]
+fn so_does_one_whose_misses_come_by_a_slow_path() {
+    let cache = Vm::open::<Shared>(NARROW, Options::new());
+    let (thread, site) = (cache.register_thread(), Site::new(&cache, Way::Cell, Some(NAME)));
+    [1, 1, 2].into_iter().for_each(|map| site.check(&cache, map, NAME));
+    let id = site.id(&cache).unwrap();
+    thread.safepoint();
+    assert_eq!(site.has_row(), Some(false));
+    // SAFETY: the receiver is an object.
+    unsafe { cache.miss(id, [1_u64; 8].as_ptr() as u64, 0, 0) }.unwrap();
+    assert_eq!(site.has_row(), Some(true));
+}
+
+#[test]
 fn a_table_grows_to_hold_what_it_is_taught() {
     fn check<M: TestMode>(way: Way, layout: icpatch::Layout) {
         let cache = Vm::open::<M>(layout, Options::new().policy(eager().table_bits(12)));

@@ -160,7 +160,7 @@ fn short_lives(load: impl Fn(&Object) -> u64, invalidate: impl Fn(u64)) -> impl 
     }
 }
 
-pub fn relearning() -> impl FnMut() {
+fn relearning() -> impl FnMut() {
     #[inline(never)]
     fn handler(cache: &Cache<Vm>, cell: &InlineCell, object: &Object, name: u64) -> u64 {
         load(cache, cell, object, name)

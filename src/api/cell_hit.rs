@@ -102,7 +102,9 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
         };
         // SAFETY: this has the promises of `At`, which are what both of these need.
         unsafe {
-            if let Some(answer) = cache.try_cell::<KIND, true>(cell, likely, operands) {
+            if let Some(answer) =
+                cache.try_cell::<true>(cell, const { Kind::ALL[KIND] }, likely, operands)
+            {
                 return answer;
             }
             cold_path();
@@ -136,13 +138,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// See `At`.
     #[cfg_attr(optimised, inline(always))]
-    pub(crate) unsafe fn try_cell<const KIND: usize, const IN_ROW: bool>(
+    pub(super) unsafe fn try_cell<const IN_ROW: bool>(
         &self,
         cell: &InlineCell,
+        kind: Kind,
         likely: Way,
         operands: [u64; 3],
     ) -> Option<Answer> {
-        let (kind, operands) = (const { Kind::ALL[KIND] }, Operands::new(operands));
+        let operands = Operands::new(operands);
         let objects = self.objects(if M::SHARED { Memory::Atomic } else { Memory::Private });
         // SAFETY: the cell is cold or of this kind, and a case is right for as long as its guard matches.
         unsafe {

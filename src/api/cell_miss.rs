@@ -31,8 +31,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         name: Option<Name>,
     ) -> Result<(), Misuse> {
         let (first_kind, first_name) = if cell.has_site() {
-            let site =
-                self.inner.links.site_of(cell, &self.inner.directory).ok_or(Misuse::Foreign)?;
+            let site = self.inner.links.site_of(cell, &self.inner.directory);
+            let site = site
+                .filter(|it| !(it.is_placeholder && cell.is_introduced()))
+                .ok_or(Misuse::Foreign)?;
             (site.kind, (!site.is_placeholder && !kind.is_keyed()).then_some(site.name))
         } else {
             (self.inner.links.marked_as(cell).unwrap_or(kind), None)
@@ -46,7 +48,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// An access from Rust has no way to return an error.
     #[cold]
-    fn refuse_cell(&self, cell: &InlineCell, kind: Kind) -> u64 {
+    fn refuse_cell(&self, cell: &InlineCell, kind: Kind) -> ! {
         let misuse = self.check_cell(cell, kind, None).err().unwrap_or(Misuse::Foreign);
         Self::contained(|| panic!("{misuse}"))
     }
@@ -59,7 +61,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// See `At`.
     #[cfg_attr(optimised, inline(always))]
-    pub(crate) unsafe fn run_in_library<const KIND: usize, S: Into<CellSite>>(
+    pub(super) unsafe fn run_in_library<const KIND: usize, S: Into<CellSite>>(
         &self,
         cell: &InlineCell,
         site: impl FnOnce() -> S,
@@ -76,8 +78,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
     }
 
-    /// Runs a cell that has yet to be introduced. Much code runs only once, so if it can, a first run only
-    /// marks its cell, and the second gives it a site.
+    /// Runs a cell that has yet to be introduced.
     ///
     /// # Safety
     /// See `At`. The host may free the cell, which a reference among the arguments would forbid.
@@ -92,30 +93,48 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         value: u64,
         answer: &mut MaybeUninit<Answer>,
     ) -> u64 {
-        // SAFETY: the cell is there until the host runs.
-        let (kind, early) = (Kind::ALL[KIND], unsafe { &*cell });
-        if self.check_cell(early, kind, None).is_err() {
-            return self.refuse_cell(early, kind);
-        }
-        match Self::contained(|| self.mark_or_introduce(early, kind, site().into())) {
-            Some((name, position)) => {
-                let operands = Operands::new([receiver, key, value]).at(kind, name);
-                // SAFETY: the cell has just been marked.
-                answer.write(unsafe { self.first_run(cell, kind, position, operands) }).word
+        // SAFETY: these are the same promises, and the cell has been introduced unless it has been run.
+        unsafe {
+            match self.run_or_introduce(cell, Kind::ALL[KIND], site, [receiver, key, value]) {
+                Some(first) => answer.write(first).word,
+                None => self.search::<KIND>(cell, receiver, key, value, answer),
             }
-            // SAFETY: the cell has been introduced.
-            None => unsafe { self.search::<KIND>(cell, receiver, key, value, answer) },
         }
     }
 
-    /// Gives the name and the position back if the cell is only marked.
+    /// Much code runs only once. So if it can, a first run only marks its cell, and gives its answer. Any
+    /// other run gives the cell its site, and has yet to be done.
+    ///
+    /// # Safety
+    /// As `early_run`.
     #[inline]
+    pub(crate) unsafe fn run_or_introduce<S: Into<CellSite>>(
+        &self,
+        cell: *const InlineCell,
+        kind: Kind,
+        site: impl FnOnce() -> S,
+        operands: [u64; 3],
+    ) -> Option<Answer> {
+        // SAFETY: the cell is there until the host runs.
+        let mark = || self.mark_or_introduce(unsafe { &*cell }, kind, site().into());
+        let (name, position) = Self::contained(mark)?;
+        // SAFETY: the cell has just been marked.
+        Some(unsafe {
+            self.first_run(cell, kind, position, Operands::new(operands).at(kind, name))
+        })
+    }
+
+    /// Gives the name and the position back if the cell is only marked.
+    #[inline(never)]
     fn mark_or_introduce(
         &self,
         cell: &InlineCell,
         kind: Kind,
         site: CellSite,
     ) -> Option<(Name, Position)> {
+        if self.check_cell(cell, kind, None).is_err() {
+            self.refuse_cell(cell, kind);
+        }
         let (links, CellSite { name, position, .. }) = (self.inner.links, &site);
         let (name, position) = (*name, *position);
         if !M::SHARED
@@ -136,6 +155,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     ///
     /// # Safety
     /// The cell is `in_first_run`, and keeps the promises of `At`.
+    #[inline(never)]
     unsafe fn first_run(
         &self,
         cell: *const InlineCell,
@@ -173,22 +193,46 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         value: u64,
         answer: &mut MaybeUninit<Answer>,
     ) -> u64 {
-        let kind = const { Kind::ALL[KIND] };
-        self.enter_miss();
+        let (kind, operands) = (const { Kind::ALL[KIND] }, Operands::new([receiver, key, value]));
         // SAFETY: the cell is there until the host runs, and its site has just been read.
         unsafe {
-            let site = self.inner.links.site_of(&*cell, &self.inner.directory);
-            let Some(site) = site.filter(|site| site.kind == kind) else {
-                return self.refuse_cell(&*cell, kind);
-            };
-            answer
-                .write(
-                    self.serve::<true>(
-                        Site { kind, ..site },
-                        Operands::new([receiver, key, value]),
-                    ),
-                )
-                .word
+            let site =
+                self.site_to_run(&*cell, kind).unwrap_or_else(|| self.refuse_cell(&*cell, kind));
+            answer.write(self.serve::<true>(site, operands)).word
+        }
+    }
+
+    /// The site of a cell that has been introduced, unless [`check_cell`](Self::check_cell) would refuse it.
+    #[inline(always)]
+    fn site_to_run(&self, cell: &InlineCell, kind: Kind) -> Option<Site> {
+        self.enter_miss();
+        let site = self.inner.links.site_of(cell, &self.inner.directory)?;
+        // What is inlined after this may know `kind` as a constant.
+        (site.kind == kind).then_some(Site { kind, ..site })
+    }
+
+    /// Does a whole access, for a caller that may not have tested the cell. `None` if `check_cell` refuses it.
+    ///
+    /// # Safety
+    /// As `search`, but the cell may have another kind or name.
+    #[cfg(feature = "capi")]
+    #[cfg_attr(optimised, inline(always))]
+    pub(crate) unsafe fn check_and_run(
+        &self,
+        cell: *const InlineCell,
+        kind: Kind,
+        name: Name,
+        operands: [u64; 3],
+    ) -> Option<Answer> {
+        // SAFETY: as in `search`, and the cell is of this kind.
+        unsafe {
+            let site =
+                self.site_to_run(&*cell, kind).filter(|it| kind.is_keyed() || it.name == name)?;
+            // The cell's one case is in no row.
+            match self.try_cell::<false>(&*cell, kind, crate::cell::Way::Field, operands) {
+                None => Some(self.serve::<true>(site, Operands::new(operands))),
+                hit => hit,
+            }
         }
     }
 }

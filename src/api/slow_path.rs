@@ -40,6 +40,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// As `miss`.
     pub(crate) unsafe fn miss_at(&self, site: SiteId, operands: [u64; 3]) -> Result<Answer, Error> {
         Self::contained(|| self.check_thread())?;
+        self.enter_miss();
         let site =
             self.inner.directory.get(site).filter(|it| !it.is_placeholder).ok_or(Error::Gone)?;
         // SAFETY: the operands are the VM's, and this thread may run sites.

@@ -3,14 +3,14 @@
 use std::mem::MaybeUninit;
 
 use super::argument::{output, reference, slice};
-use super::cache::{either, handle, icpatch_cache, with_cache};
+use super::cache::{Either, either, handle, icpatch_cache, with_cache};
 use super::case::icpatch_answer;
 use super::host::{Foreign, icpatch_cell};
 use super::site::{icpatch_kind, read_kind};
 use super::status::{Failure, Outcome, icpatch_status};
 use crate::api::{Cache, Misuse, Mode, without_unwinding};
-use crate::case::{Answer, Kind, Name};
-use crate::cell::{InlineCell, Way};
+use crate::case::{Answer, Guard, Kind, Name};
+use crate::cell::InlineCell;
 use crate::error::Error;
 
 /// Does an access through a cell, with any of its cases. `icpatch_load` and its kin call this when
@@ -30,49 +30,85 @@ pub unsafe extern "C-unwind" fn icpatch_run(
     name: u64,
     value_or_second: u64,
 ) -> icpatch_answer {
-    let operands = [receiver, name, value_or_second];
+    let words = [receiver, name, value_or_second];
     // SAFETY: C's promise.
-    let answer = (|| unsafe {
-        let (cell, kind) = (reference(cell.cast(), "cell")?, read_kind(kind)?);
-        either!(&handle(cache)?.cache, |cache| run(cache, cell, kind, operands))
-    })();
-    answer.map_or_else(Into::into, Into::into)
+    unsafe {
+        let read = || Ok((reference(cell.cast(), "cell")?, read_kind(kind)?, handle(cache)?));
+        let (cell, kind, handle): (&InlineCell, _, _) = match read() {
+            Ok(arguments) => arguments,
+            Err(failure @ Failure { .. }) => return failure.into(),
+        };
+        // A copy for each kind and mode would be a tenth of a program, so only the commonest have one.
+        match (&handle.cache, kind) {
+            (Either::Exclusive(it), Kind::Load) => {
+                run::<_, { Kind::Load as usize }>(it, cell, kind, words)
+            }
+            (Either::Exclusive(it), Kind::Store) => {
+                run::<_, { Kind::Store as usize }>(it, cell, kind, words)
+            }
+            (cache, _) => either!(cache, |it| run::<_, { Kind::ANY }>(it, cell, kind, words)),
+        }
+    }
 }
 
-#[cfg_attr(optimised, inline(always))]
-unsafe fn run<M: Mode>(
+/// The receiver, the key and the value, as `At` gives them.
+#[inline(always)]
+fn operands(kind: Kind, [receiver, name, value]: [u64; 3]) -> [u64; 3] {
+    match kind.guard() {
+        Guard::None => [0; 3],
+        Guard::Pair => [receiver, value, 0],
+        Guard::Map | Guard::Word => [
+            receiver,
+            if kind.is_keyed() { name } else { 0 },
+            if kind.is_store() { value } else { 0 },
+        ],
+    }
+}
+
+#[inline(never)]
+unsafe fn run<M: Mode, const KIND: usize>(
     cache: &Cache<Foreign, M>,
-    cell: &InlineCell,
+    cell: *const InlineCell,
     kind: Kind,
-    [receiver, name, value]: [u64; 3],
-) -> Outcome<Answer> {
-    // SAFETY: C's promise, and the cell is cold or of this kind.
+    words @ [_, name, _]: [u64; 3],
+) -> icpatch_answer {
+    let kind = Kind::ALL.get(KIND).copied().unwrap_or(kind);
+    // SAFETY: C's promise.
     unsafe {
-        without_unwinding(|| cache.check_thread())?;
-        cache
-            .check_cell(cell, kind, Some(Name(name)))
-            .map_err(|misuse| refuse(cache, cell, misuse))?;
-        if kind.is_call() && !cell.is_introduced() {
+        if without_unwinding(|| cache.check_thread().is_ok())
+            && (*cell).is_introduced()
+            && let Some(answer) = cache.check_and_run(cell, kind, Name(name), operands(kind, words))
+        {
+            return answer.into();
+        }
+        match prepare(cache, cell, kind, words) {
+            Ok(None) => {}
+            Ok(Some(first)) => return first.into(),
+            Err(failure) => return failure.into(),
+        }
+        run::<M, KIND>(cache, cell, kind, words)
+    }
+}
+
+/// Says why a cell cannot run, or does its first run, or else leaves it ready for `check_and_run`.
+#[cold]
+unsafe fn prepare<M: Mode>(
+    cache: &Cache<Foreign, M>,
+    cell: *const InlineCell,
+    kind: Kind,
+    words @ [_, name, _]: [u64; 3],
+) -> Outcome<Option<Answer>> {
+    without_unwinding(|| cache.check_thread())?;
+    // SAFETY: C's promise. The cell is there until the host runs.
+    unsafe {
+        cache.check_cell(&*cell, kind, Some(Name(name))).map_err(|it| refuse(cache, &*cell, it))?;
+        if kind == Kind::InvalidationPoint {
+            return Err(Failure::bad("a cell is no invalidation point"));
+        } else if kind.is_call() {
             cache.host().check_calls()?;
         }
-        let site = move || cache.host().locate(cell, Name(name), cache.is_logging());
-        macro_rules! run {
-            ($($kinds:ident)|* => $operands:expr) => {$(
-                if kind == Kind::$kinds {
-                    const KIND: usize = Kind::$kinds as usize;
-                    // The caller may not have tested the cell, whose one case is in no row.
-                    let own = cache.try_cell::<KIND, false>(cell, Way::Field, $operands);
-                    return Ok(own.unwrap_or_else(|| cache.run_in_library::<KIND, _>(cell, site, $operands)));
-                }
-            )*};
-        }
-        run!(Load | Address | Call | WordLoad | WordCall => [receiver, 0, 0]);
-        run!(Store => [receiver, 0, value]);
-        run!(KeyedLoad | KeyedAddress => [receiver, name, 0]);
-        run!(KeyedStore => [receiver, name, value]);
-        run!(PairLoad | PairCall => [receiver, value, 0]);
-        run!(Global | GlobalAddress | GlobalCall => [0; 3]);
-        Err(Failure::bad("a cell is no invalidation point"))
+        let site = || cache.host().locate(&*cell, Name(name), cache.is_logging());
+        Ok(cache.run_or_introduce(cell, kind, site, operands(kind, words)))
     }
 }
 
@@ -119,7 +155,7 @@ pub unsafe extern "C" fn icpatch_free_cells(
 /// Says that cells have been copied here, as by `realloc` or a moving collector. Call it before
 /// they run and, if the originals are gone, once for all of them and before any other function of the
 /// cache. No other thread may have been in a function of the cache while they were copied. Each is its
-/// original's only copy, and neither has run since. No original runs again, or has been given to
+/// original's only copy, and neither has run or been asked for its site since. No original runs again, or has been given to
 /// `icpatch_free_cells`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_cells_moved(

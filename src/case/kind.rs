@@ -70,6 +70,9 @@ pub(crate) enum Guard {
 }
 
 impl Kind {
+    /// For the number of a kind, in the one copy of a function that serves the kinds with none of their own.
+    pub(crate) const ANY: usize = Self::ALL.len();
+
     /// Whether the site writes a value.
     pub const fn is_store(self) -> bool {
         matches!(self, Self::Store | Self::KeyedStore)

@@ -200,8 +200,9 @@ impl Cells {
         for (site, held) in sites {
             let Embedding::Cell(address) = site.embedding else { continue };
             let table = self.tables.range(..=address).next_back();
-            if table.is_some_and(|(start, cells)| address < start + size_of_val(&**cells)) {
-                self.cell_of(&site).make_cold();
+            let index = |start: &usize| (address - start) / size_of::<InlineCell>();
+            if let Some(cell) = table.and_then(|(start, cells)| cells.get(index(start))) {
+                cell.make_cold();
             } else if statics.iter().any(|it| it.contains(&address)) {
                 self.abandon_static(self.cell_of(&site), directory, held);
             }

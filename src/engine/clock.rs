@@ -60,11 +60,8 @@ impl ThreadClock {
     /// Has this thread hold nothing up, as `OUT` or as `GONE`.
     fn leave(&self, word: u64) {
         os::set_mark(self.serial, false);
-        let is_behind = self.seen.0.load(Ordering::Relaxed) < self.clock.0.load(Ordering::Relaxed);
         self.seen.0.store(word, Ordering::Release);
-        if is_behind {
-            self.advance.set(true);
-        }
+        self.advance.set(true);
     }
 
     pub(crate) fn is_out(&self) -> bool {

@@ -18,8 +18,6 @@ use crate::native::patch::Writer;
 use crate::site::{Embedding, Position, Site, SiteId, Source};
 use crate::trace::Log;
 
-const ANY_KIND: usize = Kind::ALL.len();
-
 /// A value or a target, and a callee.
 #[repr(C)]
 struct Words(u64, u64);
@@ -67,7 +65,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             Kind::Store => from_thunk::<H, M, { Kind::Store as usize }> as _,
             Kind::KeyedLoad => from_thunk::<H, M, { Kind::KeyedLoad as usize }> as _,
             Kind::KeyedStore => from_thunk::<H, M, { Kind::KeyedStore as usize }> as _,
-            _ => from_thunk::<H, M, ANY_KIND> as _,
+            _ => from_thunk::<H, M, { Kind::ANY }> as _,
         };
         let handler = Handler {
             function: function as usize,
