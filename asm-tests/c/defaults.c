@@ -66,7 +66,10 @@ static void a_cell_of_another_cache_is_refused(void) {
 static void a_second_name_is_refused(void) {
     icpatch_cell cell = {0};
     uint64_t object = WORD(&(Object){.map = 1});
-    start(ICPATCH_MAKE(icpatch_options, .warm_up = 1));
+    start(ICPATCH_MAKE(icpatch_options, .warm_up = 2));
+    // The cache has not taken the name of a cell that has run once, but it learns nothing for two names.
+    for (int run = 0; run < 9 && !host.shared; run++)
+        EQ(value_of(icpatch_load(&host, vm.cache, &cell, object, NAME + run % 2 * 2)), PERFORMED);
     for (int run = 0; run < 4; run++) {
         OK(icpatch_load(&host, vm.cache, &cell, object, NAME).status);
         BAD("cell of its own", icpatch_load(&host, vm.cache, &cell, object, NAME + 2).status);

@@ -82,7 +82,9 @@ fn cells_that_have_run_once_take_no_memory_and_hold_nothing() {
     assert_eq!(allocations().live_bytes, before);
     assert_eq!((shown(&cache), cache.host().last_held_name.get()), (vec![], None));
 
-    // The second run learns, with the name as it is by then.
+    // Its name has moved unseen, so it starts again.
+    load(&cache, &cells[1], 3);
+    assert_eq!((cache.host().lookups.get(), cache.host().last_held_name.get()), (0, None));
     (0..3).for_each(|_| load(&cache, &cells[1], 3));
     let site = cache.site_of(&cells[1]).unwrap();
     assert_eq!(

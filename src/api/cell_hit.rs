@@ -115,7 +115,7 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Starts an access through `cell`. `site` says what it stands for: a [`Name`](crate::Name), or a
-    /// [`CellSite`] with its place in the program. It is called at the cell's first two runs at most. A
+    /// [`CellSite`] with its place in the program. It is called until the cell has run twice. A
     /// debug build calls it at every run, to check that the name stays the same.
     ///
     /// ```

@@ -137,12 +137,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
         let (links, CellSite { name, position, .. }) = (self.inner.links, &site);
         let (name, position) = (*name, *position);
-        if !M::SHARED
-            && self.inner.marks_cells
-            && !cell.has_site()
-            && links.marked_as(cell).is_none()
+        if !M::SHARED && self.inner.marks_cells && !cell.has_site() && !links.mark(cell, kind, name)
         {
-            links.mark(cell, kind);
             self.step(|engine| engine.cells.in_first_run.push(cell.address()));
             return Some((name, position));
         }

@@ -203,7 +203,7 @@ pub struct icpatch_host {
             length: *mut usize,
         ) -> *const c_char,
     >,
-    /// Optional. Fills in where a cell is in the user's program, at the cell's first two runs at most.
+    /// Optional. Fills in where a cell is in the user's program, until the cell has run twice.
     locate: Option<
         unsafe extern "C-unwind" fn(
             vm: *mut c_void,

@@ -392,7 +392,7 @@ typedef struct {
     // Optional. Gives the text of a name or a key for logs, which is copied at once. It ends at a
     // zero byte, unless `*length` is set.
     const char *(*name)(void *vm, uint64_t name, size_t *length);
-    // Optional. Fills in where a cell is in the user's program, at the cell's first two runs at most.
+    // Optional. Fills in where a cell is in the user's program, until the cell has run twice.
     void (*locate)(void *vm, const icpatch_cell *cell, icpatch_source *source);
 } icpatch_host;
 

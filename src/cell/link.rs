@@ -7,7 +7,7 @@
 //! | 10 | has its site | the same |
 
 use super::InlineCell;
-use crate::case::Kind;
+use crate::case::{Kind, Name};
 use crate::site::{Directory, Embedding, Site};
 use crate::slab::{Number, Serial};
 use crate::sync::Ordering;
@@ -28,11 +28,16 @@ impl Links {
         Self { key: (mix(mix(Serial::default().0.get())) >> 34) as u32 | 1 }
     }
 
-    /// Notes in a cell that has no site that it has run as `kind`.
+    /// Notes in a cell that has no site that it is running as `kind`, for `name`. Says whether it has done so
+    /// before. If the name is another, that has moved or the VM has erred, and the cell starts again.
     #[inline]
-    pub(crate) fn mark(self, cell: &InlineCell, kind: Kind) {
+    pub(crate) fn mark(self, cell: &InlineCell, kind: Kind, Name(name): Name) -> bool {
+        let has_name = kind.is_keyed() || cell.word.load(Ordering::Relaxed) == name;
+        let is_second_run = has_name && self.marked_as(cell).is_some();
+        cell.word.store(name, Ordering::Relaxed);
         cell.tag.store(kind as u8, Ordering::Relaxed);
         cell.link.store(self.key, Ordering::Relaxed);
+        is_second_run
     }
 
     /// What a cell with this cache's mark has run as. No cache writes to a marked cell, so one that has

@@ -60,8 +60,14 @@ impl ThreadClock {
     /// Has this thread hold nothing up, as `OUT` or as `GONE`.
     fn leave(&self, word: u64) {
         os::set_mark(self.serial, false);
+        let seen = self.seen.0.load(Ordering::Relaxed);
         self.seen.0.store(word, Ordering::Release);
-        self.advance.set(true);
+        // Either `horizon` sees that store, or this sees the tick that it was waiting for. It is only for
+        // the hint, so no model checker need know.
+        std::sync::atomic::fence(Ordering::SeqCst);
+        if seen < self.clock.0.load(Ordering::Relaxed) {
+            self.advance.set(true);
+        }
     }
 
     pub(crate) fn is_out(&self) -> bool {
