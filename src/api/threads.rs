@@ -88,7 +88,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         Self::contained(|| {
             self.check_thread().unwrap_or_else(|error| panic!("{error}"));
             if self.inner.advance.is_new() {
-                self.inner.advance.set(false);
                 self.step(|_| ());
             }
         });

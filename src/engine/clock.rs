@@ -33,8 +33,15 @@ impl Advance {
     }
 
     #[inline]
-    pub(crate) fn set(&self, is_new: bool) {
-        self.0.store(is_new, Ordering::Relaxed);
+    fn note(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// The engine is about to look.
+    pub(super) fn take(&self) {
+        if self.is_new() {
+            self.0.store(false, Ordering::Relaxed);
+        }
     }
 }
 
@@ -53,21 +60,15 @@ impl ThreadClock {
         let now = self.clock.0.load(Ordering::Acquire);
         if self.seen.0.load(Ordering::Relaxed) < now {
             self.seen.0.store(now, Ordering::Release);
-            self.advance.set(true);
+            self.advance.note();
         }
     }
 
     /// Has this thread hold nothing up, as `OUT` or as `GONE`.
     fn leave(&self, word: u64) {
         os::set_mark(self.serial, false);
-        let seen = self.seen.0.load(Ordering::Relaxed);
         self.seen.0.store(word, Ordering::Release);
-        // Either `horizon` sees that store, or this sees the tick that it was waiting for. It is only for
-        // the hint, so no model checker need know.
-        std::sync::atomic::fence(Ordering::SeqCst);
-        if seen < self.clock.0.load(Ordering::Relaxed) {
-            self.advance.set(true);
-        }
+        self.advance.note();
     }
 
     pub(crate) fn is_out(&self) -> bool {
@@ -149,7 +150,6 @@ impl Clock {
 
     /// The latest tick that has been seen by every thread that `counts`.
     pub(super) fn horizon(&mut self, counts: impl Fn(usize) -> bool) -> u64 {
-        self.advance.set(false);
         fence(Ordering::SeqCst);
         self.readers.retain(|reader| reader.seen.0.load(Ordering::Acquire) != GONE);
         let readers = self.readers.iter().filter(|reader| counts(reader.thread));

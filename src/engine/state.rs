@@ -73,6 +73,7 @@ impl Engine {
     /// Catches up with forks and stops of the world.
     pub(crate) fn begin_step(&mut self) {
         self.grace.notice_fork();
+        self.grace.clock.advance.take();
         self.code.begin_step(self.grace.others_may_run(), &mut self.log);
     }
 
