@@ -219,6 +219,17 @@ fn so_does_one_whose_misses_come_by_a_slow_path() {
 }
 
 #[test]
+fn a_case_that_a_thread_may_find_in_an_old_row_waits_with_that_row() {
+    let cache = Vm::open::<Shared>(NARROW, Options::new().policy(eager()));
+    let (thread, site) = (cache.register_thread(), Site::new(&cache, Way::Cell, Some(NAME)));
+    (1..=3).for_each(|map| site.check(&cache, map, NAME));
+    thread.safepoint();
+    assert_eq!(cache.reclaim(), 0);
+    cache.invalidate_map(Map(1)).unwrap();
+    assert_eq!(cache.reclaim(), 2);
+}
+
+#[test]
 fn a_table_grows_to_hold_what_it_is_taught() {
     fn check<M: TestMode>(way: Way, layout: icpatch::Layout) {
         let cache = Vm::open::<M>(layout, Options::new().policy(eager().table_bits(12)));
