@@ -28,6 +28,8 @@ static void errors_leave_every_state(void) {
         // The last two maps cannot be cached, and neither can a call.
         for (int map = 1; map <= 8; map++)
             vm.cases[map] = CASE(.action = kind == ICPATCH_CALL ? ICPATCH_UNCACHED : ICPATCH_ACCESSOR);
+        // `icpatch_miss` takes a cell's site once that has run twice.
+        CHECK(raises(through_the_cell));
         for (uint32_t run = 0; run < 300; run++) {
             object.map = 1 + run / 3 % 10;
             CHECK(raises(through_the_cell) && raises(through_a_miss));

@@ -128,7 +128,10 @@ fn an_id_that_is_asked_for_early_is_the_cells_for_good() {
         // SAFETY: the case is the true one, and the receiver is an object.
         unsafe {
             assert_eq!(cache.offer(cache.ticket(), site, Map(7), 0, &case), Err(Reason::WarmingUp));
-            assert!(matches!(cache.miss(site, OBJECT.as_ptr() as u64, 0, 0), Err(Error::Gone)));
+            assert!(matches!(
+                cache.miss(site, OBJECT.as_ptr() as u64, 0, 0),
+                Err(Error::Refused(Reason::WarmingUp))
+            ));
         }
         cache.verify();
         load(&cache, cell, 1);

@@ -11,7 +11,8 @@ use crate::trace::{Attempt, Phase};
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Handles a miss for the VM's [own slow path](crate::Sites::set_slow_path), just as the
     /// built-in one would, and gives the loaded value. An operand that the site lacks is ignored, and
-    /// a site that takes words has them in `receiver` and `key`.
+    /// a site that takes words has them in `receiver` and `key`. The site of a cell that has run only once
+    /// may be refused, as [warming up](Reason::WarmingUp).
     ///
     /// # Safety
     /// The site's name and the operands are words that the host can act on.
@@ -41,8 +42,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     pub(crate) unsafe fn miss_at(&self, site: SiteId, operands: [u64; 3]) -> Result<Answer, Error> {
         Self::contained(|| self.check_thread())?;
         self.enter_miss();
-        let site =
-            self.inner.directory.get(site).filter(|it| !it.is_placeholder).ok_or(Error::Gone)?;
+        let site = self.inner.directory.get(site).ok_or(Error::Gone)?;
+        if site.is_placeholder {
+            return Err(Error::Refused(Reason::WarmingUp));
+        }
         // SAFETY: the operands are the VM's, and this thread may run sites.
         let reading = unsafe { self.read_site(site, Operands::new(operands)) };
         // A private table's case may be that of a later site at the same position.
