@@ -55,6 +55,7 @@ const _: () = {
     use crate::case::{Op, Record, Selector};
     use crate::site::Row;
     assert!(InlineCell::POINTS_TO_ROW == 3 && Selector::SECOND_FACTOR == 0xd6e8_feb8_6659_fd93);
+    assert!(offset_of!(Row, fields.factor) == 0 && offset_of!(Row, records.factor) == 64);
     assert!(offset_of!(Row, fields.start) == 8 && offset_of!(Row, fields.shift) == 20);
     assert!(offset_of!(Row, records.start) == 72 && offset_of!(Row, records.shift) == 84);
     assert!(offset_of!(Row, name) == 88);

@@ -87,10 +87,8 @@ impl Engine {
 
     /// Frees all of `cells` that have run, or none of them. No thread is running them.
     pub(crate) fn free_cells(&mut self, cells: &[InlineCell]) -> Result<(), Error> {
-        let site_of = |cell| Some(self.cells.links.site_of(cell, &self.sites.directory)?.id);
-        let sites: Option<Vec<SiteId>> =
-            cells.iter().filter(|it| it.has_site()).map(site_of).collect();
-        let sites = sites.ok_or(Error::Gone)?;
+        let sites = cells.iter().filter(|it| it.has_site()).map(|cell| self.site_of(cell));
+        let sites: Vec<SiteId> = sites.collect::<Option<_>>().ok_or(Error::Gone)?;
         sites.iter().for_each(|&site| self.empty(site, true));
         cells.iter().filter(|cell| !cell.is_blank()).for_each(InlineCell::make_cold);
         self.cells.in_first_run.retain(|&at| !cells.as_ptr_range().contains(&(at as *const _)));

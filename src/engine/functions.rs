@@ -58,10 +58,9 @@ impl Engine {
             }
             let miss = Miss::new(&self.layout, site, Some(self.layout.map.none), 0);
             let record = miss.lower(&self.layout, case, false);
-            let found = Found { ticket, case, record };
-            let begun = self.begin_attempt(&site, &found);
+            let begun = self.begin_attempt(&site, &Found { ticket, case, record });
             let kept = begun.kept;
-            attempts.entry(point).or_insert((miss, found, begun));
+            attempts.entry(point).or_insert((miss, record, begun));
             kept
         });
         let mut published: BTreeMap<SiteId, Result<(), Reason>> = BTreeMap::new();
@@ -69,10 +68,10 @@ impl Engine {
         for (site, failure) in self.update(&sites, Goal::Publish) {
             published.extend(failure.map(|reason| (site, Err(reason))));
         }
-        for (site, (miss, found, begun)) in &attempts {
+        for (site, (miss, record, begun)) in &attempts {
             let published = begun.kept.and(*published.get(site).unwrap_or(&Ok(())));
             self.conclude(*site, begun, &published);
-            self.report(miss, found, begun, published);
+            self.report(miss, case.action, *record, begun, published);
         }
         published.into_values().fold(kept, Result::and)
     }

@@ -28,26 +28,30 @@ impl Engine {
             self.skip(miss, found.record.as_ref().ok());
             return true;
         }
-        let begun = self.begin_attempt(site, found);
-        let published = begun.kept.and_then(|()| self.publish(site));
-        self.conclude(site.id, &begun, &published);
+        let (begun, published) = self.keep_and_publish(site, found);
         if self.log.is_on() {
-            self.report(miss, found, &begun, published);
+            self.report(miss, found.case.action, found.record, &begun, published);
         }
         begun.kept.is_ok()
     }
 
-    /// Keeps the case, makes it hit, and says how that went. Also says what `learn` does.
+    /// As `learn`, for a VM that wants to hear how it went.
     pub(crate) fn attempt(
         &mut self,
         site: &Site,
         miss: &Miss,
         found: &Found<'_>,
     ) -> (Attempt, bool) {
+        let (begun, published) = self.keep_and_publish(site, found);
+        (self.report(miss, found.case.action, found.record, &begun, published), begun.kept.is_ok())
+    }
+
+    #[inline]
+    fn keep_and_publish(&mut self, site: &Site, found: &Found<'_>) -> (Begun, Result<(), Reason>) {
         let begun = self.begin_attempt(site, found);
         let published = begun.kept.and_then(|()| self.publish(site));
         self.conclude(site.id, &begun, &published);
-        (self.report(miss, found, &begun, published), begun.kept.is_ok())
+        (begun, published)
     }
 
     /// Gives code back to a site that knows the case for this miss.
@@ -55,13 +59,14 @@ impl Engine {
         let begun = Begun { from: self.sites.state(site.id), kept: Ok(()), has_replaced: false };
         let published = self.publish(site);
         self.conclude(site.id, &begun, &published);
+        if !self.log.is_on() {
+            return;
+        }
         if published.is_ok() && self.is_inline(site, record).is_err() {
             // A stub that is only built again is no news about the site.
             self.log_event(site.id, |address| EventKind::Rewrite { address, failure: None });
-        } else if self.log.is_on() {
-            let (ticket, case) =
-                (self.sites.directory.ticket(), &Case::new(record.action(&self.layout)));
-            self.report(miss, &Found { ticket, case, record: Ok(*record) }, &begun, published);
+        } else {
+            self.report(miss, record.action(&self.layout), Ok(*record), &begun, published);
         }
     }
 
@@ -159,20 +164,16 @@ impl Engine {
     pub(super) fn report(
         &mut self,
         miss: &Miss,
-        found: &Found<'_>,
+        action: Action,
+        record: Result<Record, Reason>,
         begun: &Begun,
         published: Result<(), Reason>,
     ) -> Attempt {
         let (id, &Begun { from, has_replaced: recomputed, .. }) = (miss.site.id, begun);
         let (to, map) = (self.sites.state(id), miss.shown_map());
-        let action = miss.map.map(|_| found.case.action);
         // The cell may have moved since the miss read its site.
-        let outcome = self.outcome(
-            &self.sites.site(id),
-            found.case.action,
-            begun.kept.and(found.record),
-            published,
-        );
+        let outcome = self.outcome(&self.sites.site(id), action, begun.kept.and(record), published);
+        let action = miss.map.map(|_| action);
         let attempt =
             Attempt { from, to, map, action, outcome, cached: published.is_ok(), recomputed };
         self.log_event(id, |_| EventKind::Patch(attempt));

@@ -71,11 +71,8 @@ impl Engine {
                 *self.draining.entry(site).or_default() += 1;
                 self.grace.retire(Garbage::InlineCase(site));
             }
-            if updated.is_in_doubt {
-                self.overdue.insert(site);
-            } else if !self.overdue.is_empty() {
-                self.overdue.remove(&site);
-            }
+            self.overdue.remove(&site);
+            self.overdue.extend(updated.is_in_doubt.then_some(site));
             written.push((site, updated.failure));
         });
     }

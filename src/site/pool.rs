@@ -39,7 +39,7 @@ impl<N: Number, T> Pool<N, T> {
     /// Gives the item where it is to stay, before any reader knows of it.
     #[inline]
     pub(super) fn add(&mut self, item: T) -> (N, &mut T) {
-        let number = self.with_room.first().unwrap_or(self.pages.len());
+        let number = self.with_room.iter().next().unwrap_or(self.pages.len());
         if self.pages.get(number).is_none_or(|page| page.items.capacity() == 0) {
             self.allocate(number);
         }

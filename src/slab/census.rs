@@ -82,13 +82,6 @@ impl Positions {
     }
 
     #[inline]
-    pub(crate) fn first(&self) -> Option<usize> {
-        let group = self.summary.iter().position(|&word| word != 0)?;
-        let at = 64 * group + self.summary[group].trailing_zeros() as usize;
-        Some(64 * at + self.bits[at].trailing_zeros() as usize)
-    }
-
-    #[inline]
     pub(crate) fn remove(&mut self, position: usize) {
         let Some(word) = self.bits.get_mut(position / 64) else { return };
         *word &= !(1 << (position % 64));
