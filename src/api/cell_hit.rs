@@ -21,7 +21,8 @@ use crate::site::CellSite;
 /// Every method needs these promises:
 ///
 /// - The cell is cold, or has run only in this cache, as this [`Kind`] and for this name. A debug
-///   build panics if it has not, though it compares names only from the second run on. A release build notices less, since a hit trusts its cell.
+///   build panics if it has not, though it may miss a change of name before the cell has run twice. A
+///   release build notices less, since a hit trusts its cell.
 /// - From now until [`free_cells`](Cache::free_cells), [`cells_moved`](Cache::cells_moved) or the
 ///   end of the cache, the cell stays where it is and only the cache changes it. No `&mut` to it is
 ///   in use while the cache is called. A [`CellTable`](crate::CellTable) of this cache's sees to that.

@@ -53,10 +53,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// now on. It is its original's only copy. If that has been freed, no cell has run or been asked
     /// for its site since, for it may have taken over the site's number.
     ///
-    /// Neither a copy nor its original has run or been asked for its site since it was made, and the original never runs
-    /// again. In shared mode, no other thread was calling the cache while it was made. If the
-    /// originals are gone already, no thread has called the cache since they went, or dropped a
-    /// [`Stopped`](crate::Stopped), and this one call has all the copies.
+    /// Neither a copy nor its original has run or been asked for its site since it was made, and
+    /// the original never runs again. In shared mode, no other thread was calling the cache while it was
+    /// made. If the originals are gone already, no thread has called the cache since they went, or
+    /// dropped a [`Stopped`](crate::Stopped), and this one call has all the copies.
     pub unsafe fn cells_moved(&self, cells: &[InlineCell]) -> Result<(), Error> {
         self.step(|engine| engine.follow_cells(cells))
     }

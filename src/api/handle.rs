@@ -124,8 +124,9 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     }
 
     /// Tells a generational or concurrent collector that the cache now holds `reference`: a site's
-    /// name as the site is made, which for a cell may be its second run, and each word of a case as it is learnt. A [visit](Cache::visit)
-    /// shows nothing else, but for the address that the VM gives [`Cache::retarget`].
+    /// name as the site is made, and each word of a case as it is learnt. A cell may get its site only at
+    /// its second run. A [visit](Cache::visit) shows nothing else, but for the address that the VM gives
+    /// [`Cache::retarget`].
     fn holds(&self, site: SiteId, reference: Reference) {
         let _ = (site, reference);
     }

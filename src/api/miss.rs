@@ -75,7 +75,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.leave_to_host(&Access { site: SiteOf::Known(id), position, kind, is_cell, operands })
     }
 
-    /// It reads everything again, so that `serve` need keep nothing for it.
+    /// A miss that has something to learn or to report. It reads its site again, so that `serve` need not
+    /// keep that in memory for it.
     ///
     /// # Safety
     /// As `serve`.

@@ -155,8 +155,8 @@ pub unsafe extern "C" fn icpatch_free_cells(
 /// Says that cells have been copied here, as by `realloc` or a moving collector. Call it before
 /// they run and, if the originals are gone, once for all of them and before any other function of the
 /// cache. No other thread may have been in a function of the cache while they were copied. Each is its
-/// original's only copy, and neither has run or been asked for its site since. No original runs again, or has been given to
-/// `icpatch_free_cells`.
+/// original's only copy, and neither has run or been asked for its site since. No original runs again,
+/// or has been given to `icpatch_free_cells`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_cells_moved(
     cache: *mut icpatch_cache,

@@ -574,8 +574,8 @@ icpatch_status icpatch_free_cells(icpatch_cache *cache, icpatch_cell *cells, siz
 // Says that cells have been copied here, as by `realloc` or a moving collector. Call it before
 // they run and, if the originals are gone, once for all of them and before any other function of the
 // cache. No other thread may have been in a function of the cache while they were copied. Each is its
-// original's only copy, and neither has run or been asked for its site since. No original runs again, or has been given to
-// `icpatch_free_cells`.
+// original's only copy, and neither has run or been asked for its site since. No original runs again,
+// or has been given to `icpatch_free_cells`.
 icpatch_status icpatch_cells_moved(icpatch_cache *cache,
                                    icpatch_cell *cells,
                                    size_t count);

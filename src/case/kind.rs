@@ -70,7 +70,8 @@ pub(crate) enum Guard {
 }
 
 impl Kind {
-    /// For the number of a kind, in the one copy of a function that serves the kinds with none of their own.
+    /// Some functions have a copy for each common kind, chosen by its number. This number chooses the copy
+    /// that serves all other kinds.
     pub(crate) const ANY: usize = Self::ALL.len();
 
     /// Whether the site writes a value.

@@ -28,8 +28,9 @@ impl Links {
         Self { key: (mix(mix(Serial::default().0.get())) >> 34) as u32 | 1 }
     }
 
-    /// Notes in a cell that has no site that it is running as `kind`, for `name`. Says whether it has done so
-    /// before. If the name is another, that has moved or the VM has erred, and the cell starts again.
+    /// Marks a cell that has no site as run, and says whether it already had this mark. A different name
+    /// counts as a first run again: a collector has moved the name, or the VM has given the cell two. The
+    /// stored name is only ever compared, so no collector need see it.
     #[inline]
     pub(crate) fn mark(self, cell: &InlineCell, kind: Kind, Name(name): Name) -> bool {
         let has_name = kind.is_keyed() || cell.word.load(Ordering::Relaxed) == name;
@@ -68,7 +69,7 @@ impl Links {
 }
 
 impl InlineCell {
-    /// Be it only a placeholder.
+    /// A placeholder counts as a site.
     #[inline(always)]
     pub(crate) fn has_site(&self) -> bool {
         self.link.load(Ordering::Relaxed) >= PLACEHOLDER

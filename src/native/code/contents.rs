@@ -34,7 +34,7 @@ pub(super) struct Contents {
     pub(super) stub: Option<StubIndex>,
     /// It is past the limit on stubs, and not routed: no routine suits it, or it has to wait.
     pub(super) is_over_limit: bool,
-    /// So its next case is likely to need one too, which costs far more than a patch.
+    /// A site that has had a stub is likely to need another, which costs far more than a patch.
     pub(super) has_had_stub: bool,
     /// A write was refused, so the bytes may hold more than is recorded here.
     pub(super) is_in_doubt: bool,
