@@ -245,7 +245,7 @@ fn the_map_0_matches_no_empty_guard_and_is_a_first_case_if_none_is_another() {
         let object = raw_object(0, map_width, 8);
         for (action, guard, value) in [
             (Action::Field(Slot::InObject(48)), InlineCell::FIELD_GUARD, 6),
-            (Action::Constant(77), InlineCell::GUARD, 77),
+            (Action::Constant(77), InlineCell::OTHER_GUARD, 77),
         ] {
             force(&rig, action);
             for embedding in Embedding::INLINE_CELLS {

@@ -61,7 +61,7 @@ fn own_test(dialect: Dialect, kind: Kind) -> Assembler {
     }
 
     asm.bind(other);
-    asm.emit(Instruction::with2(Code::Cmp_r64_rm64, RAX, cell(InlineCell::GUARD)));
+    asm.emit(Instruction::with2(Code::Cmp_r64_rm64, RAX, cell(InlineCell::OTHER_GUARD)));
     asm.branch(Code::Jne_rel8_64, slow);
     asm.emit(Instruction::with2(Code::Cmp_rm8_imm8, cell(InlineCell::SORT), 0));
     asm.branch(Code::Jne_rel8_64, slow);

@@ -5,9 +5,9 @@
 use std::hint::cold_path;
 
 use super::request::Operands;
-use super::{Cache, Host, Mode};
-use crate::case::{Answer, Guard, Kind, Memory, Record};
-use crate::cell::{InlineCell, Subject, Way};
+use super::{Cache, Host, Missed, Mode};
+use crate::case::{Answer, Guard, Kind, Memory, Op, Record};
+use crate::cell::{InlineCell, Subject, Way, can_hold};
 use crate::site::CellSite;
 
 /// An [`InlineCell`] that is about to be run, from [`Cache::at`].
@@ -38,78 +38,132 @@ pub struct At<'a, H: Host<M>, M: Mode, F> {
     site: F,
 }
 
+/// An [`InlineCell`] that is about to be tried, from [`Cache::try_at`].
+///
+/// It has the methods of [`At`], and needs the same promises. Of the host's methods, they call neither
+/// `lookup`, `perform`, `resolve` nor `call`. If no case does the access they give [`Missed`], and if the case is an
+/// [accessor](crate::CaseKind::Accessor) they give its word.
+#[must_use = "it does nothing until one of its methods tries the cell"]
+pub struct TryAt<'a, H: Host<M>, M: Mode, F>(At<'a, H, M, F>);
+
 macro_rules! runs {
-    ($($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $way:ident, $operands:expr;)*) => {$(
-        $(#[$doc])*
-        ///
-        /// # Safety
-        /// See [`At`].
-        #[inline(always)]
-        pub unsafe fn $name(self, $($operand: u64),*) -> Answer {
-            // SAFETY: `run` needs only the promises of `At`, as this does.
-            unsafe { self.run::<{ Kind::$kind as usize }>(Way::$way, $operands) }
-        }
-    )*};
+    ($($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $way:ident, $operands:expr;)*) => {
+        runs!(At, Answer: $($(#[$doc])* $name($($operand),*) = $kind, $way, $operands;)*);
+        runs!(TryAt, Result<Answer, Missed>: $($(#[$doc])* $name($($operand),*) = $kind, $way, $operands;)*);
+    };
+    ($at:ident, $result:ty: $($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $way:ident, $operands:expr;)*) => {
+        impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> $at<'_, H, M, F> {$(
+            $(#[$doc])*
+            ///
+            /// # Safety
+            /// See [`At`].
+            #[inline(always)]
+            pub unsafe fn $name(self, $($operand: u64),*) -> $result {
+                // SAFETY: `run` needs only the promises of `At`, as this does.
+                unsafe { self.run::<{ Kind::$kind as usize }>(Way::$way, $operands) }
+            }
+        )*}
+    };
 }
 
-impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'_, H, M, F> {
-    runs! {
-        /// `receiver.x`, which is likely to be a field.
-        load(receiver) = Load, Field, [receiver, 0, 0];
-        /// The same [`Kind`] as [`load`](Self::load), where a method or another constant is likely.
-        load_method(receiver) = Load, Other, [receiver, 0, 0];
-        /// `receiver.x = value`, where the receiver is likely to have `x`.
-        store(receiver, value) = Store, Field, [receiver, 0, value];
-        /// The same [`Kind`] as [`store`](Self::store), where it is likely to add `x`.
-        store_new(receiver, value) = Store, Other, [receiver, 0, value];
-        /// `receiver[key]`
-        keyed_load(receiver, key) = KeyedLoad, Field, [receiver, key, 0];
-        /// `receiver[key] = value`
-        keyed_store(receiver, key, value) = KeyedStore, Other, [receiver, key, value];
-        /// `&receiver.x`. A constant's word, and what the host returns, are given as they are.
-        address(receiver) = Address, Field, [receiver, 0, 0];
-        /// `&receiver[key]`, as [`address`](Self::address).
-        keyed_address(receiver, key) = KeyedAddress, Field, [receiver, key, 0];
-        /// Finds the [target](Answer::target) of `receiver.f(...)`. The VM calls it, so its address
-        /// can be any word but 0, such as that of a method's bytecode.
-        call(receiver) = Call, Other, [receiver, 0, 0];
-        /// A constant that is chosen by any word of the VM's.
-        word_load(word) = WordLoad, Other, [word, 0, 0];
-        /// A [target](Self::call) that is chosen by any word of the VM's, such as a closure's code.
-        word_call(word) = WordCall, Other, [word, 0, 0];
-        /// A constant that is chosen by two words.
-        pair_load(first, second) = PairLoad, Other, [first, second, 0];
-        /// A [target](Self::call) that is chosen by two words, such as the types of two operands.
-        pair_call(first, second) = PairCall, Other, [first, second, 0];
-        /// `x`: a constant or, for a variable, an [inherited](crate::Action::Inherited) field.
-        global() = Global, Other, [0; 3];
-        /// `&x`, as [`global`](Self::global) and [`address`](Self::address).
-        global_address() = GlobalAddress, Field, [0; 3];
-        /// The [target](Self::call) of `f(...)` or `super.f(...)`.
-        global_call() = GlobalCall, Other, [0; 3];
-    }
+runs! {
+    /// `receiver.x`, which is likely to be a field.
+    load(receiver) = Load, Field, [receiver, 0, 0];
+    /// The same [`Kind`] as [`load`](Self::load), where a method is likely: a constant, or a prototype's field.
+    load_method(receiver) = Load, Other, [receiver, 0, 0];
+    /// `receiver.x = value`, where the receiver is likely to have `x`.
+    store(receiver, value) = Store, Field, [receiver, 0, value];
+    /// The same [`Kind`] as [`store`](Self::store), where it is likely to add `x`.
+    store_new(receiver, value) = Store, Other, [receiver, 0, value];
+    /// `receiver[key]`
+    keyed_load(receiver, key) = KeyedLoad, Field, [receiver, key, 0];
+    /// `receiver[key] = value`
+    keyed_store(receiver, key, value) = KeyedStore, Other, [receiver, key, value];
+    /// `&receiver.x`. A constant's word, and what the host returns, are given as they are.
+    address(receiver) = Address, Field, [receiver, 0, 0];
+    /// The same [`Kind`] as [`address`](Self::address), where a method is likely.
+    method_address(receiver) = Address, Other, [receiver, 0, 0];
+    /// `&receiver.x`, for the VM to write to, and then run its own write barrier. It has a store's cases. One
+    /// that adds `x` changes the map and gives the new slot, which holds whatever it held: write it before
+    /// anything can collect or read it.
+    write_address(receiver) = WriteAddress, Field, [receiver, 0, 0];
+    /// The same [`Kind`] as [`write_address`](Self::write_address), where it is likely to add `x`.
+    write_address_new(receiver) = WriteAddress, Other, [receiver, 0, 0];
+    /// `&receiver[key]`, as [`write_address`](Self::write_address). It can append.
+    keyed_write_address(receiver, key) = KeyedWriteAddress, Other, [receiver, key, 0];
+    /// `&receiver[key]`, as [`address`](Self::address).
+    keyed_address(receiver, key) = KeyedAddress, Field, [receiver, key, 0];
+    /// Finds the [target](Answer::target) of `receiver.f(...)`. The VM calls it, so its address
+    /// can be any word but 0, such as that of a method's bytecode.
+    call(receiver) = Call, Other, [receiver, 0, 0];
+    /// A constant that is chosen by any word of the VM's.
+    word_load(word) = WordLoad, Other, [word, 0, 0];
+    /// A [target](Self::call) that is chosen by any word of the VM's, such as a closure's code.
+    word_call(word) = WordCall, Other, [word, 0, 0];
+    /// A constant that is chosen by two words.
+    pair_load(first, second) = PairLoad, Other, [first, second, 0];
+    /// A [target](Self::call) that is chosen by two words, such as the types of two operands.
+    pair_call(first, second) = PairCall, Other, [first, second, 0];
+    /// `x`: a constant or, for a variable, an [inherited](crate::Action::Inherited) field.
+    global() = Global, Other, [0; 3];
+    /// `&x`, as [`global`](Self::global) and [`address`](Self::address).
+    global_address() = GlobalAddress, Field, [0; 3];
+    /// The same, for a store to a global, which goes through that address.
+    global_write_address() = GlobalWriteAddress, Field, [0; 3];
+    /// The [target](Self::call) of `f(...)` or `super.f(...)`.
+    global_call() = GlobalCall, Other, [0; 3];
+}
 
+impl<'a, H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'a, H, M, F> {
     /// # Safety
     /// See `At`.
     #[cfg_attr(optimised, inline(always))]
     unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
-        let Self { cache, cell, site } = self;
-        #[cfg(debug_assertions)]
-        let site = {
-            let site: CellSite = site().into();
-            let checked = cache.check_cell(cell, Kind::ALL[KIND], Some(site.name));
-            checked.unwrap_or_else(|misuse| panic!("{misuse}"));
-            move || site
-        };
+        let At { cache, cell, site } = self.checked(Kind::ALL[KIND]);
         // SAFETY: this has the promises of `At`, which are what both of these need.
         unsafe {
-            if let Some(answer) =
-                cache.try_cell::<true>(cell, const { Kind::ALL[KIND] }, likely, operands)
-            {
+            let kind = const { Kind::ALL[KIND] };
+            if let Some(answer) = cache.try_cell::<true, true>(cell, kind, likely, operands) {
                 return answer;
             }
             cold_path();
             cache.run_in_library::<KIND, _>(cell, site, operands)
+        }
+    }
+
+    /// In a debug build, panics if the cell has run in another way.
+    #[inline(always)]
+    fn checked(self, _kind: Kind) -> At<'a, H, M, impl FnOnce() -> CellSite> {
+        let Self { cache, cell, site } = self;
+        #[cfg(debug_assertions)]
+        let site = {
+            let site: CellSite = site().into();
+            cache.check_cell(cell, _kind, Some(site.name)).unwrap_or_else(|it| panic!("{it}"));
+            move || site
+        };
+        At { cache, cell, site: move || Into::<CellSite>::into(site()) }
+    }
+}
+
+impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> TryAt<'_, H, M, F> {
+    /// # Safety
+    /// See `At`.
+    #[cfg_attr(optimised, inline(always))]
+    unsafe fn run<const KIND: usize>(
+        self,
+        likely: Way,
+        operands: [u64; 3],
+    ) -> Result<Answer, Missed> {
+        let At { cache, cell, site } = self.0.checked(Kind::ALL[KIND]);
+        // SAFETY: this has the promises of `At`, which are what both of these need.
+        unsafe {
+            let kind = const { Kind::ALL[KIND] };
+            if let Some(answer) = cache.try_cell::<true, false>(cell, kind, likely, operands) {
+                return Ok(answer);
+            }
+            cold_path();
+            let [receiver, key, value] = operands;
+            cache.try_in_library::<KIND>(cell, kind, site, receiver, key, value)
         }
     }
 }
@@ -134,12 +188,23 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         At { cache: self, cell, site }
     }
 
-    /// Tries the `likely` guard of the cell; then, if `IN_ROW`, its row; then its other guard.
+    /// As [`at`](Self::at), for a VM that has its own slow path, and [offers](Missed::offer) the cases that
+    /// it finds there.
+    #[inline(always)]
+    pub fn try_at<'a, F: FnOnce() -> S, S: Into<CellSite>>(
+        &'a self,
+        cell: &'a InlineCell,
+        site: F,
+    ) -> TryAt<'a, H, M, F> {
+        TryAt(self.at(cell, site))
+    }
+
+    /// Does the access by the cell's case or, if `IN_ROW`, by its row's. `CALLS` is as for [`run`](Self::run).
     ///
     /// # Safety
     /// See `At`.
     #[cfg_attr(optimised, inline(always))]
-    pub(super) unsafe fn try_cell<const IN_ROW: bool>(
+    pub(super) unsafe fn try_cell<const IN_ROW: bool, const CALLS: bool>(
         &self,
         cell: &InlineCell,
         kind: Kind,
@@ -152,21 +217,29 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         unsafe {
             let (object, map) = objects.subject(kind.guard(), operands.receiver)?;
             let second = (kind.guard() == Guard::Pair).then_some(operands.key);
-            let subject = Subject { objects, kind, map, second };
+            let subject = Subject { objects, kind, object, map, second };
+            let (number, record) = subject.find::<IN_ROW>(cell, likely)?;
             // An attribute can be put on a closure only where that is an argument.
             let run = std::convert::identity(
                 #[cfg_attr(optimised, inline(always))]
-                move |record: &Record| self.run(objects, kind, record, object, operands),
+                move |op: Op| {
+                    self.run::<CALLS>(objects, kind, &Record { op, ..record }, object, operands)
+                },
             );
-            if let Some(answer) = subject.try_cell(cell, likely, run) {
-                return Some(answer);
+            let possible = std::convert::identity(
+                #[inline(always)]
+                move |op: Op| can_hold(objects.layout, kind, op),
+            );
+            if const { H::FIXED_LAYOUT.is_none() } {
+                // A copy for each op would be long, and no faster.
+                return run(*Op::ALL.get(usize::from(number)).filter(|&&op| possible(op))?);
+            } else if let Some(usual) =
+                likely.usual_op(objects.layout, kind).filter(|&op| op as u8 == number)
+            {
+                return run(usual);
             }
             cold_path();
-            if IN_ROW && let Some(row) = subject.row_of(cell) {
-                return subject.try_row(row, likely, run);
-            }
-            cold_path();
-            subject.try_cell(cell, likely.other(), run)
+            Op::choose(number, possible, run)
         }
     }
 }

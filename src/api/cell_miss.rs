@@ -48,7 +48,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// An access from Rust has no way to return an error.
     #[cold]
-    fn refuse_cell(&self, cell: &InlineCell, kind: Kind) -> ! {
+    pub(super) fn refuse_cell(&self, cell: &InlineCell, kind: Kind) -> ! {
         let misuse = self.check_cell(cell, kind, None).err().unwrap_or(Misuse::Foreign);
         Self::contained(|| panic!("{misuse}"))
     }
@@ -126,7 +126,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// Gives the name and the position back if the cell is only marked.
     #[inline(never)]
-    fn mark_or_introduce(
+    pub(super) fn mark_or_introduce(
         &self,
         cell: &InlineCell,
         kind: Kind,
@@ -139,7 +139,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let (name, position) = (*name, *position);
         if !M::SHARED && self.inner.marks_cells && !cell.has_site() && !links.mark(cell, kind, name)
         {
-            self.step(|engine| engine.cells.in_first_run.push(cell.address()));
             return Some((name, position));
         }
         let id = self.step(|engine| engine.introduce_cell(cell, kind, site))?;
@@ -150,7 +149,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Has the host do the access of a cell that has no site.
     ///
     /// # Safety
-    /// The cell is `in_first_run`, and keeps the promises of `At`.
+    /// The cell has just been marked, and keeps the promises of `At`.
     #[inline(never)]
     unsafe fn first_run(
         &self,
@@ -159,6 +158,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         position: Position,
         operands: Operands<'_>,
     ) -> Answer {
+        Self::contained(|| self.step(|engine| engine.cells.in_first_run.push(cell as usize)));
         let place = |cells: &[usize]| cells.iter().rposition(|&at| at == cell as usize);
         let site = || {
             let site = self.step(|engine| {
@@ -200,7 +200,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// The site of a cell that has been introduced, unless [`check_cell`](Self::check_cell) would refuse it.
     #[inline(always)]
-    fn site_to_run(&self, cell: &InlineCell, kind: Kind) -> Option<Site> {
+    pub(super) fn site_to_run(&self, cell: &InlineCell, kind: Kind) -> Option<Site> {
         self.enter_miss();
         let site = self.inner.links.site_of(cell, &self.inner.directory)?;
         // What is inlined after this may know `kind` as a constant.
@@ -225,7 +225,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             let site =
                 self.site_to_run(&*cell, kind).filter(|it| kind.is_keyed() || it.name == name)?;
             // The cell's one case is in no row.
-            match self.try_cell::<false>(&*cell, kind, crate::cell::Way::Field, operands) {
+            match self.try_cell::<false, true>(&*cell, kind, crate::cell::Way::Field, operands) {
                 None => Some(self.serve::<true>(site, Operands::new(operands))),
                 hit => hit,
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
 use crate::case::{Case, Kind, Layout, Memory, Name, Objects, Reference, Target};
 use crate::cell::Links;
-use crate::engine::{Advance, Engine, Feedback};
+use crate::engine::{Advance, Engine, Feedback, News};
 use crate::error::Error;
 use crate::native::Code;
 use crate::os::{self, Choice, Strategy, fork};
@@ -31,7 +31,8 @@ use crate::trace::{EventKind, Log, RuntimeStats, Stats, Tracer};
 /// - The cache's [`Layout`](crate::Layout) describes every object that reaches a site, and every
 ///   holder. Map words, pointers, lengths and slots are aligned to their size.
 /// - A case is right for every object with that map, until the VM invalidates the map or one of the
-///   case's validity words. A map whose objects can differ, such as a dictionary's, is uncacheable.
+///   case's validity words. Until then the word of any [second guard](crate::SecondGuard) can be read, and the case need
+///   be right only while that guard holds. A map whose objects can differ, such as a dictionary's, is uncacheable.
 ///   At a site that takes words, they stand for the map.
 /// - A lookup whose answer depends on where the access is written learns that from
 ///   [`Lookup::site`], and in no other way.
@@ -58,12 +59,27 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     const IS_FOREIGN: bool = false;
 
     /// Says how to do this access for all objects with the receiver's map.
-    fn lookup(&self, lookup: &Lookup<'_>) -> Case;
+    ///
+    /// # Panics
+    /// The default panics. Only a host whose cells are all [tried](Cache::try_at) can leave it out.
+    fn lookup(&self, lookup: &Lookup<'_>) -> Case {
+        let _ = lookup;
+        panic!("a site has missed, but the host does not implement `Host::lookup`")
+    }
 
     /// Does the whole access the slow way. It may run user code, re-enter generated code, collect
     /// and invalidate. What it returns for a store is ignored; for an
     /// [address](crate::Kind::is_address) site it returns an address.
-    fn perform(&self, cache: &Cache<Self, M>, access: &Access<'_>) -> u64;
+    ///
+    /// For an error, keep that in the host and return a word that stands for one, or unwind: the cache holds
+    /// nothing meanwhile. An interpreter can [try](Cache::try_at) its cells instead.
+    ///
+    /// # Panics
+    /// The default panics. Only a host whose sites are all calls, or cells that are tried, can leave it out.
+    fn perform(&self, cache: &Cache<Self, M>, access: &Access<'_>) -> u64 {
+        let _ = (cache, access);
+        panic!("a site has missed, but the host does not implement `Host::perform`")
+    }
 
     /// Calls a getter or a setter, and may do all that `perform` may.
     ///
@@ -130,6 +146,18 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     fn holds(&self, site: SiteId, reference: Reference) {
         let _ = (site, reference);
     }
+
+    /// Tells a VM that counts references that the cache has let one go. Each call of [`holds`](Self::holds) is
+    /// followed by one of this: when the case is dropped, the site is freed, or the cache ends. In shared mode
+    /// that is once every thread has passed a safepoint. So a VM whose objects never move needs no
+    /// [visit](Cache::visit). A word that a visit or a `retarget` has moved is let go as its new word, and one
+    /// that a visit has cleared is not let go.
+    ///
+    /// It can come during any miss, or any call of the cache. It may free what nothing else can reach, and may
+    /// invalidate, unless the cache is ending. It leaves finalizers for later, since it runs no user code.
+    fn releases(&self, reference: Reference) {
+        let _ = reference;
+    }
 }
 
 /// The inline caches of one VM: its sites, their code, and the megamorphic table.
@@ -151,7 +179,7 @@ pub struct Cache<H: Host<M>, M: Mode = Exclusive> {
     pub(super) inner: Arc<Inner<H, M>>,
 }
 
-pub(super) struct Inner<H, M: Mode> {
+pub(super) struct Inner<H: Host<M>, M: Mode> {
     pub(super) layout: Layout,
     pub(super) directory: Arc<Directory>,
     pub(super) links: Links,
@@ -171,6 +199,12 @@ pub(super) struct Inner<H, M: Mode> {
     /// Empty until executable memory is first needed.
     choice: Arc<OnceLock<Choice>>,
     pub(super) host: H,
+}
+
+impl<H: Host<M>, M: Mode> Drop for Inner<H, M> {
+    fn drop(&mut self) {
+        M::locked(&self.engine, |engine| engine.each_held(|it| self.host.releases(it)));
+    }
 }
 
 impl<H: Host> Cache<H> {
@@ -239,12 +273,22 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Locks the engine for one step. Then frees garbage and refills sites whose grace period has ended,
-    /// unlocks, and tells the sinks.
+    /// unlocks, and tells the sinks and the host.
     #[cfg_attr(optimised, inline(always))]
     pub(super) fn step<T>(&self, step: impl FnOnce(&mut Engine) -> T) -> T {
+        self.step_and(step, |_| ())
+    }
+
+    /// The same, and runs `then` once the engine is unlocked, before anyone is told.
+    #[cfg_attr(optimised, inline(always))]
+    pub(super) fn step_and<T>(
+        &self,
+        step: impl FnOnce(&mut Engine) -> T,
+        then: impl FnOnce(&T),
+    ) -> T {
         let _errno = os::SavedErrno::new();
-        let _no_fork = M::SHARED.then(fork::enter);
-        let mut events = None;
+        let no_fork = M::SHARED.then(fork::enter);
+        let mut news = None;
         let result = M::locked(
             &self.inner.engine,
             #[inline(always)]
@@ -253,14 +297,25 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                     engine.begin_step();
                 }
                 let result = step(engine);
-                events = engine.end_step();
+                engine.end_step(&mut news);
                 result
             },
         );
-        if let Some(events) = events {
-            self.inner.tracer.emit(&events);
+        drop(no_fork);
+        then(&result);
+        if let Some(news) = &news {
+            self.spread(news);
         }
         result
+    }
+
+    #[inline(never)]
+    fn spread(&self, News { events, released }: &News) {
+        if !events.is_empty() {
+            let _no_fork = M::SHARED.then(fork::enter);
+            self.inner.tracer.emit(events);
+        }
+        released.iter().for_each(|&it| self.host().releases(it));
     }
 
     /// Runs a part of an access that could panic. For a foreign host that aborts, so only the host's
@@ -280,6 +335,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     #[cfg(feature = "capi")]
     pub(crate) fn is_logging(&self) -> bool {
         self.inner.tracer.is_listening()
+    }
+
+    #[cfg(feature = "capi")]
+    pub(crate) fn kind_of(&self, site: SiteId) -> Option<Kind> {
+        self.inner.directory.get(site).map(|it| it.kind)
     }
 
     /// Tells the host that a new site holds its name.

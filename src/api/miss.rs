@@ -17,13 +17,13 @@ use crate::trace::Phase;
 
 /// All that a miss has read of its site and its receiver, without the lock.
 pub(super) struct Reading<'a> {
-    miss: Miss,
+    pub(super) miss: Miss,
     /// The site's case for this access, or null. It is valid until the host or the engine runs.
-    row_case: *const Record,
+    pub(super) row_case: *const Record,
     /// The receiver's address, or 0 if it is no object.
-    object: u64,
-    operands: Operands<'a>,
-    ticket: Ticket,
+    pub(super) object: u64,
+    pub(super) operands: Operands<'a>,
+    pub(super) ticket: Ticket,
 }
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
@@ -62,7 +62,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if !row_case.is_null() && (IS_CELL || is_quiet && (M::SHARED || !has_tried_all)) {
             let (objects, operands) = (self.objects(Memory::Atomic), operands.at(kind, name));
             // SAFETY: a row's case is right for what it matches.
-            if let Some(answer) = unsafe { self.run(objects, kind, row_case, object, operands) } {
+            if let Some(answer) =
+                unsafe { self.run::<true>(objects, kind, row_case, object, operands) }
+            {
                 return answer;
             }
         }
@@ -102,14 +104,16 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let (object, map) =
             unsafe { objects.subject(site.kind.guard(), operands.receiver) }.unzip();
         let miss = Miss::new(objects.layout, site, map, operands.key);
-        // SAFETY: this thread has passed no safepoint since it read the row's address.
-        let row_case =
-            miss.selector().and_then(|wanted| unsafe { site.row.as_ref()?.find(&wanted) });
-        let row_case = row_case.map_or(std::ptr::null(), std::ptr::from_ref);
+        let object: u64 = object.unwrap_or(0);
+        // SAFETY: this thread has passed no safepoint since it read the row's address. A case whose second
+        // guard fails counts as none, so that the host is asked for another.
+        let row_case = miss.selector().and_then(|wanted| unsafe {
+            site.row.as_ref()?.find(&wanted).filter(|it| objects.admits(it, object))
+        });
         Reading {
             miss,
-            row_case,
-            object: object.unwrap_or(0),
+            row_case: row_case.map_or(std::ptr::null(), std::ptr::from_ref),
+            object,
             operands: operands.at(site.kind, site.name),
             ticket,
         }
@@ -141,7 +145,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             // SAFETY: nothing has run since the row was read. A sink may free the record, so this is a copy.
             copy = unsafe { row_case.as_ref() }.copied();
             Self::contained(|| match &copy {
-                None if is_attempt => self.look_up(miss, operands.receiver, ticket, &mut copy),
+                None if is_attempt => {
+                    self.look_up(miss, [operands.receiver, object], ticket, &mut copy)
+                }
                 known => self.republish_or_skip(miss, known.as_ref(), is_attempt),
             });
             row_case = copy.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
@@ -151,7 +157,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let objects = self.objects(Memory::Atomic);
         if !row_case.is_null()
             // SAFETY: the record is the host's own answer for this map, and was not stale as the miss began.
-            && let Some(answer) = unsafe { self.run(objects, kind, row_case, object, operands) }
+            && let Some(answer) = unsafe { self.run::<true>(objects, kind, row_case, object, operands) }
         {
             return answer;
         }
@@ -199,9 +205,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Asks the host for the case, and has the engine learn it. It is put in `usable` if it can serve this
     /// access.
     #[inline(never)]
-    fn look_up(&self, miss: &Miss, receiver: u64, ticket: Ticket, usable: &mut Option<Record>) {
-        let (layout, has_given_site) = (self.objects(Memory::Atomic).layout, Cell::new(false));
-        let lookup = miss.map.map(|map| Lookup { layout, miss, receiver, map, has_given_site });
+    fn look_up(
+        &self,
+        miss: &Miss,
+        [receiver, object]: [u64; 2],
+        ticket: Ticket,
+        usable: &mut Option<Record>,
+    ) {
+        let (lower, has_given_site) = (&|case: &Case| self.lower(miss, case), Cell::new(false));
+        let lookup = miss.map.map(|map| Lookup { lower, miss, receiver, map, has_given_site });
         let case = match &lookup {
             Some(lookup) => {
                 let _timer = self.inner.stats.time(Phase::Handler);
@@ -210,48 +222,94 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             }
             None => Case::uncacheable("the receiver has no map"),
         };
-        let found =
-            Found { ticket, case: &case, record: miss.lower(layout, &case, self.inner.may_add) };
+        let mut found = Found { ticket, case: &case, record: self.lower(miss, &case) };
+        // SAFETY: the record is the host's own answer for this map.
+        if found
+            .record
+            .as_ref()
+            .is_ok_and(|it| !unsafe { self.objects(Memory::Atomic).admits(it, object) })
+        {
+            found.record = Err(Reason::CheckFailed);
+        }
         if let (Some(lookup), &Err(Reason::InvalidCase(why))) = (&lookup, &found.record)
             && self.step(|engine| engine.flaws.insert((miss.site.kind, why)))
         {
             self.host().refused(lookup, &case, why);
         }
+        if self.learn(miss, &found).is_ok() {
+            *usable = found.record.ok();
+        }
+    }
+
+    /// Checks and lowers the host's answer to a miss.
+    #[inline]
+    pub(super) fn lower(&self, miss: &Miss, case: &Case) -> Result<Record, Reason> {
+        let lowered = miss.lower(self.objects(Memory::Atomic).layout, case, self.inner.may_add);
+        match case.target {
+            Some(_) => self.step(|engine| engine.suit_to_form(miss.site.id, lowered?)),
+            None => lowered,
+        }
+    }
+
+    /// Has the engine learn a case. It succeeds if the record is right for this access.
+    #[inline]
+    pub(super) fn learn(&self, miss: &Miss, found: &Found<'_>) -> Result<(), Reason> {
         // An access that can never be cached takes no lock, once its site's wait is at its longest.
-        if found.record.is_err() && miss.site.pace().is_settled && !self.inner.tracer.is_listening()
-        {
-            return;
+        if miss.site.pace().is_settled && !self.inner.tracer.is_listening() {
+            found.record.as_ref().map_err(|&why| why)?;
         }
-        let is_kept = self.tell_engine(miss, |engine, site| engine.learn(site, miss, &found));
-        if let (Some(true), Ok(record)) = (is_kept, &found.record) {
-            self.report_references(miss.site.id, record);
-            *usable = Some(*record);
-        }
+        self.teach(miss, found, |engine, site| engine.learn(site, miss, found), Result::is_ok)?
+    }
+
+    /// As `tell_engine`, for a case. If that `is_kept`, the host hears of its words, and only then of any that
+    /// the same step has let go.
+    #[inline]
+    pub(super) fn teach<T>(
+        &self,
+        miss: &Miss,
+        found: &Found<'_>,
+        tell: impl FnOnce(&mut Engine, &Site) -> T,
+        is_kept: impl FnOnce(&T) -> bool,
+    ) -> Result<T, Reason> {
+        self.tell_engine(miss, tell, |told| {
+            if let (true, Ok(record)) = (is_kept(told), &found.record) {
+                record.each_reference(&self.inner.layout, |it| self.host().holds(miss.site.id, it));
+            }
+        })
     }
 
     /// Tells the engine of a miss that needs no lookup. An attempt is then to give the site's code a case
     /// that its row has.
     #[inline(never)]
-    fn republish_or_skip(&self, miss: &Miss, row_case: Option<&Record>, is_attempt: bool) {
-        self.tell_engine(miss, |engine, site| match row_case {
+    pub(super) fn republish_or_skip(
+        &self,
+        miss: &Miss,
+        row_case: Option<&Record>,
+        is_attempt: bool,
+    ) {
+        let tell = |engine: &mut Engine, site: &Site| match row_case {
             Some(record) if is_attempt => engine.republish(site, miss, record),
             _ => _ = engine.skip(miss, row_case),
-        });
+        };
+        _ = self.tell_engine(miss, tell, |_| ());
     }
 
-    /// Takes the lock for a miss, and gives `tell` its site as it is then. `None` if that has gone meanwhile.
+    /// Takes the lock for a miss, and gives `tell` its site as it is then, unless that has gone meanwhile.
+    /// `then` is as for [`step_and`](Self::step_and).
     #[inline]
     pub(super) fn tell_engine<T>(
         &self,
         miss: &Miss,
         tell: impl FnOnce(&mut Engine, &Site) -> T,
-    ) -> Option<T> {
+        then: impl FnOnce(&T),
+    ) -> Result<T, Reason> {
         let text = self.text_for_log(&miss.site, miss.key);
-        self.step(|engine| {
+        let step = |engine: &mut Engine| {
             let site = engine.sites.get(miss.site.id)?;
             text.into_iter().for_each(|text| engine.set_name(site.id, text));
             Some(tell(engine, &site))
-        })
+        };
+        self.step_and(step, |told| _ = told.as_ref().map(then)).ok_or(Reason::Gone)
     }
 
     /// What the log is to call a site that is asked for `key`, if anyone listens.
@@ -263,18 +321,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         })
     }
 
-    #[inline]
-    pub(super) fn report_references(&self, site: SiteId, learnt: &Record) {
-        learnt.each_reference(&self.inner.layout, |word| self.host().holds(site, word));
-    }
-
-    /// Does an access by `record`, with the host's part of it, unless one of its checks fails.
+    /// Does an access by `record`, with the host's part of it, unless one of its checks fails. Unless
+    /// it `CALLS`, it gives an accessor's word.
     ///
     /// # Safety
     /// `record` is live, and right for a site of `kind`, and for `object` if it needs one. The host
     /// may free it, which a reference among the arguments would forbid.
     #[cfg_attr(optimised, inline(always))]
-    pub(super) unsafe fn run(
+    pub(super) unsafe fn run<const CALLS: bool>(
         &self,
         objects: Objects<'_>,
         kind: Kind,
@@ -286,15 +340,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let record = unsafe { &*record };
         let case = (CaseKind::of(record), record.tag);
         // SAFETY: the record is right for this kind of site, and for `object`.
-        let answer = match unsafe { objects.execute(kind, record, object, key, value) } {
+        let answer = match unsafe { objects.execute(kind, record, object, key, value) }? {
             Done::Loaded(value) => Answer::of(value),
             Done::Stored => {
                 self.host().write_barrier(receiver, value);
                 Answer::of(value)
             }
-            Done::Accessor(accessor) => Answer::of(self.call(accessor, kind, operands)),
+            Done::Accessor(accessor) if CALLS => Answer::of(self.call(accessor, kind, operands)),
+            Done::Accessor(accessor) => Answer::of(accessor),
             Done::Call(target) => Answer::calling(target),
-            Done::Declined => return None,
         };
         Some(answer.by(case))
     }

@@ -5,6 +5,7 @@
 
 mod cell_hit;
 mod cell_miss;
+mod cell_try;
 mod cells;
 mod collect;
 mod handle;
@@ -18,15 +19,16 @@ mod request;
 mod slow_path;
 mod threads;
 
-pub use cell_hit::At;
+pub use cell_hit::{At, TryAt};
+pub use cell_try::Missed;
 pub use cells::CellTable;
 pub use collect::{Age, Verdict};
 pub use handle::{Cache, Host};
 pub use mode::{Exclusive, Mode, Shared};
 #[cfg(native)]
-pub use native::{CodeSpace, Sites, Template};
+pub use native::{CodeSpace, ReturnSite, Sites, Template};
 pub use options::Options;
 pub use request::{Access, Call, Lookup};
 pub use threads::{Stopped, Thread};
 #[cfg(feature = "capi")]
-pub(crate) use {cell_miss::Misuse, handle::without_unwinding};
+pub(crate) use {cell_miss::Misuse, cell_try::Wish, handle::without_unwinding};

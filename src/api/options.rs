@@ -83,7 +83,8 @@ impl Options {
     /// # Safety
     /// While a thread runs a store that may add to an object, no other thread changes that object's
     /// map, length or storage. That is so if objects have an owner or a lock, or are shared only once
-    /// they are complete.
+    /// they are complete. A [write address](crate::Kind::WriteAddress) is given after the map or the length has
+    /// changed, so no other thread reads the new slot until the VM has written it, unless spare slots hold values.
     pub unsafe fn one_adder_at_a_time(mut self) -> Self {
         self.has_one_adder = true;
         self

@@ -3,9 +3,9 @@
 use super::request::Operands;
 use super::{Cache, Host, Mode};
 use crate::case::{Answer, Case, Guard, Map, Reason, Target};
-use crate::engine::{Found, Miss};
+use crate::engine::{Engine, Found, Miss};
 use crate::error::Error;
-use crate::site::{SiteId, Ticket};
+use crate::site::{Site, SiteId, Ticket};
 use crate::trace::{Attempt, Phase};
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
@@ -89,15 +89,10 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let map = if site.kind.guard() == Guard::None { layout.map.none } else { map };
         let miss = Miss::new(layout, site, Some(map), key);
         if !self.tries(&site, std::ptr::null(), || miss.selector()) {
-            let reason = self.tell_engine(&miss, |engine, _| engine.skip(&miss, None));
-            return Err(reason.unwrap_or(Reason::Gone));
+            return Err(self.tell_engine(&miss, |engine, _| engine.skip(&miss, None), |_| ())?);
         }
-        let found = Found { ticket, case, record: miss.lower(layout, case, self.inner.may_add) };
-        let learnt = self.tell_engine(&miss, |engine, site| engine.attempt(site, &miss, &found));
-        let (attempt, is_kept) = learnt.ok_or(Reason::Gone)?;
-        if let (true, Ok(record)) = (is_kept, &found.record) {
-            self.report_references(site.id, record);
-        }
-        Ok(attempt)
+        let found = Found { ticket, case, record: self.lower(&miss, case) };
+        let attempt = |engine: &mut Engine, site: &Site| engine.attempt(site, &miss, &found);
+        self.teach(&miss, &found, attempt, |&(_, is_kept)| is_kept).map(|(attempt, _)| attempt)
     }
 }

@@ -1,11 +1,13 @@
 //! Cases and answers, in C's terms.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
 use super::argument::{StartsWithSize, read, slice_field, variant};
+use super::layout::{needs, width};
 use super::status::{Failure, Outcome, icpatch_status};
 use crate::case::{Action, Answer, Case, CaseKind, Map, Slot, Target, Validity};
+use crate::case::{GuardSort, GuardWords, SecondGuard};
 use crate::engine::CachedCase;
 
 /// How to do an access for one map.
@@ -37,6 +39,43 @@ pub enum icpatch_action {
 }
 use icpatch_action::*;
 
+/// One more word that a case tests at each hit: `(word & mask) == value`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_second_guard {
+    /// The size of the word: 4 or 8, or 0 if there is no such guard.
+    bytes: u32,
+    /// Where the word is in the untagged receiver, unless it is at `address`.
+    offset: i32,
+    /// A collector is not shown this, so before that word moves or is freed, invalidate the case.
+    address: *const c_void,
+    /// By default, all bits.
+    mask: u64,
+    value: u64,
+}
+
+impl icpatch_second_guard {
+    const NONE: Self = Self { bytes: 0, offset: 0, address: std::ptr::null(), mask: 0, value: 0 };
+
+    fn convert(self) -> Outcome<Option<SecondGuard>> {
+        let Self { bytes, offset, address, mask, value } = self;
+        let is_set: bool = offset != 0 || !address.is_null() || mask | value != 0;
+        let guard = match address as usize {
+            _ if bytes == 0 => return needs(is_set, "second_guard", false, "bytes").map(|()| None),
+            0 => SecondGuard::in_receiver(offset, width(bytes, "bytes")?, value),
+            _ if offset != 0 => return Err(Failure::bad("an `offset` excludes an `address`")),
+            address => SecondGuard::at(address, width(bytes, "bytes")?, value),
+        };
+        Ok(Some(if mask == 0 { guard } else { guard.masked(mask) }))
+    }
+
+    fn of(SecondGuard { sort, words: GuardWords { at, mask, value } }: SecondGuard) -> Self {
+        let (offset, address) =
+            if sort.has(GuardSort::IN_RECEIVER) { (at as i32, 0) } else { (0, at) };
+        Self { bytes: sort.width().bytes().into(), offset, address: address as _, mask, value }
+    }
+}
+
 /// An action, and the facts that it rests on. It must be right for every object with the receiver's
 /// map, until that map or one of `validity` is invalidated.
 #[derive(Clone, Copy)]
@@ -50,7 +89,7 @@ pub struct icpatch_case {
     out_of_line: bool,
     /// Whether the receiver's map supersedes `old_map`, so that this case takes the place of its.
     replaces: bool,
-    /// An offset in the untagged object, which is a multiple of 8; or an index.
+    /// An offset in the untagged object, which is a multiple of the field's size; or an index.
     slot: i64,
     word: u64,
     /// A word that goes with a target, such as the method's object. A collector sees it.
@@ -64,6 +103,14 @@ pub struct icpatch_case {
     reason: *const c_char,
     /// For `icpatch_offer`: the case does not depend on its site, so megamorphic sites may share it.
     for_any_site: bool,
+    /// Whether `slot` is the offset of a 32-bit field, which the layout's `narrow` describes.
+    narrow: bool,
+    /// If it is not 0, the case ends by calling this address. With a field, at a call site, the callee is what
+    /// the field holds. With an accessor, at a form that `calls_accessors`, that is called directly; anywhere
+    /// else, and at a miss, it still goes to the host's `call`.
+    calling: usize,
+    /// If it fails the site misses, and the case that the host then gives takes this one's place.
+    second_guard: icpatch_second_guard,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
@@ -126,6 +173,8 @@ pub(super) unsafe fn read_case(given: *const icpatch_case) -> Outcome<Case> {
         if it.for_any_site {
             case = case.for_any_site();
         }
+        case.target = Some(it.calling).filter(|&address| address != 0);
+        case.second_guard = it.second_guard.convert()?;
         if it.replaces {
             case = case.replacing(Map(it.old_map));
         }
@@ -137,9 +186,13 @@ pub(super) unsafe fn read_case(given: *const icpatch_case) -> Outcome<Case> {
 impl icpatch_case {
     unsafe fn action(&self) -> Outcome<Action> {
         let bad = |what: &str| Failure::bad(format_args!("the case's {what}"));
-        let slot = match self.out_of_line {
-            true => Slot::OutOfLine(self.slot.try_into().map_err(|_| bad("`slot` is no index"))?),
-            false => Slot::InObject(self.slot),
+        let slot = match (self.out_of_line, self.narrow) {
+            (true, true) => return Err(bad("`narrow` excludes `out_of_line`")),
+            (true, _) => {
+                Slot::OutOfLine(self.slot.try_into().map_err(|_| bad("`slot` is no index"))?)
+            }
+            (_, true) => Slot::Narrow(self.slot),
+            _ => Slot::InObject(self.slot),
         };
         let word = self.word;
         // SAFETY: that is the last, and the struct came from C.
@@ -183,7 +236,7 @@ impl icpatch_case {
         };
         let (out_of_line, slot) = match case.action.slot() {
             Some(Slot::OutOfLine(index)) => (true, index.into()),
-            Some(Slot::InObject(offset)) => (false, offset),
+            Some(Slot::InObject(offset) | Slot::Narrow(offset)) => (false, offset),
             None => (false, 0),
         };
         Self {
@@ -200,6 +253,11 @@ impl icpatch_case {
             validity_count: validity.len(),
             reason: std::ptr::null(),
             for_any_site: false,
+            narrow: matches!(case.action.slot(), Some(Slot::Narrow(_))),
+            calling: case.target.unwrap_or(0),
+            second_guard: case
+                .second_guard
+                .map_or(icpatch_second_guard::NONE, icpatch_second_guard::of),
         }
     }
 }

@@ -4,14 +4,16 @@ use std::mem::MaybeUninit;
 
 use super::argument::{output, reference, slice};
 use super::cache::{Either, either, handle, icpatch_cache, with_cache};
-use super::case::icpatch_answer;
-use super::host::{Foreign, icpatch_cell};
+use super::case::{icpatch_answer, icpatch_case};
+use super::host::{Foreign, icpatch_cell, read_case_for};
+use super::miss::{icpatch_ticket, read_ticket, refusal};
 use super::site::{icpatch_kind, read_kind};
 use super::status::{Failure, Outcome, icpatch_status};
-use crate::api::{Cache, Misuse, Mode, without_unwinding};
-use crate::case::{Answer, Guard, Kind, Name};
+use crate::api::{Cache, Missed, Misuse, Mode, Wish, without_unwinding};
+use crate::case::{Answer, Guard, Kind, Map, Name};
 use crate::cell::InlineCell;
 use crate::error::Error;
+use crate::site::SiteId;
 
 /// Does an access through a cell, with any of its cases. `icpatch_load` and its kin call this when
 /// their own test fails; call it yourself from generated code, or from another language.
@@ -77,6 +79,7 @@ unsafe fn run<M: Mode, const KIND: usize>(
     unsafe {
         if without_unwinding(|| cache.check_thread().is_ok())
             && (*cell).is_introduced()
+            && cache.host().can_miss(kind)
             && let Some(answer) = cache.check_and_run(cell, kind, Name(name), operands(kind, words))
         {
             return answer.into();
@@ -98,17 +101,86 @@ unsafe fn prepare<M: Mode>(
     kind: Kind,
     words @ [_, name, _]: [u64; 3],
 ) -> Outcome<Option<Answer>> {
-    without_unwinding(|| cache.check_thread())?;
     // SAFETY: C's promise. The cell is there until the host runs.
     unsafe {
-        cache.check_cell(&*cell, kind, Some(Name(name))).map_err(|it| refuse(cache, &*cell, it))?;
-        if kind == Kind::InvalidationPoint {
-            return Err(Failure::bad("a cell is no invalidation point"));
-        } else if kind.is_call() {
-            cache.host().check_calls()?;
-        }
+        check(cache, &*cell, kind, Name(name))?;
+        cache.host().check_misses(kind)?;
         let site = || cache.host().locate(&*cell, Name(name), cache.is_logging());
         Ok(cache.run_or_introduce(cell, kind, site, operands(kind, words)))
+    }
+}
+
+fn check<M: Mode>(cache: &Cache<Foreign, M>, cell: &InlineCell, kind: Kind, name: Name) -> Outcome {
+    without_unwinding(|| cache.check_thread())?;
+    cache.check_cell(cell, kind, Some(name)).map_err(|it| refuse(cache, cell, it))?;
+    match kind {
+        Kind::InvalidationPoint => Err(Failure::bad("a cell is no invalidation point")),
+        _ => Ok(()),
+    }
+}
+
+/// What a cell that was tried, and has missed, would like a case for.
+#[repr(C)]
+pub struct icpatch_missed {
+    /// Whether the cell would learn a case now. If not, the VM need not work one out.
+    wants_case: bool,
+    ticket_: icpatch_ticket,
+    site_: u64,
+    map_: u64,
+    key_: u64,
+}
+
+/// As `icpatch_run`, for `icpatch_try`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_try_run(
+    cache: *mut icpatch_cache,
+    cell: *mut icpatch_cell,
+    kind: MaybeUninit<icpatch_kind>,
+    receiver: u64,
+    name: u64,
+    value_or_second: u64,
+    missed: *mut icpatch_missed,
+) -> icpatch_answer {
+    // SAFETY: C's promise.
+    let tried = || unsafe {
+        let ticket_ = icpatch_ticket { opaque: [0; 2] };
+        let none = icpatch_missed { wants_case: false, ticket_, site_: 0, map_: 0, key_: 0 };
+        let missed = output(missed, "missed")?.write(none);
+        let (cell, kind): (&InlineCell, _) = (reference(cell.cast(), "cell")?, read_kind(kind)?);
+        let [receiver, key, value] = operands(kind, [receiver, name, value_or_second]);
+        let tried = either!(&handle(cache)?.cache, |it| {
+            check(it, cell, kind, Name(name))?;
+            let site = || it.host().locate(cell, Name(name), it.is_logging());
+            it.try_in_library::<{ Kind::ANY }>(cell, kind, site, receiver, key, value)
+        });
+        if let Err(Missed(Some(Wish { ticket, site, map, key }))) = tried {
+            let (ticket_, site_) = (ticket.into(), site.to_bits());
+            *missed = icpatch_missed { wants_case: true, ticket_, site_, map_: map.0, key_: key };
+        }
+        Outcome::Ok(tried.unwrap_or(Answer::of(0)))
+    };
+    tried().map_or_else(Into::into, Into::into)
+}
+
+/// Teaches a cell that `wants_case` the case for the map that its receiver had when it was tried. That can be
+/// before the VM's own access or after it. The case is `ICPATCH_STALE` if anything has been invalidated or
+/// collected since. It serves this cell alone, unless it is `for_any_site`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_offer_missed(
+    cache: *mut icpatch_cache,
+    missed: *const icpatch_missed,
+    offered: *const icpatch_case,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe {
+        with_cache!(cache, {
+            let it = reference(missed, "missed")?;
+            let case = read_case_for(cache.host().takes_accessors(), offered)?;
+            let (site, map) = (SiteId::from_bits(it.site_), Map(it.map_));
+            let ticket = it.wants_case.then(|| read_ticket(&it.ticket_)).transpose()?;
+            let missed = Missed(ticket.map(|ticket| Wish { ticket, site, map, key: it.key_ }));
+            missed.offer(cache, &case).map_err(|reason| refusal(cache, &[site], reason))
+        })
     }
 }
 

@@ -53,23 +53,32 @@ ICPATCH_INLINE_ void icpatch_write_(const icpatch_host *host, uint64_t base, int
     else *(icpatch_u64_ *)at = value;
 }
 
-ICPATCH_INLINE_ bool icpatch_in_bounds_(const icpatch_host *host, const icpatch_count *length,
-                                        icpatch_block block, uint64_t base, uint64_t index) {
-    return length->bytes == 0 || length->block != block ||
-           ICPATCH_LIKELY_(index < icpatch_read_(host, base, length->offset, length->bytes));
+ICPATCH_INLINE_ uint64_t icpatch_decode_(const icpatch_narrow *narrow, uint64_t bits) {
+    return narrow->used ? (bits << narrow->shift) + narrow->addend : bits;
 }
 
-// Follows `storage` from the object `*base` to its last block, unless a check fails.
+ICPATCH_INLINE_ bool icpatch_is_under_(const icpatch_host *host, const icpatch_count *bound,
+                                       icpatch_block block, uint64_t base, uint64_t index) {
+    return !bound || bound->bytes == 0 || bound->block != block ||
+           ICPATCH_LIKELY_(index < icpatch_read_(host, base, bound->offset, bound->bytes));
+}
+
+// Follows `storage` from the object `blocks[0]` to its last block, unless the first pointer is null or
+// `index` is not under the bound. With no bound, it checks neither.
 ICPATCH_INLINE_ bool icpatch_follow_(const icpatch_host *host, const icpatch_storage *storage,
-                                     uint64_t *base, uint64_t index) {
-    if (!icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_OBJECT, *base, index)) return false;
-    *base = icpatch_read_(host, *base, storage->first_hop, sizeof(void *));
-    if (storage->nullable && !ICPATCH_LIKELY_(*base)) return false;
-    if (!icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_FIRST_HOP, *base, index))
-        return false;
+                                     const icpatch_count *bound, uint64_t blocks[3],
+                                     uint64_t index) {
+    const icpatch_narrow *pointers = &storage->compressed_pointers;
+    size_t bytes = pointers->used ? 4 : sizeof(void *);
+    uint64_t bits;
+    if (!icpatch_is_under_(host, bound, ICPATCH_IN_OBJECT, blocks[0], index)) return false;
+    bits = icpatch_read_(host, blocks[0], storage->first_hop, bytes);
+    if (bound && storage->nullable && !ICPATCH_LIKELY_(bits)) return false;
+    blocks[2] = blocks[1] = icpatch_decode_(pointers, bits);
+    if (!icpatch_is_under_(host, bound, ICPATCH_IN_FIRST_HOP, blocks[1], index)) return false;
     if (!storage->has_second_hop) return true;
-    *base = icpatch_read_(host, *base, storage->second_hop, sizeof(void *));
-    return icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_SECOND_HOP, *base, index);
+    blocks[2] = icpatch_decode_(pointers, icpatch_read_(host, blocks[1], storage->second_hop, bytes));
+    return icpatch_is_under_(host, bound, ICPATCH_IN_SECOND_HOP, blocks[2], index);
 }
 
 // What a polymorphic or megamorphic cell points to. It repeats the start of the library's `Row`.
@@ -85,27 +94,49 @@ typedef struct {
     uint64_t name;
 } icpatch_row_;
 
-// Likewise its `Record`, and the ops of those that a cell could hold.
+// Likewise its `Record`, its ops, and some sets of those and of kinds.
 typedef struct {
     uint64_t map;
     uint32_t slot;
-    uint16_t op;
-    uint8_t guard, tag;
+    uint8_t op, second_guard, guard, tag;
     uint64_t name, word, second;
-    size_t target;
+    size_t target, site;
+    uint64_t at, mask, value;
 } icpatch_record_;
 
 enum {
     ICPATCH_OP_IN_OBJECT_ = 0,
     ICPATCH_OP_CONSTANT_ = 1,
     ICPATCH_OP_OUT_OF_LINE_ = 2,
-    ICPATCH_OP_ADD_IN_OBJECT_ = 5,
-    ICPATCH_OP_ADD_OUT_OF_LINE_ = 6,
-    ICPATCH_OP_ELEMENT_ = 8,
-    ICPATCH_OP_APPEND_ = 9,
-    ICPATCH_OP_CALL_ = 10,
-    ICPATCH_POINTS_TO_ROW_ = 3
+    ICPATCH_OP_INHERITED_ = 3,
+    ICPATCH_OP_ADD_ = 5,
+    ICPATCH_OP_ACCESSOR_ = 10,
+    ICPATCH_OP_ELEMENT_ = 12,
+    ICPATCH_OP_APPEND_ = 13,
+    ICPATCH_OP_CALL_ = 14,
+    ICPATCH_OPS_IN_OBJECT_ = 1 << 0 | 1 << 3 | 1 << 5 | 1 << 15 | 1 << 17,
+    ICPATCH_OPS_OUT_OF_LINE_ = 1 << 2 | 1 << 4 | 1 << 6 | 1 << 16 | 1 << 18,
+    ICPATCH_OPS_NARROW_ = 1 << 7 | 1 << 8 | 1 << 9,
+    ICPATCH_OPS_INHERITED_ = 1 << 3 | 1 << 4 | 1 << 8 | 1 << 17 | 1 << 18,
+    ICPATCH_OPS_ADDING_ = 1 << 5 | 1 << 6 | 1 << 9,
+    ICPATCH_POINTS_TO_ROW_ = 127,
+
+    ICPATCH_STORES_ = 1 << ICPATCH_STORE | 1 << ICPATCH_KEYED_STORE,
+    ICPATCH_NAMED_WRITES_ = 1 << ICPATCH_STORE | 1 << ICPATCH_WRITE_ADDRESS,
+    ICPATCH_KEYED_WRITES_ = 1 << ICPATCH_KEYED_STORE | 1 << ICPATCH_KEYED_WRITE_ADDRESS,
+    ICPATCH_WRITES_ = ICPATCH_NAMED_WRITES_ | ICPATCH_KEYED_WRITES_ | 1 << ICPATCH_GLOBAL_WRITE_ADDRESS,
+    ICPATCH_NAMED_ = ICPATCH_NAMED_WRITES_ | 1 << ICPATCH_LOAD | 1 << ICPATCH_ADDRESS,
+    ICPATCH_KEYED_ = ICPATCH_KEYED_WRITES_ | 1 << ICPATCH_KEYED_LOAD | 1 << ICPATCH_KEYED_ADDRESS,
+    ICPATCH_ADDRESSES_ = (ICPATCH_WRITES_ & ~ICPATCH_STORES_) | 1 << ICPATCH_ADDRESS |
+                         1 << ICPATCH_KEYED_ADDRESS | 1 << ICPATCH_GLOBAL_ADDRESS,
+    ICPATCH_VARIABLES_ = 1 << ICPATCH_GLOBAL | 1 << ICPATCH_GLOBAL_ADDRESS | 1 << ICPATCH_GLOBAL_WRITE_ADDRESS,
+    ICPATCH_PAIRS_ = 1 << ICPATCH_PAIR_LOAD | 1 << ICPATCH_PAIR_CALL,
+    ICPATCH_WORDS_ = ICPATCH_PAIRS_ | 1 << ICPATCH_WORD_LOAD | 1 << ICPATCH_WORD_CALL,
+    ICPATCH_CALLS_ = 1 << ICPATCH_CALL | 1 << ICPATCH_WORD_CALL | 1 << ICPATCH_PAIR_CALL | 1 << ICPATCH_GLOBAL_CALL
 };
+
+#define ICPATCH_HAS_(set, number) ((set) >> (number) & 1)
+#define ICPATCH_KIND_IN_(set) ICPATCH_HAS_(set, it->kind)
 
 // One access, as far as it has got.
 typedef struct {
@@ -113,101 +144,125 @@ typedef struct {
     icpatch_cache *cache;
     const icpatch_cell *cell;
     icpatch_kind kind;
+    bool is_only_tried;
     uint64_t receiver, name, value, object, map, guard;
-    // The tag and the new map of the case that has matched.
-    const uint8_t *tag;
-    const uint64_t *new_map;
+    // The case that has matched.
+    unsigned op, tag;
+    uint64_t slot, word, target;
     icpatch_answer answer;
 } icpatch_try_;
 
-// Does the access at a slot of `base`: an index in `storage`, or with none an offset. Holes are
-// left to the library.
-ICPATCH_INLINE_ bool icpatch_slot_(icpatch_try_ *it, icpatch_action action,
-                                   const icpatch_storage *storage, uint64_t base, uint64_t slot) {
-    const icpatch_host *host = it->host;
-    const icpatch_layout *layout = host->layout;
-    bool is_store = it->kind == ICPATCH_STORE || it->kind == ICPATCH_KEYED_STORE;
-    bool is_address = it->kind == ICPATCH_ADDRESS || it->kind == ICPATCH_KEYED_ADDRESS ||
-                      it->kind == ICPATCH_GLOBAL_ADDRESS;
-    bool has_hole = storage ? storage->has_hole || storage->reads_hole : layout->reads_hole;
-    int64_t offset = (int64_t)slot;
-    if (storage) {
-        if (!icpatch_follow_(host, storage, &base, slot)) return false;
-        offset = storage->start + (int64_t)(slot * (storage->stride ? storage->stride : 8));
-    }
-    if (is_store && (action == ICPATCH_TRANSITION || !storage || storage->reads_hole))
-        has_hole = false;
-    if (has_hole || !(is_store || is_address)) {
-        uint64_t found = it->answer.value = icpatch_read_(host, base, offset, 8);
-        if (has_hole && !ICPATCH_LIKELY_(found != (storage ? storage->hole : layout->hole)))
-            return false;
-    }
-    it->answer.action = (uint8_t)action;
-    it->answer.tag = it->tag ? ICPATCH_LOAD_(it->tag) : 0;
-    if (is_address) it->answer.value = base + (uint64_t)offset;
-    if (!is_store) return true;
-    icpatch_write_(host, base, offset, 8, it->value);
-    if (action == ICPATCH_TRANSITION)
-        icpatch_write_(host, it->object, layout->map_offset, layout->map_bytes,
-                       ICPATCH_LOAD_(it->new_map));
-    if (host->write_barrier)
-        host->write_barrier(*(void **)(void *)it->cache, it->receiver, it->value);
+ICPATCH_INLINE_ bool icpatch_answer_(icpatch_try_ *it, icpatch_action action, uint64_t word) {
+    bool is_call = ICPATCH_KIND_IN_(ICPATCH_CALLS_);
+    it->answer.value = is_call ? it->target : word;
+    it->answer.callee = is_call ? word : 0;
+    it->answer.action = (uint8_t)(is_call ? ICPATCH_TARGET : action);
+    it->answer.tag = (uint8_t)it->tag;
     return true;
 }
 
-ICPATCH_INLINE_ bool icpatch_element_(icpatch_try_ *it) {
+// Does the access at the case's slot of `base`: an index in `storage`, or with none an offset. Holes are
+// left to the library.
+ICPATCH_INLINE_ bool icpatch_slot_(icpatch_try_ *it, icpatch_action action, bool may_grow,
+                                   const icpatch_storage *storage, const icpatch_narrow *narrow,
+                                   uint64_t base) {
+    const icpatch_host *host = it->host;
+    const icpatch_layout *layout = host->layout;
+    bool has_hole = storage ? storage->has_hole || storage->reads_hole
+                            : layout->reads_hole && narrow != &layout->narrow;
+    size_t bytes = narrow->used ? 4 : 8;
+    int64_t offset = (int64_t)it->slot;
+    uint64_t blocks[3] = {base, 0, 0}, grown = 0, bits = 0;
+    if (storage) {
+        const icpatch_count *length = &storage->length;
+        if (!icpatch_follow_(host, storage, storage->proven_by_map && !may_grow ? NULL : length, blocks, it->slot)) {
+            if (!may_grow || !storage->capacity.bytes) return false;
+            if (!icpatch_follow_(host, storage, &storage->capacity, blocks, it->slot)) return false;
+            grown = blocks[length->block];
+            if (icpatch_read_(host, grown, length->offset, length->bytes) != it->slot) return false;
+        }
+        base = blocks[2];
+        offset = storage->start + (int64_t)(it->slot * (storage->stride ? storage->stride : bytes));
+    }
+    if (ICPATCH_KIND_IN_(ICPATCH_WRITES_) && (action == ICPATCH_TRANSITION || grown || !storage || storage->reads_hole))
+        has_hole = false;
+    if (has_hole || !ICPATCH_KIND_IN_(ICPATCH_STORES_ | ICPATCH_ADDRESSES_))
+        bits = icpatch_read_(host, base, offset, bytes);
+    if (has_hole && !ICPATCH_LIKELY_(bits != (storage ? storage->hole : layout->hole))) return false;
+    if (ICPATCH_KIND_IN_(ICPATCH_STORES_)) {
+        bits = narrow->used ? (uint32_t)((it->value - narrow->addend) >> narrow->shift) : it->value;
+        if (!ICPATCH_LIKELY_(icpatch_decode_(narrow, bits) == it->value)) return false;
+        icpatch_write_(host, base, offset, bytes, bits);
+    }
+    if (storage && grown) icpatch_write_(host, grown, storage->length.offset, storage->length.bytes, it->slot + 1);
+    if (action == ICPATCH_TRANSITION)
+        icpatch_write_(host, it->object, layout->map_offset, layout->map_bytes, it->word);
+    if (ICPATCH_KIND_IN_(ICPATCH_STORES_) && host->write_barrier)
+        host->write_barrier(*(void **)(void *)it->cache, it->receiver, it->value);
+    if (ICPATCH_KIND_IN_(ICPATCH_ADDRESSES_)) return icpatch_answer_(it, action, base + (uint64_t)offset);
+    return icpatch_answer_(it, action, icpatch_decode_(narrow, bits));
+}
+
+// Does the case that has matched, whose op is `op`.
+ICPATCH_INLINE_ bool icpatch_do_(icpatch_try_ *it, unsigned op) {
     const icpatch_layout *layout = it->host->layout;
-    int64_t index = layout->index_mask >> 32 ? (int32_t)(uint32_t)it->name
-                                             : (int64_t)it->name >> layout->index_shift;
-    return layout->elements &&
-           ICPATCH_LIKELY_((it->name & layout->index_mask) == layout->index_bits && index >= 0) &&
-           icpatch_slot_(it, ICPATCH_ELEMENT, layout->elements, it->object, (uint64_t)index);
+    const icpatch_storage *spilt = layout->out_of_line, *elements = layout->elements;
+    bool writes = ICPATCH_KIND_IN_(ICPATCH_NAMED_WRITES_), is_call = ICPATCH_KIND_IN_(ICPATCH_CALLS_);
+    bool adds = writes && ICPATCH_HAS_(ICPATCH_OPS_ADDING_, op);
+    bool is_inherited = !writes && ICPATCH_HAS_(ICPATCH_OPS_INHERITED_, op);
+    icpatch_action action = adds ? ICPATCH_TRANSITION : is_inherited ? ICPATCH_INHERITED : ICPATCH_FIELD;
+    uint64_t base = is_inherited ? it->word : it->object;
+    if (ICPATCH_KIND_IN_(ICPATCH_KEYED_)) {
+        bool may_grow = ICPATCH_KIND_IN_(ICPATCH_KEYED_WRITES_) && op == ICPATCH_OP_APPEND_;
+        int64_t index = layout->index_mask >> 32 ? (int32_t)(uint32_t)it->name
+                                                 : (int64_t)it->name >> layout->index_shift;
+        it->slot = (uint64_t)index;
+        return elements && (may_grow || op == ICPATCH_OP_ELEMENT_) &&
+               ICPATCH_LIKELY_((it->name & layout->index_mask) == layout->index_bits && index >= 0) &&
+               icpatch_slot_(it, ICPATCH_ELEMENT, may_grow, elements, &elements->compressed, it->object);
+    }
+    if (!writes && ICPATCH_LIKELY_(op == (is_call ? ICPATCH_OP_CALL_ : ICPATCH_OP_CONSTANT_)))
+        return icpatch_answer_(it, it->slot ? ICPATCH_ABSENT : ICPATCH_CONSTANT, it->word);
+    if (ICPATCH_HAS_(ICPATCH_OPS_IN_OBJECT_, op))
+        return icpatch_slot_(it, action, adds, NULL, &layout->compressed, base);
+    if (spilt && ICPATCH_HAS_(ICPATCH_OPS_OUT_OF_LINE_, op))
+        return icpatch_slot_(it, action, adds, spilt, &spilt->compressed, base);
+    if (layout->narrow.used && ICPATCH_HAS_(ICPATCH_OPS_NARROW_, op))
+        return icpatch_slot_(it, action, adds, NULL, &layout->narrow, base);
+    if (is_call || op != ICPATCH_OP_ACCESSOR_ || !(it->is_only_tried || it->host->call)) return false;
+    if (!it->is_only_tried) {
+        icpatch_accessor accessor = {it->kind, it->word, it->receiver, it->value, NULL};
+        it->word = it->host->call(*(void **)(void *)it->cache, &accessor);
+    }
+    return icpatch_answer_(it, ICPATCH_ACCESSOR, it->word);
 }
 
-// The cell's case, if it is a field or an element.
-ICPATCH_INLINE_ bool icpatch_try_field_(icpatch_try_ *it) {
-    const icpatch_host *host = it->host;
-    const icpatch_cell *cell = it->cell;
-    const icpatch_storage *storage =
-        host->layout->only_out_of_line ? host->layout->out_of_line : NULL;
-    bool is_global = it->kind == ICPATCH_GLOBAL || it->kind == ICPATCH_GLOBAL_ADDRESS;
-    if (!is_global && it->kind >= ICPATCH_CALL) return false;
-    if (!ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->guard)) return false;
-    if (is_global)
-        return icpatch_slot_(it, ICPATCH_INHERITED, storage, ICPATCH_PEEK_(word),
-                             ICPATCH_PEEK_(slot));
-    if (it->kind == ICPATCH_LOAD || it->kind == ICPATCH_STORE || it->kind == ICPATCH_ADDRESS)
-        return icpatch_slot_(it, ICPATCH_FIELD, storage, it->object, ICPATCH_PEEK_(slot));
-    return icpatch_element_(it);
+// The one op of the cell's field guard, or the commonest of its other guard. It is -1 if that has none.
+ICPATCH_INLINE_ int icpatch_usual_op_(const icpatch_try_ *it, bool is_field) {
+    int spilt = it->host->layout->only_out_of_line;
+    if (is_field && ICPATCH_KIND_IN_(ICPATCH_NAMED_)) return spilt ? ICPATCH_OP_OUT_OF_LINE_ : ICPATCH_OP_IN_OBJECT_;
+    if (is_field && ICPATCH_KIND_IN_(ICPATCH_VARIABLES_)) return ICPATCH_OP_INHERITED_ + spilt;
+    if (is_field) return ICPATCH_KIND_IN_(ICPATCH_KEYED_) ? ICPATCH_OP_ELEMENT_ : -1;
+    if (ICPATCH_KIND_IN_(ICPATCH_KEYED_)) return ICPATCH_KIND_IN_(ICPATCH_WRITES_) ? ICPATCH_OP_APPEND_ : -1;
+    if (ICPATCH_KIND_IN_(ICPATCH_NAMED_WRITES_)) return ICPATCH_OP_ADD_ + spilt;
+    return ICPATCH_KIND_IN_(ICPATCH_CALLS_) ? ICPATCH_OP_CALL_ : ICPATCH_OP_CONSTANT_;
 }
 
-// The cell's case, if it is any other.
-ICPATCH_INLINE_ bool icpatch_try_other_(icpatch_try_ *it) {
+// Reads the cell's case, if this one of its guards matches.
+ICPATCH_INLINE_ bool icpatch_try_guard_(icpatch_try_ *it, bool is_field) {
     const icpatch_host *host = it->host;
     const icpatch_cell *cell = it->cell;
-    const icpatch_storage *spilt = host->layout->out_of_line;
-    icpatch_kind kind = it->kind;
-    bool has_both = spilt && !host->layout->only_out_of_line;
-    bool is_named = kind == ICPATCH_LOAD || kind == ICPATCH_STORE || kind == ICPATCH_ADDRESS;
-    bool is_pair = kind == ICPATCH_PAIR_LOAD || kind == ICPATCH_PAIR_CALL;
-    bool has_callee =
-        kind == ICPATCH_CALL || kind == ICPATCH_WORD_CALL || kind == ICPATCH_GLOBAL_CALL;
-    uint8_t sort;
-    if (kind == ICPATCH_KEYED_LOAD || kind == ICPATCH_KEYED_ADDRESS) return false;
-    if (!ICPATCH_LIKELY_(ICPATCH_PEEK_(guard) == it->guard)) return false;
-    if (is_pair && !ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->value)) return false;
-    if (kind == ICPATCH_KEYED_STORE) return icpatch_element_(it);
-    sort = is_named && has_both ? ICPATCH_PEEK_(sort) : 0;
-    if (sort == 1) return icpatch_slot_(it, ICPATCH_FIELD, spilt, it->object, ICPATCH_PEEK_(slot));
-    if (kind == ICPATCH_STORE && has_both && sort == 0)
-        return icpatch_slot_(it, ICPATCH_TRANSITION, NULL, it->object, ICPATCH_PEEK_(slot));
-    if (kind == ICPATCH_STORE)
-        return icpatch_slot_(it, ICPATCH_TRANSITION, spilt, it->object, ICPATCH_PEEK_(slot));
-    it->answer.value = ICPATCH_PEEK_(word);
-    it->answer.tag = ICPATCH_PEEK_(tag);
-    if (has_callee) it->answer.callee = ICPATCH_PEEK_(field_guard);
-    if (has_callee || kind == ICPATCH_PAIR_CALL) it->answer.action = ICPATCH_TARGET;
-    else it->answer.action = (uint8_t)(ICPATCH_PEEK_(slot) ? ICPATCH_ABSENT : ICPATCH_CONSTANT);
+    int usual = icpatch_usual_op_(it, is_field);
+    if (usual < 0) return false;
+    if (!ICPATCH_LIKELY_((is_field ? ICPATCH_PEEK_(field_guard) : ICPATCH_PEEK_(other_guard)) == it->guard))
+        return false;
+    if (ICPATCH_KIND_IN_(ICPATCH_PAIRS_) && !ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->value))
+        return false;
+    it->op = (unsigned)usual ^ (is_field || ICPATCH_KIND_IN_(ICPATCH_KEYED_) ? 0 : ICPATCH_PEEK_(sort));
+    it->slot = ICPATCH_PEEK_(slot), it->tag = ICPATCH_PEEK_(tag);
+    if (!is_field || ICPATCH_KIND_IN_(ICPATCH_VARIABLES_)) it->target = it->word = ICPATCH_PEEK_(word);
+    if (ICPATCH_KIND_IN_(ICPATCH_CALLS_))
+        it->word = it->kind == ICPATCH_PAIR_CALL ? 0 : ICPATCH_PEEK_(field_guard);
     return true;
 }
 
@@ -221,8 +276,11 @@ ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
     const icpatch_layout *layout = it->host->layout;
     uint64_t receiver = it->receiver;
     size_t set;
-    if (it->kind >= ICPATCH_GLOBAL) return (it->guard = 1) != 0;
-    if (it->kind > ICPATCH_CALL)
+    if (ICPATCH_KIND_IN_(ICPATCH_VARIABLES_ | 1 << ICPATCH_GLOBAL_CALL)) {
+        it->map = icpatch_no_map_(layout);
+        return (it->guard = 1) != 0;
+    }
+    if (ICPATCH_KIND_IN_(ICPATCH_WORDS_))
         return ICPATCH_LIKELY_(it->guard = (it->map = receiver) ^ icpatch_no_map_(layout));
     if (ICPATCH_LIKELY_((receiver & layout->tag_mask) == layout->tag_bits &&
                         (receiver || !layout->nonzero))) {
@@ -246,8 +304,7 @@ ICPATCH_INLINE_ bool icpatch_try_packed_(icpatch_try_ *it, const icpatch_row_ *r
     const icpatch_host *host = it->host;
     const icpatch_u64_ *words = (const icpatch_u64_ *)(uintptr_t)row->fields.start;
     uint64_t none = icpatch_no_map_(host->layout), place, first, second;
-    bool is_named = it->kind == ICPATCH_LOAD || it->kind == ICPATCH_STORE || it->kind == ICPATCH_ADDRESS;
-    if (!is_named || host->layout->only_out_of_line) return false;
+    if (!ICPATCH_KIND_IN_(ICPATCH_NAMED_) || host->layout->only_out_of_line) return false;
     // An empty word has the map that nothing has, so that has to fit.
     if ((uint64_t)((int64_t)(none << 16) >> 16) != none) return false;
     place = it->map * row->fields.factor >> row->fields.shift;
@@ -257,78 +314,65 @@ ICPATCH_INLINE_ bool icpatch_try_packed_(icpatch_try_ *it, const icpatch_row_ *r
     first = (uint64_t)((int64_t)first >> 16) == it->map ? first : second;
     ICPATCH_IN_REGISTER_(first);
     if (!ICPATCH_LIKELY_((uint64_t)((int64_t)first >> 16) == it->map)) return false;
-    it->tag = NULL;
-    return icpatch_slot_(it, ICPATCH_FIELD, NULL, it->object, (uint16_t)first);
+    it->tag = 0, it->slot = (uint16_t)first;
+    return true;
 }
 
 // The record that is in the receiver's place in the row.
 ICPATCH_INLINE_ bool icpatch_try_record_(icpatch_try_ *it, const icpatch_row_ *row) {
     const icpatch_host *host = it->host;
-    const icpatch_storage *spilt = host->layout->out_of_line;
-    icpatch_kind kind = it->kind;
-    bool is_pair = kind == ICPATCH_PAIR_LOAD || kind == ICPATCH_PAIR_CALL;
+    bool is_pair = ICPATCH_KIND_IN_(ICPATCH_PAIRS_);
     uint64_t word = it->map ^ (is_pair ? it->value * 0xd6e8feb86659fd93u : 0) ^ row->records.seed;
     const icpatch_record_ *const *places = (const icpatch_record_ *const *)(uintptr_t)row->records.start;
     const icpatch_record_ *record = ICPATCH_LOAD_(&places[word * row->records.factor >> row->records.shift]);
     if (!ICPATCH_LIKELY_(record->map == it->map) || !ICPATCH_LIKELY_(record->name == row->name))
         return false;
     if (is_pair && !ICPATCH_LIKELY_(record->second == it->value)) return false;
-    it->tag = &record->tag, it->new_map = &record->word;
-    if (kind == ICPATCH_KEYED_LOAD || kind == ICPATCH_KEYED_STORE || kind == ICPATCH_KEYED_ADDRESS)
-        return (record->op == ICPATCH_OP_ELEMENT_ || record->op == ICPATCH_OP_APPEND_) &&
-               icpatch_element_(it);
-    if (kind == ICPATCH_CALL || kind == ICPATCH_WORD_CALL || kind == ICPATCH_PAIR_CALL) {
-        it->answer.value = record->target, it->answer.callee = record->word;
-        it->answer.action = ICPATCH_TARGET, it->answer.tag = record->tag;
-        return ICPATCH_LIKELY_(record->op == ICPATCH_OP_CALL_);
+    if (!ICPATCH_LIKELY_(record->second_guard == 0)) {
+        // Bit 0 says that the word is in the receiver, and bit 1 that it is wide.
+        uint64_t at = record->at + (record->second_guard & 1 ? it->object : 0);
+        if ((icpatch_read_(host, at, 0, record->second_guard & 2 ? 8 : 4) & record->mask) != record->value)
+            return false;
     }
-    if (kind != ICPATCH_STORE && record->op == ICPATCH_OP_CONSTANT_) {
-        it->answer.value = record->word, it->answer.tag = record->tag;
-        it->answer.action = (uint8_t)(record->slot ? ICPATCH_ABSENT : ICPATCH_CONSTANT);
-        return true;
-    }
-    if (kind > ICPATCH_CALL) return false;
-    if (record->op == ICPATCH_OP_IN_OBJECT_)
-        return icpatch_slot_(it, ICPATCH_FIELD, NULL, it->object, record->slot);
-    if (kind == ICPATCH_STORE && record->op == ICPATCH_OP_ADD_IN_OBJECT_)
-        return icpatch_slot_(it, ICPATCH_TRANSITION, NULL, it->object, record->slot);
-    if (spilt && record->op == ICPATCH_OP_OUT_OF_LINE_)
-        return icpatch_slot_(it, ICPATCH_FIELD, spilt, it->object, record->slot);
-    return spilt && kind == ICPATCH_STORE && record->op == ICPATCH_OP_ADD_OUT_OF_LINE_ &&
-           icpatch_slot_(it, ICPATCH_TRANSITION, spilt, it->object, record->slot);
-}
-
-ICPATCH_INLINE_ bool icpatch_try_guard_(icpatch_try_ *it, bool is_field) {
-    return is_field ? icpatch_try_field_(it) : icpatch_try_other_(it);
+    it->op = record->op, it->tag = record->tag;
+    it->slot = record->slot, it->word = record->word, it->target = record->target;
+    return true;
 }
 
 ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, bool is_field_likely) {
     const icpatch_host *host = it->host;
     const icpatch_cell *cell = it->cell;
+    unsigned usual = (unsigned)icpatch_usual_op_(it, is_field_likely);
     if ((host->shared && !ICPATCH_HAS_ATOMICS_) || !icpatch_subject_(it)) return false;
-    if (ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely))) return true;
-    // Few VMs know which stores add a property, and more of those are monomorphic than have a row.
-    if (it->kind == ICPATCH_STORE && icpatch_try_guard_(it, !is_field_likely)) return true;
-    if (it->kind < ICPATCH_GLOBAL && ICPATCH_LIKELY_(ICPATCH_PEEK_(sort) == ICPATCH_POINTS_TO_ROW_)) {
+    if (ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely))) {
+        if (ICPATCH_LIKELY_(it->op == usual)) return icpatch_do_(it, usual);
+    } else if (ICPATCH_PEEK_(sort) == ICPATCH_POINTS_TO_ROW_) {
         const icpatch_row_ *row = (const icpatch_row_ *)(uintptr_t)ICPATCH_PEEK_(word);
-        return (is_field_likely && ICPATCH_LIKELY_(icpatch_try_packed_(it, row))) ||
-               icpatch_try_record_(it, row);
+        if (is_field_likely && ICPATCH_LIKELY_(icpatch_try_packed_(it, row)))
+            return icpatch_do_(it, ICPATCH_OP_IN_OBJECT_);
+        if (!icpatch_try_record_(it, row)) return false;
+    } else {
+        if (!icpatch_try_guard_(it, !is_field_likely)) return false;
+        usual = (unsigned)icpatch_usual_op_(it, !is_field_likely);
+        if (ICPATCH_LIKELY_(it->op == usual)) return icpatch_do_(it, usual);
     }
-    return icpatch_try_guard_(it, !is_field_likely);
+    return icpatch_do_(it, it->op);
 }
 
-ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch_cache *cache,
-                                               icpatch_cell *cell, icpatch_kind kind,
-                                               bool is_field_likely, uint64_t receiver,
-                                               uint64_t name, uint64_t value) {
-    icpatch_try_ it = {host, cache, NULL, kind, receiver, name, value,
-                       0,    0,     0,    NULL, NULL,     {0, 0, ICPATCH_OK, 0, 0}};
+ICPATCH_INLINE_ icpatch_answer icpatch_reach_(const icpatch_host *host, icpatch_cache *cache,
+                                              icpatch_cell *cell, icpatch_kind kind,
+                                              bool is_field_likely, uint64_t receiver, uint64_t name,
+                                              uint64_t value, bool is_only_tried, icpatch_missed *missed) {
+    icpatch_try_ it = {host, cache, NULL, kind, is_only_tried, receiver, name, value, 0, 0, 0,
+                       0,    0,     0,    0,    0,             {0, 0, ICPATCH_OK, 0, 0}};
     // Or else GCC works the cell's address out twice: for the test, and for the call.
     ICPATCH_IN_REGISTER_(cell);
-    it.cell = cell, it.tag = &cell->tag, it.new_map = &cell->word;
+    it.cell = cell;
     if (!ICPATCH_TESTS_INLINE_ || !ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
-        icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);
+        icpatch_answer slow = is_only_tried
+                                  ? icpatch_try_run(cache, cell, kind, receiver, name, value, missed)
+                                  : icpatch_run(cache, cell, kind, receiver, name, value);
         it.answer.value = slow.value;
         it.answer.callee = slow.callee;
         it.answer.status = slow.status;
@@ -338,83 +382,120 @@ ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch
     return it.answer;
 }
 
+#define ICPATCH_ACCESS_(host, cache, cell, kind, is_field_likely, receiver, name, value) \
+    icpatch_reach_(host, cache, cell, kind, is_field_likely, receiver, name, value, false, NULL)
 #define ICPATCH_CELL_ const icpatch_host *host, icpatch_cache *cache, icpatch_cell *cell
 
 // `receiver.name`, which is likely to be a field.
 ICPATCH_INLINE_ icpatch_answer icpatch_load(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_LOAD, true, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, true, receiver, name, 0);
 }
 
-// The same kind as `icpatch_load`, where a method or another constant is likely.
+// The same kind as `icpatch_load`, where a method is likely: a constant, or a prototype's field.
 ICPATCH_INLINE_ icpatch_answer icpatch_load_method(ICPATCH_CELL_, uint64_t receiver,
                                                    uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_LOAD, false, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, false, receiver, name, 0);
 }
 
 // `receiver.name = value`, where the receiver is likely to have that property.
 ICPATCH_INLINE_ icpatch_answer icpatch_store(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
                                              uint64_t value) {
-    return icpatch_access_(host, cache, cell, ICPATCH_STORE, true, receiver, name, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_STORE, true, receiver, name, value);
 }
 
 // The same kind as `icpatch_store`, where it is likely to add the property.
 ICPATCH_INLINE_ icpatch_answer icpatch_store_new(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
                                                  uint64_t value) {
-    return icpatch_access_(host, cache, cell, ICPATCH_STORE, false, receiver, name, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_STORE, false, receiver, name, value);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_load(ICPATCH_CELL_, uint64_t receiver, uint64_t key) {
-    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_LOAD, true, receiver, key, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_LOAD, true, receiver, key, 0);
 }
 
-// The library does an append.
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_store(ICPATCH_CELL_, uint64_t receiver, uint64_t key,
                                                    uint64_t value) {
-    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_STORE, false, receiver, key, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_STORE, false, receiver, key, value);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_ADDRESS, true, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_ADDRESS, true, receiver, name, 0);
+}
+
+// The same kind as `icpatch_address`, where a method is likely.
+ICPATCH_INLINE_ icpatch_answer icpatch_method_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_ADDRESS, false, receiver, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_write_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WRITE_ADDRESS, true, receiver, name, 0);
+}
+
+// The same kind as `icpatch_write_address`, where it is likely to add the property.
+ICPATCH_INLINE_ icpatch_answer icpatch_write_address_new(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WRITE_ADDRESS, false, receiver, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_keyed_write_address(ICPATCH_CELL_, uint64_t receiver, uint64_t key) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_WRITE_ADDRESS, false, receiver, key, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_address(ICPATCH_CELL_, uint64_t receiver,
                                                      uint64_t key) {
-    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_ADDRESS, true, receiver, key, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_ADDRESS, true, receiver, key, 0);
 }
 
 // Finds the target of `receiver.name(...)`, for the VM to call.
 ICPATCH_INLINE_ icpatch_answer icpatch_call(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_CALL, false, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_CALL, false, receiver, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_word_load(ICPATCH_CELL_, uint64_t word, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_WORD_LOAD, false, word, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WORD_LOAD, false, word, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_word_call(ICPATCH_CELL_, uint64_t word, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_WORD_CALL, false, word, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WORD_CALL, false, word, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_pair_load(ICPATCH_CELL_, uint64_t first, uint64_t second,
                                                  uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_PAIR_LOAD, false, first, name, second);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_PAIR_LOAD, false, first, name, second);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_pair_call(ICPATCH_CELL_, uint64_t first, uint64_t second,
                                                  uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_PAIR_CALL, false, first, name, second);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_PAIR_CALL, false, first, name, second);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global(ICPATCH_CELL_, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL, false, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL, false, 0, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global_address(ICPATCH_CELL_, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL_ADDRESS, true, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_ADDRESS, true, 0, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_global_write_address(ICPATCH_CELL_, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_WRITE_ADDRESS, true, 0, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global_call(ICPATCH_CELL_, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL_CALL, false, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_CALL, false, 0, name, 0);
+}
+
+// Tries a cell of any `kind`, for a VM that has its own slow path. The operands are as for `icpatch_run`.
+// It calls neither `lookup`, `perform`, `resolve` nor `call`. The answer's `action` says what to do next:
+//
+// - `ICPATCH_UNCACHED`: nothing has changed, so do the whole access. If `missed->wants_case`, give its case
+//   to `icpatch_offer_missed`.
+// - `ICPATCH_ACCESSOR`: call the getter or the setter whose word is the answer's `value`.
+// - Any other: the access is done.
+ICPATCH_INLINE_ icpatch_answer icpatch_try(ICPATCH_CELL_, icpatch_kind kind, uint64_t receiver, uint64_t name,
+                                           uint64_t value_or_second, icpatch_missed *missed) {
+    if ((unsigned)kind > ICPATCH_GLOBAL_WRITE_ADDRESS || kind == ICPATCH_INVALIDATION_POINT)
+        return icpatch_try_run(cache, cell, kind, receiver, name, value_or_second, missed);
+    return icpatch_reach_(host, cache, cell, kind, true, receiver, name, value_or_second, true, missed);
 }
 
 #endif // ICPATCH_H

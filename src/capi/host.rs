@@ -12,7 +12,7 @@ use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
 use super::status::{Failure, Outcome, icpatch_status, status};
 use crate::api::{Access, Cache, Call, Host, Lookup, Mode, without_unwinding};
-use crate::case::{Action, Case, Guard, Key, Layout, Name, Reason, Reference, Target};
+use crate::case::{Action, Case, Guard, Key, Kind, Layout, Name, Reason, Reference, Target};
 use crate::cell::InlineCell;
 use crate::native::SavedRegisters;
 use crate::site::{CellSite, SiteId};
@@ -28,7 +28,7 @@ use crate::site::{CellSite, SiteId};
 #[repr(C, align(8))]
 pub struct icpatch_cell {
     field_guard: u64,
-    guard: u64,
+    other_guard: u64,
     word: u64,
     slot: u16,
     tag: u8,
@@ -41,7 +41,7 @@ const _: () = {
     assert!(size_of::<icpatch_cell>() == size_of::<InlineCell>());
     assert!(align_of::<icpatch_cell>() >= align_of::<InlineCell>());
     assert!(offset_of!(icpatch_cell, field_guard) == InlineCell::FIELD_GUARD as usize);
-    assert!(offset_of!(icpatch_cell, guard) == InlineCell::GUARD as usize);
+    assert!(offset_of!(icpatch_cell, other_guard) == InlineCell::OTHER_GUARD as usize);
     assert!(offset_of!(icpatch_cell, word) == InlineCell::WORD as usize);
     assert!(offset_of!(icpatch_cell, slot) == InlineCell::SLOT as usize);
     assert!(offset_of!(icpatch_cell, tag) == InlineCell::TAG as usize);
@@ -52,18 +52,24 @@ const _: () = {
 const _: () = {
     use std::mem::offset_of;
 
-    use crate::case::{Op, Record, Selector};
+    use crate::case::{GuardSort, Op::*, Record, Selector};
     use crate::site::Row;
-    assert!(InlineCell::POINTS_TO_ROW == 3 && Selector::SECOND_FACTOR == 0xd6e8_feb8_6659_fd93);
+    assert!(InlineCell::POINTS_TO_ROW == 127 && Selector::SECOND_FACTOR == 0xd6e8_feb8_6659_fd93);
     assert!(offset_of!(Row, fields.factor) == 0 && offset_of!(Row, records.factor) == 64);
     assert!(offset_of!(Row, fields.start) == 8 && offset_of!(Row, fields.shift) == 20);
     assert!(offset_of!(Row, records.start) == 72 && offset_of!(Row, records.shift) == 84);
     assert!(offset_of!(Row, name) == 88);
     assert!(offset_of!(Record, op) == 12 && offset_of!(Record, tag) == 15);
     assert!(offset_of!(Record, word) == 24 && offset_of!(Record, target) == 40);
-    assert!(Op::InObject as u8 == 0 && Op::Constant as u8 == 1 && Op::OutOfLine as u8 == 2);
-    assert!(Op::AddInObject as u8 == 5 && Op::AddOutOfLine as u8 == 6);
-    assert!(Op::Element as u8 == 8 && Op::Append as u8 == 9 && Op::Call as u8 == 10);
+    assert!(
+        offset_of!(Record, second_guard) == 13
+            && GuardSort::IN_RECEIVER == 1
+            && GuardSort::IS_WIDE == 2
+    );
+    assert!(offset_of!(Record, guard_words) == 40 + 2 * size_of::<usize>());
+    assert!(InObject as u8 == 0 && Constant as u8 == 1 && InheritedOutOfLine as u8 == 4);
+    assert!(AddInObject as u8 == 5 && Narrow as u8 == 7 && Accessor as u8 == 10);
+    assert!(Element as u8 == 12 && Call as u8 == 14 && CallInheritedOutOfLine as u8 == 18);
 };
 
 /// The general registers at a site in machine code.
@@ -172,7 +178,8 @@ pub struct icpatch_host {
     /// Says how to do this access for all objects with the receiver's map, by calling
     /// `icpatch_found`. If it does not, the access goes uncached.
     lookup: Option<unsafe extern "C-unwind" fn(vm: *mut c_void, lookup: *const icpatch_lookup)>,
-    /// Does the whole access the slow way, and gives the value or its address.
+    /// Does the whole access the slow way, and gives the value or its address. A host that only uses
+    /// `icpatch_try` can leave out both this and `lookup`.
     perform:
         Option<unsafe extern "C-unwind" fn(vm: *mut c_void, access: *const icpatch_access) -> u64>,
     /// Calls a getter or a setter. A host that has no accessors needs none.
@@ -212,12 +219,18 @@ pub struct icpatch_host {
             source: *mut icpatch_source,
         ),
     >,
+    /// Optional. Tells a VM that counts references that the cache has let `word` go. Each call of `holds` is
+    /// followed by one of this: when the case is dropped, the site is freed, or the cache ends. In shared mode
+    /// that is once every thread has passed a safepoint. It may free what nothing else can reach, and may
+    /// invalidate, except during `icpatch_free`. It leaves finalizers for later.
+    releases:
+        Option<unsafe extern "C-unwind" fn(vm: *mut c_void, what: icpatch_reference, word: u64)>,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
 unsafe impl StartsWithSize for icpatch_host {}
 
-/// Its `lookup` and `perform` are not null.
+/// It has both `lookup` and `perform`, or neither.
 pub(super) struct Foreign {
     callbacks: icpatch_host,
     vm: *mut c_void,
@@ -243,7 +256,9 @@ impl Foreign {
         // SAFETY: C's promise.
         unsafe {
             let callbacks = read(host, "host")?;
-            callback(callbacks.lookup, "lookup").and(callback(callbacks.perform, "perform"))?;
+            if callbacks.lookup.is_some() || callbacks.perform.is_some() {
+                callback(callbacks.lookup, "lookup").and(callback(callbacks.perform, "perform"))?;
+            }
             Ok((Self { callbacks, vm }, read_layout(callbacks.layout)?))
         }
     }
@@ -252,17 +267,23 @@ impl Foreign {
         self.callbacks.shared
     }
 
-    /// Whether the host has the callback that a call site needs.
-    #[inline]
-    pub(super) fn check_calls(&self) -> Outcome {
-        self.callbacks
-            .resolve
-            .map(drop)
-            .ok_or_else(|| Failure::bad("a call needs the host's `resolve`"))
+    /// Whether the host has the callbacks that a miss at a site of `kind` needs.
+    #[inline(always)]
+    pub(super) fn can_miss(&self, kind: Kind) -> bool {
+        self.callbacks.perform.is_some() && (!kind.is_call() || self.callbacks.resolve.is_some())
     }
 
+    pub(super) fn check_misses(&self, kind: Kind) -> Outcome {
+        match self.callbacks.perform {
+            _ if self.can_miss(kind) => Ok(()),
+            None => Err(Failure::bad("a host with no `lookup` and `perform` can only try cells")),
+            Some(_) => Err(Failure::bad("a call needs the host's `resolve`")),
+        }
+    }
+
+    /// A cell that is only tried calls no accessor.
     pub(super) fn takes_accessors(&self) -> bool {
-        self.callbacks.call.is_some()
+        self.callbacks.call.is_some() || self.callbacks.perform.is_none()
     }
 
     pub(super) fn locate(&self, cell: &InlineCell, name: Name, is_for_log: bool) -> CellSite {
@@ -395,6 +416,13 @@ unsafe impl<M: Mode> Host<M> for Foreign {
         let (site, what, word) = (site.to_bits(), reference.into(), reference.word());
         // SAFETY: see above.
         self.callbacks.holds.inspect(|holds| unsafe { holds(self.vm, site, what, word) });
+    }
+
+    fn releases(&self, reference: Reference) {
+        if let Some(releases) = self.callbacks.releases {
+            // SAFETY: see above.
+            without_unwinding(|| unsafe { releases(self.vm, reference.into(), reference.word()) });
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::argument::{StartsWithSize, read, read_all, read_optional, variant};
 use super::status::{Failure, Outcome};
-use crate::case::{Block, Immediate, IndexKey, Layout, Map, MapWord, Storage, Tag, Width};
+use crate::case::{Block, Immediate, IndexKey, Layout, Map, MapWord, Narrow, Storage, Tag, Width};
 
 /// One of the blocks of memory on the way from an object to its storage.
 #[derive(Clone, Copy)]
@@ -26,6 +26,26 @@ pub struct icpatch_count {
     offset: i32,
 }
 
+/// How 32 bits in memory stand for a word: they are unsigned, and the word is `(bits << shift) + addend`.
+/// A store of any other word goes to `perform`. A hole is those bits, as they are in memory.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_narrow {
+    /// Whether there are such slots.
+    used: bool,
+    /// At most 32.
+    shift: u8,
+    addend: u64,
+}
+
+impl icpatch_narrow {
+    fn add_to<T>(self, described: T, add: fn(T, Narrow) -> T) -> Outcome<T> {
+        needs(self.shift != 0, "shift", self.used, "used")?;
+        needs(self.addend != 0, "addend", self.used, "used")?;
+        Ok(if self.used { add(described, Narrow::new(self.shift, self.addend)) } else { described })
+    }
+}
+
 /// An array of slots outside the object, one or two pointers away. The pointers are used as they
 /// are, so fold any tag of theirs into the offsets. An access that fails a check goes to `perform`.
 #[derive(Clone, Copy)]
@@ -44,14 +64,20 @@ pub struct icpatch_storage {
     reads_hole: bool,
     /// The offset of slot 0 in the last block.
     start: i32,
-    /// The bytes from one slot to the next: a power of two from 8, which is the default, to 128.
+    /// The bytes from one slot to the next: a power of two from a slot's size, which is the default, to 128.
     stride: u32,
     /// Each index is checked against this.
     length: icpatch_count,
-    /// Elements may be appended while the length is under this.
+    /// While the length is under this, an append or a new field raises the length.
     capacity: icpatch_count,
     hole: u64,
     hole_value: u64,
+    /// An object has every field that its map names, so only a store that adds one checks the length, or for null.
+    proven_by_map: bool,
+    /// Slots have 32 bits.
+    compressed: icpatch_narrow,
+    /// So have the pointers that lead to them. One is null if those are 0.
+    compressed_pointers: icpatch_narrow,
 }
 
 /// Values that are no objects and have a map all the same, such as the small integers.
@@ -108,6 +134,10 @@ pub struct icpatch_layout {
     immediate_count: usize,
     /// No object has the map 0, so that is `no_map`. It saves an instruction in a cell's hit.
     maps_are_nonzero: bool,
+    /// What the field of a `narrow` case holds, such as a length.
+    narrow: icpatch_narrow,
+    /// Every other in-object field has 32 bits too, as in a heap of compressed pointers.
+    compressed: icpatch_narrow,
 }
 
 // SAFETY: each starts with its size, and is otherwise numbers and pointers.
@@ -117,7 +147,7 @@ unsafe impl StartsWithSize for icpatch_immediate {}
 // SAFETY: likewise.
 unsafe impl StartsWithSize for icpatch_layout {}
 
-fn width(bytes: u32, what: &str) -> Outcome<Width> {
+pub(super) fn width(bytes: u32, what: &str) -> Outcome<Width> {
     match bytes {
         4 => Ok(Width::Bits32),
         8 => Ok(Width::Bits64),
@@ -126,7 +156,7 @@ fn width(bytes: u32, what: &str) -> Outcome<Width> {
 }
 
 /// Refuses a field that would be ignored, because the one that switches it on was left out.
-fn needs(is_set: bool, field: &str, is_on: bool, switch: &str) -> Outcome {
+pub(super) fn needs(is_set: bool, field: &str, is_on: bool, switch: &str) -> Outcome {
     if is_set && !is_on {
         return Err(Failure::bad(format_args!("`{field}` is set, and needs `{switch}`")));
     }
@@ -159,7 +189,12 @@ impl icpatch_storage {
         needs(self.second_hop != 0, "second_hop", self.has_second_hop, "has_second_hop")?;
         needs(self.hole != 0, "hole", self.has_hole || self.reads_hole, "has_hole")?;
         needs(self.hole_value != 0, "hole_value", self.reads_hole, "reads_hole")?;
-        let mut storage = Storage::at(self.first_hop).start(self.start);
+        let storage = Storage {
+            is_proven: self.proven_by_map,
+            ..Storage::at(self.first_hop).start(self.start)
+        };
+        let storage = self.compressed_pointers.add_to(storage, Storage::compressed_pointers)?;
+        let mut storage = self.compressed.add_to(storage, Storage::compressed)?;
         if self.stride != 0 {
             let too_long = |_| Failure::bad("a stride is at most 128");
             storage = storage.stride(self.stride.try_into().map_err(too_long)?);
@@ -235,7 +270,9 @@ pub(super) unsafe fn read_layout(given: *const icpatch_layout) -> Outcome<Layout
     for set in &immediates {
         needs(set.bits != 0, "bits", set.mask != 0, "mask")?;
     }
-    let mut layout = Layout::new(given.tag()?, given.map_word()?);
+    let layout =
+        given.narrow.add_to(Layout::new(given.tag()?, given.map_word()?), Layout::narrow)?;
+    let mut layout = given.compressed.add_to(layout, Layout::compressed)?;
     if given.max_object_size != 0 {
         layout = layout.max_object_size(given.max_object_size);
     }

@@ -15,7 +15,13 @@ use crate::slab::Serial;
 /// A moment in a cache's history.
 #[repr(C)]
 pub struct icpatch_ticket {
-    opaque: [u64; 2],
+    pub(super) opaque: [u64; 2],
+}
+
+impl From<Ticket> for icpatch_ticket {
+    fn from(ticket: Ticket) -> Self {
+        Self { opaque: [ticket.cache.0.get(), ticket.epoch] }
+    }
 }
 
 pub(super) unsafe fn read_ticket(ticket: *const icpatch_ticket) -> Outcome<Ticket> {
@@ -50,7 +56,10 @@ pub unsafe extern "C-unwind" fn icpatch_miss(
     let (site, operands) = (SiteId::from_bits(site), [receiver, key_or_second, value]);
     // SAFETY: C's promise.
     let answer = unsafe { handle(cache) }.and_then(|handle| unsafe {
-        either!(&handle.cache, |cache| cache.miss_at(site, operands)).map_err(Into::into)
+        either!(&handle.cache, |cache| {
+            cache.kind_of(site).map_or(Ok(()), |kind| cache.host().check_misses(kind))?;
+            Ok(cache.miss_at(site, operands)?)
+        })
     });
     answer.map_or_else(Into::into, Into::into)
 }
@@ -64,13 +73,7 @@ pub unsafe extern "C" fn icpatch_take_ticket(
     // SAFETY: C's promise.
     unsafe {
         let result = output(ticket, "ticket");
-        with_cache!(
-            cache,
-            result.map(|result| {
-                let ticket = cache.ticket();
-                result.write(icpatch_ticket { opaque: [ticket.cache.0.get(), ticket.epoch] });
-            })
-        )
+        with_cache!(cache, result.map(|result| _ = result.write(cache.ticket().into())))
     }
 }
 

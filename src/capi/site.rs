@@ -20,7 +20,7 @@ pub enum icpatch_kind {
     ICPATCH_KEYED_LOAD,
     /// `o[k] = v`
     ICPATCH_KEYED_STORE,
-    /// `&o.x`, for values wider than a word. A constant, and what the host returns, are given as
+    /// `&o.x`, to be read, for values wider than a word. A constant, and what the host returns, are given as
     /// they are.
     ICPATCH_ADDRESS,
     /// `&o[k]`
@@ -43,11 +43,18 @@ pub enum icpatch_kind {
     ICPATCH_GLOBAL_CALL,
     /// Machine code that does nothing while it is armed, and otherwise takes its slow path.
     ICPATCH_INVALIDATION_POINT,
+    /// `&o.x`, for the VM to write to, and then run its own write barrier. It has a store's cases. One that
+    /// adds `x` changes the map and gives the new slot: write that before anything can collect or read it.
+    ICPATCH_WRITE_ADDRESS,
+    /// `&o[k]`, to be written. It can append.
+    ICPATCH_KEYED_WRITE_ADDRESS,
+    /// `&x`, to be written.
+    ICPATCH_GLOBAL_WRITE_ADDRESS,
 }
 
 impl From<Kind> for icpatch_kind {
     fn from(kind: Kind) -> Self {
-        const { assert!(Self::ICPATCH_INVALIDATION_POINT as usize + 1 == Kind::ALL.len()) };
+        const { assert!(Self::ICPATCH_GLOBAL_WRITE_ADDRESS as usize + 1 == Kind::ALL.len()) };
         // SAFETY: there are as many of each.
         unsafe { std::mem::transmute(kind as u32) }
     }
@@ -58,7 +65,7 @@ impl From<Kind> for icpatch_kind {
 #[inline(always)]
 pub(super) unsafe fn read_kind(given: MaybeUninit<icpatch_kind>) -> Outcome<Kind> {
     // SAFETY: that is the last.
-    let kind = unsafe { variant(given, icpatch_kind::ICPATCH_INVALIDATION_POINT, "kind") }?;
+    let kind = unsafe { variant(given, icpatch_kind::ICPATCH_GLOBAL_WRITE_ADDRESS, "kind") }?;
     Ok(Kind::ALL[kind as usize])
 }
 

@@ -1,6 +1,6 @@
 //! What a VM's lookup tells a cache.
 
-use super::named;
+use super::{SecondGuard, named};
 
 /// A hidden class: the value of an object's map word. A 32-bit map is zero-extended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -16,10 +16,14 @@ pub struct Name(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Slot {
-    /// This many bytes from the start of the untagged object: a multiple of 8.
+    /// This many bytes from the start of the untagged object: a multiple of 8, or of 4 if fields are
+    /// [compressed](super::Layout::compressed).
     InObject(i64),
     /// At this index of the layout's [out-of-line storage](super::Layout::out_of_line).
     OutOfLine(u32),
+    /// A [32-bit field](super::Layout::narrow), such as a length, this many bytes from the start of the
+    /// untagged object: a multiple of 4.
+    Narrow(i64),
 }
 
 /// What an access asks for.
@@ -92,7 +96,8 @@ named! {
         /// Hand this word to [`Host::call`](crate::Host::call): a getter at a load, a setter at a
         /// store.
         Accessor(u64) = "accessor",
-        /// Add a property: store the field, then give the receiver a new map.
+        /// Add a property: store the field, then give the receiver a new map. If the field is the one after
+        /// the last of a [growable array](super::Storage::capacity), add one to its length in between.
         Transition {
             /// The new field.
             slot: Slot,
@@ -106,7 +111,7 @@ named! {
         /// Store an element as `Element` does or, if the index is the length and is under the
         /// [capacity](super::Storage::capacity), store it and add one to the length.
         Append = "append",
-        /// Call this: the one case of a [call site](super::Kind::is_call).
+        /// Call this, at a [call site](super::Kind::is_call).
         Call(Target) = "call",
         /// Go on: the case of an armed [invalidation point](super::Kind::InvalidationPoint).
         Continue = "continue",
@@ -114,7 +119,8 @@ named! {
 }
 
 /// An [`Action`], with the facts that it rests on. It must be right for *every* object that has
-/// the receiver's map, until that map or one of its validity words is invalidated.
+/// the receiver's map, and that passes any [second guard](Self::guarded_by), until that map or one of
+/// its validity words is invalidated.
 ///
 /// ```
 /// use icpatch::{Action, Case, Slot, Validity};
@@ -130,6 +136,8 @@ pub struct Case {
     pub(crate) validity: Vec<Validity>,
     pub(crate) replaces: Option<Map>,
     pub(crate) tag: u8,
+    pub(crate) target: Option<usize>,
+    pub(crate) second_guard: Option<SecondGuard>,
     /// Whether it is known not to depend on its site.
     pub(crate) is_for_any_site: bool,
 }
@@ -137,7 +145,16 @@ pub struct Case {
 impl Case {
     /// A case that rests on the receiver's map alone.
     pub const fn new(action: Action) -> Self {
-        Self { action, validity: Vec::new(), replaces: None, tag: 0, is_for_any_site: false }
+        let (replaces, target, second_guard, is_for_any_site) = (None, None, None, false);
+        Self {
+            action,
+            validity: Vec::new(),
+            replaces,
+            tag: 0,
+            target,
+            second_guard,
+            is_for_any_site,
+        }
     }
 
     /// Short for `Case::new(Action::Field(slot))`.
@@ -153,6 +170,26 @@ impl Case {
     /// Drops the case when `word` is invalidated. A case may rest on any number of such words.
     pub fn valid_while(mut self, word: Validity) -> Self {
         self.validity.push(word);
+        self
+    }
+
+    /// Has the case hit only while `guard` holds too. Otherwise the site misses, and the case that
+    /// the host then gives takes this one's place. A case has one such guard: the last that it is given.
+    pub const fn guarded_by(mut self, guard: SecondGuard) -> Self {
+        self.second_guard = Some(guard);
+        self
+    }
+
+    /// Has the case end by calling the code at `address`, which is a [`Target`] like any other.
+    ///
+    /// | With | At | That code finds |
+    /// |---|---|---|
+    /// | [`Field`](Action::Field), [`Inherited`](Action::Inherited) | a call site | what the field holds, which can be any value, as its [callee](crate::Form::callee) |
+    /// | [`Accessor`](Action::Accessor) | a site that [calls accessors](crate::Form::calls_accessors) | the accessor's word |
+    ///
+    /// At a miss, at any other form, and at a cell, an accessor still goes to [`Host::call`](crate::Host::call).
+    pub const fn calling(mut self, address: usize) -> Self {
+        self.target = Some(address);
         self
     }
 

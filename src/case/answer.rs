@@ -25,13 +25,14 @@ pub enum CaseKind {
     Constant,
     /// A property that does not exist.
     Absent,
-    /// A getter or a setter, which [`Host::call`](crate::Host::call) has run.
+    /// A getter or a setter, which [`Host::call`](crate::Host::call) has run. After
+    /// [`try_at`](crate::Cache::try_at) nothing has run it, and the answer's value is its word.
     Accessor,
     /// A store that has added a property.
     Transition,
     /// An element, whether or not it was appended.
     Element,
-    /// A call's target.
+    /// A call's target, whose callee may have come from a field.
     Call,
 }
 
@@ -80,14 +81,14 @@ impl CaseKind {
     #[inline(always)]
     pub(crate) const fn of(record: &Record) -> Option<Self> {
         Some(match record.op.steps() {
+            Steps::Slot(_, _, Effect::Call) | Steps::Call => Self::Call,
             Steps::Slot(_, Area::Elements, _) => Self::Element,
             Steps::Slot(Holder::Word, ..) => Self::Inherited,
             Steps::Slot(Holder::Receiver, _, Effect::Add) => Self::Transition,
             Steps::Slot(Holder::Receiver, _, Effect::Access | Effect::Append) => Self::Field,
             Steps::Constant if record.slot == 0 => Self::Constant,
             Steps::Constant => Self::Absent,
-            Steps::Accessor => Self::Accessor,
-            Steps::Call => Self::Call,
+            Steps::Accessor | Steps::DirectAccessor => Self::Accessor,
             Steps::Continue => return None,
         })
     }

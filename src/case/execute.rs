@@ -1,9 +1,8 @@
 //! The one interpreter of a case's steps, which does exactly what their machine code would.
 
-use super::Width::Bits64;
 use super::memory::{Memory, POINTER};
-use super::{Area, Block, Effect, Guard, Holder, Hole, Kind, Layout, Length, Map, Record, Steps};
-use super::{Storage, Target};
+use super::{Area, Block, Effect, Format, Guard, GuardSort, Holder, Kind, Layout, Length, Map};
+use super::{Record, SecondGuard, Steps, Storage, Target, Width};
 
 pub(crate) enum Done {
     Loaded(u64),
@@ -12,8 +11,6 @@ pub(crate) enum Done {
     Accessor(u64),
     /// The site is to call this.
     Call(Target),
-    /// A bounds, hole or null check failed, and nothing was changed.
-    Declined,
 }
 
 /// A VM's objects: what they look like, and who else may be using them.
@@ -25,13 +22,15 @@ pub(crate) struct Objects<'a> {
 
 /// A slot, as an address and an offset from it, which an addressing mode can then add up.
 #[derive(Clone, Copy)]
-struct SlotAt {
+struct SlotAt<'a> {
     base: u64,
     offset: i32,
-    hole: Option<Hole>,
+    format: &'a Format,
+    /// If the slot is spare: the block with the length that is to grow, that length, and its new value.
+    growth: Option<(u64, Length, u64)>,
 }
 
-impl Objects<'_> {
+impl<'a> Objects<'a> {
     /// The receiver's address, and what a case for it is filed under: its map, if it has one; the
     /// word itself; or with no guard the map that nothing has. The address of a non-object is 0.
     ///
@@ -53,9 +52,25 @@ impl Objects<'_> {
         Some((object, Map(unsafe { memory.read(object, layout.map.offset, layout.map.width) })))
     }
 
+    /// Whether the record's second guard holds, if it has one.
+    ///
     /// # Safety
-    /// `record` is right for a site of `kind`. If it needs an object, `object` is an untagged one
-    /// with its map.
+    /// `record` is right for the map of `object`, which is untagged, or 0 for any other receiver.
+    #[inline(always)]
+    pub(crate) unsafe fn admits(self, record: &Record, object: u64) -> bool {
+        let Some(SecondGuard { sort, words }) = record.second_guard() else { return true };
+        std::hint::cold_path();
+        let base = if sort.has(GuardSort::IN_RECEIVER) { object } else { 0 };
+        // SAFETY: the host vouches that the guard's word is there.
+        let word = unsafe { self.memory.read(base.wrapping_add(words.at), 0, sort.width()) };
+        word & words.mask == words.value
+    }
+
+    /// `None` if a bounds, hole or null check fails, or the value does not fit. Nothing has then changed.
+    ///
+    /// # Safety
+    /// `record` is right for a site of `kind`, and any second guard holds. If it needs an object, `object` is
+    /// an untagged one with its map.
     #[cfg_attr(optimised, inline(always))]
     pub(crate) unsafe fn execute(
         self,
@@ -64,63 +79,63 @@ impl Objects<'_> {
         object: u64,
         key: u64,
         value: u64,
-    ) -> Done {
+    ) -> Option<Done> {
         let Self { layout, memory } = self;
+        let call = |callee| Done::Call(Target::new(record.target).with_callee(callee));
         let (holder, area, effect) = match record.op.steps() {
-            Steps::Constant => return Done::Loaded(record.word),
-            Steps::Accessor => return Done::Accessor(record.word),
-            Steps::Call => return Done::Call(Target::new(record.target).with_callee(record.word)),
-            Steps::Continue => return Done::Loaded(0),
+            Steps::Constant => return Some(Done::Loaded(record.word)),
+            Steps::Accessor | Steps::DirectAccessor => return Some(Done::Accessor(record.word)),
+            Steps::Call => return Some(call(record.word)),
+            Steps::Continue => return Some(Done::Loaded(0)),
             Steps::Slot(Holder::Receiver, area, effect) => (object, area, effect),
             Steps::Slot(Holder::Word, area, effect) => (record.word, area, effect),
         };
-        // SAFETY: the host vouches that the record's slot is in the holder.
-        let slot = unsafe { self.locate(area, holder, record, key) };
-        let Some(SlotAt { base, offset, hole }) = slot else {
-            // SAFETY: a record that appends is for objects with elements.
-            let append = || unsafe { self.append(object, key, value) }.is_some();
-            return if effect == Effect::Append && append() {
-                Done::Stored
-            } else {
-                Done::Declined
-            };
-        };
-        // SAFETY: the slot has been found, and the caller says that `object` is one.
+        // SAFETY: the host vouches that the record's slot is in the holder, and the caller that `object` is one.
         unsafe {
-            if kind.is_store() {
-                let adds: bool = match effect {
-                    Effect::Access | Effect::Append => false,
-                    Effect::Add => true,
+            let SlotAt { base, offset, format, growth } =
+                self.locate((area, effect), holder, record, key)?;
+            let read = || memory.read(base, offset, format.width());
+            if !kind.is_store() && !kind.is_address() {
+                let bits: u64 = read();
+                let loaded = match format.hole.filter(|hole| hole.word == bits) {
+                    Some(hole) => hole.reads_as?,
+                    None => format.decode(bits),
                 };
-                if let Some(Hole { word, reads_as: None }) = hole.filter(|_| !adds)
-                    && memory.read(base, offset, Bits64) == word
-                {
-                    return Done::Declined;
-                }
-                memory.write(base, offset, Bits64, value);
-                if adds {
-                    memory.write(object, layout.map.offset, layout.map.width, record.word);
-                }
-                return Done::Stored;
+                return Some(if kind.is_call() { call(loaded) } else { Done::Loaded(loaded) });
             }
-            let loaded: u64 = memory.read(base, offset, Bits64);
-            match hole.filter(|hole| hole.word == loaded) {
-                None if kind.is_address() => Done::Loaded(base.wrapping_add_signed(offset.into())),
-                None => Done::Loaded(loaded),
-                Some(Hole { reads_as: Some(it), .. }) if !kind.is_address() => Done::Loaded(it),
-                Some(_) => Done::Declined,
+            let is_new = effect == Effect::Add || growth.is_some();
+            let hole = format.hole.filter(|it| !(is_new || kind.writes() && it.reads_as.is_some()));
+            if hole.is_some_and(|hole| read() == hole.word) {
+                return None;
+            } else if kind.is_store() {
+                let bits = format.narrow.map_or(Some(value), |it| it.encode(value))?;
+                memory.write(base, offset, format.width(), bits);
             }
+            if let Some((block, length, count)) = growth {
+                memory.write(block, length.offset, length.width, count);
+            }
+            if effect == Effect::Add {
+                memory.write(object, layout.map.offset, layout.map.width, record.word);
+            }
+            let address = base.wrapping_add_signed(offset.into());
+            Some(if kind.is_store() { Done::Stored } else { Done::Loaded(address) })
         }
     }
 
     /// # Safety
-    /// `holder` is an object with this area, in which the record's slot is unless it has a length.
+    /// `holder` is an object with this area, in which the record's slot is unless that has a length.
     #[inline(always)]
-    unsafe fn locate(self, area: Area, holder: u64, record: &Record, key: u64) -> Option<SlotAt> {
+    unsafe fn locate(
+        self,
+        (area, effect): (Area, Effect),
+        holder: u64,
+        record: &Record,
+        key: u64,
+    ) -> Option<SlotAt<'a>> {
         let (storage, index) = match area {
-            Area::InObject => {
-                let (offset, hole) = (record.slot as i32, self.layout.in_object_hole);
-                return Some(SlotAt { base: holder, offset, hole });
+            Area::InObject | Area::Narrow => {
+                let (offset, format) = (record.slot as i32, self.layout.format(area));
+                return Some(SlotAt { base: holder, offset, format, growth: None });
             }
             Area::OutOfLine => (self.layout.out_of_line.as_ref()?, record.slot.into()),
             Area::Elements => {
@@ -128,57 +143,55 @@ impl Objects<'_> {
                 (storage, u64::try_from(index.decode(key)?).ok()?)
             }
         };
-        // SAFETY: the holder has this storage.
-        unsafe { self.find_in(storage, holder, index) }
-    }
-
-    /// # Safety
-    /// `holder` is an object with this storage, which has slot `index` unless it has a length.
-    #[inline(always)]
-    unsafe fn find_in(self, storage: &Storage, holder: u64, index: u64) -> Option<SlotAt> {
-        // SAFETY: the layout describes the storage. Each block is read only after the checks before it.
+        // SAFETY: the layout describes the holder's storage. Each block is read only after the checks before it.
         unsafe {
-            let in_bounds = |block: Block, base: u64| match storage.length {
-                Some(it) if it.block == block => {
-                    index < self.memory.read(base, it.offset, it.width)
+            let is_checked = !storage.is_proven || effect.grows();
+            let under = |bound| self.follow(storage, holder, (index, bound), is_checked);
+            let (blocks, growth) = match under(storage.length.filter(|_| is_checked)) {
+                Some(blocks) => (blocks, None),
+                None => {
+                    let (length, capacity) = (storage.length?, storage.capacity?);
+                    let blocks = effect.grows().then(|| under(Some(capacity)))??;
+                    let block = blocks[length.block as usize];
+                    let is_next = index == self.memory.read(block, length.offset, length.width);
+                    (blocks, Some(is_next.then_some((block, length, index + 1))?))
                 }
-                _ => true,
             };
-            if !in_bounds(Block::Object, holder) {
-                return None;
-            }
-            let mut block: u64 = self.memory.read(holder, storage.first, POINTER);
-            if storage.nullable && block == 0 || !in_bounds(Block::FirstHop, block) {
-                return None;
-            }
-            if let Some(second) = storage.second {
-                block = self.memory.read(block, second, POINTER);
-                if !in_bounds(Block::SecondHop, block) {
-                    return None;
-                }
-            }
-            let base: u64 = block.wrapping_add(index.wrapping_mul(storage.stride.into()));
-            Some(SlotAt { base, offset: storage.start, hole: storage.hole })
+            let base: u64 = blocks[2].wrapping_add(index.wrapping_mul(storage.stride.into()));
+            Some(SlotAt { base, offset: storage.start, format: &storage.format, growth })
         }
     }
 
-    /// Stores the element after the last, if that is what `key` asks for and there is room.
+    /// Gives the address of each [`Block`], unless `index` is not under the `bound`. With one hop, the last
+    /// two are the same.
     ///
     /// # Safety
-    /// `object` is an untagged object that has the layout's elements.
-    #[inline]
-    unsafe fn append(self, object: u64, key: u64, value: u64) -> Option<()> {
-        let (memory, (storage, index)) = (self.memory, self.layout.elements?);
-        let Length { block, offset, width } = storage.length?;
-        let index = u64::try_from(index.decode(key)?).ok()?;
-        // SAFETY: the object has elements. Finding the slot checks the pointers to the length.
+    /// `holder` is an object with this storage, whose first pointer is null only if it `may_be_null`.
+    #[inline(always)]
+    unsafe fn follow(
+        self,
+        storage: &Storage,
+        holder: u64,
+        (index, bound): (u64, Option<Length>),
+        may_be_null: bool,
+    ) -> Option<[u64; 3]> {
+        let width = if storage.pointers.is_some() { Width::Bits32 } else { POINTER };
+        let decode = |bits| storage.pointers.map_or(bits, |it| it.decode(bits));
+        // SAFETY: each block is read only after the checks before it.
         unsafe {
-            let slot = self.find_in(&storage.spare(), object, index)?;
-            let base = storage.hops_to(block).fold(object, |it, at| memory.read(it, at, POINTER));
-            (index == memory.read(base, offset, width)).then(|| {
-                memory.write(slot.base, slot.offset, Bits64, value);
-                memory.write(base, offset, width, index + 1);
-            })
+            let passes = |block: Block, base: u64| {
+                let here = bound.filter(|it| it.block == block);
+                here.is_none_or(|it| index < self.memory.read(base, it.offset, it.width))
+                    .then_some(base)
+            };
+            let bits = self.memory.read(passes(Block::Object, holder)?, storage.first, width);
+            if may_be_null && storage.nullable && bits == 0 {
+                return None;
+            }
+            let first = passes(Block::FirstHop, decode(bits))?;
+            let Some(second) = storage.second else { return Some([holder, first, first]) };
+            let last = decode(self.memory.read(first, second, width));
+            Some([holder, first, passes(Block::SecondHop, last)?])
         }
     }
 }

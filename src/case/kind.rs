@@ -31,7 +31,7 @@ kinds! {
     KeyedLoad = "KeyedLoadIC", Map;
     /// `o[k] = v`
     KeyedStore = "KeyedStoreIC", Map;
-    /// `&o.x`: a load that gives the slot's address, for values wider than a word.
+    /// `&o.x`, to be read: a load that gives the slot's address, for values wider than a word.
     Address = "LoadIC", Map;
     /// `&o[k]`
     KeyedAddress = "KeyedLoadIC", Map;
@@ -54,6 +54,12 @@ kinds! {
     /// It does nothing while it is [armed](crate::Cache::arm), and otherwise leaves by the VM's
     /// exit.
     InvalidationPoint = "InvalidationPoint", None;
+    /// `&o.x`, to be written: it takes a store's cases, and gives the slot's address.
+    WriteAddress = "StoreIC", Map;
+    /// `&o[k]`, to be written.
+    KeyedWriteAddress = "KeyedStoreIC", Map;
+    /// `&x`, to be written.
+    GlobalWriteAddress = "StoreGlobalIC", None;
 }
 
 /// What a site's cases are chosen by.
@@ -74,19 +80,29 @@ impl Kind {
     /// that serves all other kinds.
     pub(crate) const ANY: usize = Self::ALL.len();
 
-    /// Whether the site writes a value.
+    /// Whether the site is given a value, and stores it.
     pub const fn is_store(self) -> bool {
         matches!(self, Self::Store | Self::KeyedStore)
     }
 
+    /// Whether the site is a store, or gives an address that is to be written.
+    pub const fn writes(self) -> bool {
+        use Kind::*;
+        self.is_store() || matches!(self, WriteAddress | KeyedWriteAddress | GlobalWriteAddress)
+    }
+
     /// Whether the property's key arrives at run time.
     pub const fn is_keyed(self) -> bool {
-        matches!(self, Self::KeyedLoad | Self::KeyedStore | Self::KeyedAddress)
+        matches!(
+            self,
+            Self::KeyedLoad | Self::KeyedStore | Self::KeyedAddress | Self::KeyedWriteAddress
+        )
     }
 
     /// Whether the site gives a slot's address instead of its value.
     pub const fn is_address(self) -> bool {
         matches!(self, Self::Address | Self::KeyedAddress | Self::GlobalAddress)
+            || self.writes() && !self.is_store()
     }
 
     /// Whether the site calls a [`Target`](crate::Target).

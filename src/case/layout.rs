@@ -1,18 +1,10 @@
 //! How a VM describes its objects.
 
-use super::{Area, Effect, Immediate, Key, Kind, Map, Name, Op, Packed, Pattern, Steps};
+use super::storage::check_offset;
+use super::{Area, Effect, Format, Hole, Immediate, Key, Kind, Map, Name, Narrow, Op, Packed};
+use super::{Pattern, Steps, Storage, Width};
 
 const MOST_IMMEDIATES: usize = 8;
-
-/// The size of an unsigned integer in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Width {
-    /// Four bytes.
-    Bits32,
-    /// Eight bytes.
-    Bits64,
-}
 
 /// How to tell an object from other values, and find its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,152 +90,16 @@ impl MapWord {
         Self { offset, width: Width::Bits64, none: Map(none) }
     }
 
-    /// Whether the field at `offset` covers any of it.
-    pub(crate) fn overlaps(self, offset: u32) -> bool {
-        // Both are aligned to their size, and a map is no wider than a field.
-        i64::from(self.offset) & !7 == i64::from(offset)
+    /// Whether a field of `width` at `offset` covers any of it.
+    pub(crate) fn overlaps(self, offset: u32, width: Width) -> bool {
+        // Each is aligned to its size.
+        let wider = i64::from(self.width.bytes().max(width.bytes()));
+        i64::from(self.offset) & -wider == i64::from(offset) & -wider
     }
 
     /// Whether an object can have `map`.
     pub(crate) fn admits(self, map: Map) -> bool {
         map != self.none && (self.width == Width::Bits64 || u32::try_from(map.0).is_ok())
-    }
-}
-
-/// One of the blocks of memory on the way from an object to its [`Storage`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Block {
-    /// The untagged object.
-    Object,
-    /// What the first hop points to.
-    FirstHop,
-    /// What the second hop points to.
-    SecondHop,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Length {
-    pub(crate) block: Block,
-    pub(crate) offset: i32,
-    pub(crate) width: Width,
-}
-
-/// A word that marks an empty slot, and what a load of it gives. `None` sends it to the VM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Hole {
-    pub(crate) word: u64,
-    pub(crate) reads_as: Option<u64>,
-}
-
-/// An array of slots outside the object, one or two pointers away. The pointers are used as they
-/// are, so fold any tag of theirs into the offsets. They are as wide as the target's pointers.
-///
-/// An access that fails a check here is left to [`Host::perform`](crate::Host::perform).
-///
-/// ```
-/// use icpatch::{Block, Storage, Width};
-///
-/// // object.table -> { data, length }, data -> slots
-/// let fields = Storage::at(8).second_hop(0).length(Block::FirstHop, 8, Width::Bits64).nullable();
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct Storage {
-    pub(crate) first: i32,
-    pub(crate) second: Option<i32>,
-    pub(crate) start: i32,
-    pub(crate) stride: u8,
-    pub(crate) length: Option<Length>,
-    pub(crate) capacity: Option<Length>,
-    pub(crate) hole: Option<Hole>,
-    pub(crate) nullable: bool,
-}
-
-impl Storage {
-    /// 8-byte slots, behind the pointer at `offset` in the untagged object.
-    pub const fn at(offset: i32) -> Self {
-        Self {
-            first: offset,
-            second: None,
-            start: 0,
-            stride: 8,
-            length: None,
-            capacity: None,
-            hole: None,
-            nullable: false,
-        }
-    }
-
-    /// Adds a second hop, through the pointer at `offset` in the first block.
-    pub const fn second_hop(mut self, offset: i32) -> Self {
-        self.second = Some(offset);
-        self
-    }
-
-    /// Slot 0 is at `offset` in the last block.
-    pub const fn start(mut self, offset: i32) -> Self {
-        self.start = offset;
-        self
-    }
-
-    /// Slots are `bytes` apart: a power of two, at least 8.
-    pub const fn stride(mut self, bytes: u8) -> Self {
-        self.stride = bytes;
-        self
-    }
-
-    /// Checks each index against the number of slots, kept at `offset` in `block`.
-    pub const fn length(mut self, block: Block, offset: i32, width: Width) -> Self {
-        self.length = Some(Length { block, offset, width });
-        self
-    }
-
-    /// Lets elements be [appended](super::Action::Append): the number of slots that there is room
-    /// for is kept at `offset` in `block`.
-    pub const fn capacity(mut self, block: Block, offset: i32, width: Width) -> Self {
-        self.capacity = Some(Length { block, offset, width });
-        self
-    }
-
-    /// The slots that an append may fill, whatever they hold.
-    #[inline]
-    pub(crate) const fn spare(self) -> Self {
-        Self { length: self.capacity, hole: None, ..self }
-    }
-
-    /// The offsets of the pointers that lead from the object to `block`.
-    pub(crate) fn hops_to(self, block: Block) -> impl Iterator<Item = i32> {
-        [self.first].into_iter().chain(self.second).take(block as usize)
-    }
-
-    /// Checks the first pointer for null.
-    pub const fn nullable(mut self) -> Self {
-        self.nullable = true;
-        self
-    }
-
-    /// Checks for slots that hold `word`, and leaves their loads and stores to the host.
-    pub const fn hole(mut self, word: u64) -> Self {
-        self.hole = Some(Hole { word, reads_as: None });
-        self
-    }
-
-    /// A slot that holds `word` loads as `value`, and is stored to like any other.
-    pub const fn hole_reads_as(mut self, word: u64, value: u64) -> Self {
-        self.hole = Some(Hole { word, reads_as: Some(value) });
-        self
-    }
-
-    fn check(self) -> Result<(), &'static str> {
-        if !self.stride.is_power_of_two() || self.stride < 8 {
-            return Err("a stride must be a power of two, at least 8");
-        }
-        let counts = [self.length, self.capacity].into_iter().flatten();
-        if self.second.is_none() && counts.clone().any(|it| it.block == Block::SecondHop) {
-            return Err("the length or the capacity is behind a second hop that the storage lacks");
-        }
-        counts.map(|it| it.offset).chain([self.first, self.start]).try_for_each(check_offset)
     }
 }
 
@@ -295,7 +151,9 @@ pub struct Layout {
     pub(crate) tag: Tag,
     pub(crate) map: MapWord,
     pub(crate) object_size: u32,
-    pub(crate) in_object_hole: Option<Hole>,
+    pub(crate) in_object: Format,
+    /// That of [`Slot::Narrow`](super::Slot::Narrow). It is plain if there are no such slots.
+    pub(crate) narrow: Format,
     pub(crate) out_of_line: Option<Storage>,
     only_out_of_line: bool,
     pub(crate) elements: Option<(Storage, IndexKey)>,
@@ -311,7 +169,8 @@ impl Layout {
             tag,
             map,
             object_size: 1 << 30,
-            in_object_hole: None,
+            in_object: Format::PLAIN,
+            narrow: Format::PLAIN,
             out_of_line: None,
             only_out_of_line: false,
             elements: None,
@@ -349,7 +208,21 @@ impl Layout {
 
     /// An in-object field that holds `word` loads as `value`.
     pub const fn in_object_hole_reads_as(mut self, word: u64, value: u64) -> Self {
-        self.in_object_hole = Some(Hole { word, reads_as: Some(value) });
+        self.in_object.hole = Some(Hole { word, reads_as: Some(value) });
+        self
+    }
+
+    /// How a [`Slot::Narrow`](super::Slot::Narrow) field, such as a length, stands for a value.
+    pub const fn narrow(mut self, encoding: Narrow) -> Self {
+        self.narrow.narrow = Some(encoding);
+        self
+    }
+
+    /// Every [`Slot::InObject`](super::Slot::InObject) field has 32 bits, as in a heap of compressed
+    /// pointers. A hole is then those bits, as they are in memory. [`Storage::compressed`] says the same of
+    /// other slots.
+    pub const fn compressed(mut self, encoding: Narrow) -> Self {
+        self.in_object.narrow = Some(encoding);
         self
     }
 
@@ -391,7 +264,7 @@ impl Layout {
     }
 
     /// The kind of case that a cell, or a site with no other room, holds inline.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn inline_op(&self, kind: Kind) -> Option<Op> {
         match (kind.is_keyed(), self.only_out_of_line) {
             _ if !kind.is_access() => None,
@@ -414,7 +287,7 @@ impl Layout {
     }
 
     /// Whether it has all that `op` needs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allows(&self, op: Op) -> bool {
         match op.steps() {
             Steps::Slot(_, _, Effect::Append) => {
@@ -422,8 +295,15 @@ impl Layout {
             }
             Steps::Slot(_, Area::Elements, _) => self.elements.is_some(),
             Steps::Slot(_, Area::OutOfLine, _) => self.out_of_line.is_some(),
+            Steps::Slot(_, Area::Narrow, _) => self.narrow.narrow.is_some(),
             _ => true,
         }
+    }
+
+    /// That of the fields in an object itself: the narrow ones, or the others.
+    #[inline(always)]
+    pub(crate) fn format(&self, area: Area) -> &Format {
+        if area == Area::Narrow { &self.narrow } else { &self.in_object }
     }
 
     /// What the run-time key `word` asks for.
@@ -449,15 +329,16 @@ impl Layout {
             _ => {}
         }
         check_offset(self.map.offset)?;
-        let alignment: i32 = if self.map.width == Width::Bits32 { 4 } else { 8 };
-        if self.map.offset % alignment != 0 {
+        if self.map.offset % i32::from(self.map.width.bytes()) != 0 {
             return Err("the map word must be aligned to its size");
         }
         self.check_immediates()?;
+        self.in_object.check().and(self.narrow.check())?;
         self.out_of_line.map_or(Ok(()), Storage::check)?;
         let Some((storage, IndexKey(index))) = self.elements else { return Ok(()) };
         match index {
             _ if storage.length.is_none() => Err("dense elements need a length"),
+            _ if storage.is_proven => Err("no map proves that an element exists"),
             IndexTest::LowBits { mask, tag, shift } if tag & !mask != 0 || shift > 63 => {
                 Err("the index tag has bits outside its mask, or its shift is over 63")
             }
@@ -480,9 +361,4 @@ impl Layout {
         }
         Ok(())
     }
-}
-
-/// Leaves room to fold a tag into a 32-bit displacement.
-fn check_offset(offset: i32) -> Result<(), &'static str> {
-    if offset.unsigned_abs() < 1 << 30 { Ok(()) } else { Err("an offset must be under 1 GiB") }
 }

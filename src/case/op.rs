@@ -2,7 +2,7 @@
 //!
 //! A case's guard is its site's affair. What follows the guard is the case's [`Steps`], over three
 //! operands: a *slot*, a *word* and a *target*. The emitter, the interpreter and the collector match
-//! on steps, with no wildcard, and never on an [`Op`].
+//! on steps, with no wildcard, and never on an [`Op`]. A [second guard](super::SecondGuard) can come before any.
 
 use super::{Kind, Map, Reference};
 
@@ -14,6 +14,8 @@ pub(crate) enum Steps {
     Constant,
     /// Have the host call the word.
     Accessor,
+    /// Call the target with the word, if the site's form allows that. If not, do as `Accessor`.
+    DirectAccessor,
     /// Call the target, with the word as its callee.
     Call,
     /// Do nothing.
@@ -31,6 +33,8 @@ pub(crate) enum Holder {
 pub(crate) enum Area {
     /// The slot is an offset.
     InObject,
+    /// The slot is the offset of a field of 32 bits.
+    Narrow,
     /// The slot is an index.
     OutOfLine,
     /// The key is the index.
@@ -41,17 +45,28 @@ pub(crate) enum Area {
 pub(crate) enum Effect {
     /// What the site is for: a load, a store or an address.
     Access,
-    /// Store whatever the slot held, and then make the word the receiver's map.
+    /// Write whatever the slot held, and then make the word the receiver's map. The slot may be spare.
     Add,
-    /// Store. If the index is the length, the slot may be spare, and the length then grows.
+    /// Write. The slot may be spare.
     Append,
+    /// Call the target, with what the slot holds as its callee.
+    Call,
+}
+
+impl Effect {
+    /// Whether the slot may be *spare*: at the length of its storage, and under its capacity. The length
+    /// then grows.
+    #[inline(always)]
+    pub(crate) const fn grows(self) -> bool {
+        matches!(self, Self::Add | Self::Append)
+    }
 }
 
 macro_rules! ops {
-    ($($op:ident = $steps:expr,)*) => {
+    ($($op:ident = $step:ident $(($($part:ident),*))?,)*) => {
         /// A number for some steps, which machine code can compare.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[repr(u16)]
+        #[repr(u8)]
         pub(crate) enum Op { $($op,)* }
 
         impl Op {
@@ -59,14 +74,37 @@ macro_rules! ops {
 
             #[inline(always)]
             pub(crate) const fn steps(self) -> Steps {
-                use {Area::*, Effect::*, Holder::*, Steps::*};
-                match self { $(Self::$op => $steps,)* }
+                use {Area::*, Effect::*, Holder::*};
+                match self { $(Self::$op => Steps::$step $(($($part),*))?,)* }
+            }
+
+            #[inline(always)]
+            pub(crate) const fn with(steps: Steps) -> Option<Self> {
+                use {Area::*, Effect::*, Holder::*};
+                match steps { $(Steps::$step $(($($part),*))? => Some(Self::$op),)* _ => None }
+            }
+
+            /// Runs the op with this `number`, if it is `possible`. Each gets a copy of `run` to itself, in
+            /// which the op is a constant.
+            #[cfg_attr(optimised, inline(always))]
+            pub(crate) fn choose<T>(
+                number: u8,
+                possible: impl Fn(Self) -> bool,
+                run: impl Fn(Self) -> Option<T>,
+            ) -> Option<T> {
+                $(if possible(Self::$op) {
+                    if number == Self::$op as u8 {
+                        return run(Self::$op);
+                    }
+                    std::hint::cold_path();
+                })*
+                None
             }
         }
     };
 }
 
-// The megamorphic probe tries them in this order, so the commonest come first.
+// Cells and the megamorphic probe try them in this order, so the commonest come first.
 ops! {
     InObject = Slot(Receiver, InObject, Access),
     Constant = Constant,
@@ -75,58 +113,80 @@ ops! {
     InheritedOutOfLine = Slot(Word, OutOfLine, Access),
     AddInObject = Slot(Receiver, InObject, Add),
     AddOutOfLine = Slot(Receiver, OutOfLine, Add),
+    Narrow = Slot(Receiver, Narrow, Access),
+    InheritedNarrow = Slot(Word, Narrow, Access),
+    AddNarrow = Slot(Receiver, Narrow, Add),
     Accessor = Accessor,
+    DirectAccessor = DirectAccessor,
     Element = Slot(Receiver, Elements, Access),
     Append = Slot(Receiver, Elements, Append),
     Call = Call,
+    CallInObject = Slot(Receiver, InObject, Call),
+    CallOutOfLine = Slot(Receiver, OutOfLine, Call),
+    CallInheritedInObject = Slot(Word, InObject, Call),
+    CallInheritedOutOfLine = Slot(Word, OutOfLine, Call),
     Continue = Continue,
 }
 
 impl Op {
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn area(self) -> Option<Area> {
-        match self.steps() {
-            Steps::Slot(_, area, _) => Some(area),
-            Steps::Constant | Steps::Accessor | Steps::Call | Steps::Continue => None,
-        }
+        if let Steps::Slot(_, area, _) = self.steps() { Some(area) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn is_indexed(self) -> bool {
         matches!(self.area(), Some(Area::Elements))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn serves(self, kind: Kind) -> bool {
+        let writes_property = kind.is_access() && kind.writes();
         match self.steps() {
             Steps::Slot(Holder::Receiver, _, Effect::Access) => kind.is_access(),
-            Steps::Slot(Holder::Receiver, _, Effect::Add | Effect::Append) => kind.is_store(),
-            Steps::Slot(Holder::Word, ..) | Steps::Constant => kind.has_result(),
+            Steps::Slot(Holder::Receiver, _, Effect::Add | Effect::Append) => writes_property,
+            Steps::Slot(Holder::Receiver, _, Effect::Call) => matches!(kind, Kind::Call),
+            Steps::Slot(Holder::Word, _, Effect::Call) | Steps::Call => kind.is_call(),
+            Steps::Slot(Holder::Word, ..) | Steps::Constant => {
+                kind.has_result() && !writes_property
+            }
             // The host would be given only one word of a pair.
-            Steps::Accessor => {
+            Steps::Accessor | Steps::DirectAccessor => {
                 kind.is_store() || kind.has_result() && !matches!(kind, Kind::PairLoad)
             }
-            Steps::Call => kind.is_call(),
             Steps::Continue => matches!(kind, Kind::InvalidationPoint),
         }
     }
 
     /// Whether the receiver has to be an object.
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn needs_object(self) -> bool {
         matches!(self.steps(), Steps::Slot(Holder::Receiver, ..))
+    }
+
+    /// Whether it ends by calling its target.
+    #[inline(always)]
+    pub(crate) const fn calls(self) -> bool {
+        matches!(
+            self.steps(),
+            Steps::Slot(_, _, Effect::Call) | Steps::DirectAccessor | Steps::Call
+        )
     }
 
     /// What `word` is to a collector, if these steps use their word.
     #[inline]
     pub(crate) const fn reference(self, word: u64) -> Option<Reference> {
         match self.steps() {
-            Steps::Slot(Holder::Receiver, _, Effect::Access | Effect::Append) => None,
+            Steps::Slot(Holder::Receiver, _, Effect::Access | Effect::Append | Effect::Call) => {
+                None
+            }
             Steps::Call if word != 0 => Some(Reference::Constant(word)),
             Steps::Call | Steps::Continue => None,
             Steps::Slot(Holder::Receiver, _, Effect::Add) => Some(Reference::Map(Map(word))),
             Steps::Slot(Holder::Word, ..) => Some(Reference::Holder(word)),
-            Steps::Constant | Steps::Accessor => Some(Reference::Constant(word)),
+            Steps::Constant | Steps::Accessor | Steps::DirectAccessor => {
+                Some(Reference::Constant(word))
+            }
         }
     }
 }

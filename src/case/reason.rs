@@ -57,7 +57,7 @@ named! {
         /// The site waits after a setback, or the table has not seen this case before.
         BackingOff = "backing_off",
         /// The site has a case for this map, whose bounds, hole or null check failed; or another
-        /// thread has only just cached it.
+        /// thread has only just cached it; or the second guard of the host's case does not hold.
         CheckFailed = "check_failed",
         /// The store may append an element.
         Append = "append",
@@ -65,6 +65,12 @@ named! {
         FarTarget = "far_target",
         /// The receiver is an immediate.
         Immediate = "immediate",
+        /// The case has a second guard.
+        SecondGuard = "second_guard",
+        /// The field is a narrow one.
+        Narrow = "narrow",
+        /// The callee is read from a field.
+        FieldCall = "field_call",
     }
 }
 

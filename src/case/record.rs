@@ -1,7 +1,7 @@
 //! A case, lowered so that machine code, Rust and the collector can all act on it.
 
 use super::{Action, Area, Case, Effect, Guard, Holder, Key, Kind, Layout, Map, Moves, Name, Op};
-use super::{Packed, Reason, Reference, Slot, Steps, Target};
+use super::{GuardSort, GuardWords, Packed, Reason, Reference, SecondGuard, Slot, Steps, Target};
 
 /// In place of a site's `table_key`, for a case that is in no private table.
 pub(crate) const ANY_SITE: u32 = 0;
@@ -45,6 +45,7 @@ pub(crate) struct Record {
     /// For a constant, 1 if the property is absent.
     pub(crate) slot: u32,
     pub(crate) op: Op,
+    pub(crate) second_guard: GuardSort,
     pub(crate) guard: Guard,
     pub(crate) tag: u8,
     pub(crate) name: u64,
@@ -53,6 +54,7 @@ pub(crate) struct Record {
     pub(crate) target: usize,
     /// In a private table, the `table_key` of the one site that it serves. Elsewhere [`ANY_SITE`].
     pub(crate) site: u32,
+    pub(crate) guard_words: GuardWords,
 }
 
 impl Record {
@@ -65,6 +67,7 @@ impl Record {
         map: Map(u64::MAX - 1),
         slot: 0,
         op: Op::Continue,
+        second_guard: GuardSort::NONE,
         guard: Guard::None,
         tag: 0,
         name: u64::MAX - 1,
@@ -72,6 +75,7 @@ impl Record {
         second: 0,
         target: 0,
         site: u32::MAX,
+        guard_words: GuardWords::UNUSED,
     };
 
     /// Checks that the case makes sense at a site of `kind`, and that code can express it. Unless it
@@ -81,48 +85,41 @@ impl Record {
         layout: &Layout,
         kind: Kind,
         selector @ &Selector { map, key, second, site }: &Selector,
-        &Case { action, tag, .. }: &Case,
+        case @ &Case { action, tag, .. }: &Case,
         may_add: bool,
     ) -> Result<Self, Reason> {
-        let in_object = matches!(action.slot(), Some(Slot::InObject(_)));
-        let (op, word) = match action {
-            Action::Field(_) if in_object => (Op::InObject, 0),
-            Action::Field(_) => (Op::OutOfLine, 0),
-            Action::Inherited { holder, .. } if in_object => (Op::InheritedInObject, holder),
-            Action::Inherited { holder, .. } => (Op::InheritedOutOfLine, holder),
-            Action::Constant(word) | Action::Absent(word) => (Op::Constant, word),
-            Action::Accessor(word) => (Op::Accessor, word),
-            Action::Transition { map, .. } if in_object => (Op::AddInObject, map.0),
-            Action::Transition { map, .. } => (Op::AddOutOfLine, map.0),
-            Action::Element => (Op::Element, 0),
-            Action::Append => (Op::Append, 0),
-            Action::Call(target) => (Op::Call, target.callee),
-            Action::Continue => (Op::Continue, 0),
-            Action::Uncacheable(why) => return Err(Reason::Uncacheable(why)),
-        };
-        let invalid = |why| Err(Reason::InvalidCase(why));
+        let invalid = Reason::InvalidCase;
+        let (op, word) = op_and_word(action, case.target.is_some())?;
         if op.is_indexed() && !layout.allows(Op::Element) {
-            return invalid("the layout has no elements");
+            return Err(invalid("the layout has no elements"));
         } else if op.is_indexed() && !layout.allows(op) {
-            return invalid("the layout's elements have no capacity");
+            return Err(invalid("the layout's elements have no capacity"));
         } else if op.is_indexed() != (key == Key::Index) {
-            return invalid("elements, and nothing else, are reached by index");
+            return Err(invalid("elements, and nothing else, are reached by index"));
         } else if !op.serves(kind) {
-            return invalid(mismatch(op, kind));
+            return Err(invalid(mismatch(op, kind)));
         }
         let op = if op == Op::Append && !may_add { Op::Element } else { op };
-        let target = if let Action::Call(target) = action { target.address } else { 0 };
+        let target =
+            if let Action::Call(it) = action { it.address } else { case.target.unwrap_or(0) };
         let (guard, name) = (kind.guard(), selector.name());
-        let record = Self { map, slot: 0, op, guard, tag, name, word, second, target, site }
-            .checked(layout)?;
+        let mut record =
+            Self { map, op, guard, tag, name, word, second, target, site, ..Self::NONE }
+                .checked(layout)?;
         let is_absent = matches!(action, Action::Absent(_));
-        let slot = action.slot().map_or(Ok(is_absent.into()), |slot| flatten(layout, slot))?;
-        if kind.is_store() && op.area() == Some(Area::InObject) && layout.map.overlaps(slot) {
-            return invalid("a store to the map word");
+        record.slot = action.slot().map_or(Ok(is_absent.into()), |it| flatten(layout, it))?;
+        if let Steps::Slot(Holder::Receiver, area @ (Area::InObject | Area::Narrow), _) = op.steps()
+            && kind.writes()
+            && layout.map.overlaps(record.slot, layout.format(area).width())
+        {
+            return Err(invalid("a store to the map word"));
         } else if matches!(action, Action::Transition { .. }) && !may_add {
             return Err(Reason::Transition);
+        } else if let Some(it) = case.second_guard {
+            it.check(guard == Guard::Map && record.immediate(layout).is_none()).map_err(invalid)?;
+            (record.second_guard, record.guard_words) = (it.sort, it.words);
         }
-        Ok(Self { slot, ..record })
+        Ok(record)
     }
 
     /// Checks words that have come from the VM, and takes a holder's tag off.
@@ -157,10 +154,21 @@ impl Record {
         layout.immediate_with(self.map).filter(|_| self.guard == Guard::Map)
     }
 
-    /// Its target, if it is a call.
+    /// Its target, if it has one.
     #[inline]
     pub(crate) fn called(&self) -> Option<usize> {
-        (self.op.steps() == Steps::Call).then_some(self.target)
+        self.op.calls().then_some(self.target)
+    }
+
+    #[inline(always)]
+    pub(crate) fn second_guard(&self) -> Option<SecondGuard> {
+        let (sort, words) = (self.second_guard, self.guard_words);
+        (sort != GuardSort::NONE).then_some(SecondGuard { sort, words })
+    }
+
+    /// Whether it is an own in-object field, and asks for nothing more.
+    pub(crate) fn is_plain_field(&self) -> bool {
+        self.op == Op::InObject && self.second_guard().is_none()
     }
 
     /// The word as the VM gave it.
@@ -218,13 +226,14 @@ impl Record {
         let (holder, area, effect) = match self.op.steps() {
             Steps::Constant if self.slot == 0 => return Action::Constant(word),
             Steps::Constant => return Action::Absent(word),
-            Steps::Accessor => return Action::Accessor(word),
+            Steps::Accessor | Steps::DirectAccessor => return Action::Accessor(word),
             Steps::Call => return Action::Call(Target::new(self.target).with_callee(word)),
             Steps::Continue => return Action::Continue,
             Steps::Slot(holder, area, effect) => (holder, area, effect),
         };
         let slot = match area {
             Area::InObject => Some(Slot::InObject(self.slot.into())),
+            Area::Narrow => Some(Slot::Narrow(self.slot.into())),
             Area::OutOfLine => Some(Slot::OutOfLine(self.slot)),
             Area::Elements => None,
         };
@@ -232,7 +241,7 @@ impl Record {
             (_, _, Effect::Append) => Action::Append,
             (None, ..) => Action::Element,
             (Some(slot), Holder::Word, _) => Action::Inherited { holder: word, slot },
-            (Some(slot), _, Effect::Access) => Action::Field(slot),
+            (Some(slot), _, Effect::Access | Effect::Call) => Action::Field(slot),
             (Some(slot), _, Effect::Add) => Action::Transition { slot, map: Map(word) },
         }
     }
@@ -240,15 +249,18 @@ impl Record {
     /// Why a site of `kind` that has no room for this case cannot hold it inline.
     pub(crate) fn why_no_room(&self, kind: Kind) -> Reason {
         match self.op.steps() {
+            _ if self.second_guard().is_some() => Reason::SecondGuard,
             Steps::Constant if self.slot == 0 => Reason::Constant,
             Steps::Constant => Reason::Absent,
-            Steps::Accessor => Reason::Accessor,
+            Steps::Accessor | Steps::DirectAccessor => Reason::Accessor,
             Steps::Call => Reason::FarTarget,
+            Steps::Slot(_, _, Effect::Call) => Reason::FieldCall,
             Steps::Slot(Holder::Word, ..) => Reason::Inherited,
             Steps::Slot(_, _, Effect::Add) => Reason::Transition,
             Steps::Slot(_, _, Effect::Append) => Reason::Append,
             Steps::Slot(_, Area::Elements, _) | Steps::Continue => Reason::NoInlineForm,
             Steps::Slot(..) if kind.is_keyed() => Reason::KeyedByName,
+            Steps::Slot(_, Area::Narrow, _) => Reason::Narrow,
             Steps::Slot(_, Area::OutOfLine, _) => Reason::NotInObject,
             Steps::Slot(_, Area::InObject, _) => Reason::NoInlineForm,
         }
@@ -256,7 +268,7 @@ impl Record {
 
     /// The case in one word, if that can say all that there is to say of it.
     pub(crate) fn packed(&self) -> Option<Packed> {
-        Packed::new(self.map, self.slot).filter(|_| self.op == Op::InObject && self.tag == 0)
+        Packed::new(self.map, self.slot).filter(|_| self.is_plain_field() && self.tag == 0)
     }
 
     #[inline]
@@ -277,20 +289,48 @@ impl Record {
     }
 }
 
+/// The op of an action, which `calls` a target that the case has beside it, and its word.
+#[inline]
+fn op_and_word(action: Action, calls: bool) -> Result<(Op, u64), Reason> {
+    let area = match action.slot() {
+        Some(Slot::InObject(_)) => Area::InObject,
+        Some(Slot::Narrow(_)) => Area::Narrow,
+        Some(Slot::OutOfLine(_)) => Area::OutOfLine,
+        None => Area::Elements,
+    };
+    let read = if calls { Effect::Call } else { Effect::Access };
+    let (steps, word) = match action {
+        Action::Field(_) | Action::Element => (Steps::Slot(Holder::Receiver, area, read), 0),
+        Action::Inherited { holder, .. } => (Steps::Slot(Holder::Word, area, read), holder),
+        Action::Constant(word) | Action::Absent(word) => (Steps::Constant, word),
+        Action::Accessor(word) if calls => (Steps::DirectAccessor, word),
+        Action::Accessor(word) => (Steps::Accessor, word),
+        Action::Transition { map, .. } => (Steps::Slot(Holder::Receiver, area, Effect::Add), map.0),
+        Action::Append => (Steps::Slot(Holder::Receiver, area, Effect::Append), 0),
+        Action::Call(target) => (Steps::Call, target.callee),
+        Action::Continue => (Steps::Continue, 0),
+        Action::Uncacheable(why) => return Err(Reason::Uncacheable(why)),
+    };
+    let op = Op::with(steps).filter(|&op| !calls || op.calls() && op != Op::Call);
+    let why = "only an accessor, or a field that is not narrow, can be given a target";
+    Ok((op.ok_or(Reason::InvalidCase(why))?, word))
+}
+
 /// Why `op` does not serve `kind`.
 #[cold]
 fn mismatch(op: Op, kind: Kind) -> &'static str {
-    match op.steps() {
-        _ if kind.is_call() => "a call site takes only calls",
+    let is_accessor = matches!(op.steps(), Steps::Accessor | Steps::DirectAccessor);
+    match op {
+        _ if kind.is_call() && (is_accessor || !op.calls()) => "a call site takes only calls",
         _ if kind == Kind::InvalidationPoint => "an invalidation point only continues",
-        Steps::Call => "a call's case at a site that calls nothing",
-        Steps::Continue => "the case of an invalidation point at another site",
-        Steps::Accessor => "an accessor at a site that takes two words",
-        _ if kind.is_store() => "a load's case at a store",
+        _ if is_accessor => "an accessor at a site that takes two words",
+        _ if op.calls() && !kind.is_call() => "a call's case at a site that calls nothing",
+        Op::Continue => "the case of an invalidation point at another site",
         _ if !kind.is_access() => {
             "the site has no receiver, so give a constant or an inherited field"
         }
-        _ if kind.is_address() => "an address site cannot add a property or an element",
+        _ if kind.writes() => "a load's case at a store",
+        _ if kind.is_address() => "only an address that is to be written can add to an object",
         _ => "a store's case at a load",
     }
 }
@@ -299,12 +339,17 @@ fn mismatch(op: Op, kind: Kind) -> &'static str {
 #[inline]
 fn flatten(layout: &Layout, slot: Slot) -> Result<u32, Reason> {
     let invalid = Reason::InvalidCase;
+    let in_object = |at: i64, area: Area| match i64::from(layout.format(area).width().bytes()) {
+        8 if area == Area::Narrow => Err(invalid("the layout has no narrow fields")),
+        size if at & (size - 1) != 0 => Err(invalid("the field is not aligned to its size")),
+        size => Ok((at, at, i64::from(layout.object_size) - size)),
+    };
     let (number, bytes, most): (i64, i64, i64) = match slot {
-        Slot::InObject(at) if at % 8 != 0 => Err(invalid("the field is not aligned to 8 bytes"))?,
-        Slot::InObject(at) => (at, at, i64::from(layout.object_size) - 8),
+        Slot::InObject(at) => in_object(at, Area::InObject)?,
+        Slot::Narrow(at) => in_object(at, Area::Narrow)?,
         Slot::OutOfLine(index) => {
-            let storage =
-                layout.out_of_line.ok_or(invalid("the layout has no out-of-line storage"))?;
+            let storage = layout.out_of_line.as_ref();
+            let storage = storage.ok_or(invalid("the layout has no out-of-line storage"))?;
             (index.into(), i64::from(index) * i64::from(storage.stride), i64::MAX)
         }
     };

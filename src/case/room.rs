@@ -6,7 +6,8 @@ use super::{Area, Effect, Holder, Kind, Layout, Op, Steps};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Room {
-    /// An own field. At a keyed site, this and the next four are for a key that is a name.
+    /// An own field. At a keyed site, this and the next four are for a key that is a name. At a call
+    /// site, this, `OutOfLine` and `Inherited` are for a [callee in such a field](crate::Case::calling).
     Field,
     /// An own field that is out of line. Beside `Inherited` or `Transition`, theirs may be too.
     OutOfLine,
@@ -25,8 +26,15 @@ pub enum Room {
     /// The site's other cases, for each of the layout's [immediates](crate::Layout::immediate).
     /// Most fit in the room of an object's anyway.
     Immediate,
-    /// All of these: whichever case comes first, but for an accessor.
+    /// All of those above, and `Narrow`: whichever case comes first, but for the last two here.
     Any,
+    /// A [narrow field](crate::Slot::Narrow). Beside `Inherited` or `Transition`, theirs may be too.
+    Narrow,
+    /// A direct call of an accessor, at a form that [calls them](crate::Form::calls_accessors).
+    Accessor,
+    /// A [second guard](crate::SecondGuard) before the site's other cases. One that masks a 64-bit word
+    /// may still not fit.
+    SecondGuard,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -34,7 +42,8 @@ pub(crate) struct Rooms(u16);
 
 impl Rooms {
     pub(crate) const fn with(self, room: Room) -> Self {
-        Self(self.0 | if matches!(room, Room::Any) { u16::MAX } else { 1 << room as u16 })
+        let any: u16 = (1 << Room::Accessor as u16) - 1;
+        Self(self.0 | if matches!(room, Room::Any) { any } else { 1 << room as u16 })
     }
 
     pub(crate) const fn has(self, room: Room) -> bool {
@@ -47,19 +56,21 @@ impl Rooms {
             Steps::Constant => return self.has(Room::Constant),
             Steps::Call | Steps::Continue => return true,
             Steps::Accessor => return false,
+            Steps::DirectAccessor => return self.has(Room::Accessor),
             Steps::Slot(holder, area, effect) => (holder, area, effect),
         };
         let is_usual = layout.inline_op(Kind::Load).and_then(Op::area) == Some(area);
-        let is_spilt = area == Area::OutOfLine && self.has(Room::OutOfLine);
-        let in_area = |room| self.has(room) && (is_usual || is_spilt);
+        let is_other = area == Area::OutOfLine && self.has(Room::OutOfLine)
+            || area == Area::Narrow && self.has(Room::Narrow);
+        let in_area = |room| self.has(room) && (is_usual || is_other);
         match (holder, effect) {
             (_, Effect::Append) => self.has(Room::Append),
             (_, Effect::Add) => in_area(Room::Transition),
-            (Holder::Word, Effect::Access) => in_area(Room::Inherited),
+            (Holder::Word, Effect::Access | Effect::Call) => in_area(Room::Inherited),
             (Holder::Receiver, Effect::Access) if op.is_indexed() => {
                 self.has(Room::Element) || self.has(Room::Append)
             }
-            (Holder::Receiver, Effect::Access) => is_spilt || in_area(Room::Field),
+            (Holder::Receiver, Effect::Access | Effect::Call) => is_other || in_area(Room::Field),
         }
     }
 }

@@ -3,6 +3,8 @@
 //! The layout and the kind are constants there, so all that is left of each function here is a few loads
 //! and comparisons.
 
+use std::hint::cold_path;
+
 use super::InlineCell;
 use crate::case::{Guard, Kind, Layout, Map, Memory, Objects, Op, Record, peek};
 use crate::site::Row;
@@ -21,32 +23,31 @@ impl Way {
         if self == Self::Field { Self::Other } else { Self::Field }
     }
 
-    /// The ops that this guard stands for at a site of `kind`.
+    /// The one op of a field's guard, or the commonest of the other, at a site of `kind`.
     #[inline(always)]
-    pub(super) fn ops(self, layout: &Layout, kind: Kind) -> &'static [Op] {
+    pub(crate) fn usual_op(self, layout: &Layout, kind: Kind) -> Option<Op> {
         use Op::*;
         let is_in_object = layout.inline_op(Kind::Load) == Some(InObject);
-        let has_both = is_in_object && layout.allows(OutOfLine);
-        match (self, kind.guard()) {
-            (Self::Field, _) if kind.is_call() => &[],
-            (Self::Other, _) if kind.is_call() => &[Call],
-            (Self::Field, _) if kind.is_keyed() => &[Element],
-            (Self::Other, _) if kind == Kind::KeyedStore && layout.allows(Append) => &[Append],
-            (Self::Other, _) if kind.is_keyed() => &[],
-            (Self::Field, Guard::Map) if is_in_object => &[InObject],
-            (Self::Field, Guard::Map) => &[OutOfLine],
-            (Self::Field, Guard::None) if is_in_object => &[InheritedInObject],
-            (Self::Field, Guard::None) => &[InheritedOutOfLine],
-            (Self::Field, Guard::Word | Guard::Pair) => &[],
-            (Self::Other, _) if kind.is_store() => match (has_both, is_in_object) {
-                (true, _) => &[AddInObject, OutOfLine, AddOutOfLine],
-                (false, true) => &[AddInObject],
-                (false, false) => &[AddOutOfLine],
-            },
-            (Self::Other, Guard::Map) if has_both => &[Constant, OutOfLine],
-            (Self::Other, _) => &[Constant],
-        }
+        let by_area = |in_object, out_of_line| if is_in_object { in_object } else { out_of_line };
+        let op = match (self, kind.guard()) {
+            (Self::Field, Guard::None) => by_area(InheritedInObject, InheritedOutOfLine),
+            (Self::Field, _) => layout.inline_op(kind)?,
+            (Self::Other, _) if kind.is_call() => Call,
+            (Self::Other, _) if kind.is_keyed() => Append,
+            (Self::Other, Guard::Map) if kind.writes() => by_area(AddInObject, AddOutOfLine),
+            (Self::Other, _) => Constant,
+        };
+        can_hold(layout, kind, op).then_some(op)
     }
+}
+
+/// Whether a cell of `kind` does `op` in the VM's own code. A name at a keyed site would need one more word.
+#[inline(always)]
+pub(crate) fn can_hold(layout: &Layout, kind: Kind, op: Op) -> bool {
+    op.serves(kind)
+        && layout.allows(op)
+        && op.is_indexed() == kind.is_keyed()
+        && op != Op::DirectAccessor
 }
 
 /// What a guard holds for `map`. An empty guard is 0, which stands for the map that no object has.
@@ -60,30 +61,52 @@ pub(super) fn guard_word(layout: &Layout, kind: Kind, map: Map) -> u64 {
 pub(crate) struct Subject<'a> {
     pub(crate) objects: Objects<'a>,
     pub(crate) kind: Kind,
+    /// The receiver's address, or 0 if it is no object.
+    pub(crate) object: u64,
     pub(crate) map: Map,
     /// The second word of a pair.
     pub(crate) second: Option<u64>,
 }
 
+/// The number of a case's op, and a record with its operands.
+type Hit = (u8, Record);
+
 impl Subject<'_> {
-    /// Gives `run` the cell's own case, if `way` has it.
+    /// Tries the `likely` guard of the cell; then, if `IN_ROW`, its row; then its other guard.
     ///
     /// # Safety
     /// The cell is cold or of this kind. If the memory is `Private`, no other thread writes to it.
-    #[inline(always)]
-    pub(crate) unsafe fn try_cell<T>(
+    #[cfg_attr(optimised, inline(always))]
+    pub(crate) unsafe fn find<const IN_ROW: bool>(
         self,
         cell: &InlineCell,
-        way: Way,
-        run: impl Fn(&Record) -> Option<T>,
-    ) -> Option<T> {
-        let Self { objects: Objects { layout, memory }, kind, map, second } = self;
-        let (ops, wanted) = (way.ops(layout, kind), guard_word(layout, kind, map));
+        likely: Way,
+    ) -> Option<Hit> {
+        let memory = self.objects.memory;
+        // SAFETY: a load is plain only if no other thread writes to the cell. That points to a live row, which
+        // is freed only after a grace period (rule 5).
+        unsafe {
+            if let hit @ Some(_) = self.behind_guard(cell, likely) {
+                return hit;
+            }
+            cold_path();
+            if IN_ROW && peek!(memory, cell.sort) == InlineCell::POINTS_TO_ROW {
+                return self.in_row(&*(peek!(memory, cell.word) as *const Row), likely);
+            }
+            self.behind_guard(cell, likely.other())
+        }
+    }
+
+    /// # Safety
+    /// As `find`.
+    #[inline(always)]
+    unsafe fn behind_guard(self, cell: &InlineCell, way: Way) -> Option<Hit> {
+        let Self { objects: Objects { layout, memory }, kind, map, second, .. } = self;
+        let (usual, wanted) = (way.usual_op(layout, kind)?, guard_word(layout, kind, map));
         let spare = &cell.guards[0];
         // SAFETY: a load is plain only if no other thread writes to the cell.
         unsafe {
-            if ops.is_empty()
-                || peek!(memory, cell.guards[way as usize]) != wanted
+            if peek!(memory, cell.guards[way as usize]) != wanted
                 || kind.guard() != Guard::Map && wanted == 0
                 || second.is_some_and(|second| peek!(memory, spare) != second)
             {
@@ -96,71 +119,30 @@ impl Subject<'_> {
                 _ if way == Way::Field && kind.guard() == Guard::Map => (0, 0),
                 _ => (peek!(memory, cell.word), 0),
             };
-            let sort: u8 = if ops.len() == 1 { 0 } else { peek!(memory, cell.sort) };
-            run_as(ops, sort.into(), Record { slot, tag, word, target, ..Record::NONE }, run)
+            let has_one_op: bool = way == Way::Field || kind.is_keyed();
+            let sort: u8 = if has_one_op { 0 } else { peek!(memory, cell.sort) };
+            Some((usual as u8 ^ sort, Record { slot, tag, word, target, ..Record::NONE }))
         }
     }
 
-    /// # Safety
-    /// As `try_cell`. The result is used only before the next safepoint, or the next call of the cache.
-    #[inline(always)]
-    pub(crate) unsafe fn row_of<'a>(self, cell: &InlineCell) -> Option<&'a Row> {
-        let memory = self.objects.memory;
-        // SAFETY: a cell points to a live row, which is freed only after a grace period (rule 5).
-        unsafe {
-            if self.kind.guard() == Guard::None
-                || peek!(memory, cell.sort) != InlineCell::POINTS_TO_ROW
-            {
-                return None;
-            }
-            let address = peek!(memory, cell.word) as usize;
-            // Or else the caller's `Option` costs a test.
-            std::hint::assert_unchecked(address != 0);
-            Some(&*(address as *const Row))
-        }
-    }
-
-    /// Gives `run` the case that is in the receiver's place, if a cell could have held it.
+    /// The case that is in the receiver's place.
     ///
     /// # Safety
-    /// The row is from `row_of`. The host may free it, which a reference among the arguments would forbid.
+    /// As `find`, and the row is the cell's.
     #[inline(always)]
-    pub(crate) unsafe fn try_row<T>(
-        self,
-        row: *const Row,
-        likely: Way,
-        run: impl Fn(&Record) -> Option<T> + Copy,
-    ) -> Option<T> {
-        let Self { objects: Objects { layout, memory }, kind, map, second } = self;
-        if likely == Way::Field && layout.packs_fields(kind) {
-            // SAFETY: the row's cache is alive while its cell runs.
-            if let Some(slot) = unsafe { (*row).field_for(memory, map) } {
-                return run(&Record { op: Op::InObject, slot, ..Record::NONE });
+    unsafe fn in_row(self, row: &Row, likely: Way) -> Option<Hit> {
+        let Self { objects: objects @ Objects { layout, memory }, kind, object, map, second } =
+            self;
+        // SAFETY: the row's cache is alive while its cell runs, and the record is for the receiver's map.
+        unsafe {
+            if likely == Way::Field && layout.packs_fields(kind) {
+                if let Some(slot) = row.field_for(memory, map) {
+                    return Some((Op::InObject as u8, Record { slot, ..Record::NONE }));
+                }
+                cold_path();
             }
-            std::hint::cold_path();
+            let record = row.record_for(memory, map, second)?;
+            objects.admits(record, object).then_some((record.op as u8, *record))
         }
-        // SAFETY: as above.
-        let record = *unsafe { (*row).record_for(memory, map, second) }?;
-        let [first, second] = [likely.ops(layout, kind), likely.other().ops(layout, kind)];
-        match first.iter().position(|&op| op == record.op) {
-            Some(sort) => run_as(first, sort, record, run),
-            None => run_as(second, second.iter().position(|&op| op == record.op)?, record, run),
-        }
-    }
-}
-
-/// Runs `operands` as `ops[sort]`. Each op gets a copy of `run` to itself, in which that op is a constant.
-#[inline(always)]
-fn run_as<T>(
-    ops: &[Op],
-    sort: usize,
-    operands: Record,
-    run: impl Fn(&Record) -> Option<T>,
-) -> Option<T> {
-    match (sort, ops) {
-        (0, &[op, ..]) => run(&Record { op, ..operands }),
-        (1, &[_, op, ..]) => run(&Record { op, ..operands }),
-        (_, &[_, _, op]) => run(&Record { op, ..operands }),
-        _ => None,
     }
 }

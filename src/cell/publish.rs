@@ -8,7 +8,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::hit::guard_word;
+use super::hit::{can_hold, guard_word};
 use super::{InlineCell, Links, Way};
 use crate::case::{Guard, Kind, Layout, Op, Reason, Record};
 use crate::os;
@@ -88,8 +88,8 @@ impl InlineCell {
 /// The one writer of a cache's cells. It keeps nothing for each: a cell's own words say what it holds.
 pub(crate) struct Cells {
     layout: Layout,
-    /// The ops of each [`Way`] of each [`Kind`], by their numbers.
-    ops: [[&'static [Op]; 2]; Kind::ALL.len()],
+    /// The usual op of each [`Way`] of each [`Kind`], by their numbers.
+    ops: [[Option<Op>; 2]; Kind::ALL.len()],
     pub(crate) links: Links,
     /// The cells of each `CellTable` that has not been dropped, by their address. Keeping their memory
     /// alive lets them be left cold as the cache ends.
@@ -101,7 +101,7 @@ pub(crate) struct Cells {
 impl Cells {
     pub(crate) fn new(layout: Layout) -> Self {
         let ops = std::array::from_fn(|at| {
-            [Way::Field, Way::Other].map(|way| way.ops(&layout, Kind::ALL[at]))
+            [Way::Field, Way::Other].map(|way| way.usual_op(&layout, Kind::ALL[at]))
         });
         Self { layout, ops, links: Links::new(), tables: BTreeMap::new(), in_first_run: Vec::new() }
     }
@@ -109,14 +109,12 @@ impl Cells {
     /// The case as a cell's words, or why it does not fit.
     #[inline(always)]
     pub(crate) fn fit(&self, kind: Kind, record: &Record) -> Result<InlineCase, Reason> {
-        let sort_in = |way: Way| {
-            Some((
-                way,
-                self.ops[kind as usize][way as usize].iter().position(|&it| it == record.op)?,
-            ))
+        let fits: bool = can_hold(&self.layout, kind, record.op) && record.second_guard().is_none();
+        let (way, usual) = match self.ops[kind as usize] {
+            [Some(usual), _] if fits && usual == record.op => (Way::Field, usual),
+            [_, Some(usual)] if fits => (Way::Other, usual),
+            _ => return Err(record.why_no_room(kind)),
         };
-        let found = sort_in(Way::Field).or_else(|| sort_in(Way::Other));
-        let (way, sort) = found.ok_or_else(|| record.why_no_room(kind))?;
         let slot = record.slot.try_into().map_err(|_| Reason::OutOfRange)?;
         let guard = guard_word(&self.layout, kind, record.map);
         if guard == 0 || kind == Kind::PairCall && record.word != 0 {
@@ -129,16 +127,28 @@ impl Cells {
             Way::Other => [0, guard],
         };
         let word = record.called().map_or(record.word, |target| target as u64);
-        Ok(InlineCase { way, guards, word, slot, tag: record.tag, sort: sort as u8 })
+        Ok(InlineCase {
+            way,
+            guards,
+            word,
+            slot,
+            tag: record.tag,
+            sort: usual as u8 ^ record.op as u8,
+        })
     }
 
-    /// What a cell is to hold: the one case that fits, or else its site's row.
+    /// What a cell is to hold: the one case that fits, or else its site's row. Only a row has room for a
+    /// second guard.
     #[inline(always)]
     pub(crate) fn wanted(&self, kind: Kind, known: Known<'_>) -> Contents {
         let row = Contents::Row(known.row as u64);
         let mut wanted = if known.probe.is_some() { row } else { Contents::Nothing };
-        for case in known.records().filter_map(|it| self.fit(kind, it).ok()) {
-            wanted = if wanted == Contents::Nothing { Contents::Case(case) } else { row };
+        for record in known.records() {
+            wanted = match self.fit(kind, record) {
+                Ok(case) if wanted == Contents::Nothing => Contents::Case(case),
+                Ok(_) | Err(Reason::SecondGuard) => row,
+                Err(_) => wanted,
+            };
         }
         wanted
     }
@@ -156,7 +166,7 @@ impl Cells {
         let guards = cell.guards.each_ref().map(|it| it.load(Relaxed));
         let (word, sort) = (cell.word.load(Relaxed), cell.sort.load(Relaxed));
         let (slot, tag) = (cell.slot.load(Relaxed), cell.tag.load(Relaxed));
-        let is_open = |&way: &Way| guards[way as usize] != 0 && !ops[way as usize].is_empty();
+        let is_open = |&way: &Way| guards[way as usize] != 0 && ops[way as usize].is_some();
         match [Way::Field, Way::Other].into_iter().find(is_open) {
             Some(way) => Contents::Case(InlineCase { way, guards, word, slot, tag, sort }),
             None if sort == InlineCell::POINTS_TO_ROW => Contents::Row(word),

@@ -21,10 +21,10 @@ use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 /// as the library does, and call the library if the test fails. A guard holds `map ^ none`, which is
 /// the map itself if no object has the map 0. An empty guard is 0.
 ///
-/// | Kind | If `FIELD_GUARD` matches | If `GUARD` matches |
+/// | Kind | If `FIELD_GUARD` matches | If `OTHER_GUARD` matches, and `SORT` is 0 |
 /// |---|---|---|
 /// | load, address | an own field at `SLOT` | the constant `WORD` |
-/// | store | an own field at `SLOT` | a new field at `SLOT`, and the new map `WORD` |
+/// | store, write address | an own field at `SLOT` | a new field at `SLOT`, and the new map `WORD` |
 /// | keyed | an element | at a store, an element that may be appended |
 /// | call | | the target `WORD`, and `CALLEE` |
 /// | word or pair | | the same constant or target. The first word stands for a map, and never matches if it is `none`; the other has to equal `SECOND`. A pair has no callee |
@@ -41,14 +41,13 @@ use crate::sync::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 /// - `SLOT` is an offset in the object or, under
 ///   [`only_out_of_line`](crate::Layout::only_out_of_line), an index. A slot over 65,535 does not
 ///   fit.
-/// - If the layout has fields in both places, then at a load, an address or a store, `GUARD` also
-///   serves those that are out of line. What the table says of it then holds only if `SORT` is 0.
-///   It is 1 for an out-of-line field, and 2 for one that a store adds; `SLOT` is then an index.
-/// - Tag tests, bounds, holes and the write barrier are left to the code that tests the cell.
+/// - With any other `SORT` the case is another, such as a prototype's field: call the library.
+/// - Tag tests, bounds, holes, narrow slots, a growable array's length and the write barrier are left to the
+///   code that tests the cell.
 /// - In shared mode, read the guard first, with acquire order, and the rest before the next
 ///   safepoint.
 ///
-/// While several cases fit, neither guard matches, and the other words are the library's own.
+/// While several cases fit, or one has a second guard, neither guard matches, and the other words are the library's own.
 /// [`Cache::at`](crate::Cache::at) finds those cases without a call.
 #[derive(Debug, Default)]
 #[repr(C)]
@@ -59,7 +58,7 @@ pub struct InlineCell {
     pub(super) word: AtomicU64,
     pub(super) slot: AtomicU16,
     pub(super) tag: AtomicU8,
-    /// The position of the case's op among those of its guard, or `POINTS_TO_ROW`.
+    /// The number of the case's op, xor that of its guard's usual one; or `POINTS_TO_ROW`.
     pub(super) sort: AtomicU8,
     /// Which site it is, or else whether it has run. See [`Links`](super::Links).
     pub(super) link: AtomicU32,
@@ -69,7 +68,7 @@ impl InlineCell {
     /// The offset of the 64-bit guard of a field or an element.
     pub const FIELD_GUARD: i32 = offset_of!(Self, guards) as i32;
     /// The offset of the 64-bit guard of any other case.
-    pub const GUARD: i32 = Self::FIELD_GUARD + 8;
+    pub const OTHER_GUARD: i32 = Self::FIELD_GUARD + 8;
     /// The offset of the 64-bit constant, target, new map or holder.
     pub const WORD: i32 = offset_of!(Self, word) as i32;
     /// The offset of a call's 64-bit [callee](crate::Target::with_callee).
@@ -80,10 +79,10 @@ impl InlineCell {
     pub const SLOT: i32 = offset_of!(Self, slot) as i32;
     /// The offset of the case's 8-bit [tag](crate::Case::with_tag).
     pub const TAG: i32 = offset_of!(Self, tag) as i32;
-    /// The offset of a byte that says which sort of case `GUARD` serves.
+    /// The offset of a byte that is 0 if `OTHER_GUARD` serves its usual sort of case.
     pub const SORT: i32 = offset_of!(Self, sort) as i32;
 
-    pub(crate) const POINTS_TO_ROW: u8 = 3;
+    pub(crate) const POINTS_TO_ROW: u8 = 127;
 
     /// A cold cell. Zeroed memory is one too.
     pub const fn new() -> Self {

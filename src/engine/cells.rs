@@ -92,7 +92,7 @@ impl Engine {
         sites.iter().for_each(|&site| self.empty(site, true));
         cells.iter().filter(|cell| !cell.is_blank()).for_each(InlineCell::make_cold);
         self.cells.in_first_run.retain(|&at| !cells.as_ptr_range().contains(&(at as *const _)));
-        self.remove_sites(&sites);
+        self.release_and_remove(&sites);
         Ok(())
     }
 

@@ -100,6 +100,9 @@ impl Engine {
             let new = self.take_out(case, |sites| sites.replace_case(case, &record));
             taken_out.extend(table.map(|table| (table, new)));
         }
+        // What has been dropped so far still has its old words.
+        let dropped = self.dropped.drain(..).filter_map(|it| Some(it.at(moves.now(it)?)));
+        self.dropped = dropped.collect();
         // All leave their tables before any returns, because one may move to another's old word.
         self.tables.rename(moves);
         taken_out.into_iter().for_each(|(table, case)| _ = self.insert_in_table(table, case));

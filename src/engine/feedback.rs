@@ -1,7 +1,7 @@
 //! What a VM can read of a site.
 
 use super::Engine;
-use crate::case::{Action, Guard, Key, Map, Validity};
+use crate::case::{Action, Guard, Key, Map, Op, SecondGuard, Validity};
 use crate::error::Error;
 use crate::site::{SiteId, State};
 
@@ -27,6 +27,10 @@ pub struct CachedCase {
     pub key: Key,
     /// What is done.
     pub action: Action,
+    /// What a field's or an accessor's case [ends by calling](crate::Case::calling).
+    pub target: Option<usize>,
+    /// Its [second guard](crate::Case::guarded_by).
+    pub second_guard: Option<SecondGuard>,
     /// Its [tag](crate::Case::with_tag).
     pub tag: u8,
     /// The validity words that it rests on.
@@ -43,6 +47,8 @@ impl Engine {
             second_word: (record.guard == Guard::Pair).then_some(record.second),
             key: record.key(),
             action: record.action(&self.layout),
+            target: record.called().filter(|_| record.op != Op::Call),
+            second_guard: record.second_guard(),
             tag: record.tag,
             validity: self.sites.cases.validity(case),
             inline: self.is_inline(&site, record).is_ok(),

@@ -16,7 +16,8 @@ impl Engine {
         let function =
             self.code.next_function().filter(|_| self.sites.has_room_for(draft.sites.len()));
         let function = function.ok_or(Error::TooMany("sites"))?;
-        self.has_calls |= draft.sites.iter().any(|site| site.kind.is_call());
+        self.has_calls |=
+            draft.calls_accessors || draft.sites.iter().any(|site| site.kind.is_call());
         let add = |(index, site): (usize, &DraftSite)| {
             let at = Embedding::Code(Location { function, index: index as u32 });
             self.sites.add(site.kind, Some((site.name, site.position)), at).id

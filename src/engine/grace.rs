@@ -2,11 +2,16 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
+
 use super::clock::Clock;
+use crate::case::Reference;
 use crate::os::fork;
 use crate::site::{DeadCode, SiteId};
 use crate::slab::{CaseIndex, RowIndex};
 use crate::table::{Column, TableId};
+
+pub(crate) type References = SmallVec<[Reference; 4]>;
 
 pub(crate) enum Garbage {
     /// One whose record was in a row or a table.
@@ -16,6 +21,8 @@ pub(crate) enum Garbage {
     /// What this site held inline. Its operands may change afterwards (rule 3).
     InlineCase(SiteId),
     Column(TableId, Column),
+    /// Words that the host is to hear have been let go.
+    References(Vec<Reference>),
 }
 
 struct Retired {
@@ -92,6 +99,10 @@ impl Grace {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.unlinked.len() + self.waiting.len()
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Garbage> {
+        self.unlinked.iter().chain(self.waiting.iter().map(|(_, it)| it)).map(|it| &it.garbage)
     }
 
     pub(crate) fn has_unlinked(&self) -> bool {

@@ -13,26 +13,48 @@ use crate::trace::{Attempt, EventKind, Outcome};
 pub(super) struct Begun {
     from: State,
     pub(super) kept: Result<(), Reason>,
-    has_replaced: bool,
+    /// What it is to the site, if the case has taken another's place.
+    replacement: Option<Setback>,
 }
 
 impl Engine {
-    /// Teaches a site what the host has found for a miss. Says whether the record is right for this
+    /// Teaches a site what the host has found for a miss. It succeeds if the record is right for this
     /// access, whether or not it now hits. `site` is the miss's, as it is now.
-    pub(crate) fn learn(&mut self, site: &Site, miss: &Miss, found: &Found<'_>) -> bool {
+    pub(crate) fn learn(
+        &mut self,
+        site: &Site,
+        miss: &Miss,
+        found: &Found<'_>,
+    ) -> Result<(), Reason> {
         let is_listed = self.find_listed(site.id, |it| Ok(it) == found.record.as_ref()).is_some();
         if is_listed && !site.pace().lacks_code {
             // The site's one inline case has failed a check, such as of an index. A row lets the next
             // such miss find that case without a lookup. The site's code or cell stays as it is.
             self.publish_row(site);
             self.skip(miss, found.record.as_ref().ok());
-            return true;
+            return found.record.as_ref().map(|it| self.release_twin(it)).map_err(|&why| why);
         }
         let (begun, published) = self.keep_and_publish(site, found);
         if self.log.is_on() {
             self.report(miss, found.case.action, found.record, &begun, published);
         }
-        begun.kept.is_ok()
+        begun.kept
+    }
+
+    /// A case that was given a target, as this site can do it.
+    pub(crate) fn suit_to_form(&self, site: SiteId, record: Record) -> Result<Record, Reason> {
+        let steps = match self.sites.get(site).ok_or(Reason::Gone)?.embedding {
+            Embedding::Code(at) => self.code.steps_at(at, record.op),
+            Embedding::Cell(_) if record.op == Op::DirectAccessor => Steps::Accessor,
+            Embedding::Cell(_) => record.op.steps(),
+        };
+        match steps {
+            Steps::Accessor => Ok(Record { op: Op::Accessor, target: 0, ..record }),
+            Steps::Call => {
+                Err(Reason::InvalidCase("the form has no register for a field's callee"))
+            }
+            _ => Ok(record),
+        }
     }
 
     /// As `learn`, for a VM that wants to hear how it went.
@@ -56,7 +78,7 @@ impl Engine {
 
     /// Gives code back to a site that knows the case for this miss.
     pub(crate) fn republish(&mut self, site: &Site, miss: &Miss, record: &Record) {
-        let begun = Begun { from: self.sites.state(site.id), kept: Ok(()), has_replaced: false };
+        let begun = Begun { from: self.sites.state(site.id), kept: Ok(()), replacement: None };
         let published = self.publish(site);
         self.conclude(site.id, &begun, &published);
         if !self.log.is_on() {
@@ -75,7 +97,7 @@ impl Engine {
         let (id, from) = (miss.site.id, self.sites.state(miss.site.id));
         let reason = match known.filter(|_| !miss.site.pace().lacks_code).map(|it| it.op.steps()) {
             _ if from == State::Generic => Reason::Gone,
-            Some(Steps::Accessor) => Reason::Accessor,
+            Some(Steps::Accessor | Steps::DirectAccessor) => Reason::Accessor,
             Some(_) if self.draining.contains_key(&id) => Reason::InlineInUse,
             Some(_) => Reason::CheckFailed,
             None if self.sites.is_warming_up(id) => Reason::WarmingUp,
@@ -110,7 +132,10 @@ impl Engine {
             Ok(record) => (Ok(()), self.keep(site, record, found.case)),
             Err(reason) => (Err(*reason), false),
         };
-        Begun { from, kept, has_replaced }
+        // A cell does not wait after a loss, but a second guard may go to and fro at every access.
+        let may_flip: bool = site.is_cell() && found.case.second_guard.is_some();
+        let setback = if may_flip { Setback::Failure } else { Setback::Loss };
+        Begun { from, kept, replacement: has_replaced.then_some(setback) }
     }
 
     /// Puts a case on the site's list, or in its table. Says whether it has taken another's place.
@@ -123,6 +148,7 @@ impl Engine {
         }
         if let Some(same) = self.find_listed(site.id, |old| old == record) {
             self.sites.cases.set_validity(same, &case.validity);
+            self.release_twin(record);
             return false;
         }
         let replaced_map = case.replaces.filter(|&map| map != record.map);
@@ -151,11 +177,11 @@ impl Engine {
     pub(super) fn conclude(&mut self, id: SiteId, begun: &Begun, published: &Result<(), Reason>) {
         let progress = self.sites.progress(id);
         progress.count_miss();
-        match published {
-            Err(Reason::Stale | Reason::Gone) => {}
-            Err(_) => progress.set_back(Setback::Failure),
-            Ok(()) if begun.has_replaced => progress.set_back(Setback::Loss),
-            Ok(()) => progress.succeed(),
+        match (published, begun.replacement) {
+            (Err(Reason::Stale | Reason::Gone), _) => {}
+            (Err(_), _) => progress.set_back(Setback::Failure),
+            (Ok(()), Some(setback)) => progress.set_back(setback),
+            (Ok(()), None) => progress.succeed(),
         }
         self.update_pace(id);
     }
@@ -169,7 +195,7 @@ impl Engine {
         begun: &Begun,
         published: Result<(), Reason>,
     ) -> Attempt {
-        let (id, &Begun { from, has_replaced: recomputed, .. }) = (miss.site.id, begun);
+        let (id, from, recomputed) = (miss.site.id, begun.from, begun.replacement.is_some());
         let (to, map) = (self.sites.state(id), miss.shown_map());
         // The cell may have moved since the miss read its site.
         let outcome = self.outcome(&self.sites.site(id), action, begun.kept.and(record), published);
@@ -204,6 +230,9 @@ impl Engine {
                 Outcome::NotInlinable(reason)
             }
             _ if room().is_ok() => Outcome::Failed(reason),
+            (_, Reason::SecondGuard | Reason::Narrow | Reason::FieldCall | Reason::CheckFailed) => {
+                Outcome::NotInlinable(reason)
+            }
             (Action::Field(_), _) if site.kind.is_keyed() => Outcome::NotInlinable(reason),
             (Action::Field(Slot::OutOfLine(_)), _) if holds_in_object => {
                 Outcome::NotInObject(reason)

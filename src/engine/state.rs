@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::grace::{Garbage, Grace};
+use super::grace::{Garbage, Grace, References};
 use crate::case::{Kind, Layout};
 use crate::cell::Cells;
 use crate::error::Error;
@@ -13,6 +13,12 @@ use crate::native::Code;
 use crate::site::{Policy, Site, SiteId, SiteStore, Source};
 use crate::table::Tables;
 use crate::trace::{Event, EventKind, Log, RuntimeStats, Stats};
+
+/// What the sinks and the host are to hear of a step, once the lock is released.
+pub(crate) struct News {
+    pub(crate) events: Vec<Event>,
+    pub(crate) released: References,
+}
 
 pub(crate) struct Engine {
     pub(super) layout: Layout,
@@ -27,6 +33,10 @@ pub(crate) struct Engine {
     pub(super) overdue: BTreeSet<SiteId>,
     /// Whether there has been a call site, whose lookups can be overtaken by freeing a function.
     pub(super) has_calls: bool,
+    /// The words that this step has let go, though a thread may still be using them.
+    pub(super) dropped: References,
+    /// Those that no thread is using.
+    pub(super) released: References,
     pub(crate) log: Log,
     /// For the log: each site's name as of its last miss, when the VM's heap was in order.
     pub(super) names: FxHashMap<SiteId, Arc<str>>,
@@ -56,6 +66,8 @@ impl Engine {
             draining: FxHashMap::default(),
             overdue: BTreeSet::new(),
             has_calls: false,
+            dropped: References::new(),
+            released: References::new(),
             log,
             names: FxHashMap::default(),
             sources: FxHashMap::default(),
@@ -77,13 +89,22 @@ impl Engine {
         self.code.begin_step(self.grace.others_may_run(), &mut self.log);
     }
 
-    /// Frees what has become free, and gives the step's events.
+    /// Frees what has become free, and gives the step's news, if it has any.
     #[inline(always)]
-    pub(crate) fn end_step(&mut self) -> Option<Vec<Event>> {
+    pub(crate) fn end_step(&mut self, news: &mut Option<News>) {
+        if self.grace.len() != 0 || !self.dropped.is_empty() || self.log.has_events() {
+            self.wind_up(news);
+        }
+    }
+
+    #[inline(never)]
+    fn wind_up(&mut self, news: &mut Option<News>) {
+        self.let_go();
         if self.grace.len() != 0 {
             self.reclaim();
         }
-        self.log.take()
+        *news =
+            Some(News { events: self.log.take(), released: std::mem::take(&mut self.released) });
     }
 
     fn reclaim(&mut self) {
@@ -93,6 +114,7 @@ impl Engine {
         // Freeing may retire more, which is free at once if no other thread is registered.
         while let count @ 1.. = self.grace.count_free() {
             self.dispose_of_oldest(count);
+            self.let_go();
             self.start_grace_period();
         }
     }
@@ -105,6 +127,7 @@ impl Engine {
                 Garbage::Row(row) => self.sites.rows.free(row),
                 Garbage::Code(code) => dead_code.push(code),
                 Garbage::InlineCase(site) => drained.push(site),
+                Garbage::References(words) => self.released.extend(words),
                 // Code that could not be withdrawn may still read the column, so no name gets it.
                 Garbage::Column(..) if !self.overdue.is_empty() => {}
                 Garbage::Column(table, column) => self.tables.open(table).columns.free(column),
@@ -114,7 +137,7 @@ impl Engine {
             self.code
                 .free(dead_code, &mut self.log)
                 .iter()
-                .for_each(|sites| self.remove_sites(sites));
+                .for_each(|sites| self.release_and_remove(sites));
         }
         if !drained.is_empty() {
             self.refill(drained);

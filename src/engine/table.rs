@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::grace::Garbage;
+use super::release::each_counted;
 use crate::case::{Record, Reference, Validity};
 use crate::site::{On, Site, SiteId, SiteStore};
 use crate::slab::CaseIndex;
@@ -13,7 +14,7 @@ impl Engine {
         let mut cases: Vec<(Record, Vec<Validity>)> = Vec::new();
         while let Some(case) = self.find_listed(site.id, |_| true) {
             cases.push((self.sites.cases[case].record, self.sites.cases.validity(case)));
-            self.forget(case);
+            self.take_out(case, |sites| sites.remove_case(case));
         }
         self.join_table(site);
         cases.iter().fold(false, |_, (record, validity)| self.add_to_table(site, record, validity))
@@ -88,6 +89,7 @@ impl Engine {
 
     /// Drops a case. If it was on a list, its site has yet to be updated.
     pub(super) fn forget(&mut self, case: CaseIndex) {
+        each_counted(&self.sites.cases[case].record, &self.layout, |it| self.dropped.push(it));
         self.take_out(case, |sites| sites.remove_case(case));
     }
 

@@ -120,7 +120,7 @@ impl Engine {
         let _timer = (goal == Goal::Publish).then(|| self.stats.time(Phase::Patch));
         let (known, readers) = (known(&self.sites, &self.tables, site), self.readers(site.id));
         let mut wanted = self.cells.wanted(site.kind, known);
-        if known.needs_row(|_| wanted != Contents::Nothing) {
+        if known.needs_row(|_| matches!(wanted, Contents::Case(_))) {
             self.publish_row(site);
             wanted = self.cell_contents(site);
         }

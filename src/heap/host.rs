@@ -1,5 +1,6 @@
 //! The heap's side of an inline cache.
 
+use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::Ordering;
 
@@ -10,6 +11,11 @@ use crate::{Access, Action, Cache, Case, Host, Key, Lookup, Mode, Name, Slot};
 
 /// What an address site gives for a missing property. It is not to be written.
 static NULL: u64 = Value::NULL.to_bits();
+
+thread_local! {
+    /// Where a write to a missing property goes, since objects are sealed.
+    static DISCARDED: Cell<u64> = const { Cell::new(NULL) };
+}
 
 /// Whoever runs a site promises that its cache's layout describes this heap, as [`Heap::LAYOUT`]
 /// does, and that its receiver, and any value that it stores, is a [`Value`] of this heap. The key of
@@ -31,7 +37,7 @@ unsafe impl<M: Mode> Host<M> for &Heap {
         }
         match shape.index_of(name) {
             Some(index) => Case::field(slot(index)),
-            None if lookup.kind().is_store() => Case::uncacheable("sealed"),
+            None if lookup.kind().writes() => Case::uncacheable("sealed"),
             None if lookup.kind().is_address() => Case::new(Action::Absent(address(&NULL))),
             None => Case::new(Action::Absent(NULL)),
         }
@@ -43,6 +49,7 @@ unsafe impl<M: Mode> Host<M> for &Heap {
         let field: Option<&AtomicU64> =
             receiver.object().and_then(|object| object.field(Name(access.key_word())));
         match (field, access.value()) {
+            (None, None) if access.kind().writes() => DISCARDED.with(address),
             _ if access.kind().is_address() => field.map_or(address(&NULL), address),
             (Some(field), Some(value)) => field.swap(value, Ordering::AcqRel),
             (Some(field), None) => field.load(Ordering::Acquire),

@@ -113,7 +113,7 @@ fn put_map(put: Put<'_>, map: Option<Map>) {
 
 fn put_action(put: Put<'_>, action: Option<Action>) {
     let (offset, index) = match action.and_then(Action::slot) {
-        Some(Slot::InObject(offset)) => (Value::Offset(offset), Value::Null),
+        Some(Slot::InObject(offset) | Slot::Narrow(offset)) => (Value::Offset(offset), Value::Null),
         Some(Slot::OutOfLine(index)) => (Value::Null, Value::Count(index.into())),
         None => (Value::Null, Value::Null),
     };

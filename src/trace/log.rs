@@ -51,7 +51,11 @@ impl Log {
     }
 
     #[inline]
-    pub(crate) fn take(&mut self) -> Option<Vec<Event>> {
-        (!self.pending.is_empty()).then(|| std::mem::take(&mut self.pending))
+    pub(crate) fn has_events(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub(crate) fn take(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.pending)
     }
 }

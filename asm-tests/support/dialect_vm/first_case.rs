@@ -37,7 +37,7 @@ impl Dialect {
                 _ if is_global(kind) => Action::Inherited { holder: word + self.tag_bits(), slot },
                 _ => Action::Field(slot),
             }
-        } else if matches(InlineCell::GUARD) {
+        } else if matches(InlineCell::OTHER_GUARD) {
             match kind {
                 _ if word_count(kind) == 2 && read(InlineCell::SECOND, 8) != second => return None,
                 _ if read(InlineCell::SORT, 1) != 0 => Action::Field(outside),

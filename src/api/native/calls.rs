@@ -3,14 +3,36 @@
 use crate::api::{Cache, Host, Mode};
 use crate::case::{Action, Case, Key, Reason, Validity};
 use crate::error::Error;
-use crate::site::{Site, SiteId, Ticket};
+use crate::site::{Position, Site, SiteId, Ticket};
+
+/// The site that a frame is in, from [`Cache::site_returning_to`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReturnSite {
+    /// Which site it is.
+    pub id: SiteId,
+    /// Its place in the user's program.
+    pub position: Position,
+    /// The address just after the site, where its function goes on: the key for the VM's own tables.
+    pub end: usize,
+}
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// The addresses that a call site's targets return to, for stack maps: the end of the site, and
     /// one in its function's miss code, which jumps there. They never change. A tail call has none,
-    /// and neither has a site that is no call.
+    /// and neither has a site that is no call, unless it [calls accessors](crate::Form::calls_accessors).
     pub fn return_addresses(&self, site: SiteId) -> Result<Option<[usize; 2]>, Error> {
         self.step(|it| Ok(it.location(site)?.and_then(|at| it.code.return_addresses(at))))
+    }
+
+    /// The site that a frame is in, by the address that it returns to: either of a site's
+    /// [two](Self::return_addresses), or that of a miss. It is `None` for any other address, such as that of a
+    /// call which is no site. Its cost grows with the logarithm of the number of sites.
+    pub fn site_returning_to(&self, address: usize) -> Option<ReturnSite> {
+        self.step(|engine| {
+            let (id, end) = engine.code.site_with(address.checked_sub(1)?)?;
+            Some(ReturnSite { id, position: engine.sites.get(id)?.position, end })
+        })
     }
 
     /// Makes [invalidation points](crate::Form::invalidation_point) do nothing until one of `validity`

@@ -5,5 +5,6 @@ mod functions;
 mod space;
 mod template;
 
+pub use calls::ReturnSite;
 pub use space::CodeSpace;
 pub use template::{Sites, Template};

@@ -94,6 +94,14 @@ impl<M: Mode> Sites<M> {
         self
     }
 
+    /// Says that the code from `offset` on is another function's, in the same buffer, until the next such
+    /// offset. Logs, profilers and debuggers name it, and its sites, after `source`. For a function that is
+    /// nested in another, give the outer one again where it goes on. They all share one frame's shape, and are
+    /// freed together.
+    pub fn begin_function(&mut self, offset: usize, source: impl Into<Source>) {
+        self.draft.others.push((offset, source.into()));
+    }
+
     /// Appends a site to `asm`, and gives its number. A keyed site ignores `name`.
     pub fn emit(
         &mut self,
@@ -118,6 +126,7 @@ impl<M: Mode> Sites<M> {
     ) -> usize {
         let Stencil { cache, index: stencil, ref path, .. } = *template.stencil;
         let kind = path.form.kind;
+        self.draft.calls_accessors |= path.form.calls_accessors;
         self.draft.sites.push(DraftSite { offset, kind, name, position, cache, stencil });
         self.draft.sites.len() - 1
     }

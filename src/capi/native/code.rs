@@ -55,6 +55,16 @@ pub struct icpatch_site {
     fallback: usize,
 }
 
+/// Says that the code from `offset` on is another function's, until the next such offset. Logs, profilers and
+/// debuggers name it, and its sites, after `source`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct icpatch_function {
+    size: usize,
+    offset: usize,
+    source: *const icpatch_source,
+}
+
 /// A function that the VM has assembled.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -67,12 +77,17 @@ pub struct icpatch_code {
     /// Optional.
     source: *const icpatch_source,
     frame: MaybeUninit<icpatch_frame>,
+    /// Any other functions in the same bytes. They share its `frame`, and are freed with it.
+    functions: *const icpatch_function,
+    function_count: usize,
 }
 
 // SAFETY: each starts with its size, and is otherwise numbers and pointers.
 unsafe impl StartsWithSize for icpatch_site {}
 // SAFETY: likewise.
 unsafe impl StartsWithSize for icpatch_code {}
+// SAFETY: likewise.
+unsafe impl StartsWithSize for icpatch_function {}
 
 unsafe fn read_source(given: *const icpatch_source) -> Outcome<icpatch_source> {
     // SAFETY: C's promise.
@@ -89,6 +104,9 @@ impl icpatch_code {
                 ICPATCH_FRAME_POINTER => Frame::Pointer,
             };
             let mut sites = Sites::new(read_source(self.source)?.convert()).frame(frame);
+            for it in read_all(self.functions, self.function_count, "functions")? {
+                sites.begin_function(it.offset, read_source(it.source)?.convert());
+            }
             for site in read_all(self.sites, self.site_count, "sites")? {
                 let (template, position) =
                     (read_template(site.code_template)?, Position::new(site.line, site.column));
@@ -263,7 +281,7 @@ pub unsafe extern "C" fn icpatch_listing(
 }
 
 /// Gives the two addresses that a call site's targets return to, for stack maps. For a tail call, or a
-/// site that is no call, both are 0.
+/// site that calls nothing, both are 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_return_addresses(
     cache: *mut icpatch_cache,
@@ -282,6 +300,26 @@ pub unsafe extern "C" fn icpatch_return_addresses(
                     .zip(found.unwrap_or_default())
                     .for_each(|(to, it)| _ = to.write(it));
             })
+        })
+    }
+}
+
+/// Gives the site that a frame is in, by the address that it returns to: either of the site's two, or that of a
+/// miss. `end` is the address just after the site, where its function goes on. For any other address it gives
+/// `ICPATCH_GONE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn icpatch_site_returning_to(
+    cache: *mut icpatch_cache,
+    address: usize,
+    site: *mut u64,
+    end: *mut usize,
+) -> icpatch_status {
+    // SAFETY: C's promise.
+    unsafe {
+        let (site, end) = (output(site, "site"), output(end, "end"));
+        with_cache!(cache, {
+            let (site, end, found) = (site?, end?, cache.site_returning_to(address));
+            found.map(|it| _ = (site.write(it.id.to_bits()), end.write(it.end))).ok_or(Error::Gone)
         })
     }
 }

@@ -11,7 +11,7 @@ use crate::capi::cache::{icpatch_cache, with_cache};
 use crate::capi::host::Foreign;
 use crate::capi::site::{icpatch_kind, read_kind};
 use crate::capi::status::{Failure, Outcome, icpatch_status, status};
-use crate::case::{Kind, Room};
+use crate::case::Room;
 use crate::native::emit::Form;
 
 /// The sorts of case that a site's own bytes can have room for. They are bits, to be combined.
@@ -28,13 +28,21 @@ pub enum icpatch_room {
     ICPATCH_ROOM_FAR_TARGET = 128,
     /// The site's other cases, for each of the layout's immediates.
     ICPATCH_ROOM_IMMEDIATE = 256,
+    /// All of those above, and a narrow field.
     ICPATCH_ROOM_ANY = 512,
+    ICPATCH_ROOM_NARROW = 1024,
+    /// A direct call, at a form that `calls_accessors`.
+    ICPATCH_ROOM_ACCESSOR = 2048,
+    /// A second guard before the site's other cases.
+    ICPATCH_ROOM_SECOND_GUARD = 4096,
 }
 
 /// In the order of their bits.
-const ROOMS: [Room; 10] = {
+#[rustfmt::skip]
+const ROOMS: [Room; 13] = {
     use Room::*;
-    [Field, OutOfLine, Constant, Inherited, Transition, Element, Append, FarTarget, Immediate, Any]
+    [Field, OutOfLine, Constant, Inherited, Transition, Element, Append, FarTarget, Immediate, Any,
+        Narrow, Accessor, SecondGuard]
 };
 
 /// The registers and options of a site. It has those registers that its kind needs, and no other.
@@ -73,6 +81,9 @@ pub struct icpatch_form {
     /// a hit calls the host's `write_barrier`, and saves as many registers as a miss does.
     write_barrier: *const u8,
     write_barrier_length: usize,
+    /// An accessor whose case is `calling` is called directly, as a call site would. It finds the stack and the
+    /// operands as they were, and its word in the first scratch register. A getter returns in `result`.
+    calls_accessors: bool,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
@@ -88,30 +99,8 @@ impl icpatch_form {
         let (receiver, key) = (register(self.receiver, "receiver")?, register(self.key, "key")?);
         let (value, result) = (register(self.value, "value")?, register(self.result, "result")?);
         // SAFETY: likewise.
-        let kind = unsafe { read_kind(self.kind) }?;
-        let mut form = match kind {
-            Kind::Load => Form::load(receiver, result),
-            Kind::Store => Form::store(receiver, value),
-            Kind::KeyedLoad => Form::keyed_load(receiver, key, result),
-            Kind::KeyedStore => Form::keyed_store(receiver, key, value),
-            Kind::Address => Form::address(receiver, result),
-            Kind::KeyedAddress => Form::keyed_address(receiver, key, result),
-            Kind::Call => Form::call(receiver),
-            Kind::WordLoad => Form::word_load(receiver, result),
-            Kind::WordCall => Form::word_call(receiver),
-            Kind::PairLoad => Form::pair_load(receiver, key, result),
-            Kind::PairCall => Form::pair_call(receiver, key),
-            Kind::Global => Form::global(result),
-            Kind::GlobalAddress => Form::global_address(result),
-            Kind::GlobalCall => Form::global_call(),
-            Kind::InvalidationPoint => Form::invalidation_point(),
-        };
-        if kind.is_call() && result != Register::None {
-            form = form.callee(result);
-        }
-        if [form.receiver, form.key, form.value, form.result] != [receiver, key, value, result] {
-            return Err(Failure::bad(format_args!("the form has a register that {kind:?} lacks")));
-        }
+        let form =
+            Form::with_registers(unsafe { read_kind(self.kind) }?, [receiver, key, value, result]);
         Ok(match (register(self.scratch[0], "scratch")?, register(self.scratch[1], "scratch")?) {
             (Register::None, Register::None) => form,
             (first, second) => form.scratch(first, second),
@@ -151,6 +140,7 @@ impl icpatch_form {
         if self.tail {
             form = form.tail();
         }
+        form.calls_accessors = self.calls_accessors;
         Ok(form)
     }
 }
@@ -159,9 +149,7 @@ pub(super) fn make_template<M: Mode>(
     cache: &Cache<Foreign, M>,
     form: Form,
 ) -> Outcome<Template<M>> {
-    if form.kind.is_call() {
-        cache.host().check_calls()?;
-    }
+    cache.host().check_misses(form.kind)?;
     Ok(cache.template(form)?)
 }
 

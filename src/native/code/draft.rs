@@ -15,6 +15,10 @@ use crate::slab::Serial;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Draft {
     pub(crate) source: Source,
+    /// Where other functions begin in the same buffer.
+    pub(crate) others: Vec<(usize, Source)>,
+    /// Whether any of its sites does.
+    pub(crate) calls_accessors: bool,
     pub(crate) frame: Frame,
     pub(crate) sites: Vec<DraftSite>,
     /// Site numbers, and where their slow paths or fallbacks are. A later one counts.
@@ -35,7 +39,8 @@ pub(crate) struct DraftSite {
 
 impl Draft {
     pub(crate) fn tail_size(&self) -> usize {
-        let each = if self.has_fallback() { Reach::WITH_FALLBACK } else { Reach::Far.entry_size() };
+        let is_long: bool = self.has_fallback() || self.calls_accessors;
+        let each = if is_long { Reach::LONGEST } else { Reach::Far.entry_size() };
         self.sites.len() * each + 8
     }
 
@@ -45,10 +50,17 @@ impl Draft {
 
     /// A function's entries are all as long as its longest.
     pub(super) fn entry_size(&self, reach: Reach, stencils: &Stencils) -> usize {
-        let of = |&(site, exit, _): &(usize, Exit, usize)| {
+        let of = |(site, exit): (usize, Exit)| {
             stencils[self.sites[site].stencil].path.entry(reach, exit).bytes.len()
         };
-        self.exits.iter().map(of).fold(reach.entry_size(), usize::max)
+        let plain =
+            (0..self.sites.len()).filter(|_| self.calls_accessors).map(|it| (it, Exit::Handler));
+        self.exits
+            .iter()
+            .map(|it| (it.0, it.1))
+            .chain(plain)
+            .map(of)
+            .fold(reach.entry_size(), usize::max)
     }
 
     /// Checks that `code`, which is to run at `base` or a multiple of 16, holds these sites.
@@ -74,6 +86,14 @@ impl Draft {
         let end = |site: &DraftSite| site.offset + stencils[site.stencil].path.bytes.len();
         if let Some(pair) = sorted.windows(2).find(|pair| end(pair[0].1) > pair[1].1.offset) {
             return invalid(pair[1].0, "it overlaps another site");
+        }
+        for &(start, _) in &self.others {
+            let before = sorted[..sorted.partition_point(|(_, site)| site.offset < start)].last();
+            if let Some(&(number, _)) = before.filter(|(_, site)| end(site) > start) {
+                return invalid(number, "a function begins inside it");
+            } else if start > code.len() {
+                return invalid(0, "a function begins past the end of the code");
+            }
         }
         let is_outside = |&&(site, _, at): &&_| site >= self.sites.len() || at >= code.len();
         if let Some(&(number, ..)) = self.exits.iter().find(is_outside) {

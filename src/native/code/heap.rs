@@ -5,7 +5,7 @@ use crate::error::Error;
 use crate::native::asm::Assembled;
 use crate::native::memory;
 use crate::native::patch::{Block, Patcher, Pool, Write};
-use crate::native::symbols::{Registry, Symbols};
+use crate::native::symbols::{Registry, Symbol, Symbols};
 use crate::os::Strategy;
 use crate::trace::{Phase, Stats};
 
@@ -87,7 +87,7 @@ impl CodeHeap {
             return Err(reason);
         }
         if let Some(name) = name {
-            self.symbols.add(address, &bytes, &name, Vec::new());
+            self.symbols.add(address, &bytes, &[Symbol::new(0..bytes.len(), &name)], Vec::new());
         }
         Ok(block)
     }

@@ -1,5 +1,6 @@
 //! A function that has an address, and its sites.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -30,6 +31,8 @@ pub(super) struct Installed {
     /// unless a site has one.
     pub(super) passes: Vec<AtomicU32>,
     pub(super) fields: LiveFields,
+    /// The sites' numbers in the order of their offsets, once a stack trace has needed that.
+    pub(super) in_order: OnceCell<Box<[u32]>>,
 }
 
 /// Every site in code pays for this, even if it never runs.
@@ -79,7 +82,9 @@ impl Placement {
 
 /// What logs, profilers and debuggers call a function and its sites.
 pub(super) struct Labels {
-    pub(super) source: Source,
+    source: Source,
+    /// The other functions in the same buffer, in the order of their offsets.
+    others: Box<[(usize, Source)]>,
     /// Empty unless a profiler or a debugger wants names.
     sites: Box<[(Kind, Arc<str>, Position)]>,
 }
@@ -88,18 +93,60 @@ impl Labels {
     pub(super) fn new(draft: &Draft) -> Self {
         let label = |(site, name): (&DraftSite, _)| (site.kind, Arc::clone(name), site.position);
         let sites = draft.sites.iter().zip(&draft.names).map(label).collect();
-        Self { source: draft.source.clone(), sites }
-    }
-
-    /// The name of a site or, with a suffix, of its stub.
-    pub(super) fn site(&self, position: usize, suffix: &str) -> Option<String> {
-        let (kind, name, at) = self.sites.get(position)?;
-        let place = if at.line == 0 { String::new() } else { format!(":{at}") };
-        Some(format!("{} {name}{suffix} in {}{place}", kind.as_str(), self.source.function))
+        let mut others: Box<[(usize, Source)]> = draft.others.as_slice().into();
+        others.sort_by_key(|&(offset, _)| offset);
+        Self { source: draft.source.clone(), others, sites }
     }
 }
 
 impl Installed {
+    /// The function that a site is in.
+    pub(super) fn source_of(&self, position: usize) -> &Source {
+        let (others, offset) = (&self.labels.others, self.sites[position].offset as usize);
+        others[..others.partition_point(|it| it.0 <= offset)]
+            .last()
+            .map_or(&self.labels.source, |it| &it.1)
+    }
+
+    /// Each stretch of the buffer, and its function. The last has the miss code of them all.
+    pub(super) fn stretches(&self) -> impl Iterator<Item = (Range<usize>, &Source)> {
+        let Labels { source, others, .. } = &self.labels;
+        let starts = [(0, source)].into_iter().chain(others.iter().map(|(at, it)| (*at, it)));
+        let ends = others.iter().map(|it| it.0).chain([self.memory.range.len()]);
+        let all = starts.zip(ends).map(|((start, source), end)| (start..end, source));
+        all.filter(|(range, _)| !range.is_empty() || others.is_empty())
+    }
+
+    /// The name of a site or, with a suffix, of its stub.
+    pub(super) fn site_label(&self, position: usize, suffix: &str) -> Option<String> {
+        let (kind, name, at) = self.labels.sites.get(position)?;
+        let place = if at.line == 0 { String::new() } else { format!(":{at}") };
+        Some(format!(
+            "{} {name}{suffix} in {}{place}",
+            kind.as_str(),
+            self.source_of(position).function
+        ))
+    }
+
+    /// The number of the site whose own bytes, or whose entry, have `address`.
+    pub(super) fn site_with(&self, address: usize, stencils: &Stencils) -> Option<u32> {
+        if let Some(in_entries) = address.checked_sub(self.entries) {
+            return Some(in_entries / self.entry_size)
+                .filter(|&it| it < self.sites.len())
+                .map(|it| it as u32);
+        }
+        let start =
+            |&number: &u32| self.memory.range.start + self.sites[number as usize].offset as usize;
+        let in_order = self.in_order.get_or_init(|| {
+            let mut numbers: Box<[u32]> = (0..self.sites.len() as u32).collect();
+            numbers.sort_by_key(start);
+            numbers
+        });
+        let last = in_order[..in_order.partition_point(|it| start(it) <= address)].last()?;
+        let length = stencils[self.sites[*last as usize].stencil].path.bytes.len();
+        (address < start(last) + length).then_some(*last)
+    }
+
     /// Joins each site in `bytes`, a copy of the function, to a new entry.
     pub(super) fn link(&mut self, draft: &Draft, stencils: &Stencils, bytes: &mut [u8]) {
         let (base, size) = (self.memory.range.start, self.entry_size);
@@ -117,7 +164,7 @@ impl Installed {
             entry.stamp(&mut bytes[at..][..size], base + at, &addresses);
             let (dispatch, miss) = (base + at + entry.hop, entry.miss(base + at, addresses.thunk));
             let branches = &path.bodies[path.empty_body].branches;
-            branches.link(&mut bytes[offset..], base + offset, dispatch, miss);
+            branches.link(&mut bytes[offset..], base + offset, [dispatch, miss, 0]);
             SiteCode { offset: offset as u32, stencil, exit, contents: None }
         };
         self.sites =
@@ -130,7 +177,7 @@ impl Installed {
     pub(super) fn site_symbols(&self, stencils: &Stencils) -> Vec<Symbol> {
         let site = |(position, site): (usize, &SiteCode)| {
             let (offset, len) = (site.offset as usize, stencils[site.stencil].path.bytes.len());
-            Some(Symbol::new(offset..offset + len, &self.labels.site(position, "")?))
+            Some(Symbol::new(offset..offset + len, &self.site_label(position, "")?))
         };
         self.sites.iter().enumerate().filter_map(site).collect()
     }

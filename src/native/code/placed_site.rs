@@ -64,6 +64,10 @@ impl<'a> PlacedSite<'a> {
         self.entry.miss(self.entry_address, self.stencil.thunk)
     }
 
+    fn direct_call(&self) -> Option<usize> {
+        self.entry.direct_call.map(|call| self.entry_address + call)
+    }
+
     fn stub_address(&self, contents: &Contents) -> Option<usize> {
         contents.stub.map(|stub| self.stubs[stub].block.range().start)
     }
@@ -72,7 +76,7 @@ impl<'a> PlacedSite<'a> {
     pub(super) fn exits(&self, heap: Range<usize>) -> Exits {
         let call = self.entry.call.map(|call| self.entry_address + call);
         let (stored, miss) = (Some(self.start + self.path.room), Some(self.miss()));
-        Exits { stored, miss, call, heap: [heap.start, heap.end] }
+        Exits { stored, miss, call, direct_call: self.direct_call(), heap: [heap.start, heap.end] }
     }
 
     /// What the site's body is with these contents. Bytes that do not count are as they are in memory:
@@ -82,7 +86,11 @@ impl<'a> PlacedSite<'a> {
         let direct = self.stub_address(contents).filter(|_| self.entry.patched_hop.is_none());
         let dispatch = direct.unwrap_or(self.entry_address + self.entry.hop);
         let mut image = body.image(&inline.operands, self.start);
-        body.branches.link(&mut image, self.start, dispatch, self.miss());
+        body.branches.link(
+            &mut image,
+            self.start,
+            [dispatch, self.miss(), self.direct_call().unwrap_or(0)],
+        );
         if inline.body == HitPath::CLOSED {
             image[GATE..].copy_from_slice(&live[GATE..]);
         } else if self.is_empty(inline) && inline.body == self.contents.inline.body {

@@ -4,7 +4,7 @@ use super::Code;
 use super::contents::{Contents, Inline, Rewrite, Stub};
 use super::installed::Backing;
 use super::placed_site::PlacedSite;
-use crate::case::{Reason, Record};
+use crate::case::{Op, Reason, Record, Steps};
 use crate::native::emit::{Exit, HitPath, Reach, Route, Sort};
 use crate::native::patch::Pool;
 use crate::os::Strategy;
@@ -142,7 +142,7 @@ impl Code {
         let exits = site.exits(self.heap.as_ref().ok_or(Reason::Gone)?.patcher.range());
         let code = site.stencil.encode_stub(&records, probe.as_ref(), &exits);
         let suffix = if probe.is_some() { " (megamorphic)" } else { " (stub)" };
-        let name = site.function.labels.site(at.index as usize, suffix);
+        let name = site.function.site_label(at.index as usize, suffix);
         let heap = self.heap.as_mut().ok_or(Reason::Gone)?;
         let block = heap.place(Pool::Stubs, code.ok_or(Reason::OutOfRange)?, name)?;
         self.own_stubs += 1;
@@ -201,6 +201,11 @@ impl Code {
             None if site.body_for(&as_object).is_some() => Err(Reason::Immediate),
             None => Err(record.why_no_room(site.path.form.kind)),
         }
+    }
+
+    /// What `op` does at the site's form.
+    pub(crate) fn steps_at(&self, at: Location, op: Op) -> Steps {
+        self.site(at).path.form.steps_of(op)
     }
 
     /// Says why, if the site's own bytes have room for `record` but do not hold it.

@@ -1,5 +1,6 @@
 //! All of a cache's machine code: giving functions an address, and taking it away.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
@@ -18,6 +19,7 @@ use crate::error::Error;
 use crate::native::asm::{Assembled, TRAP};
 use crate::native::emit::{Exit, Form, Handler, Reach, Route};
 use crate::native::patch::{LiveFields, Pool, Write, Writer};
+use crate::native::symbols::Symbol;
 use crate::os::{Choice, Strategy, fork};
 use crate::site::{DeadCode, Goal, Known, Location, Readers, SiteId, Source, Updated};
 use crate::slab::{ContentsIndex, FunctionIndex, Serial, Slab, StubIndex};
@@ -32,6 +34,7 @@ pub(crate) struct Code {
     pub(crate) choice: Arc<OnceLock<Choice>>,
     pub(super) stencils: Stencils,
     pub(super) functions: Slab<FunctionIndex, Installed>,
+    by_address: BTreeMap<usize, FunctionIndex>,
     contents: Slab<ContentsIndex, Contents>,
     /// Those that sites lead to, and those that a thread may still be in.
     pub(super) stubs: Slab<StubIndex, Stub>,
@@ -196,6 +199,7 @@ impl Code {
             sites: Box::default(),
             passes: draft.sites.iter().filter(|_| has_fallback).map(|_| 0.into()).collect(),
             fields: LiveFields::default(),
+            in_order: Default::default(),
         };
         function.link(draft, &self.stencils, &mut bytes);
 
@@ -217,11 +221,15 @@ impl Code {
         let placed = placed.and_then(|()| write_all().map_err(Error::NotPlaced));
         if placed.is_ok() && heap.symbols.wants_names() {
             let sites = function.site_symbols(&self.stencils);
-            heap.symbols.add(range.start, &bytes, &draft.source.function, sites);
+            let functions = function.stretches().map(|(at, it)| Symbol::new(at, &it.function));
+            heap.symbols.add(range.start, &bytes, &functions.collect::<Vec<_>>(), sites);
         }
         self.functions.insert(function);
+        self.by_address.insert(range.start, index);
         placed.inspect_err(|_| _ = self.free(vec![DeadCode::Function(index)], log))?;
-        log.note_code(&draft.source, range.start, range.len());
+        for (at, source) in self.functions[index].stretches() {
+            log.note_code(source, range.start + at.start, at.len());
+        }
         Ok(self.functions[index].handle.clone())
     }
 
@@ -284,7 +292,11 @@ impl Code {
             match dead {
                 DeadCode::Stub(stub) => blocks.push(self.stubs.remove(stub).block),
                 DeadCode::Function(function) => {
-                    let function = self.functions.remove(function);
+                    let (index, function) = (function, self.functions.remove(function));
+                    // The VM may have attached other code there since, while this waited.
+                    if self.by_address.get(&function.memory.range.start) == Some(&index) {
+                        self.by_address.remove(&function.memory.range.start);
+                    }
                     let contents = function.sites.iter().filter_map(|it| it.contents);
                     contents.for_each(|it| _ = self.contents.remove(it));
                     sites.push(function.handle.sites);
@@ -340,7 +352,18 @@ impl Code {
     /// The function that a site is in, and the site's address.
     pub(crate) fn describe(&self, at: Location) -> (&Source, usize) {
         let site = self.site(at);
-        (&site.function.labels.source, site.start)
+        (site.function.source_of(at.index as usize), site.start)
+    }
+
+    /// The site whose own bytes, or whose entry, have `address`; and the address just after its own bytes.
+    pub(crate) fn site_with(&self, address: usize) -> Option<(SiteId, usize)> {
+        let (_, &function) = self.by_address.range(..=address).next_back()?;
+        let at = Location {
+            function,
+            index: self.functions[function].site_with(address, &self.stencils)?,
+        };
+        let site = self.site(at);
+        Some((self.id(at), site.start + site.path.bytes.len()))
     }
 
     /// Where the targets of a call site return to: after the site, or in its entry.

@@ -15,6 +15,10 @@ pub(super) const SPILT_NAME: i64 = -24;
 /// A routed site's position, and then its name's column.
 pub(super) const SPILT_SITE: i64 = -32;
 pub(super) const SPILT_COLUMN: i64 = SPILT_SITE + 4;
+/// An address site's result, while its receiver is still needed.
+pub(super) const SPILT_RESULT: i64 = -40;
+/// `s1`, while a compressed pointer is decoded.
+pub(super) const SPILT_S1: i64 = -48;
 
 /// The bytes before and after the site in a callable stub: `endbr64` and `ret`.
 pub(crate) const CALLABLE: (&[u8], &[u8]) = (&[0xF3, 0x0F, 0x1E, 0xFA], &[0xC3]);

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use super::emitter::{Emitter, OperandsFrom};
 use super::operand::{low32, untracked, x86};
 use super::{Branches, Form, Operand};
-use crate::case::{Effect, Guard, Layout, Op, Record, Room, Steps};
+use crate::case::{Effect, Guard, GuardSort, Layout, Op, Record, Room, Steps};
 use crate::native::asm::{self, Assembler, Encoding, Imm32, Imm64, Rel32, Span, TRAP};
 
 /// The length and the opcode of `jmp rel32`.
@@ -35,8 +35,9 @@ const MOST_PADDING: usize = 45;
 pub(crate) enum Sort {
     /// A jump to the miss, or to a stub.
     Closed,
-    /// The cases with this op, for objects or else for that one of the layout's immediates.
-    Case { op: Op, immediate: Option<usize>, has_far_target: bool },
+    /// The cases with this op and sort of second guard, for objects or else for that one of the layout's
+    /// immediates.
+    Case { op: Op, guard: GuardSort, immediate: Option<usize>, has_far_target: bool },
     /// A call of a [routine](super::routine). Its word is the site's position and, if there is room,
     /// its name's column. Its target is the routine.
     Routed { returns_on_miss: bool },
@@ -53,7 +54,8 @@ pub(crate) struct Body {
 impl Body {
     /// Whether it can hold the case `record` at the address `start`.
     pub(crate) fn fits(&self, layout: &Layout, record: &Record, start: usize) -> bool {
-        matches!(self.sort, Sort::Case { op, immediate, .. } if op == record.op && immediate == record.immediate(layout))
+        matches!(self.sort, Sort::Case { op, guard, immediate, .. }
+            if (op, guard) == (record.op, record.second_guard) && immediate == record.immediate(layout))
             && self.fields.iter().all(|(span, of)| span.encode(start, of.of(record)).is_some())
     }
 
@@ -109,21 +111,28 @@ impl Bodies<'_> {
     fn sorts_of_cases(&self) -> Vec<Sort> {
         let Self { layout, form, may_add, .. } = *self;
         let immediates = if form.admits_immediates(layout) { layout.immediates().len() } else { 0 };
-        let can_be_inline = |&op: &Op| match op.steps() {
+        let can_be_inline = |&op: &Op| match form.steps_of(op) {
             _ if form.has_usual_body() => Some(op) == layout.inline_op(form.kind),
             _ if !op.serves(form.kind) || !layout.allows(op) => false,
             _ if op.is_indexed() && !form.kind.is_keyed() => false,
             Steps::Slot(_, _, Effect::Add | Effect::Append) => may_add,
-            Steps::Slot(..) | Steps::Constant | Steps::Call | Steps::Continue => true,
+            Steps::Slot(..) | Steps::Constant | Steps::Continue => true,
+            Steps::Call => op == Op::Call,
             Steps::Accessor => false,
+            // A setter would return to the write barrier.
+            Steps::DirectAccessor => form.barrier_code().is_empty(),
         };
+        let guards = GuardSort::all().filter(|_| form.rooms.has(Room::SecondGuard));
         let mut sorts = Vec::new();
-        for op in Op::ALL.iter().copied().filter(can_be_inline) {
-            let immediates = (0..immediates).filter(|_| !op.needs_object()).map(Some);
-            for immediate in [None].into_iter().chain(immediates) {
-                sorts.push(Sort::Case { op, immediate, has_far_target: false });
-                if op.steps() == Steps::Call {
-                    sorts.push(Sort::Case { op, immediate, has_far_target: true });
+        for guard in [GuardSort::NONE].into_iter().chain(guards) {
+            let in_receiver: bool = guard.has(GuardSort::IN_RECEIVER);
+            let has_place: bool = !in_receiver || form.kind.guard() == Guard::Map;
+            for op in Op::ALL.iter().copied().filter(|op| has_place && can_be_inline(op)) {
+                let immediates = (0..immediates).filter(|_| !op.needs_object() && !in_receiver);
+                for immediate in [None].into_iter().chain(immediates.map(Some)) {
+                    let sort = |has_far_target| Sort::Case { op, guard, immediate, has_far_target };
+                    sorts.push(sort(false));
+                    sorts.extend(op.calls().then(|| sort(true)));
                 }
             }
         }
@@ -135,7 +144,8 @@ impl Bodies<'_> {
         let Self { layout, form: Form { kind, rooms, .. }, .. } = *self;
         let with = |is_wanted: &dyn Fn(Op) -> bool| -> Vec<Sort> {
             let has_room = |sort: &Sort| {
-                matches!(*sort, Sort::Case { op, immediate, has_far_target } if is_wanted(op)
+                matches!(*sort, Sort::Case { op, guard, immediate, has_far_target } if is_wanted(op)
+                    && !(guard.has(GuardSort::IS_WIDE) && guard.has(GuardSort::IS_MASKED))
                     && (immediate.is_none() || rooms.has(Room::Immediate))
                     && (!has_far_target || rooms.has(Room::FarTarget)))
             };
@@ -148,7 +158,8 @@ impl Bodies<'_> {
 
     /// A body of exactly `room` bytes, if there is one.
     fn fit(&self, sort: Sort, room: usize) -> Result<Option<Body>, asm::Error> {
-        let is_near_call = matches!(sort, Sort::Case { op: Op::Call, has_far_target: false, .. });
+        let is_near_call =
+            matches!(sort, Sort::Case { op, has_far_target: false, .. } if op.calls());
         for fillers in 0..GATE {
             let body = self.emit(sort, fillers, room)?;
             let first = || Decoder::new(64, &body.bytes, DecoderOptions::NONE).decode();
@@ -168,23 +179,29 @@ impl Bodies<'_> {
         let asm = if has_live_map { Assembler::with_atomic_fields() } else { Assembler::new() };
         let mut emitter = Emitter::new(asm, layout, form);
         emitter.is_live = is_shared && !form.calls_out();
+        let (miss, dispatch) = (emitter.miss, emitter.dispatch);
+        if form.calls_out() {
+            // A call site misses only by way of its entry's call, which is where it dispatches to.
+            emitter.miss = dispatch;
+        }
         emitter.asm.bytes(&[FILLER; GATE][..fillers]);
         match sort {
             Sort::Closed => emitter.branch(Code::Jmp_rel32_64, emitter.dispatch),
-            Sort::Case { op, immediate, has_far_target } => {
+            Sort::Case { op, guard, immediate, has_far_target } => {
                 self.guard(&mut emitter, op, immediate);
+                emitter.second_guard(guard, OperandsFrom::Patched);
                 emitter.steps(op, OperandsFrom::Patched, emitter.dispatch);
                 if has_far_target {
                     let target = x86!(Mov_r64_imm64, emitter.s1, 0u64);
                     emitter.patchable::<Imm64>(target, Operand::Target);
                 }
-                if op.steps() == Steps::Call {
+                if op.calls() {
                     self.call(&mut emitter, has_far_target, form.is_tail, room);
                 }
             }
             Sort::Routed { returns_on_miss } => self.route(&mut emitter, returns_on_miss, room),
         }
-        let Emitter { mut asm, miss, dispatch, branches, fields, .. } = emitter;
+        let Emitter { mut asm, direct_call, branches, fields, .. } = emitter;
         let rest = room.saturating_sub(asm.offset());
         if sort == Sort::Closed || !form.is_tail && rest <= MOST_PADDING {
             asm.nops(rest);
@@ -195,8 +212,7 @@ impl Bodies<'_> {
             asm.nops(rest - GATE);
         }
         // Until a site is linked, its branches go to its end.
-        asm.bind(miss);
-        asm.bind(dispatch);
+        [miss, dispatch, direct_call].into_iter().for_each(|label| asm.bind(label));
         let code = asm.finish()?;
         let fields = fields.into_iter().map(|(at, of)| (code.fields[at].clone(), of)).collect();
         Ok(Body { sort, bytes: code.bytes, fields, branches })
@@ -208,8 +224,7 @@ impl Bodies<'_> {
         if let Some(position) = immediate {
             emitter.test_immediate(position, dispatch);
         } else {
-            // A call site misses only by way of its entry's call, which is where it dispatches to.
-            let can_miss = !form.admits_immediates(self.layout) && !form.calls_out();
+            let can_miss = !form.admits_immediates(self.layout);
             if form.kind.guard() == Guard::Map {
                 emitter.find_object(if can_miss { emitter.miss } else { dispatch });
             }
@@ -225,6 +240,7 @@ impl Bodies<'_> {
     ///     <padding>                    call <routine>
     ///     call <routine>               jc   <miss>
     ///                                  notrack call s1      ; at a call site
+    ///                                  jz   <direct call>   ; if the form calls accessors
     /// ```
     fn route(&self, emitter: &mut Emitter<'_>, returns_on_miss: bool, room: usize) {
         let s0 = emitter.s0;
@@ -238,6 +254,8 @@ impl Bodies<'_> {
             emitter.branch(Code::Jb_rel32_64, emitter.dispatch);
             if self.form.kind.is_call() {
                 self.call(emitter, true, self.form.is_tail, room);
+            } else if self.form.calls_accessors {
+                emitter.branch(Code::Je_rel32_64, emitter.direct_call);
             }
         }
     }

@@ -4,20 +4,24 @@ use std::mem::offset_of;
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
+use super::abi::SPILL;
 use super::operand::{Base, at, branch_through, low32, untracked, x86};
 use super::{ACCESSOR_CALL, Branches, Form};
-use crate::case::{Layout, Op, Record, Steps};
-use crate::native::asm::{Assembler, FieldType, IntoInstruction, Label, rel32};
+use crate::case::{Effect, Layout, Op, Record, Steps, Width};
+use crate::native::asm::{Assembler, FieldType, Imm64, IntoInstruction, Label, rel32};
 
 /// Where a stub or a routine can go when it has finished.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Exits {
     /// After a hit: the write barrier, if there is one. A routine returns instead.
     pub(crate) stored: Option<usize>,
-    /// A routine that has none returns with the carry flag set, and after a hit with it clear.
+    /// A routine that has none returns with the carry flag set, and after a hit with it clear. It sets the
+    /// zero flag if the site is to call an accessor directly.
     pub(crate) miss: Option<usize>,
     /// Where an accessor is called. With none, it is a miss.
     pub(crate) call: Option<usize>,
+    /// Where a stub has the site's entry call an accessor directly, if the form allows that.
+    pub(crate) direct_call: Option<usize>,
     /// The first and last address that the stub may be given.
     pub(crate) heap: [usize; 2],
 }
@@ -33,6 +37,12 @@ pub(super) enum OperandsFrom<'a> {
     Recorded,
 }
 
+impl<'a> OperandsFrom<'a> {
+    pub(super) fn known(self) -> Option<&'a Record> {
+        if let Self::Known(record) = self { Some(record) } else { None }
+    }
+}
+
 /// What a patchable field of a template holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operand {
@@ -43,11 +53,20 @@ pub(crate) enum Operand {
     /// The name, at a keyed site.
     Name,
     /// `bias + scale * slot`
-    Slot { bias: i64, scale: i64 },
+    Slot {
+        bias: i64,
+        scale: i64,
+    },
     /// A constant, a holder, a new map or a callee.
     Word,
     /// The address that is called.
     Target,
+    /// The address or the offset of the second guard's word, plus `bias`.
+    GuardAt {
+        bias: i64,
+    },
+    GuardMask,
+    GuardValue,
 }
 
 impl Operand {
@@ -59,6 +78,9 @@ impl Operand {
             Self::Slot { bias, scale } => (bias + scale * i64::from(record.slot)) as u64,
             Self::Word => record.word,
             Self::Target => record.target as u64,
+            Self::GuardAt { bias } => record.guard_words.at.wrapping_add_signed(bias),
+            Self::GuardMask => record.guard_words.mask,
+            Self::GuardValue => record.guard_words.value,
         }
     }
 }
@@ -73,7 +95,9 @@ pub(super) struct Emitter<'a> {
     pub(super) miss: Label,
     /// Where a template goes if it holds no case for the receiver.
     pub(super) dispatch: Label,
-    /// A template leaves its branches to those two for its sites to fill in.
+    /// Where a routed template goes to call an accessor directly.
+    pub(super) direct_call: Label,
+    /// A template leaves its branches to those three for its sites to fill in.
     pub(super) branches: Branches,
     /// Whether branches to `dispatch` change while other threads run them (rule 6).
     pub(super) is_live: bool,
@@ -85,9 +109,23 @@ pub(super) struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     pub(super) fn new(mut asm: Assembler, layout: &'a Layout, form: &'a Form) -> Self {
-        let ([s0, s1], miss, dispatch) = (form.scratch, asm.label(), asm.label());
+        let ([s0, s1], [miss, dispatch, direct_call]) =
+            (form.scratch, [(); 3].map(|()| asm.label()));
         let (branches, is_live, fields, literals) = Default::default();
-        Self { asm, layout, form, s0, s1, miss, dispatch, branches, is_live, fields, literals }
+        Self {
+            asm,
+            layout,
+            form,
+            s0,
+            s1,
+            miss,
+            dispatch,
+            direct_call,
+            branches,
+            is_live,
+            fields,
+            literals,
+        }
     }
 
     pub(super) fn patchable<T: FieldType>(&mut self, code: impl IntoInstruction, holds: Operand) {
@@ -110,6 +148,8 @@ impl<'a> Emitter<'a> {
             self.branches.to_dispatch.push(self.asm.offset());
         } else if to == self.miss {
             self.branches.to_miss.push(self.asm.offset());
+        } else if to == self.direct_call {
+            self.branches.to_direct_call.push(self.asm.offset());
         }
     }
 
@@ -125,6 +165,19 @@ impl<'a> Emitter<'a> {
         });
     }
 
+    /// Sets `register` to an operand that is known, or else that is patched in.
+    pub(super) fn load_operand(
+        &mut self,
+        register: Register,
+        operand: Operand,
+        from: OperandsFrom<'_>,
+    ) {
+        match from.known() {
+            Some(record) => self.constant(register, operand.of(record)),
+            None => self.patchable::<Imm64>(x86!(Mov_r64_imm64, register, 0u64), operand),
+        }
+    }
+
     /// `cmp register, value`, through `spare` if the value is wide.
     pub(super) fn compare_register(&mut self, register: Register, value: u64, spare: Register) {
         let Ok(small) = i32::try_from(value as i64) else {
@@ -134,8 +187,16 @@ impl<'a> Emitter<'a> {
         self.asm.emit(x86!(Cmp_rm64_imm32, register, small));
     }
 
-    /// `cmp qword [word], value`, through `spare` if the value is wide.
-    pub(super) fn compare_word(&mut self, word: MemoryOperand, value: u64, spare: Register) {
+    /// `cmp [word], value`, through `spare` if the value is wide.
+    pub(super) fn compare_memory(
+        &mut self,
+        (word, width): (MemoryOperand, Width),
+        value: u64,
+        spare: Register,
+    ) {
+        if width == Width::Bits32 {
+            return self.asm.emit(x86!(Cmp_rm32_imm32, word, value as u32));
+        }
         let Ok(small) = i32::try_from(value as i64) else {
             self.constant(spare, value);
             return self.asm.emit(x86!(Cmp_rm64_r64, word, spare));
@@ -185,31 +246,42 @@ impl<'a> Emitter<'a> {
     }
 
     /// Leaves a stub after the steps of `op`. No return address points into a stub (rule 5): the
-    /// site's entry has made a call site's `call` already, and it calls an accessor, which is in `s1`.
+    /// site's entry has made a call site's `call` already, and it calls an accessor.
     ///
     /// ```text
-    ///     mov  s0, ACCESSOR_CALL
-    ///     jmp  <the entry's call>
+    ///     by the host, with its word in s1:    directly, with its word in s0:
+    ///     mov  s0, ACCESSOR_CALL               mov  s1, <target>
+    ///     jmp  <the entry's call>              jmp  <the entry's direct call>
     /// ```
     pub(super) fn leave_after(&mut self, op: Op, known: Option<&Record>, exits: &Exits) {
-        let recorded_target = at(self.s1, offset_of!(Record, target) as i64);
-        match (op.steps(), known, exits.miss) {
-            (Steps::Call, Some(record), _) => self.leave(exits, record.target),
-            (Steps::Call, None, Some(_)) => {
-                self.asm.emit(untracked(x86!(Jmp_rm64, recorded_target)));
+        let recorded_target = match self.form.steps_of(op) {
+            Steps::Slot(..) => at(Register::RSP, SPILL),
+            _ => at(self.s1, offset_of!(Record, target) as i64),
+        };
+        let is_accessor: bool = match self.form.steps_of(op) {
+            Steps::Slot(_, _, Effect::Call) | Steps::Call => false,
+            Steps::DirectAccessor => true,
+            Steps::Accessor => {
+                let Some(call) = exits.call else { return self.leave_by_miss(exits) };
+                self.constant(self.s0, ACCESSOR_CALL.into());
+                return self.leave(exits, call);
             }
-            (Steps::Call, None, None) => {
-                self.asm.emit(x86!(Mov_r64_rm64, self.s1, recorded_target));
-                self.leave_by_hit(exits);
+            Steps::Slot(..) | Steps::Constant | Steps::Continue => return self.leave_by_hit(exits),
+        };
+        let can_jump: bool = exits.miss.is_some() && !(is_accessor && exits.direct_call.is_some());
+        match known {
+            Some(record) if can_jump => return self.leave(exits, record.target),
+            None if can_jump => return self.asm.emit(untracked(x86!(Jmp_rm64, recorded_target))),
+            Some(record) => self.constant(self.s1, record.target as u64),
+            None => self.asm.emit(x86!(Mov_r64_rm64, self.s1, recorded_target)),
+        }
+        match exits.direct_call {
+            _ if !is_accessor => self.leave_by_hit(exits),
+            Some(call) => self.leave(exits, call),
+            None => {
+                self.asm.emit(x86!(Cmp_r64_rm64, self.s1, self.s1));
+                self.asm.emit(x86!(Retnq));
             }
-            (Steps::Accessor, ..) => match exits.call {
-                Some(call) => {
-                    self.constant(self.s0, ACCESSOR_CALL.into());
-                    self.leave(exits, call);
-                }
-                None => self.leave_by_miss(exits),
-            },
-            (Steps::Slot(..) | Steps::Constant | Steps::Continue, ..) => self.leave_by_hit(exits),
         }
     }
 
@@ -217,7 +289,7 @@ impl<'a> Emitter<'a> {
         if let Some(stored) = exits.stored {
             return self.leave(exits, stored);
         } else if exits.miss.is_none() {
-            self.asm.emit(x86!(Clc));
+            self.asm.emit(x86!(Test_rm64_r64, Register::RSP, Register::RSP));
         }
         self.asm.emit(x86!(Retnq));
     }

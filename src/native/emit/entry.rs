@@ -18,13 +18,14 @@ pub(crate) enum Reach {
 }
 
 impl Reach {
-    /// The size of each entry, but for one that has a fallback, or a near call that has a slow path.
+    /// The size of each entry, but for one that has a fallback or calls accessors, or a near call that has a
+    /// slow path.
     pub(crate) const fn entry_size(self) -> usize {
         if matches!(self, Self::Near) { 16 } else { 40 }
     }
 
     /// The size of the longest entry.
-    pub(crate) const WITH_FALLBACK: usize = 80;
+    pub(crate) const LONGEST: usize = 80;
 }
 
 /// Where a site's misses go.
@@ -83,6 +84,10 @@ pub(crate) struct Addresses {
 /// hop:      call <miss, or a stub>     ; patched; if it is far, through a first word
 ///           jmp  done
 ///           mov  eax, <site position>  ; never run: the thunk is the miss, and reads this
+///
+///           after any of those, if the form calls accessors:
+///           notrack call s1
+///           jmp  done
 /// ```
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -91,7 +96,8 @@ pub(crate) struct Entry {
     pub(crate) hop: usize,
     miss: Option<usize>,
     pub(crate) call: Option<usize>,
-    /// Where a call site's target returns to.
+    pub(crate) direct_call: Option<usize>,
+    /// Where a call site's target, or an accessor, returns to.
     pub(crate) returns: Option<usize>,
     /// What is patched in place of the site's own branches.
     pub(crate) patched_hop: Option<Span>,
@@ -128,7 +134,7 @@ impl Entry {
             (false, true) => branch_through(&mut asm, Code::Jmp_rm64, start),
             (false, false) => {}
         }
-        let returns = form.calls_out().then(|| asm.offset());
+        let mut returns = form.calls_out().then(|| asm.offset());
         fields.extend(returns.map(|_| (branch(&mut asm, Code::Jmp_rel32_64), Link::Done)));
 
         let has_number = form.calls_out() && exit != Exit::SlowPath;
@@ -166,6 +172,12 @@ impl Entry {
                 fields.push((branch(&mut asm, Code::Jmp_rel32_64), Link::Done));
             }
         }
+        let direct_call = form.calls_accessors.then(|| asm.offset());
+        if form.calls_accessors {
+            asm.emit(untracked(x86!(Call_rm64, s1)));
+            returns = Some(asm.offset());
+            fields.push((branch(&mut asm, Code::Jmp_rel32_64), Link::Done));
+        }
         asm.bind(literal);
         let far_thunk = (reaches_thunk && is_far).then(|| (word(asm.offset()), Link::Thunk));
 
@@ -176,7 +188,7 @@ impl Entry {
         let patched_hop = links.iter().find(|it| matches!(it.1, Link::Miss)).map(|it| it.0.clone());
         let mut bytes = code.bytes;
         bytes.resize(bytes.len().next_multiple_of(reach.entry_size()), TRAP);
-        Ok(Self { bytes, hop, miss, call, returns, patched_hop, links })
+        Ok(Self { bytes, hop, miss, call, direct_call, returns, patched_hop, links })
     }
 
     /// Where a miss goes, if the entry is at `address`.

@@ -3,7 +3,7 @@
 use iced_x86::Register;
 
 use super::abi::{ARGUMENTS, RESULT, RegisterSet, SAVED};
-use crate::case::{Guard, Kind, Layout, Room, Rooms};
+use crate::case::{Effect, Guard, Kind, Layout, Op, Room, Rooms, Steps};
 
 /// The registers and options of a site, from which [`Cache::template`](crate::Cache::template)
 /// makes a template.
@@ -40,6 +40,7 @@ pub struct Form {
     pub(crate) rooms: Rooms,
     pub(crate) is_tail: bool,
     has_callee: bool,
+    pub(crate) calls_accessors: bool,
     /// `None` asks for the host's, if it has one.
     pub(crate) barrier: Option<Vec<u8>>,
 }
@@ -59,8 +60,18 @@ impl Form {
             rooms: Rooms::default(),
             is_tail: false,
             has_callee: false,
+            calls_accessors: false,
             barrier: None,
         }
+    }
+
+    /// A call site's `result` is its callee. `check` says if a register is lacking, or is one too many.
+    pub(crate) fn with_registers(
+        kind: Kind,
+        [receiver, key, value, result]: [Register; 4],
+    ) -> Self {
+        let has_callee: bool = kind.is_call() && result != Register::None;
+        Self { key, value, result, has_callee, ..Self::new(kind, receiver) }
     }
 
     /// `result = receiver.x`. The two may be the same register.
@@ -92,6 +103,18 @@ impl Form {
     /// `result = &receiver[key]`, as [`address`](Self::address).
     pub fn keyed_address(receiver: Register, key: Register, result: Register) -> Self {
         Self { kind: Kind::KeyedAddress, ..Self::keyed_load(receiver, key, result) }
+    }
+
+    /// `result = &receiver.x`, for the VM to write to, and then run its own write barrier. It has a
+    /// store's cases. One that adds `x` changes the map and gives the new slot, which holds whatever it
+    /// held: write it before anything can collect or read it.
+    pub fn write_address(receiver: Register, result: Register) -> Self {
+        Self { kind: Kind::WriteAddress, ..Self::load(receiver, result) }
+    }
+
+    /// `result = &receiver[key]`, as [`write_address`](Self::write_address). It can append.
+    pub fn keyed_write_address(receiver: Register, key: Register, result: Register) -> Self {
+        Self { kind: Kind::KeyedWriteAddress, ..Self::keyed_load(receiver, key, result) }
     }
 
     /// `receiver.f(...)`: a guard, and a direct call of the case's [`Target`](crate::Target).
@@ -138,10 +161,14 @@ impl Form {
         Self { result, ..Self::new(Kind::Global, Register::None) }
     }
 
-    /// `result = &x`, as [`global`](Self::global) and [`address`](Self::address). A store to a global
-    /// goes through that address.
+    /// `result = &x`, as [`global`](Self::global) and [`address`](Self::address).
     pub fn global_address(result: Register) -> Self {
         Self { kind: Kind::GlobalAddress, ..Self::global(result) }
+    }
+
+    /// The same, for a store to a global, which goes through that address.
+    pub fn global_write_address(result: Register) -> Self {
+        Self { kind: Kind::GlobalWriteAddress, ..Self::global(result) }
     }
 
     /// A [call](Self::call) with no guard, as of a global function or of `super`. Its case may
@@ -162,23 +189,17 @@ impl Form {
     /// call is a [tail call](Self::tail), which passes all of its arguments on.
     pub fn callable(kind: Kind) -> Self {
         let [first, second, third, ..] = ARGUMENTS;
-        let form: Self = match kind {
-            Kind::Load => Self::load(first, RESULT),
-            Kind::Store => Self::store(first, second),
-            Kind::KeyedLoad => Self::keyed_load(first, second, RESULT),
-            Kind::KeyedStore => Self::keyed_store(first, second, third),
-            Kind::Address => Self::address(first, RESULT),
-            Kind::KeyedAddress => Self::keyed_address(first, second, RESULT),
-            Kind::Call => Self::call(first),
-            Kind::WordLoad => Self::word_load(first, RESULT),
-            Kind::WordCall => Self::word_call(first),
-            Kind::PairLoad => Self::pair_load(first, second, RESULT),
-            Kind::PairCall => Self::pair_call(first, second),
-            Kind::Global => Self::global(RESULT),
-            Kind::GlobalAddress => Self::global_address(RESULT),
-            Kind::GlobalCall => Self::global_call(),
-            Kind::InvalidationPoint => Self::invalidation_point(),
-        };
+        let has_key: bool = kind.is_keyed() || kind.guard() == Guard::Pair;
+        let given = |is_given: bool, register| if is_given { register } else { Register::None };
+        let form = Self::with_registers(
+            kind,
+            [
+                given(kind.guard() != Guard::None, first),
+                given(has_key, second),
+                given(kind.is_store(), if has_key { third } else { second }),
+                given(kind.has_result(), RESULT),
+            ],
+        );
         if kind.is_call() { form.tail() } else { form.clobbers_vectors() }
     }
 
@@ -247,6 +268,18 @@ impl Form {
         self
     }
 
+    /// Lets the site call a getter or a setter [directly](crate::Case::calling), as a [call site](Self::call)
+    /// would. That code finds the stack and the site's operands as they were, and the accessor's word in the
+    /// first scratch register. A getter returns in the site's result register. It may change whatever the
+    /// VM's own convention lets it, and returns to one of the site's
+    /// [two return addresses](crate::Cache::return_addresses).
+    ///
+    /// The call is made by way of a stub, unless the site has [`Room::Accessor`] and no write barrier.
+    pub fn calls_accessors(mut self) -> Self {
+        self.calls_accessors = true;
+        self
+    }
+
     /// Code to run after each store that hits, with the receiver, key and value in their registers.
     /// It takes the place of a call of [`Host::write_barrier`](crate::Host::write_barrier), which saves
     /// as many registers as a miss does.
@@ -268,6 +301,15 @@ impl Form {
     /// The code that follows each store that hits.
     pub(crate) fn barrier_code(&self) -> &[u8] {
         self.barrier.as_deref().unwrap_or_default()
+    }
+
+    /// What `op` does here. A table's cases may have been learnt at a site of another form.
+    pub(crate) fn steps_of(&self, op: Op) -> Steps {
+        match op.steps() {
+            Steps::DirectAccessor if !self.calls_accessors => Steps::Accessor,
+            Steps::Slot(_, _, Effect::Call) if !self.has_callee => Steps::Call,
+            steps => steps,
+        }
     }
 
     /// The registers that a miss puts back, as the handler has left them.
@@ -304,6 +346,11 @@ impl Form {
         if (self.is_tail || self.has_callee) && !kind.is_call() {
             return Err("only a call site is a tail call, or has a callee");
         }
+        if self.calls_accessors && !Op::Accessor.serves(kind) {
+            return Err("this kind of site has no accessors to call");
+        } else if self.rooms.has(Room::Accessor) && !self.calls_accessors {
+            return Err("room for an accessor needs `calls_accessors`");
+        }
         let has_result = kind.has_result() || self.has_callee;
         let mut operands: Vec<Register> = Vec::new();
         for (is_needed, register, lacking) in [
@@ -314,6 +361,8 @@ impl Form {
         ] {
             if is_needed && register == Register::None {
                 return Err(lacking);
+            } else if !is_needed && register != Register::None {
+                return Err("the form has a register that its kind lacks");
             }
             operands.extend(is_needed.then_some(register));
         }

@@ -9,7 +9,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, Register};
 use super::Exits;
 use super::abi::{SPILL, SPILT_COLUMN, SPILT_SITE};
 use super::emitter::Emitter;
-use super::operand::{at, indexed, low16, low32, x86};
+use super::operand::{at, indexed, load, low16, low32, x86};
 use crate::case::{Op, Packed, Width};
 use crate::site::Row;
 use crate::table::{FRONT_FACTOR, Probe};
@@ -97,10 +97,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn load_map(&mut self, register: Register, (map, width): (MemoryOperand, Width)) {
-        self.asm.emit(match width {
-            Width::Bits32 => x86!(Mov_r32_rm32, low32(register), map),
-            Width::Bits64 => x86!(Mov_r64_rm64, register, map),
-        });
+        self.asm.emit(load(register, map, width));
     }
 
     /// Gives the receiver's map as an operand that needs neither scratch register: in the red zone,

@@ -63,9 +63,8 @@ impl Emitter<'_> {
         let (word, map) = (self.map_word(), record.map_or(self.layout.map.none, |it| it.map).0);
         let narrow = x86!(Cmp_rm32_imm32, word, map as u32);
         match (self.layout.map.width, record) {
-            (Width::Bits32, Some(_)) => self.asm.emit(narrow),
+            (width, Some(_)) => self.compare_memory((word, width), map, spare),
             (Width::Bits32, None) => self.patchable::<Imm32>(narrow, Operand::Map),
-            (Width::Bits64, Some(_)) => self.compare_word(word, map, spare),
             (Width::Bits64, None) => {
                 let wide = x86!(Mov_r64_imm64, spare, map);
                 self.patchable::<Imm64>(wide, Operand::Map);

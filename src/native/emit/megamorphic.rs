@@ -43,7 +43,8 @@ impl Wanted {
 /// ```text
 ///         <probe the front>
 ///         <probe the first level, or go to second>
-/// found:  cmp  word [s1 + OP], IN_OBJECT
+/// found:  <test the second guard, further down, if there is one>
+///         cmp  byte [s1 + OP], IN_OBJECT
 ///         jne  other
 ///         mov  s1, [s1 + SLOT]
 ///         mov  result, [obj + s1]
@@ -120,15 +121,21 @@ pub(super) fn act(emitter: &mut Emitter<'_>, wanted: Wanted, exits: &Exits) {
             && op.is_indexed() == wanted.is_element
             && (wanted.is_object || !op.needs_object())
     };
+    let (guarded, passed) = (emitter.asm.label(), emitter.asm.label());
+    emitter.asm.emit(x86!(Cmp_rm8_imm8, field(emitter, offset_of!(Record, second_guard)), 0));
+    emitter.asm.branch(Code::Jne_rel32_64, guarded);
+    emitter.asm.bind(passed);
     for &op in Op::ALL.iter().filter(can_be) {
         let (other, recorded) = (emitter.asm.label(), field(emitter, offset_of!(Record, op)));
-        emitter.asm.emit(x86!(Cmp_rm16_imm8, recorded, op as i32));
+        emitter.asm.emit(x86!(Cmp_rm8_imm8, recorded, op as i32));
         emitter.asm.branch(Code::Jne_rel32_64, other);
         emitter.steps(op, OperandsFrom::Recorded, emitter.miss);
         emitter.leave_after(op, None, exits);
         emitter.asm.bind(other);
     }
     emitter.miss_if(Code::Jmp_rel32_64);
+    emitter.asm.bind(guarded);
+    emitter.recorded_second_guard(wanted.is_object, passed);
 }
 
 /// Goes to `otherwise` unless the record in `s1` is for the receiver's map.
@@ -205,7 +212,7 @@ fn probe(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, level: usize,
     require_map(emitter, wanted, otherwise);
     let recorded = field(emitter, offset_of!(Record, name));
     match name {
-        WantedName::Known(name) => emitter.compare_word(recorded, name, s0),
+        WantedName::Known(name) => emitter.compare_memory((recorded, Width::Bits64), name, s0),
         WantedName::Key => emitter.asm.emit(x86!(Cmp_r64_rm64, key, recorded)),
         WantedName::Spilt => {
             emitter.asm.emit(x86!(Mov_r64_rm64, s0, spilt));

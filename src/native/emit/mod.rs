@@ -18,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 mod abi;
+mod access;
 mod body;
 mod branches;
 mod emitter;
@@ -30,6 +31,7 @@ mod megamorphic;
 mod operand;
 mod polymorphic;
 mod routine;
+mod second_guard;
 mod steps;
 mod thunk;
 mod vectors;

@@ -2,6 +2,7 @@
 
 use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
 
+use crate::case::Width;
 use crate::native::asm::{Assembler, Label};
 
 /// An instruction, from the name of its [`Code`] and its operands.
@@ -26,6 +27,18 @@ pub(super) fn at(base: Register, displacement: i64) -> MemoryOperand {
 /// `[base + index * scale + offset]`, in the shortest encoding.
 pub(super) fn indexed(base: Register, index: Register, scale: u32, offset: i64) -> MemoryOperand {
     MemoryOperand { index, scale, ..at(base, offset) }
+}
+
+/// Loads an unsigned integer.
+pub(super) fn load(
+    into: Register,
+    from: MemoryOperand,
+    width: Width,
+) -> Result<Instruction, IcedError> {
+    match width {
+        Width::Bits32 => x86!(Mov_r32_rm32, low32(into), from),
+        Width::Bits64 => x86!(Mov_r64_rm64, into, from),
+    }
 }
 
 pub(super) fn low32(register: Register) -> Register {

@@ -25,7 +25,7 @@ pub(crate) fn polymorphic(site: &HitPath, records: &[Record], exits: &Exits) -> 
     let (mut emitter, immediates) = site.begin(Assembler::new());
     let mut rest: Vec<&Record> =
         records.iter().filter(|it| it.immediate(layout).is_none()).collect();
-    let fields = records.iter().filter(|record| record.op == Op::InObject);
+    let fields = records.iter().filter(|record| record.is_plain_field());
     if fields.clone().count() > 1 && !form.kind.is_keyed() && !layout.tag.is_masked() {
         let next = emitter.asm.label();
         emitter.select(fields);
@@ -33,7 +33,7 @@ pub(crate) fn polymorphic(site: &HitPath, records: &[Record], exits: &Exits) -> 
         emitter.access_selected();
         emitter.leave_after(Op::InObject, None, exits);
         emitter.asm.bind(next);
-        rest.retain(|record| record.op != Op::InObject);
+        rest.retain(|record| !record.is_plain_field());
     }
     while let Some(&first) = rest.first() {
         let is_alike = |record: &mut &Record| match first.guard {
@@ -73,6 +73,7 @@ fn require_name(emitter: &mut Emitter<'_>, record: &Record, otherwise: Label) {
 }
 
 fn hit(emitter: &mut Emitter<'_>, record: &Record, next: Label, exits: &Exits) {
+    emitter.second_guard(record.second_guard, OperandsFrom::Known(record));
     emitter.steps(record.op, OperandsFrom::Known(record), next);
     emitter.leave_after(record.op, Some(record), exits);
     emitter.asm.bind(next);

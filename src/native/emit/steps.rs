@@ -4,20 +4,12 @@ use std::mem::offset_of;
 
 use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
-use super::abi::SPILL;
+use super::abi::{SPILL, SPILT_RESULT, SPILT_S1};
+use super::access::Located;
 use super::emitter::{Emitter, Operand, OperandsFrom};
-use super::operand::{Base, at, indexed, low32, x86};
-use crate::case::{Area, Block, Effect, Holder, Hole, Length, Op, Record, Steps, Storage, Width};
-use crate::native::asm::{Disp8, Disp32, Imm32, Imm64, Label};
-
-/// A slot that has been located. Its operand may use both scratch registers.
-#[derive(Clone, Copy)]
-struct Located {
-    operand: MemoryOperand,
-    hole: Option<Hole>,
-    /// What its displacement is patched with, if it is, and whether one byte will do.
-    patch: Option<(Operand, bool)>,
-}
+use super::operand::{Base, at, indexed, load, low32, x86};
+use crate::case::{Area, Block, Effect, Format, Holder, Length, Op, Record, Steps, Storage, Width};
+use crate::native::asm::{Imm32, Label};
 
 impl Emitter<'_> {
     /// Chooses among in-object fields without a branch, which varying receivers would mispredict,
@@ -44,25 +36,31 @@ impl Emitter<'_> {
 
     /// Accesses the receiver's in-object field whose offset is in `s1`.
     pub(super) fn access_selected(&mut self) {
-        self.access(self.in_object_at_s1(self.object()));
+        self.access(self.in_object_at_s1(self.object(), Area::InObject), Effect::Access);
     }
 
     /// Emits the steps of `op`, but for the branch of a call. A key that is no index goes to
     /// `otherwise`, with `obj` intact.
     pub(super) fn steps(&mut self, op: Op, operands: OperandsFrom<'_>, otherwise: Label) {
-        let (holder, area, effect) = match op.steps() {
+        let (holder, area, effect) = match self.form.steps_of(op) {
             Steps::Constant => return self.load_word(self.form.result, operands),
             Steps::Accessor => return self.load_word(self.s1, operands),
+            Steps::DirectAccessor => return self.load_word(self.s0, operands),
             Steps::Call if self.form.result == Register::None => return,
             Steps::Call => return self.load_word(self.form.result, operands),
             Steps::Continue => return,
             Steps::Slot(holder, area, effect) => (holder, area, effect),
         };
-        // Locating takes both scratch registers, so a recorded map waits in the red zone.
-        let (is_recorded, spill) = (operands == OperandsFrom::Recorded, at(Register::RSP, SPILL));
-        if is_recorded && effect == Effect::Add {
-            self.load_word(self.s0, operands);
-            self.asm.emit(x86!(Mov_rm64_r64, spill, self.s0));
+        // Locating takes both scratch registers, so a recorded map or target waits in the red zone.
+        let is_recorded: bool = operands == OperandsFrom::Recorded;
+        let kept = match effect {
+            Effect::Add => Some(offset_of!(Record, word)),
+            Effect::Call => Some(offset_of!(Record, target)),
+            Effect::Access | Effect::Append => None,
+        };
+        if let Some(offset) = kept.filter(|_| is_recorded) {
+            self.asm.emit(x86!(Mov_r64_rm64, self.s0, at(self.s1, offset as i64)));
+            self.asm.emit(x86!(Mov_rm64_r64, at(Register::RSP, SPILL), self.s0));
         }
         match holder {
             Holder::Word => self.load_word(self.s0, operands),
@@ -70,20 +68,36 @@ impl Emitter<'_> {
             Holder::Receiver => {}
         }
         let base = if holder == Holder::Word { Base::plain(self.s0) } else { self.object() };
-        if let (Effect::Append, Some((storage, index))) = (effect, self.layout.elements) {
-            self.decode_index(index, otherwise);
-            return self.append(storage);
-        }
-        let Some(slot) = self.locate(base, area, operands, otherwise) else {
-            return self.miss_if(Code::Jmp_rel32_64);
-        };
-        match effect {
-            Effect::Access | Effect::Append => self.access(slot),
-            Effect::Add => {
-                self.access(Located { hole: None, ..slot });
-                self.untag();
-                self.set_map(operands);
+        let storage = match (area, self.layout.elements) {
+            (Area::Elements, Some((storage, index))) => {
+                self.decode_index(index, otherwise);
+                Some(storage)
             }
+            (Area::OutOfLine, _) => self.layout.out_of_line,
+            _ => None,
+        };
+        let storage = storage.map(|it| it.for_effect(effect));
+        let is_indexed = storage.is_some_and(|it| it.length.is_some() || is_recorded);
+        if area != Area::Elements && (is_indexed || is_recorded) {
+            self.load_slot(self.s1, operands);
+        }
+        if let Some(storage @ Storage { length: Some(length), capacity: Some(_), .. }) = storage {
+            self.write_or_grow(storage, length, effect);
+        } else {
+            let mut slot = match storage {
+                Some(storage) if is_indexed => self.in_storage_at_s1(base, storage),
+                None if is_recorded => self.in_object_at_s1(base, area),
+                _ => self.at_displacement(base, (area, storage), operands),
+            };
+            slot.format.hole.take_if(|_| effect == Effect::Add);
+            self.access(slot, effect);
+        }
+        if effect == Effect::Add {
+            self.untag();
+            self.set_map(operands);
+        }
+        if self.spills_result(effect) {
+            self.asm.emit(x86!(Mov_r64_rm64, self.form.result, at(Register::RSP, SPILT_RESULT)));
         }
     }
 
@@ -108,37 +122,36 @@ impl Emitter<'_> {
         });
     }
 
-    /// Stores the element whose index is in `s1`.
+    /// Writes the slot of a growable array whose index is in `s1`.
     ///
     /// ```text
     ///           cmp  s1, [length]
     ///           jne  existing
-    ///           <store, if the index is under the capacity>
+    ///           <write, if the index is under the capacity>
     ///           inc  [length]
     ///           jmp  done
-    /// existing: <store, if the index is under the length>
+    /// existing: <write, if the index is under the length>
     /// ```
-    fn append(&mut self, storage: Storage) {
-        let Some(length) = storage.length else { return self.miss_if(Code::Jmp_rel32_64) };
+    fn write_or_grow(&mut self, storage: Storage, length: Length, effect: Effect) {
         let (existing, done) = (self.asm.label(), self.asm.label());
+        let write = |emitter: &mut Self, storage: Storage| {
+            emitter.untag();
+            let slot = emitter.in_storage_at_s1(emitter.object(), storage);
+            emitter.access(slot, effect);
+        };
         let block = self.walk_to(length.block, storage);
         self.compare_index(length, block);
         self.asm.branch(Code::Jne_rel32_64, existing);
-        self.store_element(storage.spare());
+        let format = Format { hole: None, ..storage.format };
+        write(self, Storage { length: storage.capacity, format, ..storage });
         self.untag();
         let block = self.walk_to(length.block, Storage { nullable: false, ..storage });
         let add = if length.width == Width::Bits32 { Code::Inc_rm32 } else { Code::Inc_rm64 };
         self.asm.emit(Instruction::with1(add, block.at(length.offset)));
         self.asm.branch(Code::Jmp_rel32_64, done);
         self.asm.bind(existing);
-        self.store_element(storage);
+        write(self, if effect == Effect::Add { Storage { format, ..storage } } else { storage });
         self.asm.bind(done);
-    }
-
-    fn store_element(&mut self, storage: Storage) {
-        self.untag();
-        let slot = self.in_storage_at_s1(self.object(), storage);
-        self.access(slot);
     }
 
     /// Finds one of the receiver's blocks, and checks only for null on the way.
@@ -152,17 +165,10 @@ impl Emitter<'_> {
     }
 
     fn load_word(&mut self, register: Register, operands: OperandsFrom<'_>) {
-        let recorded = at(self.s1, offset_of!(Record, word) as i64);
-        match operands {
-            OperandsFrom::Known(record) => self.constant(register, record.word),
-            OperandsFrom::Patched => {
-                let load = x86!(Mov_r64_imm64, register, 0u64);
-                self.patchable::<Imm64>(load, Operand::Word);
-            }
-            OperandsFrom::Recorded => {
-                self.asm.emit(x86!(Mov_r64_rm64, register, recorded));
-            }
+        if operands != OperandsFrom::Recorded {
+            return self.load_operand(register, Operand::Word, operands);
         }
+        self.asm.emit(x86!(Mov_r64_rm64, register, at(self.s1, offset_of!(Record, word) as i64)));
     }
 
     fn load_slot(&mut self, register: Register, operands: OperandsFrom<'_>) {
@@ -179,51 +185,35 @@ impl Emitter<'_> {
         }
     }
 
-    /// `None` if the layout has no such area.
-    fn locate(
+    /// A slot that is no run-time index goes into a displacement.
+    fn at_displacement(
         &mut self,
         base: Base,
-        area: Area,
+        (area, storage): (Area, Option<Storage>),
         operands: OperandsFrom<'_>,
-        otherwise: Label,
-    ) -> Option<Located> {
-        let layout = self.layout;
-        // A slot that is no run-time index goes into a displacement.
-        let (Base { register, bias }, scale, hole, is_short) = match area {
-            Area::InObject if operands == OperandsFrom::Recorded => {
-                self.load_slot(self.s1, operands);
-                return Some(self.in_object_at_s1(base));
+    ) -> Located {
+        let (Base { register, bias }, scale, format, is_short) = match storage {
+            None => {
+                let format: Format = *self.layout.format(area);
+                let last = i64::from(self.layout.object_size) - i64::from(format.width().bytes());
+                (base, 1, format, [0, last].iter().all(|end| i8::try_from(base.bias + end).is_ok()))
             }
-            Area::InObject => {
-                let ends = [base.bias, base.bias + i64::from(layout.object_size) - 8];
-                (base, 1, layout.in_object_hole, ends.iter().all(|&end| i8::try_from(end).is_ok()))
-            }
-            Area::OutOfLine => {
-                let storage = layout.out_of_line?;
-                if storage.length.is_some() || operands == OperandsFrom::Recorded {
-                    self.load_slot(self.s1, operands);
-                    return Some(self.in_storage_at_s1(base, storage));
-                }
+            Some(storage) => {
                 self.hop(base, storage);
                 let slots = Base { register: self.s0, bias: storage.start.into() };
-                (slots, storage.stride.into(), storage.hole, false)
-            }
-            Area::Elements => {
-                let (storage, index) = layout.elements?;
-                self.decode_index(index, otherwise);
-                return Some(self.in_storage_at_s1(base, storage));
+                (slots, storage.stride.into(), storage.format, false)
             }
         };
         let (displacement, patch) = match operands {
             OperandsFrom::Known(record) => (bias + scale * i64::from(record.slot), None),
             _ => (0, Some((Operand::Slot { bias, scale }, is_short))),
         };
-        Some(Located { operand: at(register, displacement), hole, patch })
+        Located { operand: at(register, displacement), format, patch }
     }
 
-    fn in_object_at_s1(&self, base: Base) -> Located {
+    fn in_object_at_s1(&self, base: Base, area: Area) -> Located {
         let operand = indexed(base.register, self.s1, 1, base.bias);
-        Located { operand, hole: self.layout.in_object_hole, patch: None }
+        Located { operand, format: *self.layout.format(area), patch: None }
     }
 
     fn in_storage_at_s1(&mut self, base: Base, storage: Storage) -> Located {
@@ -232,8 +222,8 @@ impl Emitter<'_> {
             let shift = storage.stride.ilog2() - 3;
             self.asm.emit(x86!(Shl_rm64_imm8, self.s1, shift));
         }
-        let operand = indexed(self.s0, self.s1, 8, storage.start.into());
-        Located { operand, hole: storage.hole, patch: None }
+        let operand = indexed(self.s0, self.s1, storage.stride.min(8).into(), storage.start.into());
+        Located { operand, format: storage.format, patch: None }
     }
 
     /// Puts the last block in `s0`. If there is a length, checks the index in `s1` on the way.
@@ -249,15 +239,31 @@ impl Emitter<'_> {
     fn hop(&mut self, base: Base, storage: Storage) {
         let s0: Register = self.s0;
         self.check_length(storage.length, Block::Object, base);
-        self.asm.emit(x86!(Mov_r64_rm64, s0, base.at(storage.first)));
+        self.follow(base.at(storage.first), storage);
+        self.check_length(storage.length, Block::FirstHop, Base::plain(s0));
+        if let Some(second) = storage.second {
+            self.follow(at(s0, second.into()), Storage { nullable: false, ..storage });
+            self.check_length(storage.length, Block::SecondHop, Base::plain(s0));
+        }
+    }
+
+    /// Loads one of the storage's pointers into `s0`, and keeps `s1`.
+    fn follow(&mut self, pointer: MemoryOperand, storage: Storage) {
+        let (s0, s1, spill) = (self.s0, self.s1, at(Register::RSP, SPILT_S1));
+        let format = Format { narrow: storage.pointers, hole: None };
+        self.asm.emit(load(s0, pointer, format.width()));
         if storage.nullable {
             self.asm.emit(x86!(Test_rm64_r64, s0, s0));
             self.miss_if(Code::Je_rel32_64);
         }
-        self.check_length(storage.length, Block::FirstHop, Base::plain(s0));
-        if let Some(second) = storage.second {
-            self.asm.emit(x86!(Mov_r64_rm64, s0, at(s0, second.into())));
-            self.check_length(storage.length, Block::SecondHop, Base::plain(s0));
+        match storage.pointers {
+            Some(narrow) if i32::try_from(narrow.addend as i64).is_err() => {
+                self.asm.emit(x86!(Mov_rm64_r64, spill, s1));
+                self.decode(s0, s0, narrow, s1);
+                self.asm.emit(x86!(Mov_r64_rm64, s1, spill));
+            }
+            Some(narrow) => self.decode(s0, s0, narrow, s1),
+            None => {}
         }
     }
 
@@ -274,56 +280,5 @@ impl Emitter<'_> {
             Width::Bits64 => (Code::Cmp_r64_rm64, self.s1),
         };
         self.asm.emit(Instruction::with2(code, index, block.at(length.offset)));
-    }
-
-    /// Does what the site is for. One instruction names the slot, so that a site can patch it.
-    fn access(&mut self, Located { operand, hole, patch }: Located) {
-        let (form, kind) = (self.form, self.form.kind);
-        let hole = hole.filter(|hole| !(kind.is_store() && hole.reads_as.is_some()));
-        let into = if hole.is_some() { self.s1 } else { form.result };
-        let first = if kind.is_store() && hole.is_none() {
-            x86!(Mov_rm64_r64, operand, form.value)
-        } else if kind.is_store() || kind.is_address() {
-            x86!(Lea_r64_m, into, operand)
-        } else {
-            x86!(Mov_r64_rm64, into, operand)
-        };
-        match patch {
-            Some((slot, true)) => self.patchable::<Disp8>(first, slot),
-            Some((slot, false)) => self.patchable::<Disp32>(first, slot),
-            None => self.asm.emit(first),
-        }
-        if let Some(hole) = hole {
-            self.access_unless(hole);
-        }
-    }
-
-    /// Checks for a hole. The result is written last, because it may be the receiver.
-    ///
-    /// ```text
-    ///     load:                    store:
-    ///     mov  s1, [slot]          lea  s1, [slot]
-    ///     cmp  s1, <hole>          cmp  [s1], <hole>
-    ///     je   miss                je   miss
-    ///     mov  result, s1          mov  [s1], value
-    /// ```
-    fn access_unless(&mut self, hole: Hole) {
-        let (form, s0, s1) = (self.form, self.s0, self.s1);
-        let is_load: bool = !form.kind.is_store() && !form.kind.is_address();
-        if is_load {
-            self.compare_register(s1, hole.word, s0);
-        } else {
-            self.compare_word(at(s1, 0), hole.word, s0);
-        }
-        if let Some(value) = hole.reads_as.filter(|_| is_load) {
-            self.constant(form.result, value);
-            return self.asm.emit(x86!(Cmovne_r64_rm64, form.result, s1));
-        }
-        self.miss_if(Code::Je_rel32_64);
-        self.asm.emit(if form.kind.is_store() {
-            x86!(Mov_rm64_r64, at(s1, 0), form.value)
-        } else {
-            x86!(Mov_r64_rm64, form.result, s1)
-        });
     }
 }

@@ -39,23 +39,25 @@ impl Gdb {
 
     pub(super) fn add(
         &mut self,
-        address: usize,
-        whole: &Symbol,
+        block: Range<usize>,
+        functions: &[Symbol],
         sites: &[Symbol],
     ) -> Result<(), Error> {
-        let block = &(address..address + whole.len);
         let frame = match self.frames.range(..=block.start).next_back() {
             Some((_, &(end, frame))) if block.start < end => frame,
             _ => Frame::Unknown,
         };
-        let mut data = dwarf::sections(address, whole, sites).map_err(Error::encoding)?.to_vec();
-        data.extend(unwind::eh_frame(block, frame)?.map(|bytes| (".eh_frame", bytes)));
+        let mut data = dwarf::sections(&block, functions, sites).map_err(Error::encoding)?.to_vec();
+        data.extend(unwind::eh_frame(&block, frame)?.map(|bytes| (".eh_frame", bytes)));
         // A second symbol of the function's name would be a second place for its breakpoints.
-        let symbols = whole.split(sites, |offset| match offset {
-            0 => whole.name.clone(),
-            _ => format!("{}+{offset}", whole.name),
-        });
-        let image = elf::image(block, &symbols, &data).map_err(Error::encoding)?;
+        let split = |function: &Symbol| {
+            function.split(sites, |offset| match offset - function.offset {
+                0 => function.name.clone(),
+                offset => format!("{}+{offset}", function.name),
+            })
+        };
+        let symbols: Vec<Symbol> = functions.iter().flat_map(split).collect();
+        let image = elf::image(&block, &symbols, &data).map_err(Error::encoding)?;
         // gdb discards a section that overlaps another, so an old block here must go first.
         self.remove(block.start);
         self.blocks.insert(block.start, self.list.insert(image));

@@ -20,7 +20,7 @@ impl Gdb {
         false
     }
 
-    pub(super) fn add(&mut self, _: usize, _: &Symbol, _: &[Symbol]) -> Result<(), Error> {
+    pub(super) fn add(&mut self, _: Range<usize>, _: &[Symbol], _: &[Symbol]) -> Result<(), Error> {
         match *self {}
     }
 

@@ -54,17 +54,26 @@ impl Registry {
         self.perf_map.is_some() || self.jitdump.is_some() || self.gdb.is_some()
     }
 
-    /// Names the block at `address`, whose bytes are `code`, and the sites that are in it.
-    pub(crate) fn add(&mut self, address: usize, code: &[u8], name: &str, mut sites: Vec<Symbol>) {
+    /// Names the block at `address`, whose bytes are `code`: the `functions` that fill it, in order, and
+    /// the sites that are in them.
+    pub(crate) fn add(
+        &mut self,
+        address: usize,
+        code: &[u8],
+        functions: &[Symbol],
+        mut sites: Vec<Symbol>,
+    ) {
         if !self.wants_names() || code.is_empty() {
             return;
         }
         sites.sort_by_key(|site| site.offset);
-        let whole = Symbol::new(0..code.len(), name);
-        let pieces = whole.split(&sites, |_| whole.name.clone());
+        let split = |it: &Symbol| it.split(&sites, |_| it.name.clone());
+        let pieces: Vec<Symbol> = functions.iter().flat_map(split).collect();
         tell(&mut self.perf_map, &mut self.failure, |map| map.add(address, &pieces));
         tell(&mut self.jitdump, &mut self.failure, |dump| dump.add(address, code, &pieces));
-        tell(&mut self.gdb, &mut self.failure, |gdb| gdb.add(address, &whole, &sites));
+        tell(&mut self.gdb, &mut self.failure, |gdb| {
+            gdb.add(address..address + code.len(), functions, &sites)
+        });
     }
 
     /// Forgets the block that starts at `address`. perf's files have no way to say so.

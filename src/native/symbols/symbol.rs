@@ -18,14 +18,20 @@ impl Symbol {
         Self { offset: range.start, len: range.len(), name: name.escape_debug().collect() }
     }
 
-    /// For a tool whose names cannot nest: each of `sites`, which are in order, and the stretches
+    /// Those of `sites`, which are in order, that are in it.
+    pub(super) fn own<'a>(&self, sites: &'a [Self]) -> &'a [Self] {
+        let before = |offset: usize| sites.partition_point(|site| site.offset < offset);
+        &sites[before(self.offset)..before(self.offset + self.len)]
+    }
+
+    /// For a tool whose names cannot nest: each of its [own](Self::own) `sites`, and the stretches
     /// between them, which are named by their offsets.
     pub(super) fn split(&self, sites: &[Self], name: impl Fn(usize) -> String) -> Vec<Self> {
         let stretch = |offset: usize, end: usize| {
             (offset < end).then(|| Self { offset, len: end - offset, name: name(offset) })
         };
         let (mut pieces, mut end) = (Vec::new(), self.offset);
-        for site in sites {
+        for site in self.own(sites) {
             pieces.extend(stretch(end, site.offset));
             pieces.push(site.clone());
             end = site.offset + site.len;

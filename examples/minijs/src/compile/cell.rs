@@ -81,7 +81,7 @@ impl Compiler<'_> {
     /// At a load, a constant, such as a method. At a store, a new field and the new map.
     fn word_case(&mut self, kind: Kind, otherwise: Label) {
         emit!(self
-            ; cmp r11, [r10 + InlineCell::GUARD]
+            ; cmp r11, [r10 + InlineCell::OTHER_GUARD]
             ; jne =>otherwise
             // This guard also serves fields in the spill, which are left to Rust.
             ; cmp BYTE [r10 + InlineCell::SORT], 0
@@ -103,7 +103,7 @@ impl Compiler<'_> {
         let array = receiver(kind);
         let key = if kind.is_store() { RDX } else { RCX };
         // A store's case is always `Action::Append`, which has the second guard. Rust does the appending.
-        let guard = if kind.is_store() { InlineCell::GUARD } else { InlineCell::FIELD_GUARD };
+        let guard = if kind.is_store() { InlineCell::OTHER_GUARD } else { InlineCell::FIELD_GUARD };
         emit!(self
             ; cmp r11, [r10 + guard]
             ; jne =>otherwise
