@@ -118,6 +118,7 @@ manual! {
     Readme = "../README.md",
     Embedding = "../docs/embedding.md",
     Properties = "../docs/properties.md",
+    Heaps = "../docs/heaps.md",
     Calls = "../docs/calls.md",
     Changes = "../docs/changes.md",
     Misses = "../docs/misses.md",

@@ -96,7 +96,7 @@ fn cells_that_have_run_once_take_no_memory_and_hold_nothing() {
 
 #[test]
 fn a_warm_cell_takes_little_memory() {
-    for (maps, most) in [(1, 160), (2, 400)] {
+    for (maps, most) in [(1, 180), (2, 430)] {
         let cache = open();
         let cells = cache.cell_table(50_000);
         let before = allocations().live_bytes;

@@ -226,7 +226,8 @@ fn a_case_that_a_thread_may_find_in_an_old_row_waits_with_that_row() {
     thread.safepoint();
     assert_eq!(cache.reclaim(), 0);
     cache.invalidate_map(Map(1)).unwrap();
-    assert_eq!(cache.reclaim(), 2);
+    // The case, its row, and the words that the host is to hear have been let go.
+    assert_eq!(cache.reclaim(), 3);
 }
 
 #[test]

@@ -50,11 +50,12 @@ impl<M: TestMode> Program<'_, M> {
             if !self.setup.may_add && action == Action::Append { Action::Element } else { action };
         let cell = site.inline_cell();
         let first = dialect.first_case((&cell, site.kind), (map, key));
-        let expected = cached.filter(|it| it.inline).map(|_| (dialect.as_first_case(action), tag));
+        let expected =
+            cached.filter(|it| it.inline).map(|_| (dialect.as_first_case(site.kind, action), tag));
         assert_eq!(first, expected, "{} {site:?} {cell:x?}", dialect.name);
         let width = if dialect.map_width == Width::Bits32 { "32" } else { "64" };
         if let Some(found) = dialect.case_in_row((&cell, site.kind), (map, key)) {
-            let expected = (dialect.as_first_case(action), tag);
+            let expected = (action, tag);
             assert_eq!((first, found), (None, expected), "{} {site:?} {cell:x?}", dialect.name);
             let (state, mut coverage) = (self.rig.state(site), self.coverage.borrow_mut());
             coverage.count_in(kind_name(site.kind), "row", state.as_str());

@@ -48,7 +48,7 @@ fn check_first<M: TestMode>(
         let first = || first_case(rig, &site, (map, words[1]));
         assert_eq!(first(), None, "{context}");
         assert_eq!([(); 2].map(|()| rig.misses(|| run(&site))), [1, 0], "{context}");
-        let expected = (rig.dialect.as_first_case(case.action()), tag);
+        let expected = (rig.dialect.as_first_case(kind, case.action()), tag);
         assert_eq!(first(), fits.then_some(expected), "{context}");
         assert_eq!(rig.last_attempt().outcome == Outcome::Patched, fits, "{context}");
         let cached = &rig.cases(&site)[0];
@@ -66,16 +66,12 @@ pub fn tagging<M: TestMode>(dialect: Dialect) -> Rig<M> {
 }
 
 #[test]
-fn a_field_a_constant_a_new_field_or_an_element_is_a_first_case() {
+fn any_case_but_a_name_at_a_keyed_site_is_a_first_case() {
     fn check<M: TestMode>(rig: Rig<M>) {
         for kind in KINDS {
             let sorts = Sort::all(kind, &rig.dialect).into_iter();
             for sort in sorts.filter(|sort| !(M::IS_SHARED && sort.adds())) {
-                let fits = match sort {
-                    _ if kind.is_keyed() => sort == Sort::Element,
-                    Sort::InheritedInObject | Sort::InheritedOutOfLine | Sort::Accessor => false,
-                    _ => true,
-                };
+                let fits = !kind.is_keyed() || sort == Sort::Element;
                 let subject = rig.subject(sort, 1);
                 let words = [rig.heap().receiver(subject.object), 0];
                 let run = |site: &Site| rig.exercise(site, &subject);
@@ -128,23 +124,21 @@ fn the_method_of_an_immediate_is_a_first_case() {
 }
 
 #[test]
-fn a_global_variable_is_a_first_case_if_it_is_where_the_layouts_slots_are() {
+fn a_global_variable_is_a_first_case_wherever_its_slot_is() {
     for dialect in DIALECTS {
         let rig: Rig = tagging(dialect);
         let scope = rig.heap().stand_ins[0];
         for sort in Sort::all(Kind::Load, &dialect) {
-            let fits = match sort {
-                Sort::InObject | Sort::OutOfLine => continue,
-                Sort::InheritedOutOfLine => dialect.in_object == 0,
-                _ => sort != Sort::Accessor,
-            };
+            if matches!(sort, Sort::InObject | Sort::OutOfLine) {
+                continue;
+            }
             let object = rig.subject(sort, 1).object;
             let prototype = rig.heap().contents(object).prototype;
             rig.edit(scope, |contents| contents.prototype = prototype);
             let value = rig.heap().load(scope, Wanted::Name(X));
             let value = rig.heap().word(value);
             for kind in [Kind::Global, Kind::GlobalAddress] {
-                check_first(&rig, (kind, [0; 2], Wanted::Name(X)), fits, |site| {
+                check_first(&rig, (kind, [0; 2], Wanted::Name(X)), true, |site| {
                     assert_eq!(rig.access(site, 0, Wanted::Name(X), 0), value);
                 });
             }
@@ -159,14 +153,14 @@ fn a_case_is_first_only_while_no_other_fits_and_a_megamorphic_cell_matches_no_ma
     }) {
         let (rig, kind) = (Rig::new(dialect), if sort.adds() { Kind::Store } else { Kind::Load });
         let site = rig.site(Embedding::INLINE_CELL, kind, X);
-        let subjects = [vec![rig.subject(Sort::Accessor, 0)], rig.subjects(sort, 5)].concat();
+        let subjects = rig.subjects(sort, 6);
         let firsts = || -> Vec<usize> {
             let map = |at: usize| rig.heap().map(subjects[at].object);
             (0..6).filter(|&at| first_case(&rig, &site, (map(at), 0)).is_some()).collect()
         };
-        rig.warm(&site, &subjects[..2]);
-        assert_eq!((rig.state(&site), firsts()), (State::Polymorphic, vec![1]));
-        rig.warm(&site, &subjects[..3]);
+        rig.warm(&site, &subjects[1..2]);
+        assert_eq!((rig.state(&site), firsts()), (State::Monomorphic, vec![1]));
+        rig.warm(&site, &subjects[1..3]);
         assert_eq!(firsts(), []);
         let map = rig.heap().map(subjects[1].object);
         rig.invalidate_map(map).unwrap();

@@ -78,7 +78,7 @@ fn anything_else_is_not_inlinable() {
                 let heap = rig.heap();
                 (heap.receiver(object), heap.word(heap.load(object, Wanted::Name(X))))
             };
-            let fits = embedding.is_cell() && matches!(sort, Sort::Method | Sort::Absent);
+            let fits = embedding.is_cell();
             assert_eq!(attempt(embedding, subject), if fits { PATCHED } else { line }, "{sort:?}");
         }
         let dictionary = |rig: &Rig| {

@@ -64,7 +64,10 @@ fn the_host_hears_once_of_a_case_that_a_site_can_never_use() {
         rig.get(&rig.site(embedding, Kind::Address, X), object);
         assert_eq!(
             *rig.host().refusals.lock().unwrap(),
-            ["an address site cannot add a property or an element", "a store's case at a load"]
+            [
+                "only an address that is to be written can add to an object",
+                "a store's case at a load"
+            ]
         );
     }
 }

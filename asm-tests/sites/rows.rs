@@ -28,7 +28,7 @@ struct Known {
 fn look_up<M: TestMode>(rig: &Rig<M>, kind: Kind, words: [u64; 2], wanted: Wanted) -> Known {
     let (map, case) = rig.heap().look_up(kind, words, wanted).unwrap();
     let tag = rig.heap().tag(kind, words, wanted);
-    Known { words: (map, words[1]), case: (rig.dialect.as_first_case(case.action()), tag) }
+    Known { words: (map, words[1]), case: (case.action(), tag) }
 }
 
 fn choices<M: TestMode>(rig: &Rig<M>, site: &Site, count: usize) -> Vec<Known> {
@@ -124,12 +124,11 @@ fn with_each_row<M: TestMode>(dialects: &[Dialect], check: impl Fn(&Rig<M>, &Sit
 }
 
 #[test]
-fn a_row_has_the_fields_constants_and_elements_that_a_cell_would() {
+fn a_row_has_the_cases_that_a_cell_would() {
     fn check<M: TestMode>(rig: Rig<M>) {
         for (kind, entry) in KINDS.into_iter().flat_map(|it| Entry::ALL.map(|entry| (it, entry))) {
             let fits = |sort: &Sort| match sort {
                 _ if kind.is_keyed() => *sort == Sort::Element,
-                Sort::InheritedInObject | Sort::InheritedOutOfLine | Sort::Accessor => false,
                 _ => !(M::IS_SHARED && sort.adds()),
             };
             for sort in Sort::all(kind, &rig.dialect).into_iter().filter(fits) {

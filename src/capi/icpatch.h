@@ -86,7 +86,7 @@ typedef enum {
     ICPATCH_KEYED_LOAD,
     // `o[k] = v`
     ICPATCH_KEYED_STORE,
-    // `&o.x`, for values wider than a word. A constant, and what the host returns, are given as
+    // `&o.x`, to be read, for values wider than a word. A constant, and what the host returns, are given as
     // they are.
     ICPATCH_ADDRESS,
     // `&o[k]`
@@ -109,6 +109,13 @@ typedef enum {
     ICPATCH_GLOBAL_CALL,
     // Machine code that does nothing while it is armed, and otherwise takes its slow path.
     ICPATCH_INVALIDATION_POINT,
+    // `&o.x`, for the VM to write to, and then run its own write barrier. It has a store's cases. One that
+    // adds `x` changes the map and gives the new slot: write that before anything can collect or read it.
+    ICPATCH_WRITE_ADDRESS,
+    // `&o[k]`, to be written. It can append.
+    ICPATCH_KEYED_WRITE_ADDRESS,
+    // `&x`, to be written.
+    ICPATCH_GLOBAL_WRITE_ADDRESS,
 } icpatch_kind;
 
 // What a word that the cache holds is. Not every one need be a pointer.
@@ -149,19 +156,6 @@ typedef enum {
     ICPATCH_V8_LOG,
 } icpatch_log_format;
 
-// How much a site has learnt.
-typedef enum {
-    ICPATCH_UNINITIALIZED,
-    // It has run, and holds no case yet.
-    ICPATCH_PREMONOMORPHIC,
-    ICPATCH_MONOMORPHIC,
-    ICPATCH_POLYMORPHIC,
-    // It saw too many maps, and has its cases in a table that sites of its kind share.
-    ICPATCH_MEGAMORPHIC,
-    // It learns nothing more.
-    ICPATCH_GENERIC,
-} icpatch_state;
-
 // How to do an access for one map.
 typedef enum {
     // There is no case: leave it to `perform` or `resolve`.
@@ -188,6 +182,19 @@ typedef enum {
     ICPATCH_CONTINUE,
 } icpatch_action;
 
+// How much a site has learnt.
+typedef enum {
+    ICPATCH_UNINITIALIZED,
+    // It has run, and holds no case yet.
+    ICPATCH_PREMONOMORPHIC,
+    ICPATCH_MONOMORPHIC,
+    ICPATCH_POLYMORPHIC,
+    // It saw too many maps, and has its cases in a table that sites of its kind share.
+    ICPATCH_MEGAMORPHIC,
+    // It learns nothing more.
+    ICPATCH_GENERIC,
+} icpatch_state;
+
 // The inline caches of one VM.
 typedef struct icpatch_cache icpatch_cache;
 
@@ -205,6 +212,16 @@ typedef struct {
     int32_t offset;
 } icpatch_count;
 
+// How 32 bits in memory stand for a word: they are unsigned, and the word is `(bits << shift) + addend`.
+// A store of any other word goes to `perform`. A hole is those bits, as they are in memory.
+typedef struct {
+    // Whether there are such slots.
+    bool used;
+    // At most 32.
+    uint8_t shift;
+    uint64_t addend;
+} icpatch_narrow;
+
 // An array of slots outside the object, one or two pointers away. The pointers are used as they
 // are, so fold any tag of theirs into the offsets. An access that fails a check goes to `perform`.
 typedef struct {
@@ -221,14 +238,20 @@ typedef struct {
     bool reads_hole;
     // The offset of slot 0 in the last block.
     int32_t start;
-    // The bytes from one slot to the next: a power of two from 8, which is the default, to 128.
+    // The bytes from one slot to the next: a power of two from a slot's size, which is the default, to 128.
     uint32_t stride;
     // Each index is checked against this.
     icpatch_count length;
-    // Elements may be appended while the length is under this.
+    // While the length is under this, an append or a new field raises the length.
     icpatch_count capacity;
     uint64_t hole;
     uint64_t hole_value;
+    // An object has every field that its map names, so only a store that adds one checks the length, or for null.
+    bool proven_by_map;
+    // Slots have 32 bits.
+    icpatch_narrow compressed;
+    // So have the pointers that lead to them. One is null if those are 0.
+    icpatch_narrow compressed_pointers;
 } icpatch_storage;
 
 // Values that are no objects and have a map all the same, such as the small integers.
@@ -281,6 +304,10 @@ typedef struct {
     size_t immediate_count;
     // No object has the map 0, so that is `no_map`. It saves an instruction in a cell's hit.
     bool maps_are_nonzero;
+    // What the field of a `narrow` case holds, such as a length.
+    icpatch_narrow narrow;
+    // Every other in-object field has 32 bits too, as in a heap of compressed pointers.
+    icpatch_narrow compressed;
 } icpatch_layout;
 
 // A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
@@ -345,7 +372,7 @@ typedef struct {
 // Generated code can test these words too, as the documentation of Rust's `InlineCell` describes.
 typedef struct ICPATCH_ALIGNED_(8) {
     uint64_t field_guard;
-    uint64_t guard;
+    uint64_t other_guard;
     uint64_t word;
     uint16_t slot;
     uint8_t tag;
@@ -377,7 +404,8 @@ typedef struct {
     // Says how to do this access for all objects with the receiver's map, by calling
     // `icpatch_found`. If it does not, the access goes uncached.
     void (*lookup)(void *vm, const icpatch_lookup *lookup);
-    // Does the whole access the slow way, and gives the value or its address.
+    // Does the whole access the slow way, and gives the value or its address. A host that only uses
+    // `icpatch_try` can leave out both this and `lookup`.
     uint64_t (*perform)(void *vm, const icpatch_access *access);
     // Calls a getter or a setter. A host that has no accessors needs none.
     uint64_t (*call)(void *vm, const icpatch_accessor *accessor);
@@ -394,6 +422,11 @@ typedef struct {
     const char *(*name)(void *vm, uint64_t name, size_t *length);
     // Optional. Fills in where a cell is in the user's program, until the cell has run twice.
     void (*locate)(void *vm, const icpatch_cell *cell, icpatch_source *source);
+    // Optional. Tells a VM that counts references that the cache has let `word` go. Each call of `holds` is
+    // followed by one of this: when the case is dropped, the site is freed, or the cache ends. In shared mode
+    // that is once every thread has passed a safepoint. It may free what nothing else can reach, and may
+    // invalidate, except during `icpatch_free`. It leaves finalizers for later.
+    void (*releases)(void *vm, icpatch_reference what, uint64_t word);
 } icpatch_host;
 
 // A log. Each event is written as it happens. With neither `path` nor `write`, it goes to standard error.
@@ -457,6 +490,69 @@ typedef struct {
     uint8_t tag;
 } icpatch_answer;
 
+// A moment in a cache's history.
+typedef struct {
+    uint64_t opaque[2];
+} icpatch_ticket;
+
+// What a cell that was tried, and has missed, would like a case for.
+typedef struct {
+    // Whether the cell would learn a case now. If not, the VM need not work one out.
+    bool wants_case;
+    icpatch_ticket ticket_;
+    uint64_t site_;
+    uint64_t map_;
+    uint64_t key_;
+} icpatch_missed;
+
+// One more word that a case tests at each hit: `(word & mask) == value`.
+typedef struct {
+    // The size of the word: 4 or 8, or 0 if there is no such guard.
+    uint32_t bytes;
+    // Where the word is in the untagged receiver, unless it is at `address`.
+    int32_t offset;
+    // A collector is not shown this, so before that word moves or is freed, invalidate the case.
+    const void *address;
+    // By default, all bits.
+    uint64_t mask;
+    uint64_t value;
+} icpatch_second_guard;
+
+// An action, and the facts that it rests on. It must be right for every object with the receiver's
+// map, until that map or one of `validity` is invalidated.
+typedef struct {
+    size_t size;
+    icpatch_action action;
+    // A byte of the VM's, which a cell's answer gives back. With 0, fields are found fastest.
+    uint8_t tag;
+    // Whether `slot` is an index in the layout's `out_of_line`.
+    bool out_of_line;
+    // Whether the receiver's map supersedes `old_map`, so that this case takes the place of its.
+    bool replaces;
+    // An offset in the untagged object, which is a multiple of the field's size; or an index.
+    int64_t slot;
+    uint64_t word;
+    // A word that goes with a target, such as the method's object. A collector sees it.
+    uint64_t callee;
+    uint64_t old_map;
+    // Words of the VM's choosing, each of which stands for a fact, such as "this class's methods
+    // are unchanged". A hit never reads them, and a collector does not see them.
+    const uint64_t *validity;
+    size_t validity_count;
+    // Why there is no case, for logs: UTF-8 that lasts as long as the cache.
+    const char *reason;
+    // For `icpatch_offer`: the case does not depend on its site, so megamorphic sites may share it.
+    bool for_any_site;
+    // Whether `slot` is the offset of a 32-bit field, which the layout's `narrow` describes.
+    bool narrow;
+    // If it is not 0, the case ends by calling this address. With a field, at a call site, the callee is what
+    // the field holds. With an accessor, at a form that `calls_accessors`, that is called directly; anywhere
+    // else, and at a miss, it still goes to the host's `call`.
+    size_t calling;
+    // If it fails the site misses, and the case that the host then gives takes this one's place.
+    icpatch_second_guard second_guard;
+} icpatch_case;
+
 // A word that the cache holds, for a collector to decide about.
 typedef struct {
     icpatch_reference what;
@@ -471,33 +567,6 @@ typedef struct {
 // It does not make or run a site, offer, arm, retarget, or raise an error.
 typedef void (*icpatch_visitor)(void *context, icpatch_held *held);
 
-// An action, and the facts that it rests on. It must be right for every object with the receiver's
-// map, until that map or one of `validity` is invalidated.
-typedef struct {
-    size_t size;
-    icpatch_action action;
-    // A byte of the VM's, which a cell's answer gives back. With 0, fields are found fastest.
-    uint8_t tag;
-    // Whether `slot` is an index in the layout's `out_of_line`.
-    bool out_of_line;
-    // Whether the receiver's map supersedes `old_map`, so that this case takes the place of its.
-    bool replaces;
-    // An offset in the untagged object, which is a multiple of 8; or an index.
-    int64_t slot;
-    uint64_t word;
-    // A word that goes with a target, such as the method's object. A collector sees it.
-    uint64_t callee;
-    uint64_t old_map;
-    // Words of the VM's choosing, each of which stands for a fact, such as "this class's methods
-    // are unchanged". A hit never reads them, and a collector does not see them.
-    const uint64_t *validity;
-    size_t validity_count;
-    // Why there is no case, for logs: UTF-8 that lasts as long as the cache.
-    const char *reason;
-    // For `icpatch_offer`: the case does not depend on its site, so megamorphic sites may share it.
-    bool for_any_site;
-} icpatch_case;
-
 // One case of a site.
 typedef struct {
     // The receiver's map, or the first word.
@@ -510,11 +579,6 @@ typedef struct {
     bool is_inline;
     const icpatch_case *how;
 } icpatch_cached;
-
-// A moment in a cache's history.
-typedef struct {
-    uint64_t opaque[2];
-} icpatch_ticket;
 
 #ifdef __cplusplus
 extern "C" {
@@ -563,6 +627,22 @@ icpatch_answer icpatch_run(icpatch_cache *cache,
                            uint64_t receiver,
                            uint64_t name,
                            uint64_t value_or_second);
+
+// As `icpatch_run`, for `icpatch_try`.
+icpatch_answer icpatch_try_run(icpatch_cache *cache,
+                               icpatch_cell *cell,
+                               icpatch_kind kind,
+                               uint64_t receiver,
+                               uint64_t name,
+                               uint64_t value_or_second,
+                               icpatch_missed *missed);
+
+// Teaches a cell that `wants_case` the case for the map that its receiver had when it was tried. That can be
+// before the VM's own access or after it. The case is `ICPATCH_STALE` if anything has been invalidated or
+// collected since. It serves this cell alone, unless it is `for_any_site`.
+icpatch_status icpatch_offer_missed(icpatch_cache *cache,
+                                    const icpatch_missed *missed,
+                                    const icpatch_case *offered);
 
 // Gives the site of a cell, or `ICPATCH_GONE` if it has not run in this cache.
 icpatch_status icpatch_site_of(icpatch_cache *cache, const icpatch_cell *cell, uint64_t *site);
@@ -733,7 +813,13 @@ typedef enum {
     ICPATCH_ROOM_FAR_TARGET = 128,
     // The site's other cases, for each of the layout's immediates.
     ICPATCH_ROOM_IMMEDIATE = 256,
+    // All of those above, and a narrow field.
     ICPATCH_ROOM_ANY = 512,
+    ICPATCH_ROOM_NARROW = 1024,
+    // A direct call, at a form that `calls_accessors`.
+    ICPATCH_ROOM_ACCESSOR = 2048,
+    // A second guard before the site's other cases.
+    ICPATCH_ROOM_SECOND_GUARD = 4096,
 } icpatch_room;
 
 // The bytes of a site, for the VM's assembler to copy. It lasts as long as its cache.
@@ -760,6 +846,14 @@ typedef struct {
     size_t fallback;
 } icpatch_site;
 
+// Says that the code from `offset` on is another function's, until the next such offset. Logs, profilers and
+// debuggers name it, and its sites, after `source`.
+typedef struct {
+    size_t size;
+    size_t offset;
+    const icpatch_source *source;
+} icpatch_function;
+
 // A function that the VM has assembled.
 typedef struct {
     size_t size;
@@ -770,6 +864,9 @@ typedef struct {
     // Optional.
     const icpatch_source *source;
     icpatch_frame frame;
+    // Any other functions in the same bytes. They share its `frame`, and are freed with it.
+    const icpatch_function *functions;
+    size_t function_count;
 } icpatch_code;
 
 // Makes the VM's own code writable for a moment. icpatch does the stores, and synchronises. The
@@ -823,6 +920,9 @@ typedef struct {
     // a hit calls the host's `write_barrier`, and saves as many registers as a miss does.
     const uint8_t *write_barrier;
     size_t write_barrier_length;
+    // An accessor whose case is `calling` is called directly, as a call site would. It finds the stack and the
+    // operands as they were, and its word in the first scratch register. A getter returns in `result`.
+    bool calls_accessors;
 } icpatch_form;
 
 // Bytes that the library keeps.
@@ -877,11 +977,19 @@ icpatch_status icpatch_listing(icpatch_cache *cache,
                                void *context);
 
 // Gives the two addresses that a call site's targets return to, for stack maps. For a tail call, or a
-// site that is no call, both are 0.
+// site that calls nothing, both are 0.
 icpatch_status icpatch_return_addresses(icpatch_cache *cache,
                                         uint64_t site,
                                         size_t *after_hit,
                                         size_t *after_miss);
+
+// Gives the site that a frame is in, by the address that it returns to: either of the site's two, or that of a
+// miss. `end` is the address just after the site, where its function goes on. For any other address it gives
+// `ICPATCH_GONE`.
+icpatch_status icpatch_site_returning_to(icpatch_cache *cache,
+                                         size_t address,
+                                         uint64_t *site,
+                                         size_t *end);
 
 // Makes invalidation points do nothing until one of `validity` is invalidated. Take the ticket, check
 // that the facts still hold, and then arm. After `ICPATCH_STALE`, do all three again.
@@ -976,23 +1084,32 @@ ICPATCH_INLINE_ void icpatch_write_(const icpatch_host *host, uint64_t base, int
     else *(icpatch_u64_ *)at = value;
 }
 
-ICPATCH_INLINE_ bool icpatch_in_bounds_(const icpatch_host *host, const icpatch_count *length,
-                                        icpatch_block block, uint64_t base, uint64_t index) {
-    return length->bytes == 0 || length->block != block ||
-           ICPATCH_LIKELY_(index < icpatch_read_(host, base, length->offset, length->bytes));
+ICPATCH_INLINE_ uint64_t icpatch_decode_(const icpatch_narrow *narrow, uint64_t bits) {
+    return narrow->used ? (bits << narrow->shift) + narrow->addend : bits;
 }
 
-// Follows `storage` from the object `*base` to its last block, unless a check fails.
+ICPATCH_INLINE_ bool icpatch_is_under_(const icpatch_host *host, const icpatch_count *bound,
+                                       icpatch_block block, uint64_t base, uint64_t index) {
+    return !bound || bound->bytes == 0 || bound->block != block ||
+           ICPATCH_LIKELY_(index < icpatch_read_(host, base, bound->offset, bound->bytes));
+}
+
+// Follows `storage` from the object `blocks[0]` to its last block, unless the first pointer is null or
+// `index` is not under the bound. With no bound, it checks neither.
 ICPATCH_INLINE_ bool icpatch_follow_(const icpatch_host *host, const icpatch_storage *storage,
-                                     uint64_t *base, uint64_t index) {
-    if (!icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_OBJECT, *base, index)) return false;
-    *base = icpatch_read_(host, *base, storage->first_hop, sizeof(void *));
-    if (storage->nullable && !ICPATCH_LIKELY_(*base)) return false;
-    if (!icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_FIRST_HOP, *base, index))
-        return false;
+                                     const icpatch_count *bound, uint64_t blocks[3],
+                                     uint64_t index) {
+    const icpatch_narrow *pointers = &storage->compressed_pointers;
+    size_t bytes = pointers->used ? 4 : sizeof(void *);
+    uint64_t bits;
+    if (!icpatch_is_under_(host, bound, ICPATCH_IN_OBJECT, blocks[0], index)) return false;
+    bits = icpatch_read_(host, blocks[0], storage->first_hop, bytes);
+    if (bound && storage->nullable && !ICPATCH_LIKELY_(bits)) return false;
+    blocks[2] = blocks[1] = icpatch_decode_(pointers, bits);
+    if (!icpatch_is_under_(host, bound, ICPATCH_IN_FIRST_HOP, blocks[1], index)) return false;
     if (!storage->has_second_hop) return true;
-    *base = icpatch_read_(host, *base, storage->second_hop, sizeof(void *));
-    return icpatch_in_bounds_(host, &storage->length, ICPATCH_IN_SECOND_HOP, *base, index);
+    blocks[2] = icpatch_decode_(pointers, icpatch_read_(host, blocks[1], storage->second_hop, bytes));
+    return icpatch_is_under_(host, bound, ICPATCH_IN_SECOND_HOP, blocks[2], index);
 }
 
 // What a polymorphic or megamorphic cell points to. It repeats the start of the library's `Row`.
@@ -1008,27 +1125,49 @@ typedef struct {
     uint64_t name;
 } icpatch_row_;
 
-// Likewise its `Record`, and the ops of those that a cell could hold.
+// Likewise its `Record`, its ops, and some sets of those and of kinds.
 typedef struct {
     uint64_t map;
     uint32_t slot;
-    uint16_t op;
-    uint8_t guard, tag;
+    uint8_t op, second_guard, guard, tag;
     uint64_t name, word, second;
-    size_t target;
+    size_t target, site;
+    uint64_t at, mask, value;
 } icpatch_record_;
 
 enum {
     ICPATCH_OP_IN_OBJECT_ = 0,
     ICPATCH_OP_CONSTANT_ = 1,
     ICPATCH_OP_OUT_OF_LINE_ = 2,
-    ICPATCH_OP_ADD_IN_OBJECT_ = 5,
-    ICPATCH_OP_ADD_OUT_OF_LINE_ = 6,
-    ICPATCH_OP_ELEMENT_ = 8,
-    ICPATCH_OP_APPEND_ = 9,
-    ICPATCH_OP_CALL_ = 10,
-    ICPATCH_POINTS_TO_ROW_ = 3
+    ICPATCH_OP_INHERITED_ = 3,
+    ICPATCH_OP_ADD_ = 5,
+    ICPATCH_OP_ACCESSOR_ = 10,
+    ICPATCH_OP_ELEMENT_ = 12,
+    ICPATCH_OP_APPEND_ = 13,
+    ICPATCH_OP_CALL_ = 14,
+    ICPATCH_OPS_IN_OBJECT_ = 1 << 0 | 1 << 3 | 1 << 5 | 1 << 15 | 1 << 17,
+    ICPATCH_OPS_OUT_OF_LINE_ = 1 << 2 | 1 << 4 | 1 << 6 | 1 << 16 | 1 << 18,
+    ICPATCH_OPS_NARROW_ = 1 << 7 | 1 << 8 | 1 << 9,
+    ICPATCH_OPS_INHERITED_ = 1 << 3 | 1 << 4 | 1 << 8 | 1 << 17 | 1 << 18,
+    ICPATCH_OPS_ADDING_ = 1 << 5 | 1 << 6 | 1 << 9,
+    ICPATCH_POINTS_TO_ROW_ = 127,
+
+    ICPATCH_STORES_ = 1 << ICPATCH_STORE | 1 << ICPATCH_KEYED_STORE,
+    ICPATCH_NAMED_WRITES_ = 1 << ICPATCH_STORE | 1 << ICPATCH_WRITE_ADDRESS,
+    ICPATCH_KEYED_WRITES_ = 1 << ICPATCH_KEYED_STORE | 1 << ICPATCH_KEYED_WRITE_ADDRESS,
+    ICPATCH_WRITES_ = ICPATCH_NAMED_WRITES_ | ICPATCH_KEYED_WRITES_ | 1 << ICPATCH_GLOBAL_WRITE_ADDRESS,
+    ICPATCH_NAMED_ = ICPATCH_NAMED_WRITES_ | 1 << ICPATCH_LOAD | 1 << ICPATCH_ADDRESS,
+    ICPATCH_KEYED_ = ICPATCH_KEYED_WRITES_ | 1 << ICPATCH_KEYED_LOAD | 1 << ICPATCH_KEYED_ADDRESS,
+    ICPATCH_ADDRESSES_ = (ICPATCH_WRITES_ & ~ICPATCH_STORES_) | 1 << ICPATCH_ADDRESS |
+                         1 << ICPATCH_KEYED_ADDRESS | 1 << ICPATCH_GLOBAL_ADDRESS,
+    ICPATCH_VARIABLES_ = 1 << ICPATCH_GLOBAL | 1 << ICPATCH_GLOBAL_ADDRESS | 1 << ICPATCH_GLOBAL_WRITE_ADDRESS,
+    ICPATCH_PAIRS_ = 1 << ICPATCH_PAIR_LOAD | 1 << ICPATCH_PAIR_CALL,
+    ICPATCH_WORDS_ = ICPATCH_PAIRS_ | 1 << ICPATCH_WORD_LOAD | 1 << ICPATCH_WORD_CALL,
+    ICPATCH_CALLS_ = 1 << ICPATCH_CALL | 1 << ICPATCH_WORD_CALL | 1 << ICPATCH_PAIR_CALL | 1 << ICPATCH_GLOBAL_CALL
 };
+
+#define ICPATCH_HAS_(set, number) ((set) >> (number) & 1)
+#define ICPATCH_KIND_IN_(set) ICPATCH_HAS_(set, it->kind)
 
 // One access, as far as it has got.
 typedef struct {
@@ -1036,101 +1175,125 @@ typedef struct {
     icpatch_cache *cache;
     const icpatch_cell *cell;
     icpatch_kind kind;
+    bool is_only_tried;
     uint64_t receiver, name, value, object, map, guard;
-    // The tag and the new map of the case that has matched.
-    const uint8_t *tag;
-    const uint64_t *new_map;
+    // The case that has matched.
+    unsigned op, tag;
+    uint64_t slot, word, target;
     icpatch_answer answer;
 } icpatch_try_;
 
-// Does the access at a slot of `base`: an index in `storage`, or with none an offset. Holes are
-// left to the library.
-ICPATCH_INLINE_ bool icpatch_slot_(icpatch_try_ *it, icpatch_action action,
-                                   const icpatch_storage *storage, uint64_t base, uint64_t slot) {
-    const icpatch_host *host = it->host;
-    const icpatch_layout *layout = host->layout;
-    bool is_store = it->kind == ICPATCH_STORE || it->kind == ICPATCH_KEYED_STORE;
-    bool is_address = it->kind == ICPATCH_ADDRESS || it->kind == ICPATCH_KEYED_ADDRESS ||
-                      it->kind == ICPATCH_GLOBAL_ADDRESS;
-    bool has_hole = storage ? storage->has_hole || storage->reads_hole : layout->reads_hole;
-    int64_t offset = (int64_t)slot;
-    if (storage) {
-        if (!icpatch_follow_(host, storage, &base, slot)) return false;
-        offset = storage->start + (int64_t)(slot * (storage->stride ? storage->stride : 8));
-    }
-    if (is_store && (action == ICPATCH_TRANSITION || !storage || storage->reads_hole))
-        has_hole = false;
-    if (has_hole || !(is_store || is_address)) {
-        uint64_t found = it->answer.value = icpatch_read_(host, base, offset, 8);
-        if (has_hole && !ICPATCH_LIKELY_(found != (storage ? storage->hole : layout->hole)))
-            return false;
-    }
-    it->answer.action = (uint8_t)action;
-    it->answer.tag = it->tag ? ICPATCH_LOAD_(it->tag) : 0;
-    if (is_address) it->answer.value = base + (uint64_t)offset;
-    if (!is_store) return true;
-    icpatch_write_(host, base, offset, 8, it->value);
-    if (action == ICPATCH_TRANSITION)
-        icpatch_write_(host, it->object, layout->map_offset, layout->map_bytes,
-                       ICPATCH_LOAD_(it->new_map));
-    if (host->write_barrier)
-        host->write_barrier(*(void **)(void *)it->cache, it->receiver, it->value);
+ICPATCH_INLINE_ bool icpatch_answer_(icpatch_try_ *it, icpatch_action action, uint64_t word) {
+    bool is_call = ICPATCH_KIND_IN_(ICPATCH_CALLS_);
+    it->answer.value = is_call ? it->target : word;
+    it->answer.callee = is_call ? word : 0;
+    it->answer.action = (uint8_t)(is_call ? ICPATCH_TARGET : action);
+    it->answer.tag = (uint8_t)it->tag;
     return true;
 }
 
-ICPATCH_INLINE_ bool icpatch_element_(icpatch_try_ *it) {
+// Does the access at the case's slot of `base`: an index in `storage`, or with none an offset. Holes are
+// left to the library.
+ICPATCH_INLINE_ bool icpatch_slot_(icpatch_try_ *it, icpatch_action action, bool may_grow,
+                                   const icpatch_storage *storage, const icpatch_narrow *narrow,
+                                   uint64_t base) {
+    const icpatch_host *host = it->host;
+    const icpatch_layout *layout = host->layout;
+    bool has_hole = storage ? storage->has_hole || storage->reads_hole
+                            : layout->reads_hole && narrow != &layout->narrow;
+    size_t bytes = narrow->used ? 4 : 8;
+    int64_t offset = (int64_t)it->slot;
+    uint64_t blocks[3] = {base, 0, 0}, grown = 0, bits = 0;
+    if (storage) {
+        const icpatch_count *length = &storage->length;
+        if (!icpatch_follow_(host, storage, storage->proven_by_map && !may_grow ? NULL : length, blocks, it->slot)) {
+            if (!may_grow || !storage->capacity.bytes) return false;
+            if (!icpatch_follow_(host, storage, &storage->capacity, blocks, it->slot)) return false;
+            grown = blocks[length->block];
+            if (icpatch_read_(host, grown, length->offset, length->bytes) != it->slot) return false;
+        }
+        base = blocks[2];
+        offset = storage->start + (int64_t)(it->slot * (storage->stride ? storage->stride : bytes));
+    }
+    if (ICPATCH_KIND_IN_(ICPATCH_WRITES_) && (action == ICPATCH_TRANSITION || grown || !storage || storage->reads_hole))
+        has_hole = false;
+    if (has_hole || !ICPATCH_KIND_IN_(ICPATCH_STORES_ | ICPATCH_ADDRESSES_))
+        bits = icpatch_read_(host, base, offset, bytes);
+    if (has_hole && !ICPATCH_LIKELY_(bits != (storage ? storage->hole : layout->hole))) return false;
+    if (ICPATCH_KIND_IN_(ICPATCH_STORES_)) {
+        bits = narrow->used ? (uint32_t)((it->value - narrow->addend) >> narrow->shift) : it->value;
+        if (!ICPATCH_LIKELY_(icpatch_decode_(narrow, bits) == it->value)) return false;
+        icpatch_write_(host, base, offset, bytes, bits);
+    }
+    if (storage && grown) icpatch_write_(host, grown, storage->length.offset, storage->length.bytes, it->slot + 1);
+    if (action == ICPATCH_TRANSITION)
+        icpatch_write_(host, it->object, layout->map_offset, layout->map_bytes, it->word);
+    if (ICPATCH_KIND_IN_(ICPATCH_STORES_) && host->write_barrier)
+        host->write_barrier(*(void **)(void *)it->cache, it->receiver, it->value);
+    if (ICPATCH_KIND_IN_(ICPATCH_ADDRESSES_)) return icpatch_answer_(it, action, base + (uint64_t)offset);
+    return icpatch_answer_(it, action, icpatch_decode_(narrow, bits));
+}
+
+// Does the case that has matched, whose op is `op`.
+ICPATCH_INLINE_ bool icpatch_do_(icpatch_try_ *it, unsigned op) {
     const icpatch_layout *layout = it->host->layout;
-    int64_t index = layout->index_mask >> 32 ? (int32_t)(uint32_t)it->name
-                                             : (int64_t)it->name >> layout->index_shift;
-    return layout->elements &&
-           ICPATCH_LIKELY_((it->name & layout->index_mask) == layout->index_bits && index >= 0) &&
-           icpatch_slot_(it, ICPATCH_ELEMENT, layout->elements, it->object, (uint64_t)index);
+    const icpatch_storage *spilt = layout->out_of_line, *elements = layout->elements;
+    bool writes = ICPATCH_KIND_IN_(ICPATCH_NAMED_WRITES_), is_call = ICPATCH_KIND_IN_(ICPATCH_CALLS_);
+    bool adds = writes && ICPATCH_HAS_(ICPATCH_OPS_ADDING_, op);
+    bool is_inherited = !writes && ICPATCH_HAS_(ICPATCH_OPS_INHERITED_, op);
+    icpatch_action action = adds ? ICPATCH_TRANSITION : is_inherited ? ICPATCH_INHERITED : ICPATCH_FIELD;
+    uint64_t base = is_inherited ? it->word : it->object;
+    if (ICPATCH_KIND_IN_(ICPATCH_KEYED_)) {
+        bool may_grow = ICPATCH_KIND_IN_(ICPATCH_KEYED_WRITES_) && op == ICPATCH_OP_APPEND_;
+        int64_t index = layout->index_mask >> 32 ? (int32_t)(uint32_t)it->name
+                                                 : (int64_t)it->name >> layout->index_shift;
+        it->slot = (uint64_t)index;
+        return elements && (may_grow || op == ICPATCH_OP_ELEMENT_) &&
+               ICPATCH_LIKELY_((it->name & layout->index_mask) == layout->index_bits && index >= 0) &&
+               icpatch_slot_(it, ICPATCH_ELEMENT, may_grow, elements, &elements->compressed, it->object);
+    }
+    if (!writes && ICPATCH_LIKELY_(op == (is_call ? ICPATCH_OP_CALL_ : ICPATCH_OP_CONSTANT_)))
+        return icpatch_answer_(it, it->slot ? ICPATCH_ABSENT : ICPATCH_CONSTANT, it->word);
+    if (ICPATCH_HAS_(ICPATCH_OPS_IN_OBJECT_, op))
+        return icpatch_slot_(it, action, adds, NULL, &layout->compressed, base);
+    if (spilt && ICPATCH_HAS_(ICPATCH_OPS_OUT_OF_LINE_, op))
+        return icpatch_slot_(it, action, adds, spilt, &spilt->compressed, base);
+    if (layout->narrow.used && ICPATCH_HAS_(ICPATCH_OPS_NARROW_, op))
+        return icpatch_slot_(it, action, adds, NULL, &layout->narrow, base);
+    if (is_call || op != ICPATCH_OP_ACCESSOR_ || !(it->is_only_tried || it->host->call)) return false;
+    if (!it->is_only_tried) {
+        icpatch_accessor accessor = {it->kind, it->word, it->receiver, it->value, NULL};
+        it->word = it->host->call(*(void **)(void *)it->cache, &accessor);
+    }
+    return icpatch_answer_(it, ICPATCH_ACCESSOR, it->word);
 }
 
-// The cell's case, if it is a field or an element.
-ICPATCH_INLINE_ bool icpatch_try_field_(icpatch_try_ *it) {
-    const icpatch_host *host = it->host;
-    const icpatch_cell *cell = it->cell;
-    const icpatch_storage *storage =
-        host->layout->only_out_of_line ? host->layout->out_of_line : NULL;
-    bool is_global = it->kind == ICPATCH_GLOBAL || it->kind == ICPATCH_GLOBAL_ADDRESS;
-    if (!is_global && it->kind >= ICPATCH_CALL) return false;
-    if (!ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->guard)) return false;
-    if (is_global)
-        return icpatch_slot_(it, ICPATCH_INHERITED, storage, ICPATCH_PEEK_(word),
-                             ICPATCH_PEEK_(slot));
-    if (it->kind == ICPATCH_LOAD || it->kind == ICPATCH_STORE || it->kind == ICPATCH_ADDRESS)
-        return icpatch_slot_(it, ICPATCH_FIELD, storage, it->object, ICPATCH_PEEK_(slot));
-    return icpatch_element_(it);
+// The one op of the cell's field guard, or the commonest of its other guard. It is -1 if that has none.
+ICPATCH_INLINE_ int icpatch_usual_op_(const icpatch_try_ *it, bool is_field) {
+    int spilt = it->host->layout->only_out_of_line;
+    if (is_field && ICPATCH_KIND_IN_(ICPATCH_NAMED_)) return spilt ? ICPATCH_OP_OUT_OF_LINE_ : ICPATCH_OP_IN_OBJECT_;
+    if (is_field && ICPATCH_KIND_IN_(ICPATCH_VARIABLES_)) return ICPATCH_OP_INHERITED_ + spilt;
+    if (is_field) return ICPATCH_KIND_IN_(ICPATCH_KEYED_) ? ICPATCH_OP_ELEMENT_ : -1;
+    if (ICPATCH_KIND_IN_(ICPATCH_KEYED_)) return ICPATCH_KIND_IN_(ICPATCH_WRITES_) ? ICPATCH_OP_APPEND_ : -1;
+    if (ICPATCH_KIND_IN_(ICPATCH_NAMED_WRITES_)) return ICPATCH_OP_ADD_ + spilt;
+    return ICPATCH_KIND_IN_(ICPATCH_CALLS_) ? ICPATCH_OP_CALL_ : ICPATCH_OP_CONSTANT_;
 }
 
-// The cell's case, if it is any other.
-ICPATCH_INLINE_ bool icpatch_try_other_(icpatch_try_ *it) {
+// Reads the cell's case, if this one of its guards matches.
+ICPATCH_INLINE_ bool icpatch_try_guard_(icpatch_try_ *it, bool is_field) {
     const icpatch_host *host = it->host;
     const icpatch_cell *cell = it->cell;
-    const icpatch_storage *spilt = host->layout->out_of_line;
-    icpatch_kind kind = it->kind;
-    bool has_both = spilt && !host->layout->only_out_of_line;
-    bool is_named = kind == ICPATCH_LOAD || kind == ICPATCH_STORE || kind == ICPATCH_ADDRESS;
-    bool is_pair = kind == ICPATCH_PAIR_LOAD || kind == ICPATCH_PAIR_CALL;
-    bool has_callee =
-        kind == ICPATCH_CALL || kind == ICPATCH_WORD_CALL || kind == ICPATCH_GLOBAL_CALL;
-    uint8_t sort;
-    if (kind == ICPATCH_KEYED_LOAD || kind == ICPATCH_KEYED_ADDRESS) return false;
-    if (!ICPATCH_LIKELY_(ICPATCH_PEEK_(guard) == it->guard)) return false;
-    if (is_pair && !ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->value)) return false;
-    if (kind == ICPATCH_KEYED_STORE) return icpatch_element_(it);
-    sort = is_named && has_both ? ICPATCH_PEEK_(sort) : 0;
-    if (sort == 1) return icpatch_slot_(it, ICPATCH_FIELD, spilt, it->object, ICPATCH_PEEK_(slot));
-    if (kind == ICPATCH_STORE && has_both && sort == 0)
-        return icpatch_slot_(it, ICPATCH_TRANSITION, NULL, it->object, ICPATCH_PEEK_(slot));
-    if (kind == ICPATCH_STORE)
-        return icpatch_slot_(it, ICPATCH_TRANSITION, spilt, it->object, ICPATCH_PEEK_(slot));
-    it->answer.value = ICPATCH_PEEK_(word);
-    it->answer.tag = ICPATCH_PEEK_(tag);
-    if (has_callee) it->answer.callee = ICPATCH_PEEK_(field_guard);
-    if (has_callee || kind == ICPATCH_PAIR_CALL) it->answer.action = ICPATCH_TARGET;
-    else it->answer.action = (uint8_t)(ICPATCH_PEEK_(slot) ? ICPATCH_ABSENT : ICPATCH_CONSTANT);
+    int usual = icpatch_usual_op_(it, is_field);
+    if (usual < 0) return false;
+    if (!ICPATCH_LIKELY_((is_field ? ICPATCH_PEEK_(field_guard) : ICPATCH_PEEK_(other_guard)) == it->guard))
+        return false;
+    if (ICPATCH_KIND_IN_(ICPATCH_PAIRS_) && !ICPATCH_LIKELY_(ICPATCH_PEEK_(field_guard) == it->value))
+        return false;
+    it->op = (unsigned)usual ^ (is_field || ICPATCH_KIND_IN_(ICPATCH_KEYED_) ? 0 : ICPATCH_PEEK_(sort));
+    it->slot = ICPATCH_PEEK_(slot), it->tag = ICPATCH_PEEK_(tag);
+    if (!is_field || ICPATCH_KIND_IN_(ICPATCH_VARIABLES_)) it->target = it->word = ICPATCH_PEEK_(word);
+    if (ICPATCH_KIND_IN_(ICPATCH_CALLS_))
+        it->word = it->kind == ICPATCH_PAIR_CALL ? 0 : ICPATCH_PEEK_(field_guard);
     return true;
 }
 
@@ -1144,8 +1307,11 @@ ICPATCH_INLINE_ bool icpatch_subject_(icpatch_try_ *it) {
     const icpatch_layout *layout = it->host->layout;
     uint64_t receiver = it->receiver;
     size_t set;
-    if (it->kind >= ICPATCH_GLOBAL) return (it->guard = 1) != 0;
-    if (it->kind > ICPATCH_CALL)
+    if (ICPATCH_KIND_IN_(ICPATCH_VARIABLES_ | 1 << ICPATCH_GLOBAL_CALL)) {
+        it->map = icpatch_no_map_(layout);
+        return (it->guard = 1) != 0;
+    }
+    if (ICPATCH_KIND_IN_(ICPATCH_WORDS_))
         return ICPATCH_LIKELY_(it->guard = (it->map = receiver) ^ icpatch_no_map_(layout));
     if (ICPATCH_LIKELY_((receiver & layout->tag_mask) == layout->tag_bits &&
                         (receiver || !layout->nonzero))) {
@@ -1169,8 +1335,7 @@ ICPATCH_INLINE_ bool icpatch_try_packed_(icpatch_try_ *it, const icpatch_row_ *r
     const icpatch_host *host = it->host;
     const icpatch_u64_ *words = (const icpatch_u64_ *)(uintptr_t)row->fields.start;
     uint64_t none = icpatch_no_map_(host->layout), place, first, second;
-    bool is_named = it->kind == ICPATCH_LOAD || it->kind == ICPATCH_STORE || it->kind == ICPATCH_ADDRESS;
-    if (!is_named || host->layout->only_out_of_line) return false;
+    if (!ICPATCH_KIND_IN_(ICPATCH_NAMED_) || host->layout->only_out_of_line) return false;
     // An empty word has the map that nothing has, so that has to fit.
     if ((uint64_t)((int64_t)(none << 16) >> 16) != none) return false;
     place = it->map * row->fields.factor >> row->fields.shift;
@@ -1180,78 +1345,65 @@ ICPATCH_INLINE_ bool icpatch_try_packed_(icpatch_try_ *it, const icpatch_row_ *r
     first = (uint64_t)((int64_t)first >> 16) == it->map ? first : second;
     ICPATCH_IN_REGISTER_(first);
     if (!ICPATCH_LIKELY_((uint64_t)((int64_t)first >> 16) == it->map)) return false;
-    it->tag = NULL;
-    return icpatch_slot_(it, ICPATCH_FIELD, NULL, it->object, (uint16_t)first);
+    it->tag = 0, it->slot = (uint16_t)first;
+    return true;
 }
 
 // The record that is in the receiver's place in the row.
 ICPATCH_INLINE_ bool icpatch_try_record_(icpatch_try_ *it, const icpatch_row_ *row) {
     const icpatch_host *host = it->host;
-    const icpatch_storage *spilt = host->layout->out_of_line;
-    icpatch_kind kind = it->kind;
-    bool is_pair = kind == ICPATCH_PAIR_LOAD || kind == ICPATCH_PAIR_CALL;
+    bool is_pair = ICPATCH_KIND_IN_(ICPATCH_PAIRS_);
     uint64_t word = it->map ^ (is_pair ? it->value * 0xd6e8feb86659fd93u : 0) ^ row->records.seed;
     const icpatch_record_ *const *places = (const icpatch_record_ *const *)(uintptr_t)row->records.start;
     const icpatch_record_ *record = ICPATCH_LOAD_(&places[word * row->records.factor >> row->records.shift]);
     if (!ICPATCH_LIKELY_(record->map == it->map) || !ICPATCH_LIKELY_(record->name == row->name))
         return false;
     if (is_pair && !ICPATCH_LIKELY_(record->second == it->value)) return false;
-    it->tag = &record->tag, it->new_map = &record->word;
-    if (kind == ICPATCH_KEYED_LOAD || kind == ICPATCH_KEYED_STORE || kind == ICPATCH_KEYED_ADDRESS)
-        return (record->op == ICPATCH_OP_ELEMENT_ || record->op == ICPATCH_OP_APPEND_) &&
-               icpatch_element_(it);
-    if (kind == ICPATCH_CALL || kind == ICPATCH_WORD_CALL || kind == ICPATCH_PAIR_CALL) {
-        it->answer.value = record->target, it->answer.callee = record->word;
-        it->answer.action = ICPATCH_TARGET, it->answer.tag = record->tag;
-        return ICPATCH_LIKELY_(record->op == ICPATCH_OP_CALL_);
+    if (!ICPATCH_LIKELY_(record->second_guard == 0)) {
+        // Bit 0 says that the word is in the receiver, and bit 1 that it is wide.
+        uint64_t at = record->at + (record->second_guard & 1 ? it->object : 0);
+        if ((icpatch_read_(host, at, 0, record->second_guard & 2 ? 8 : 4) & record->mask) != record->value)
+            return false;
     }
-    if (kind != ICPATCH_STORE && record->op == ICPATCH_OP_CONSTANT_) {
-        it->answer.value = record->word, it->answer.tag = record->tag;
-        it->answer.action = (uint8_t)(record->slot ? ICPATCH_ABSENT : ICPATCH_CONSTANT);
-        return true;
-    }
-    if (kind > ICPATCH_CALL) return false;
-    if (record->op == ICPATCH_OP_IN_OBJECT_)
-        return icpatch_slot_(it, ICPATCH_FIELD, NULL, it->object, record->slot);
-    if (kind == ICPATCH_STORE && record->op == ICPATCH_OP_ADD_IN_OBJECT_)
-        return icpatch_slot_(it, ICPATCH_TRANSITION, NULL, it->object, record->slot);
-    if (spilt && record->op == ICPATCH_OP_OUT_OF_LINE_)
-        return icpatch_slot_(it, ICPATCH_FIELD, spilt, it->object, record->slot);
-    return spilt && kind == ICPATCH_STORE && record->op == ICPATCH_OP_ADD_OUT_OF_LINE_ &&
-           icpatch_slot_(it, ICPATCH_TRANSITION, spilt, it->object, record->slot);
-}
-
-ICPATCH_INLINE_ bool icpatch_try_guard_(icpatch_try_ *it, bool is_field) {
-    return is_field ? icpatch_try_field_(it) : icpatch_try_other_(it);
+    it->op = record->op, it->tag = record->tag;
+    it->slot = record->slot, it->word = record->word, it->target = record->target;
+    return true;
 }
 
 ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, bool is_field_likely) {
     const icpatch_host *host = it->host;
     const icpatch_cell *cell = it->cell;
+    unsigned usual = (unsigned)icpatch_usual_op_(it, is_field_likely);
     if ((host->shared && !ICPATCH_HAS_ATOMICS_) || !icpatch_subject_(it)) return false;
-    if (ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely))) return true;
-    // Few VMs know which stores add a property, and more of those are monomorphic than have a row.
-    if (it->kind == ICPATCH_STORE && icpatch_try_guard_(it, !is_field_likely)) return true;
-    if (it->kind < ICPATCH_GLOBAL && ICPATCH_LIKELY_(ICPATCH_PEEK_(sort) == ICPATCH_POINTS_TO_ROW_)) {
+    if (ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely))) {
+        if (ICPATCH_LIKELY_(it->op == usual)) return icpatch_do_(it, usual);
+    } else if (ICPATCH_PEEK_(sort) == ICPATCH_POINTS_TO_ROW_) {
         const icpatch_row_ *row = (const icpatch_row_ *)(uintptr_t)ICPATCH_PEEK_(word);
-        return (is_field_likely && ICPATCH_LIKELY_(icpatch_try_packed_(it, row))) ||
-               icpatch_try_record_(it, row);
+        if (is_field_likely && ICPATCH_LIKELY_(icpatch_try_packed_(it, row)))
+            return icpatch_do_(it, ICPATCH_OP_IN_OBJECT_);
+        if (!icpatch_try_record_(it, row)) return false;
+    } else {
+        if (!icpatch_try_guard_(it, !is_field_likely)) return false;
+        usual = (unsigned)icpatch_usual_op_(it, !is_field_likely);
+        if (ICPATCH_LIKELY_(it->op == usual)) return icpatch_do_(it, usual);
     }
-    return icpatch_try_guard_(it, !is_field_likely);
+    return icpatch_do_(it, it->op);
 }
 
-ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch_cache *cache,
-                                               icpatch_cell *cell, icpatch_kind kind,
-                                               bool is_field_likely, uint64_t receiver,
-                                               uint64_t name, uint64_t value) {
-    icpatch_try_ it = {host, cache, NULL, kind, receiver, name, value,
-                       0,    0,     0,    NULL, NULL,     {0, 0, ICPATCH_OK, 0, 0}};
+ICPATCH_INLINE_ icpatch_answer icpatch_reach_(const icpatch_host *host, icpatch_cache *cache,
+                                              icpatch_cell *cell, icpatch_kind kind,
+                                              bool is_field_likely, uint64_t receiver, uint64_t name,
+                                              uint64_t value, bool is_only_tried, icpatch_missed *missed) {
+    icpatch_try_ it = {host, cache, NULL, kind, is_only_tried, receiver, name, value, 0, 0, 0,
+                       0,    0,     0,    0,    0,             {0, 0, ICPATCH_OK, 0, 0}};
     // Or else GCC works the cell's address out twice: for the test, and for the call.
     ICPATCH_IN_REGISTER_(cell);
-    it.cell = cell, it.tag = &cell->tag, it.new_map = &cell->word;
+    it.cell = cell;
     if (!ICPATCH_TESTS_INLINE_ || !ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
-        icpatch_answer slow = icpatch_run(cache, cell, kind, receiver, name, value);
+        icpatch_answer slow = is_only_tried
+                                  ? icpatch_try_run(cache, cell, kind, receiver, name, value, missed)
+                                  : icpatch_run(cache, cell, kind, receiver, name, value);
         it.answer.value = slow.value;
         it.answer.callee = slow.callee;
         it.answer.status = slow.status;
@@ -1261,83 +1413,120 @@ ICPATCH_INLINE_ icpatch_answer icpatch_access_(const icpatch_host *host, icpatch
     return it.answer;
 }
 
+#define ICPATCH_ACCESS_(host, cache, cell, kind, is_field_likely, receiver, name, value) \
+    icpatch_reach_(host, cache, cell, kind, is_field_likely, receiver, name, value, false, NULL)
 #define ICPATCH_CELL_ const icpatch_host *host, icpatch_cache *cache, icpatch_cell *cell
 
 // `receiver.name`, which is likely to be a field.
 ICPATCH_INLINE_ icpatch_answer icpatch_load(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_LOAD, true, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, true, receiver, name, 0);
 }
 
-// The same kind as `icpatch_load`, where a method or another constant is likely.
+// The same kind as `icpatch_load`, where a method is likely: a constant, or a prototype's field.
 ICPATCH_INLINE_ icpatch_answer icpatch_load_method(ICPATCH_CELL_, uint64_t receiver,
                                                    uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_LOAD, false, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, false, receiver, name, 0);
 }
 
 // `receiver.name = value`, where the receiver is likely to have that property.
 ICPATCH_INLINE_ icpatch_answer icpatch_store(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
                                              uint64_t value) {
-    return icpatch_access_(host, cache, cell, ICPATCH_STORE, true, receiver, name, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_STORE, true, receiver, name, value);
 }
 
 // The same kind as `icpatch_store`, where it is likely to add the property.
 ICPATCH_INLINE_ icpatch_answer icpatch_store_new(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
                                                  uint64_t value) {
-    return icpatch_access_(host, cache, cell, ICPATCH_STORE, false, receiver, name, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_STORE, false, receiver, name, value);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_load(ICPATCH_CELL_, uint64_t receiver, uint64_t key) {
-    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_LOAD, true, receiver, key, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_LOAD, true, receiver, key, 0);
 }
 
-// The library does an append.
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_store(ICPATCH_CELL_, uint64_t receiver, uint64_t key,
                                                    uint64_t value) {
-    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_STORE, false, receiver, key, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_STORE, false, receiver, key, value);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_ADDRESS, true, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_ADDRESS, true, receiver, name, 0);
+}
+
+// The same kind as `icpatch_address`, where a method is likely.
+ICPATCH_INLINE_ icpatch_answer icpatch_method_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_ADDRESS, false, receiver, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_write_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WRITE_ADDRESS, true, receiver, name, 0);
+}
+
+// The same kind as `icpatch_write_address`, where it is likely to add the property.
+ICPATCH_INLINE_ icpatch_answer icpatch_write_address_new(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WRITE_ADDRESS, false, receiver, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_keyed_write_address(ICPATCH_CELL_, uint64_t receiver, uint64_t key) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_WRITE_ADDRESS, false, receiver, key, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_address(ICPATCH_CELL_, uint64_t receiver,
                                                      uint64_t key) {
-    return icpatch_access_(host, cache, cell, ICPATCH_KEYED_ADDRESS, true, receiver, key, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_ADDRESS, true, receiver, key, 0);
 }
 
 // Finds the target of `receiver.name(...)`, for the VM to call.
 ICPATCH_INLINE_ icpatch_answer icpatch_call(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_CALL, false, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_CALL, false, receiver, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_word_load(ICPATCH_CELL_, uint64_t word, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_WORD_LOAD, false, word, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WORD_LOAD, false, word, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_word_call(ICPATCH_CELL_, uint64_t word, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_WORD_CALL, false, word, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WORD_CALL, false, word, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_pair_load(ICPATCH_CELL_, uint64_t first, uint64_t second,
                                                  uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_PAIR_LOAD, false, first, name, second);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_PAIR_LOAD, false, first, name, second);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_pair_call(ICPATCH_CELL_, uint64_t first, uint64_t second,
                                                  uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_PAIR_CALL, false, first, name, second);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_PAIR_CALL, false, first, name, second);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global(ICPATCH_CELL_, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL, false, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL, false, 0, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global_address(ICPATCH_CELL_, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL_ADDRESS, true, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_ADDRESS, true, 0, name, 0);
+}
+
+ICPATCH_INLINE_ icpatch_answer icpatch_global_write_address(ICPATCH_CELL_, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_WRITE_ADDRESS, true, 0, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global_call(ICPATCH_CELL_, uint64_t name) {
-    return icpatch_access_(host, cache, cell, ICPATCH_GLOBAL_CALL, false, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_CALL, false, 0, name, 0);
+}
+
+// Tries a cell of any `kind`, for a VM that has its own slow path. The operands are as for `icpatch_run`.
+// It calls neither `lookup`, `perform`, `resolve` nor `call`. The answer's `action` says what to do next:
+//
+// - `ICPATCH_UNCACHED`: nothing has changed, so do the whole access. If `missed->wants_case`, give its case
+//   to `icpatch_offer_missed`.
+// - `ICPATCH_ACCESSOR`: call the getter or the setter whose word is the answer's `value`.
+// - Any other: the access is done.
+ICPATCH_INLINE_ icpatch_answer icpatch_try(ICPATCH_CELL_, icpatch_kind kind, uint64_t receiver, uint64_t name,
+                                           uint64_t value_or_second, icpatch_missed *missed) {
+    if ((unsigned)kind > ICPATCH_GLOBAL_WRITE_ADDRESS || kind == ICPATCH_INVALIDATION_POINT)
+        return icpatch_try_run(cache, cell, kind, receiver, name, value_or_second, missed);
+    return icpatch_reach_(host, cache, cell, kind, true, receiver, name, value_or_second, true, missed);
 }
 
 #endif // ICPATCH_H

@@ -5,6 +5,9 @@ use icpatch::{Action, InlineCell, Kind, Map, Slot, Target};
 use super::{Dialect, is_global, word_count};
 use crate::bytes_of;
 
+/// Of a `SORT` other than 0, all that is promised is that the library knows what to do.
+const OTHER_SORT: Action = Action::Uncacheable("another sort");
+
 /// The integer of `size` bytes at one of a cell's offsets.
 pub fn read_cell(cell: &InlineCell, offset: i32, size: usize) -> u64 {
     let bytes = &bytes_of(cell)[offset as usize..][..size];
@@ -40,9 +43,9 @@ impl Dialect {
         } else if matches(InlineCell::OTHER_GUARD) {
             match kind {
                 _ if word_count(kind) == 2 && read(InlineCell::SECOND, 8) != second => return None,
-                _ if read(InlineCell::SORT, 1) != 0 => Action::Field(outside),
-                Kind::KeyedStore => Action::Append,
-                Kind::Store => Action::Transition { slot, map: Map(word) },
+                _ if read(InlineCell::SORT, 1) != 0 => OTHER_SORT,
+                Kind::KeyedStore | Kind::KeyedWriteAddress => Action::Append,
+                Kind::Store | Kind::WriteAddress => Action::Transition { slot, map: Map(word) },
                 Kind::PairCall => Action::Call(Target::new(word as usize)),
                 _ if kind.is_call() => Action::Call(
                     Target::new(word as usize).with_callee(read(InlineCell::CALLEE, 8)),
@@ -56,13 +59,17 @@ impl Dialect {
         Some((action, read(InlineCell::TAG, 1) as u8))
     }
 
-    /// What `first_case` gives for `action`. Of a `SORT` other than 0, all that is promised is a
-    /// field that is out of line.
-    pub fn as_first_case(&self, action: Action) -> Action {
+    /// What `first_case` gives for `action` at a cell of `kind`.
+    pub fn as_first_case(&self, kind: Kind, action: Action) -> Action {
+        let is_usual = match action.slot() {
+            Some(Slot::InObject(_)) => self.in_object > 0,
+            Some(Slot::OutOfLine(_)) => self.in_object == 0,
+            slot => slot.is_none(),
+        };
         match action {
-            Action::Transition { slot: slot @ Slot::OutOfLine(_), .. } if self.in_object > 0 => {
-                Action::Field(slot)
-            }
+            Action::Accessor(_) => OTHER_SORT,
+            Action::Inherited { .. } if !is_global(kind) => OTHER_SORT,
+            _ if !is_usual || kind.is_call() && action.slot().is_some() => OTHER_SORT,
             _ => action,
         }
     }

@@ -4,7 +4,7 @@ use icpatch::{Action, InlineCell, Kind, Map, Slot, Target};
 
 use super::{Dialect, read_cell, word_count};
 
-const POINTS_TO_ROW: u64 = 3;
+const POINTS_TO_ROW: u64 = 127;
 const SECOND_FACTOR: u64 = 0xd6e8_feb8_6659_fd93;
 
 /// `icpatch_hash_`
@@ -36,7 +36,8 @@ struct Row {
 struct Record {
     map: u64,
     slot: u32,
-    op: u16,
+    op: u8,
+    second_guard: u8,
     guard: u8,
     tag: u8,
     name: u64,
@@ -46,20 +47,23 @@ struct Record {
 }
 
 impl Record {
-    /// `None` for an op that the header leaves to the library.
-    fn action(&self) -> Option<Action> {
-        let inside = Slot::InObject(self.slot.into());
-        let outside = Slot::OutOfLine(self.slot);
+    /// `None` for an empty place. `tag` is what tagging adds to a holder.
+    fn action(&self, tag: u64) -> Option<Action> {
+        let slot = match self.op {
+            0 | 3 | 5 | 15 | 17 => Slot::InObject(self.slot.into()),
+            7..=9 => Slot::Narrow(self.slot.into()),
+            _ => Slot::OutOfLine(self.slot),
+        };
         Some(match self.op {
-            0 => Action::Field(inside),
+            0 | 2 | 7 | 15 | 16 => Action::Field(slot),
             1 if self.slot == 0 => Action::Constant(self.word),
             1 => Action::Absent(self.word),
-            2 => Action::Field(outside),
-            5 => Action::Transition { slot: inside, map: Map(self.word) },
-            6 => Action::Transition { slot: outside, map: Map(self.word) },
-            8 => Action::Element,
-            9 => Action::Append,
-            10 => Action::Call(Target::new(self.target).with_callee(self.word)),
+            3 | 4 | 8 | 17 | 18 => Action::Inherited { holder: self.word + tag, slot },
+            5 | 6 | 9 => Action::Transition { slot, map: Map(self.word) },
+            10 => Action::Accessor(self.word),
+            12 => Action::Element,
+            13 => Action::Append,
+            14 => Action::Call(Target::new(self.target).with_callee(self.word)),
             _ => return None,
         })
     }
@@ -98,7 +102,8 @@ impl Dialect {
     /// `icpatch_try_packed_`
     pub fn field_in_row(&self, (cell, kind): (&InlineCell, Kind), map: Map) -> Option<Action> {
         let map_in = |word: u64| (word as i64 >> 16) as u64;
-        let is_named = matches!(kind, Kind::Load | Kind::Store | Kind::Address);
+        let is_named =
+            matches!(kind, Kind::Load | Kind::Store | Kind::Address | Kind::WriteAddress);
         if !is_named || self.in_object == 0 || map_in(self.no_map << 16) != self.no_map {
             return None;
         }
@@ -122,6 +127,6 @@ impl Dialect {
         // SAFETY: the hash stays within its array, and even an empty place points to a record.
         let record = unsafe { *(records.start as *const &Record).add(records.place(word)) };
         let is_wanted = (record.map, record.second, record.name) == (map.0, second, *name);
-        Some((self.as_first_case(record.action().filter(|_| is_wanted)?), record.tag))
+        Some((record.action(self.tag_bits()).filter(|_| is_wanted)?, record.tag))
     }
 }
