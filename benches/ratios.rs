@@ -18,7 +18,7 @@ use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
 use support::uncached::{Told, like_a_call};
 use support::workload::{Flow, MAPS, Workload};
 use support::worst::{many_maps, real_mix, two_threads, uncached, worst_speedup};
-use support::{baselines, cell_life, cells, updates};
+use support::{baselines, cell_life, cells, prototypes, updates};
 
 fn main() {
     let names = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
@@ -34,6 +34,7 @@ fn main() {
             .map(|sites| Box::new(move || nanos(updates::emit_and_patch(sites), sites)) as Side<'_>)
     });
     cell_vs_hand(&report, 128);
+    cells_with_prototypes(&report);
     cell_mix(&report);
     cold_cell_bytes(&report);
     warm_cell_bytes(&report);
@@ -181,6 +182,18 @@ fn other_hits<M: BenchMode>(report: &Report) {
         let worst = quantile(&[objects, integers].concat(), 1.0);
         report.line("send_vs_hand", worst, Target::AtMost(1.1), &detail);
     }
+    for (name, limit, sort) in [
+        ("getter_vs_hand", 1.15, Sort::Getter),
+        ("field_call_vs_hand", 1.15, Sort::FieldCall),
+        ("length_vs_hand", 1.1, Sort::Length),
+        ("second_guard_vs_hand", 1.1, Sort::SecondGuard),
+    ] {
+        if report.wants(name) {
+            let ratios = counts.map(|count| over(sort, By::Hand, count));
+            let detail = format!("{ratios:.2?} at {counts:?} sites");
+            report.line(name, quantile(&ratios, 1.0), Target::AtMost(limit), &detail);
+        }
+    }
     if report.wants("send_speedup_vs_vtable") {
         let counts = [128, 1024, SITES, 2 * SITES];
         let [vtable, cache] = [By::Vtable, By::HandCache]
@@ -197,15 +210,8 @@ fn cell_vs_hand(report: &Report, sites: usize) {
     if !report.wants("cell_vs_hand") {
         return;
     }
-    let ratio = |op: Op, is_wide: bool| {
-        let pairs = (0..PLACES).flat_map(|place| interpreter::sides(op, is_wide, sites, place));
-        let mut sides: Vec<Side<'_>> = pairs.map(|run| repeated(sites, run)).collect();
-        let samples = in_turn(ROUNDS / 2, &mut sides);
-        let sum = |side: usize, round: usize| -> f64 {
-            samples[side..].iter().step_by(2).map(|place| place[round]).sum()
-        };
-        median(&(0..ROUNDS / 2).map(|round| sum(0, round) / sum(1, round)).collect::<Vec<_>>())
-    };
+    let ratio =
+        |op, is_wide| in_all_places(sites, |place| interpreter::sides(op, is_wide, sites, place));
     let [narrow, wide] = [false, true].map(|is_wide| OPS.map(|op| ratio(op, is_wide)));
     let detail = format!("{OPS:?}: {narrow:.2?} with 32-bit maps, and {wide:.2?} with 64-bit");
     report.line(
@@ -214,6 +220,38 @@ fn cell_vs_hand(report: &Report, sites: usize) {
         Target::AtMost(1.1),
         &detail,
     );
+}
+
+/// Our time over the hand-written side's, each summed over the places of its loop.
+fn in_all_places(sites: usize, sides: impl Fn(usize) -> [Box<dyn FnMut()>; 2]) -> f64 {
+    let mut sides: Vec<Side<'_>> =
+        (0..PLACES).flat_map(sides).map(|run| repeated(sites, run)).collect();
+    let samples = in_turn(ROUNDS / 2, &mut sides);
+    let sum = |side: usize, round: usize| -> f64 {
+        samples[side..].iter().step_by(2).map(|place| place[round]).sum()
+    };
+    median(&(0..ROUNDS / 2).map(|round| sum(0, round) / sum(1, round)).collect::<Vec<_>>())
+}
+
+fn cells_with_prototypes(report: &Report) {
+    use prototypes::Op;
+    const SITES: usize = 128;
+    let ratio = |op: Op| in_all_places(SITES, |place| prototypes::sides(op, SITES, place));
+    if report.wants("cell_inherited_vs_hand") {
+        let detail =
+            format!("by `load_inherited`; by `load` it is {:.2}", ratio(Op::UnexpectedInherited));
+        report.line("cell_inherited_vs_hand", ratio(Op::Inherited), Target::AtMost(1.1), &detail);
+    }
+    if report.wants("cell_wide_vs_hand") {
+        const OPS: [Op; 3] = [Op::WideField, Op::WideMethod, Op::WideAdd];
+        let ratios = OPS.map(ratio);
+        report.line(
+            "cell_wide_vs_hand",
+            quantile(&ratios, 1.0),
+            Target::AtMost(1.1),
+            &format!("{OPS:?}: {ratios:.2?}"),
+        );
+    }
 }
 
 fn cell_mix(report: &Report) {

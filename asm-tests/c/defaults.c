@@ -83,7 +83,7 @@ static void a_second_name_is_refused(void) {
 
 static void find_a_transition(void *self, const icpatch_lookup *it) {
     seen.lookups += self == &vm;
-    BAD("an address site cannot add",
+    BAD("only an address that is to be written",
         icpatch_found(it, &CASE(.action = ICPATCH_TRANSITION, .slot = FIELD(0), .word = 2)));
 }
 

@@ -195,12 +195,10 @@ static icpatch_action compare(void) {
 
 // Whether the header serves this first case by itself.
 static bool is_inline(icpatch_action action) {
-    if (action == ICPATCH_UNCACHED || action == ICPATCH_ACCESSOR) return false;
+    if (action == ICPATCH_UNCACHED) return false;
     if (is_keyed()) return access.is_index;
     // A cell has no room for a second word and a callee.
     if (entry->kind == ICPATCH_PAIR_CALL) return suits->callee == 0;
-    if (action == ICPATCH_INHERITED)
-        return entry->kind >= ICPATCH_GLOBAL && suits->out_of_line == layout.only_out_of_line;
     return true;
 }
 

@@ -87,6 +87,13 @@ static void of_cells(icpatch_cache *cache) {
     EACH("cache", icpatch_log_script(X, "a.js", ""));
     EACH("cache", icpatch_run(X, &cell, ICPATCH_LOAD, 0, NAME, 0).status);
     EACH("cell", icpatch_run(cache, X, ICPATCH_LOAD, 0, NAME, 0).status);
+    icpatch_missed missed = {.wants_case = false};
+    EACH("cache", icpatch_try_run(X, &cell, ICPATCH_LOAD, 0, NAME, 0, &missed).status);
+    EACH("cell", icpatch_try_run(cache, X, ICPATCH_LOAD, 0, NAME, 0, &missed).status);
+    EACH("missed", icpatch_try_run(cache, &cell, ICPATCH_LOAD, 0, NAME, 0, X).status);
+    EACH("cache", icpatch_offer_missed(X, &missed, &vm.cases[1]));
+    EACH("missed", icpatch_offer_missed(cache, X, &vm.cases[1]));
+    EACH("case", icpatch_offer_missed(cache, &missed, X));
     EACH("cache", icpatch_site_of(X, &cell, &word));
     EACH("cell", icpatch_site_of(cache, X, &word));
     EACH("site", icpatch_site_of(cache, &cell, X));
@@ -174,6 +181,9 @@ static void of_machine_code(icpatch_cache *cache) {
     EACH("cache", icpatch_free_code(X, (size_t)function));
     EACH("cache", icpatch_listing(X, (size_t)function, take, NULL));
     BAD("`take`", icpatch_listing(cache, (size_t)function, NULL, NULL));
+    EACH("cache", icpatch_site_returning_to(X, 1, &word, &size));
+    EACH("site", icpatch_site_returning_to(cache, 1, X, &size));
+    EACH("end", icpatch_site_returning_to(cache, 1, &word, X));
     EACH("cache", icpatch_return_addresses(X, a.ids[0], &size, &size));
     EACH("after_hit", icpatch_return_addresses(cache, a.ids[0], X, &size));
     EACH("after_miss", icpatch_return_addresses(cache, a.ids[0], &size, X));

@@ -20,6 +20,8 @@ macro_rules! programs {
 programs! {
     inline_hits_agree_with_an_uncached_oracle: ["hits.c"], "-O2", "-Wl,--wrap=icpatch_run";
     cases_in_rows_hit_without_the_library: ["rows.c"], "-O1", "-Wl,--wrap=icpatch_run";
+    inline_hits_in_real_heaps_agree_with_the_library: ["heap_hits.c"], "-O1", "-Wl,--wrap=icpatch_run,--wrap=icpatch_try_run";
+    real_heaps_work_in_cells_and_in_code: ["heaps.c"];
     cells_learn_forget_move_and_are_freed: ["cells.c"];
     every_kind_of_site_runs_as_machine_code: ["sites.c"];
     code_is_installed_attached_and_freed: ["code.c"];
@@ -118,6 +120,7 @@ fn every_function_is_tested_with_good_arguments_and_bad() {
         include_str!("cells.c"),
         include_str!("code.c"),
         include_str!("collection.c"),
+        include_str!("heaps.c"),
         include_str!("logs.c"),
         include_str!("sites.c"),
         include_str!("threads.c"),

@@ -170,7 +170,7 @@ static void of_ids_and_cells(void) {
         FAILS(ICPATCH_GONE, "", icpatch_arm(vm.cache, &ticket, id, 1, NULL, 0));
         FAILS(ICPATCH_GONE, "", icpatch_free_code(vm.cache, *id));
     }
-    BAD("`kind`", icpatch_run(vm.cache, &cell, 15, 0, NAME, 0).status);
+    BAD("`kind`", icpatch_run(vm.cache, &cell, 18, 0, NAME, 0).status);
     BAD("point", icpatch_run(vm.cache, &cell, ICPATCH_INVALIDATION_POINT, 0, NAME, 0).status);
     EQ(load(&cell, 1, NAME), 11);
     BAD("`cells`", icpatch_free_cells(vm.cache, &cell, SIZE_MAX));
@@ -207,7 +207,7 @@ static void of_forms(void) {
 #define STORES .kind = ICPATCH_STORE, .receiver = ICPATCH_RDI, .value = ICPATCH_RSI
     static const uint8_t NOP[] = {0x90};
     static const icpatch_form FORMS[] = {
-        {.kind = 15},
+        {.kind = 18},
         {.kind = ICPATCH_LOAD},
         {.kind = ICPATCH_LOAD, .receiver = ICPATCH_RDI},
         {.kind = ICPATCH_LOAD, .receiver = 17, .result = ICPATCH_RAX},
@@ -231,7 +231,7 @@ static void of_forms(void) {
     start(NULL);
     EACH_ROW(icpatch_form, FORMS, BAD("", icpatch_get_template(vm.cache, &it, &made)));
     BAD("`receiver`", icpatch_get_template(vm.cache, ICPATCH_MAKE(icpatch_form, .kind = 0), &made));
-    BAD("`kind`", icpatch_callable(vm.cache, 15, NAME, NULL, &address, NULL));
+    BAD("`kind`", icpatch_callable(vm.cache, 18, NAME, NULL, &address, NULL));
     BAD("", icpatch_callable(vm.cache, ICPATCH_INVALIDATION_POINT, NAME, NULL, &address, NULL));
 }
 

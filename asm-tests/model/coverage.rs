@@ -109,11 +109,11 @@ impl Coverage {
             kinds.filter(|&kind| keep(kind)).map(kind_name).collect::<Vec<_>>().join(" ")
         };
         let (all, guarded) = (&*kinds(|_| true), &*kinds(|kind| !is_global(kind)));
-        let (cases, accesses) = (&*CASES.join(" "), &*kinds(|kind| KINDS.contains(&kind)));
+        let cases = &*CASES.join(" ");
         let (modes, states) = ("exclusive shared", "monomorphic polymorphic megamorphic");
         let loads = "inherited-in-object inherited-out-of-line constant absent";
         let fitting = "in-object out-of-line inherited-in-object inherited-out-of-line constant \
-                       absent call";
+                       absent accessor call";
         let rare = "inline-immediate inline-far inline-word-none point-invalidated";
         // Each row stands for every choice of one word from each of its columns.
         let of_cells = [
@@ -126,7 +126,7 @@ impl Coverage {
             ["first-case", "32 64", all],
             ["first-case", "32 64", fitting],
             ["first-case", "32 64", "add-in-object add-out-of-line element append"],
-            ["row", "32 64", "in-object out-of-line constant absent call"],
+            ["row", "32 64", fitting],
             ["row", "32 64", "add-in-object add-out-of-line element append"],
             ["hit-cell tagged", states, cases],
             ["hit-cell tagged", states, "call"],
@@ -134,7 +134,7 @@ impl Coverage {
             ["immediate-cell", states, "accessor call"],
             [all, "first further", "monomorphic"],
             [guarded, "row further", "polymorphic"],
-            [accesses, "first", "polymorphic"],
+            ["KeyedLoadIC KeyedStoreIC KeyedAddressIC", "first", "polymorphic"],
             [guarded, "row further", "megamorphic"],
             ["embedded", all, "field-first field-last"],
             ["immediate", layouts, modes],

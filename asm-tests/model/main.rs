@@ -14,6 +14,7 @@ mod cells;
 mod code;
 mod coverage;
 mod dependent;
+mod heaps;
 mod oracle;
 mod program;
 

@@ -2,6 +2,7 @@
 //! alike.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
@@ -155,8 +156,12 @@ pub fn run<M: TestMode>(setup: &Setup, operations: u64, coverage: Coverage) -> C
         program.rig.take_events().iter().for_each(|event| coverage.event(event));
     }
     (0..with_stand_ins).for_each(|object| program.compare(object));
+    let (coverage, counts) = (program.coverage.take(), Arc::clone(&program.rig.host().counts));
+    assert!(counts.lock().unwrap().values().all(|&count| count > 0), "{counts:x?}");
+    drop(program);
+    assert!(counts.lock().unwrap().is_empty(), "never released, or too often: {counts:x?}");
     std::panic::set_hook(usual);
-    program.coverage.take()
+    coverage
 }
 
 impl<M: TestMode> Program<'_, M> {

@@ -225,7 +225,8 @@ fn a_slot_over_65535_is_cached_but_is_no_first_case() {
             assert_eq!([rig.misses(run), rig.misses(run)], [1, 0]);
             let reason = (!fits).then_some(Reason::OutOfRange);
             assert_eq!(rig.last_attempt().outcome.reason(), reason);
-            let expected = fits.then_some((Action::Field(slot), 9));
+            let expected =
+                fits.then_some((rig.dialect.as_first_case(kind, Action::Field(slot)), 9));
             assert_eq!(first_case(&rig, &site, (Map(0x10), 0)), expected);
             assert_eq!(hits_in_the_cell(&site, run), fits);
         }

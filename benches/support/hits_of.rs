@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use dynasmrt::x64::X64Relocation;
 use dynasmrt::{DynamicLabel, DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
-use icpatch::Register::{RAX, RBX, RDI};
+use icpatch::Register::{RAX, RBX, RDI, RSI};
 use icpatch::{Access, Action, Cache, Case, Form, Host, Immediate, Key, Layout, Lookup, Map};
+use icpatch::{Call, Narrow, SecondGuard, Width};
 use icpatch::{MapWord, Mode, Name, Options, Position, Room, Sites, Slot, Storage, Tag, Target};
 
 use super::ours::BenchMode;
@@ -16,9 +17,14 @@ const METHOD_SIZE: usize = 16;
 /// The words of an object that point to its further fields, and to its vtable.
 const SPILL: usize = 16;
 const VTABLE: usize = 17;
+/// The offset of a length, beside the map.
+const LENGTH: i32 = 4;
+
+static VERSION: u32 = 0x5eed;
 
 const UNTAGGED: Layout =
     Layout::new(Tag::none(), MapWord::bits32(0, 0)).out_of_line(Storage::at(8 * SPILL as i32));
+const LENGTHS: Layout = UNTAGGED.narrow(Narrow::new(1, 1));
 const TAGGED: Layout = Layout::new(Tag::low_bits(1, 0), MapWord::bits32(0, 0))
     .immediate(Immediate::low_bits(1, 1), Map(2));
 
@@ -38,13 +44,21 @@ pub enum Sort {
     /// Calls in a VM that has small integers.
     ObjectSend,
     IntegerSend,
+    /// A getter that is called directly.
+    Getter,
+    /// A direct call, with the function that is in a field as its callee.
+    FieldCall,
+    /// A 32-bit field, as a small integer.
+    Length,
+    /// A constant, while a version at a fixed address is unchanged.
+    SecondGuard,
 }
 
 /// Who wrote a site.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum By {
     Icpatch,
-    /// A global's bare `mov`, or a send's guard and direct call, with its operands known.
+    /// The fewest instructions that do the same, with their operands known.
     Hand,
     Vtable,
     /// A hand-written data cache: a map and a target for each site, in a dense array.
@@ -90,14 +104,21 @@ impl Vm {
         match self.sort {
             Sort::Field => self.object.0[word_of(name)].load(Relaxed),
             Sort::OutOfLine | Sort::Inherited => self.other.0[word_of(name)].load(Relaxed),
-            Sort::Constant | Sort::Global => 1 << 40 | name,
+            Sort::Constant | Sort::Global | Sort::SecondGuard => 1 << 40 | name,
+            Sort::Length => 1,
+            Sort::Getter | Sort::FieldCall => method_of(name) as u64,
             Sort::Transition => self.object.address(),
             Sort::UntaggedSend | Sort::ObjectSend | Sort::IntegerSend => method_of(name) as u64,
         }
     }
 
     fn target(&self, name: u64) -> Target {
-        Target::new(self.methods.load(Relaxed) + METHOD_SIZE * method_of(name))
+        let callee = if self.sort == Sort::FieldCall {
+            self.object.0[word_of(name)].load(Relaxed)
+        } else {
+            0
+        };
+        Target::new(self.methods.load(Relaxed) + METHOD_SIZE * method_of(name)).with_callee(callee)
     }
 }
 
@@ -107,16 +128,29 @@ unsafe impl<M: Mode> Host<M> for Vm {
         self.misses.fetch_add(1, Relaxed);
         let Key::Name(Name(name)) = lookup.key() else { unreachable!() };
         let slot = Slot::InObject(8 * word_of(name) as i64);
-        Case::new(match self.sort {
-            Sort::Field => Action::Field(slot),
+        let case = Case::new(match self.sort {
+            Sort::Field | Sort::FieldCall => Action::Field(slot),
+            Sort::Getter => Action::Accessor(1 << 40 | name),
+            Sort::Length => Action::Field(Slot::Narrow(LENGTH.into())),
             Sort::OutOfLine => Action::Field(Slot::OutOfLine(word_of(name) as u32)),
             Sort::Inherited => Action::Inherited { holder: self.other.address(), slot },
-            Sort::Constant | Sort::Global => Action::Constant(self.value(name)),
+            Sort::Constant | Sort::Global | Sort::SecondGuard => Action::Constant(self.value(name)),
             Sort::Transition => Action::Transition { slot, map: Map(lookup.map().0 + 1) },
             Sort::UntaggedSend | Sort::ObjectSend | Sort::IntegerSend => {
                 Action::Call(self.target(name))
             }
-        })
+        });
+        let version = SecondGuard::at(&raw const VERSION as usize, Width::Bits32, VERSION.into());
+        match self.sort {
+            Sort::Getter | Sort::FieldCall => case.calling(self.target(name).address()),
+            Sort::SecondGuard => case.guarded_by(version),
+            _ => case,
+        }
+    }
+
+    fn call(&self, _: &Cache<Self, M>, call: &Call) -> u64 {
+        self.misses.fetch_add(1, Relaxed);
+        self.value(call.accessor() - (1 << 40))
     }
 
     fn perform(&self, _: &Cache<Self, M>, access: &Access) -> u64 {
@@ -143,13 +177,36 @@ fn form(sort: Sort) -> Form {
         Sort::Transition => Form::store(RDI, RBX).room_for(Room::Transition),
         Sort::Global => Form::global(RAX),
         Sort::UntaggedSend | Sort::ObjectSend | Sort::IntegerSend => Form::call(RDI),
+        Sort::Getter => Form::load(RDI, RAX).calls_accessors().room_for(Room::Accessor),
+        Sort::FieldCall => Form::call(RDI).callee(RSI).room_for(Room::Field),
+        Sort::Length => Form::load(RDI, RAX).room_for(Room::Narrow),
+        Sort::SecondGuard => {
+            Form::load(RDI, RAX).room_for(Room::Constant).room_for(Room::SecondGuard)
+        }
     }
 }
 
 /// A site of someone else's. `rbp` points to the hand-written caches.
 fn baseline(asm: &mut Asm, vm: &Vm, by: By, name: u64, [method, slow]: [DynamicLabel; 2]) {
     let (selector, cell) = (8 * method_of(name) as i32, 16 * name as i32);
+    if matches!(vm.sort, Sort::Getter | Sort::FieldCall | Sort::Length | Sort::SecondGuard) {
+        dynasm!(asm; .arch x64; cmp DWORD [rdi], DWORD 1; jne =>slow);
+    }
     match (by, vm.sort) {
+        (By::Hand, Sort::Getter) => dynasm!(asm; .arch x64; call =>method),
+        (By::Hand, Sort::FieldCall) => {
+            dynasm!(asm; .arch x64; mov rsi, [rdi + 8 * word_of(name) as i32]; call =>method)
+        }
+        (By::Hand, Sort::Length) => {
+            dynasm!(asm; .arch x64; mov eax, [BYTE rdi + LENGTH as i8]; lea rax, [BYTE rax + rax + 1])
+        }
+        (By::Hand, Sort::SecondGuard) => dynasm!(asm
+            ; .arch x64
+            ; mov r11, QWORD &raw const VERSION as i64
+            ; cmp DWORD [r11], DWORD VERSION as i32
+            ; jne =>slow
+            ; mov rax, QWORD vm.value(name) as i64
+        ),
         (By::Hand, Sort::Global) => dynasm!(asm; .arch x64; mov rax, QWORD vm.value(name) as i64),
         (By::Hand, Sort::IntegerSend) => {
             dynasm!(asm; .arch x64; test dil, 1; jz =>slow; call =>method)
@@ -173,8 +230,12 @@ pub fn hits_of<M: BenchMode>(sort: Sort, by: By, count: usize) -> impl FnMut() {
     let (object, other) = (Words::new(1), Words::new(7));
     object.0[SPILL].store(other.address(), Relaxed);
     let vm = Vm { sort, object, other, methods: 0.into(), misses: 0.into() };
-    let is_tagged = matches!(sort, Sort::ObjectSend | Sort::IntegerSend);
-    let (cache, leave) = M::host(if is_tagged { TAGGED } else { UNTAGGED }, vm, Options::new());
+    let layout = match sort {
+        Sort::ObjectSend | Sort::IntegerSend => TAGGED,
+        Sort::Length => LENGTHS,
+        _ => UNTAGGED,
+    };
+    let (cache, leave) = M::host(layout, vm, Options::new());
     let (vm, template) = (cache.host(), cache.template(form(sort)).unwrap());
     let mut cells = vec![[1, 0]; count];
 

@@ -10,6 +10,7 @@ pub mod cells;
 pub mod hits_of;
 pub mod interpreter;
 pub mod ours;
+pub mod prototypes;
 pub mod real_mix;
 pub mod report;
 pub mod timing;

@@ -7,7 +7,7 @@ use std::hint::cold_path;
 use super::request::Operands;
 use super::{Cache, Host, Missed, Mode};
 use crate::case::{Answer, Guard, Kind, Memory, Op, Record};
-use crate::cell::{InlineCell, Subject, Way, can_hold};
+use crate::cell::{InlineCell, Likely, Subject, can_hold};
 use crate::site::CellSite;
 
 /// An [`InlineCell`] that is about to be run, from [`Cache::at`].
@@ -60,7 +60,7 @@ macro_rules! runs {
             #[inline(always)]
             pub unsafe fn $name(self, $($operand: u64),*) -> $result {
                 // SAFETY: `run` needs only the promises of `At`, as this does.
-                unsafe { self.run::<{ Kind::$kind as usize }>(Way::$way, $operands) }
+                unsafe { self.run::<{ Kind::$kind as usize }>(Likely::$way, $operands) }
             }
         )*}
     };
@@ -69,8 +69,10 @@ macro_rules! runs {
 runs! {
     /// `receiver.x`, which is likely to be a field.
     load(receiver) = Load, Field, [receiver, 0, 0];
-    /// The same [`Kind`] as [`load`](Self::load), where a method is likely: a constant, or a prototype's field.
+    /// The same [`Kind`] as [`load`](Self::load), where a method or another constant is likely.
     load_method(receiver) = Load, Other, [receiver, 0, 0];
+    /// The same again, where a prototype's field is likely.
+    load_inherited(receiver) = Load, Inherited, [receiver, 0, 0];
     /// `receiver.x = value`, where the receiver is likely to have `x`.
     store(receiver, value) = Store, Field, [receiver, 0, value];
     /// The same [`Kind`] as [`store`](Self::store), where it is likely to add `x`.
@@ -81,8 +83,8 @@ runs! {
     keyed_store(receiver, key, value) = KeyedStore, Other, [receiver, key, value];
     /// `&receiver.x`. A constant's word, and what the host returns, are given as they are.
     address(receiver) = Address, Field, [receiver, 0, 0];
-    /// The same [`Kind`] as [`address`](Self::address), where a method is likely.
-    method_address(receiver) = Address, Other, [receiver, 0, 0];
+    /// The same [`Kind`] as [`address`](Self::address), where a prototype's field is likely.
+    inherited_address(receiver) = Address, Inherited, [receiver, 0, 0];
     /// `&receiver.x`, for the VM to write to, and then run its own write barrier. It has a store's cases. One
     /// that adds `x` changes the map and gives the new slot, which holds whatever it held: write it before
     /// anything can collect or read it.
@@ -118,7 +120,7 @@ impl<'a, H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'a, H, M, 
     /// # Safety
     /// See `At`.
     #[cfg_attr(optimised, inline(always))]
-    unsafe fn run<const KIND: usize>(self, likely: Way, operands: [u64; 3]) -> Answer {
+    unsafe fn run<const KIND: usize>(self, likely: Likely, operands: [u64; 3]) -> Answer {
         let At { cache, cell, site } = self.checked(Kind::ALL[KIND]);
         // SAFETY: this has the promises of `At`, which are what both of these need.
         unsafe {
@@ -151,7 +153,7 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> TryAt<'_, H, M, F
     #[cfg_attr(optimised, inline(always))]
     unsafe fn run<const KIND: usize>(
         self,
-        likely: Way,
+        likely: Likely,
         operands: [u64; 3],
     ) -> Result<Answer, Missed> {
         let At { cache, cell, site } = self.0.checked(Kind::ALL[KIND]);
@@ -208,7 +210,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         &self,
         cell: &InlineCell,
         kind: Kind,
-        likely: Way,
+        likely: Likely,
         operands: [u64; 3],
     ) -> Option<Answer> {
         let operands = Operands::new(operands);
@@ -218,7 +220,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             let (object, map) = objects.subject(kind.guard(), operands.receiver)?;
             let second = (kind.guard() == Guard::Pair).then_some(operands.key);
             let subject = Subject { objects, kind, object, map, second };
-            let (number, record) = subject.find::<IN_ROW>(cell, likely)?;
+            let (number, record) = subject.find::<IN_ROW>(cell, likely.way())?;
             // An attribute can be put on a closure only where that is an argument.
             let run = std::convert::identity(
                 #[cfg_attr(optimised, inline(always))]
@@ -234,7 +236,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 // A copy for each op would be long, and no faster.
                 return run(*Op::ALL.get(usize::from(number)).filter(|&&op| possible(op))?);
             } else if let Some(usual) =
-                likely.usual_op(objects.layout, kind).filter(|&op| op as u8 == number)
+                likely.op(objects.layout, kind).filter(|&op| op as u8 == number)
             {
                 return run(usual);
             }

@@ -4,7 +4,7 @@ use super::miss::Reading;
 use super::request::Operands;
 use super::{Cache, Host, Mode};
 use crate::case::{Answer, Case, Kind, Map, Memory, Reason};
-use crate::cell::{InlineCell, Way};
+use crate::cell::{InlineCell, Likely};
 use crate::engine::{Found, Miss};
 use crate::site::{CellSite, SiteId, Ticket};
 
@@ -77,7 +77,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         unsafe {
             // C may not have tested the cell, whose one case is in no row.
             if H::IS_FOREIGN
-                && let Some(hit) = self.try_cell::<false, false>(cell, kind, Way::Field, words)
+                && let Some(hit) = self.try_cell::<false, false>(cell, kind, Likely::Field, words)
             {
                 return Ok(hit);
             }

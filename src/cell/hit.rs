@@ -41,6 +41,32 @@ impl Way {
     }
 }
 
+/// What the VM expects of a cell. That is tested first, and is on the straight path.
+#[derive(Clone, Copy)]
+pub(crate) enum Likely {
+    Field,
+    Other,
+    Inherited,
+}
+
+impl Likely {
+    #[inline(always)]
+    pub(crate) fn way(self) -> Way {
+        if matches!(self, Self::Field) { Way::Field } else { Way::Other }
+    }
+
+    #[inline(always)]
+    pub(crate) fn op(self, layout: &Layout, kind: Kind) -> Option<Op> {
+        // A global's field is always another object's.
+        let is_inherited = matches!(self, Self::Inherited);
+        if is_inherited {
+            Way::Field.usual_op(layout, Kind::Global)
+        } else {
+            self.way().usual_op(layout, kind)
+        }
+    }
+}
+
 /// Whether a cell of `kind` does `op` in the VM's own code. A name at a keyed site would need one more word.
 #[inline(always)]
 pub(crate) fn can_hold(layout: &Layout, kind: Kind, op: Op) -> bool {

@@ -8,7 +8,7 @@ mod link;
 mod publish;
 mod words;
 
-pub(crate) use hit::{Subject, Way, can_hold};
+pub(crate) use hit::{Likely, Subject, Way, can_hold};
 pub(crate) use link::Links;
 pub(crate) use publish::{Cells, Contents, Published};
 pub use words::InlineCell;

@@ -21,10 +21,10 @@ impl Engine {
         each_counted(record, &self.layout, |it| self.dropped.push(it));
     }
 
-    /// Removes sites whose names the host has heard of.
+    /// Removes sites whose names the host has heard of, and that no thread is running.
     pub(super) fn release_and_remove(&mut self, sites: &[SiteId]) {
         let named = sites.iter().map(|&it| self.sites.site(it)).filter(Site::holds_name);
-        self.dropped.extend(named.map(|it| Reference::Name(it.name)));
+        self.released.extend(named.map(|it| Reference::Name(it.name)));
         self.remove_sites(sites);
     }
 

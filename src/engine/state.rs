@@ -92,7 +92,8 @@ impl Engine {
     /// Frees what has become free, and gives the step's news, if it has any.
     #[inline(always)]
     pub(crate) fn end_step(&mut self, news: &mut Option<News>) {
-        if self.grace.len() != 0 || !self.dropped.is_empty() || self.log.has_events() {
+        if self.grace.len() + self.dropped.len() + self.released.len() != 0 || self.log.has_events()
+        {
             self.wind_up(news);
         }
     }
@@ -114,7 +115,6 @@ impl Engine {
         // Freeing may retire more, which is free at once if no other thread is registered.
         while let count @ 1.. = self.grace.count_free() {
             self.dispose_of_oldest(count);
-            self.let_go();
             self.start_grace_period();
         }
     }

@@ -102,7 +102,7 @@ impl Site {
     pub fn has_row(&self) -> bool {
         let sort = from_ref(&self.cell).wrapping_byte_offset(InlineCell::SORT as isize);
         // SAFETY: it is the address of one of the cell's atomics.
-        unsafe { &*sort.cast::<Atomic<u8>>() }.load(Ordering::Relaxed) > 2
+        unsafe { &*sort.cast::<Atomic<u8>>() }.load(Ordering::Relaxed) == 127
     }
 
     pub fn vm(&self) -> &Vm {

@@ -18,7 +18,7 @@ pub const FUNCTIONS: usize = 4;
 /// A store at or beyond this index is ignored.
 pub const MOST_ELEMENTS: i64 = 8;
 pub(super) const OBJECT_BYTES: usize = FIRST_FIELD as usize + 8 * NAMES;
-const MOST_OBJECTS: usize = 512;
+const MOST_OBJECTS: usize = 1024;
 
 pub type ObjectId = usize;
 pub type NameId = usize;

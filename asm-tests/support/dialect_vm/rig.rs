@@ -7,7 +7,7 @@ use std::sync::MutexGuard;
 
 use fastrand::Rng;
 use icpatch::{Age, Attempt, Cache, Event, EventKind, Exclusive, InlineCell, Options, Policy};
-use icpatch::{Reference, Thread, Verdict};
+use icpatch::{Map, Name, Reference, Thread, Verdict};
 
 use super::{Collection, Contents, Dialect, Heap, NameId, ObjectId, Property, Vm};
 use crate::{Buffer, Function, OwnMemory, TestMode, eager};
@@ -131,11 +131,13 @@ impl<M: TestMode> Rig<M> {
     /// Gives the verdicts that it asked for.
     pub fn collect(&self, plan: &Collection) -> Vec<(Reference, Verdict)> {
         let mut verdicts = self.heap().collect(plan, &mut self.rng.borrow_mut());
-        let mut given = Vec::new();
+        let (mut given, mut moved_counts) = (Vec::new(), Vec::new());
         let mut visitor = |reference: Reference| {
             let verdict = verdicts.remove(&reference);
             let verdict = verdict.unwrap_or_else(|| panic!("{reference:x?} is dead, or repeated"));
             given.push((reference, verdict));
+            let count = self.host().counts.lock().unwrap().remove(&reference);
+            moved_counts.extend(moved(reference, verdict).zip(count));
             verdict
         };
         // SAFETY: the verdicts say what the collector did, and there is no other thread.
@@ -146,8 +148,24 @@ impl<M: TestMode> Rig<M> {
             }
         };
         done.unwrap();
+        moved_counts.into_iter().for_each(|(reference, count)| self.host().count(reference, count));
         given
     }
+}
+
+/// What a word is after a verdict, unless it is dead or a target.
+fn moved(reference: Reference, verdict: Verdict) -> Option<Reference> {
+    let Verdict::Move(word) = verdict else {
+        return (verdict == Verdict::Keep).then_some(reference);
+    };
+    Some(match reference {
+        Reference::Map(_) => Reference::Map(Map(word)),
+        Reference::Name(_) => Reference::Name(Name(word)),
+        Reference::Holder(_) => Reference::Holder(word),
+        Reference::Constant(_) => Reference::Constant(word),
+        Reference::Word(_) => Reference::Word(word),
+        _ => return None,
+    })
 }
 
 impl<M: TestMode> Deref for Rig<M> {

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use icpatch::{
     Access, Cache, Call, Case, Host, Key, Kind, Lookup, Map, Mode, Name, Reference, SiteId, Target,
 };
+use rustc_hash::FxHashMap;
 
 use super::{Dialect, Heap, Stale, UNDEFINED, Value, Wanted, getter_result, is_global, word_count};
 
@@ -42,6 +43,8 @@ pub struct Vm {
     pub meddles_in_name: AtomicBool,
     /// What the cache said that it holds, if anyone wants to know.
     pub held: Mutex<Option<Vec<(SiteId, Reference)>>>,
+    /// How often each word has been held, less how often released. Targets are left out. It outlives the cache.
+    pub counts: Arc<Mutex<FxHashMap<Reference, i64>>>,
     /// The count of write barriers, and the last one's receiver and value. Sites write it too.
     pub barrier: [AtomicU64; 3],
     /// What the last target found. Targets write it.
@@ -66,6 +69,7 @@ impl Vm {
             lends_barrier: AtomicBool::new(false),
             meddles_in_name: AtomicBool::new(false),
             held: Mutex::default(),
+            counts: Arc::default(),
             barrier: Default::default(),
             arrival: Default::default(),
             refusals: Mutex::default(),
@@ -141,6 +145,15 @@ impl Vm {
         enter(&self.performs);
         let heap = self.heap();
         heap.function(kind, words, heap.names.id(name.0).expect("a live name"))
+    }
+
+    pub(super) fn count(&self, reference: Reference, change: i64) {
+        let mut counts = self.counts.lock().unwrap();
+        let count = counts.remove(&reference).unwrap_or(0) + change;
+        counts.extend(
+            (count != 0 && !matches!(reference, Reference::Target(_)))
+                .then_some((reference, count)),
+        );
     }
 
     fn note_store(&self, receiver: u64, value: u64) {
@@ -246,7 +259,12 @@ unsafe impl<M: Mode> Host<M> for Vm {
         self.refusals.lock().unwrap().push(why);
     }
 
+    fn releases(&self, reference: Reference) {
+        self.count(reference, -1);
+    }
+
     fn holds(&self, site: SiteId, reference: Reference) {
+        self.count(reference, 1);
         if let Some(held) = &mut *self.held.lock().unwrap() {
             held.push((site, reference));
         }

@@ -189,7 +189,7 @@ impl Bodies<'_> {
             Sort::Closed => emitter.branch(Code::Jmp_rel32_64, emitter.dispatch),
             Sort::Case { op, guard, immediate, has_far_target } => {
                 self.guard(&mut emitter, op, immediate);
-                emitter.second_guard(guard, OperandsFrom::Patched);
+                emitter.second_guard(guard, OperandsFrom::Patched, dispatch);
                 emitter.steps(op, OperandsFrom::Patched, emitter.dispatch);
                 if has_far_target {
                     let target = x86!(Mov_r64_imm64, emitter.s1, 0u64);

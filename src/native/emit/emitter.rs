@@ -7,7 +7,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, Register};
 use super::abi::SPILL;
 use super::operand::{Base, at, branch_through, low32, untracked, x86};
 use super::{ACCESSOR_CALL, Branches, Form};
-use crate::case::{Effect, Layout, Op, Record, Steps, Width};
+use crate::case::{Effect, Guard, Layout, Op, Record, Steps, Width};
 use crate::native::asm::{Assembler, FieldType, Imm64, IntoInstruction, Label, rel32};
 
 /// Where a stub or a routine can go when it has finished.
@@ -224,7 +224,7 @@ impl<'a> Emitter<'a> {
     ///     xor  s0, receiver
     /// ```
     pub(super) fn untag(&mut self) {
-        if self.layout.tag.is_masked() {
+        if self.layout.tag.is_masked() && self.form.kind.guard() == Guard::Map {
             self.constant(self.s0, self.layout.tag.bits);
             self.asm.emit(x86!(Xor_r64_rm64, self.s0, self.form.receiver));
         }

@@ -180,6 +180,7 @@ impl Entry {
         }
         asm.bind(literal);
         let far_thunk = (reaches_thunk && is_far).then(|| (word(asm.offset()), Link::Thunk));
+        asm.bytes(if far_thunk.is_some() { &[0; 8] } else { &[] });
 
         let code = asm.finish()?;
         let spans = fields.into_iter().map(|(index, link)| (code.fields[index].clone(), link));

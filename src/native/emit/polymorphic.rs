@@ -4,7 +4,7 @@ use iced_x86::Code;
 
 use super::emitter::{Emitter, Operand, OperandsFrom};
 use super::{Exits, HitPath};
-use crate::case::{Guard, Op, Record};
+use crate::case::{Guard, GuardSort, Op, Record};
 use crate::native::asm::{Assembler, Label};
 
 /// Selects among in-object fields, and then tries each other case in turn, with those of
@@ -73,8 +73,11 @@ fn require_name(emitter: &mut Emitter<'_>, record: &Record, otherwise: Label) {
 }
 
 fn hit(emitter: &mut Emitter<'_>, record: &Record, next: Label, exits: &Exits) {
-    emitter.second_guard(record.second_guard, OperandsFrom::Known(record));
+    emitter.second_guard(record.second_guard, OperandsFrom::Known(record), next);
     emitter.steps(record.op, OperandsFrom::Known(record), next);
     emitter.leave_after(record.op, Some(record), exits);
     emitter.asm.bind(next);
+    if record.second_guard.has(GuardSort::IS_WIDE) {
+        emitter.untag();
+    }
 }

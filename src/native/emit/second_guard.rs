@@ -6,18 +6,23 @@ use iced_x86::{Code, Instruction, MemoryOperand};
 
 use super::emitter::{Emitter, Operand, OperandsFrom};
 use super::operand::{at, load, low32, x86};
-use crate::case::{Guard, GuardSort, Record, Width};
+use crate::case::{GuardSort, Record, Width};
 use crate::native::asm::{Disp32, Imm32, Label};
 
 impl Emitter<'_> {
-    /// Misses unless a guard of this `sort` holds. Any receiver is untagged, before and after.
+    /// Goes to `otherwise` unless a guard of this `sort` holds. It takes `obj`, and keeps it if the guard holds.
     ///
     /// ```text
     ///     mov  s1, <address>           ; unless the word is in the receiver
     ///     cmp  dword [word], <value>   ; if it is masked or wide, it is first loaded into s1
-    ///     jne  miss
+    ///     jne  otherwise
     /// ```
-    pub(super) fn second_guard(&mut self, sort: GuardSort, operands: OperandsFrom<'_>) {
+    pub(super) fn second_guard(
+        &mut self,
+        sort: GuardSort,
+        operands: OperandsFrom<'_>,
+        otherwise: Label,
+    ) {
         if sort == GuardSort::NONE {
             return;
         }
@@ -57,8 +62,8 @@ impl Emitter<'_> {
                 _ => self.asm.emit(instruction),
             }
         }
-        self.miss_if(Code::Jne_rel32_64);
-        if is_wide && self.form.kind.guard() == Guard::Map {
+        self.branch(Code::Jne_rel32_64, otherwise);
+        if is_wide {
             self.untag();
         }
     }
