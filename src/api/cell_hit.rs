@@ -6,7 +6,7 @@ use std::hint::cold_path;
 
 use super::request::Operands;
 use super::{Cache, Host, Missed, Mode};
-use crate::case::{Answer, Guard, Kind, Memory, Op, Record};
+use crate::case::{Answer, Copies, Guard, Kind, Memory, Objects, Op, Record};
 use crate::cell::{InlineCell, Likely, Subject, can_hold};
 use crate::site::CellSite;
 
@@ -125,7 +125,7 @@ impl<'a, H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'a, H, M, 
         // SAFETY: this has the promises of `At`, which are what both of these need.
         unsafe {
             let kind = const { Kind::ALL[KIND] };
-            if let Some(answer) = cache.try_cell::<true, true>(cell, kind, likely, operands) {
+            if let Some(answer) = cache.try_cell::<KIND, true, true>(cell, kind, likely, operands) {
                 return answer;
             }
             cold_path();
@@ -160,7 +160,8 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> TryAt<'_, H, M, F
         // SAFETY: this has the promises of `At`, which are what both of these need.
         unsafe {
             let kind = const { Kind::ALL[KIND] };
-            if let Some(answer) = cache.try_cell::<true, false>(cell, kind, likely, operands) {
+            if let Some(answer) = cache.try_cell::<KIND, true, false>(cell, kind, likely, operands)
+            {
                 return Ok(answer);
             }
             cold_path();
@@ -201,12 +202,13 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         TryAt(self.at(cell, site))
     }
 
-    /// Does the access by the cell's case or, if `IN_ROW`, by its row's. `CALLS` is as for [`run`](Self::run).
+    /// Does the access by the cell's case or, if `IN_ROW`, by its row's. `CALLS` is as for [`run`](Self::run). If
+    /// the host has a fixed layout, `KIND` is the number of `kind`.
     ///
     /// # Safety
     /// See `At`.
     #[cfg_attr(optimised, inline(always))]
-    pub(super) unsafe fn try_cell<const IN_ROW: bool, const CALLS: bool>(
+    pub(super) unsafe fn try_cell<const KIND: usize, const IN_ROW: bool, const CALLS: bool>(
         &self,
         cell: &InlineCell,
         kind: Kind,
@@ -214,34 +216,75 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         operands: [u64; 3],
     ) -> Option<Answer> {
         let operands = Operands::new(operands);
-        let objects = self.objects(if M::SHARED { Memory::Atomic } else { Memory::Private });
+        let objects = self.objects_of_cells();
         // SAFETY: the cell is cold or of this kind, and a case is right for as long as its guard matches.
         unsafe {
             let (object, map) = objects.subject(kind.guard(), operands.receiver)?;
             let second = (kind.guard() == Guard::Pair).then_some(operands.key);
             let subject = Subject { objects, kind, object, map, second };
-            let (number, record) = subject.find::<IN_ROW>(cell, likely.way())?;
-            // An attribute can be put on a closure only where that is an argument.
-            let run = std::convert::identity(
+            subject.find::<IN_ROW, _>(
+                cell,
+                likely,
                 #[cfg_attr(optimised, inline(always))]
-                move |op: Op| {
+                move |(number, record), expected| {
+                    let op = match expected.filter(|&op| op as u8 == number) {
+                        // A copy for each op would be long, and no faster.
+                        _ if const { H::FIXED_LAYOUT.is_none() } => *Op::ALL
+                            .get(usize::from(number))
+                            .filter(|&&op| can_hold(objects.layout, kind, op))?,
+                        Some(op) => op,
+                        None => {
+                            cold_path();
+                            return Op::choose(
+                                number,
+                                Matched::<H, M, KIND, CALLS> {
+                                    cache: self,
+                                    record,
+                                    object,
+                                    operands,
+                                },
+                            );
+                        }
+                    };
                     self.run::<CALLS>(objects, kind, &Record { op, ..record }, object, operands)
                 },
-            );
-            let possible = std::convert::identity(
-                #[inline(always)]
-                move |op: Op| can_hold(objects.layout, kind, op),
-            );
-            if const { H::FIXED_LAYOUT.is_none() } {
-                // A copy for each op would be long, and no faster.
-                return run(*Op::ALL.get(usize::from(number)).filter(|&&op| possible(op))?);
-            } else if let Some(usual) =
-                likely.op(objects.layout, kind).filter(|&op| op as u8 == number)
-            {
-                return run(usual);
-            }
-            cold_path();
-            Op::choose(number, possible, run)
+            )
         }
+    }
+
+    #[inline(always)]
+    fn objects_of_cells(&self) -> Objects<'_> {
+        self.objects(if M::SHARED { Memory::Atomic } else { Memory::Private })
+    }
+}
+
+/// A case that is right for the `object` of an access, but for its op.
+struct Matched<'a, H: Host<M>, M: Mode, const KIND: usize, const CALLS: bool> {
+    cache: &'a Cache<H, M>,
+    record: Record,
+    object: u64,
+    operands: Operands<'a>,
+}
+
+impl<H: Host<M>, M: Mode, const KIND: usize, const CALLS: bool> Copies
+    for Matched<'_, H, M, KIND, CALLS>
+{
+    type Output = Answer;
+    const POSSIBLE: u32 = {
+        let (mut ops, mut number) = (0, 0);
+        while let (Some(layout), true) = (&H::FIXED_LAYOUT, number < Op::ALL.len()) {
+            ops |= (can_hold(layout, Kind::ALL[KIND], Op::ALL[number]) as u32) << number;
+            number += 1;
+        }
+        ops
+    };
+
+    #[cfg_attr(optimised, inline(always))]
+    fn run<const OP: usize>(self) -> Option<Answer> {
+        let Self { cache, record, object, operands } = self;
+        let (kind, record) =
+            (const { Kind::ALL[KIND] }, Record { op: const { Op::ALL[OP] }, ..record });
+        // SAFETY: `try_cell` has found the case, and this is its op.
+        unsafe { cache.run::<CALLS>(cache.objects_of_cells(), kind, &record, object, operands) }
     }
 }

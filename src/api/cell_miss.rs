@@ -225,7 +225,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             let site =
                 self.site_to_run(&*cell, kind).filter(|it| kind.is_keyed() || it.name == name)?;
             // The cell's one case is in no row.
-            match self.try_cell::<false, true>(&*cell, kind, crate::cell::Likely::Field, operands) {
+            match self.try_cell::<{ Kind::ANY }, false, true>(
+                &*cell,
+                kind,
+                crate::cell::Likely::Field,
+                operands,
+            ) {
                 None => Some(self.serve::<true>(site, Operands::new(operands))),
                 hit => hit,
             }

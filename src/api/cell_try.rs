@@ -76,8 +76,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         // has run nothing of the host's.
         unsafe {
             // C may not have tested the cell, whose one case is in no row.
-            if H::IS_FOREIGN
-                && let Some(hit) = self.try_cell::<false, false>(cell, kind, Likely::Field, words)
+            if const { H::IS_FOREIGN }
+                && let Some(hit) =
+                    self.try_cell::<KIND, false, false>(cell, kind, Likely::Field, words)
             {
                 return Ok(hit);
             }

@@ -288,10 +288,10 @@ impl Layout {
 
     /// Whether it has all that `op` needs.
     #[inline(always)]
-    pub(crate) fn allows(&self, op: Op) -> bool {
+    pub(crate) const fn allows(&self, op: Op) -> bool {
         match op.steps() {
             Steps::Slot(_, _, Effect::Append) => {
-                self.elements.is_some_and(|(storage, _)| storage.capacity.is_some())
+                matches!(self.elements, Some((Storage { capacity: Some(_), .. }, _)))
             }
             Steps::Slot(_, Area::Elements, _) => self.elements.is_some(),
             Steps::Slot(_, Area::OutOfLine, _) => self.out_of_line.is_some(),

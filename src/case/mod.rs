@@ -33,7 +33,7 @@ pub(crate) use layout::{IndexTest, TagTest};
 pub(crate) use memory::{Memory, peek};
 pub(crate) use moves::Moves;
 pub(crate) use named::named;
-pub(crate) use op::{Area, Effect, Holder, Op, Steps};
+pub(crate) use op::{Area, Copies, Effect, Holder, Op, Steps};
 pub(crate) use packed::Packed;
 pub use reason::Reason;
 pub(crate) use record::{ANY_SITE, Record, Selector};

@@ -62,6 +62,16 @@ impl Effect {
     }
 }
 
+/// Code that has a copy for each of some ops, in which that op is a constant. Both choices are made before the
+/// optimiser sees the code, which would otherwise take minutes over it.
+pub(crate) trait Copies {
+    type Output;
+    /// A bit for each such op, by its number.
+    const POSSIBLE: u32;
+
+    fn run<const OP: usize>(self) -> Option<Self::Output>;
+}
+
 macro_rules! ops {
     ($($op:ident = $step:ident $(($($part:ident),*))?,)*) => {
         /// A number for some steps, which machine code can compare.
@@ -84,17 +94,12 @@ macro_rules! ops {
                 match steps { $(Steps::$step $(($($part),*))? => Some(Self::$op),)* _ => None }
             }
 
-            /// Runs the op with this `number`, if it is `possible`. Each gets a copy of `run` to itself, in
-            /// which the op is a constant.
-            #[cfg_attr(optimised, inline(always))]
-            pub(crate) fn choose<T>(
-                number: u8,
-                possible: impl Fn(Self) -> bool,
-                run: impl Fn(Self) -> Option<T>,
-            ) -> Option<T> {
-                $(if possible(Self::$op) {
+            /// Runs the op with this `number`, if it is possible.
+            #[inline(always)]
+            pub(crate) fn choose<C: Copies>(number: u8, copies: C) -> Option<C::Output> {
+                $(if const { C::POSSIBLE >> Self::$op as u8 & 1 == 1 } {
                     if number == Self::$op as u8 {
-                        return run(Self::$op);
+                        return copies.run::<{ Self::$op as usize }>();
                     }
                     std::hint::cold_path();
                 })*

@@ -69,11 +69,11 @@ impl Likely {
 
 /// Whether a cell of `kind` does `op` in the VM's own code. A name at a keyed site would need one more word.
 #[inline(always)]
-pub(crate) fn can_hold(layout: &Layout, kind: Kind, op: Op) -> bool {
+pub(crate) const fn can_hold(layout: &Layout, kind: Kind, op: Op) -> bool {
     op.serves(kind)
         && layout.allows(op)
         && op.is_indexed() == kind.is_keyed()
-        && op != Op::DirectAccessor
+        && !matches!(op, Op::DirectAccessor)
 }
 
 /// What a guard holds for `map`. An empty guard is 0, which stands for the map that no object has.
@@ -98,28 +98,45 @@ pub(crate) struct Subject<'a> {
 type Hit = (u8, Record);
 
 impl Subject<'_> {
-    /// Tries the `likely` guard of the cell; then, if `IN_ROW`, its row; then its other guard.
+    /// Tries the `likely` guard of the cell; then, if `IN_ROW`, its row; then its other guard. Each has a copy of
+    /// `run`, which is given the case and the op that it is expected to have.
     ///
     /// # Safety
     /// The cell is cold or of this kind. If the memory is `Private`, no other thread writes to it.
     #[cfg_attr(optimised, inline(always))]
-    pub(crate) unsafe fn find<const IN_ROW: bool>(
+    pub(crate) unsafe fn find<const IN_ROW: bool, T>(
         self,
         cell: &InlineCell,
-        likely: Way,
-    ) -> Option<Hit> {
-        let memory = self.objects.memory;
+        likely: Likely,
+        run: impl Fn(Hit, Option<Op>) -> Option<T>,
+    ) -> Option<T> {
+        let Self { objects: objects @ Objects { layout, memory }, kind, object, map, second } =
+            self;
+        let (way, expected) = (likely.way(), likely.op(layout, kind));
         // SAFETY: a load is plain only if no other thread writes to the cell. That points to a live row, which
-        // is freed only after a grace period (rule 5).
+        // is freed only after a grace period (rule 5). The record is for the receiver's map.
         unsafe {
-            if let hit @ Some(_) = self.behind_guard(cell, likely) {
-                return hit;
+            if let Some(hit) = self.behind_guard(cell, way) {
+                return run(hit, expected);
             }
             cold_path();
-            if IN_ROW && peek!(memory, cell.sort) == InlineCell::POINTS_TO_ROW {
-                return self.in_row(&*(peek!(memory, cell.word) as *const Row), likely);
+            if !IN_ROW || peek!(memory, cell.sort) != InlineCell::POINTS_TO_ROW {
+                cold_path();
+                return run(
+                    self.behind_guard(cell, way.other())?,
+                    way.other().usual_op(layout, kind),
+                );
             }
-            self.behind_guard(cell, likely.other())
+            let row = &*(peek!(memory, cell.word) as *const Row);
+            if way == Way::Field && layout.packs_fields(kind) {
+                if let Some(slot) = row.field_for(memory, map) {
+                    return run((Op::InObject as u8, Record { slot, ..Record::NONE }), expected);
+                }
+                cold_path();
+            }
+            let record =
+                row.record_for(memory, map, second).filter(|it| objects.admits(it, object))?;
+            run((record.op as u8, *record), expected)
         }
     }
 
@@ -148,27 +165,6 @@ impl Subject<'_> {
             let has_one_op: bool = way == Way::Field || kind.is_keyed();
             let sort: u8 = if has_one_op { 0 } else { peek!(memory, cell.sort) };
             Some((usual as u8 ^ sort, Record { slot, tag, word, target, ..Record::NONE }))
-        }
-    }
-
-    /// The case that is in the receiver's place.
-    ///
-    /// # Safety
-    /// As `find`, and the row is the cell's.
-    #[inline(always)]
-    unsafe fn in_row(self, row: &Row, likely: Way) -> Option<Hit> {
-        let Self { objects: objects @ Objects { layout, memory }, kind, object, map, second } =
-            self;
-        // SAFETY: the row's cache is alive while its cell runs, and the record is for the receiver's map.
-        unsafe {
-            if likely == Way::Field && layout.packs_fields(kind) {
-                if let Some(slot) = row.field_for(memory, map) {
-                    return Some((Op::InObject as u8, Record { slot, ..Record::NONE }));
-                }
-                cold_path();
-            }
-            let record = row.record_for(memory, map, second)?;
-            objects.admits(record, object).then_some((record.op as u8, *record))
         }
     }
 }
