@@ -218,7 +218,7 @@ static void of_forms(void) {
         {LOADS, .value = ICPATCH_RSI},
         {LOADS, .scratch = {ICPATCH_RCX}},
         {LOADS, .scratch = {ICPATCH_RCX, ICPATCH_RCX}},
-        {LOADS, .room = 2 * ICPATCH_ROOM_SECOND_GUARD},
+        {LOADS, .room = 2 * ICPATCH_ROOM_VERSION},
         {LOADS, .tail = true},
         {LOADS, .write_barrier = NOP, .write_barrier_length = 1},
         {STORES, .result = ICPATCH_RAX},

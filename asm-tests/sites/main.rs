@@ -22,6 +22,8 @@ mod gates;
 mod golden;
 #[cfg(native)]
 mod hazards;
+#[cfg(native)]
+mod heaps;
 mod layouts;
 #[cfg(native)]
 mod log;

@@ -180,9 +180,7 @@ fn form(sort: Sort) -> Form {
         Sort::Getter => Form::load(RDI, RAX).calls_accessors().room_for(Room::Accessor),
         Sort::FieldCall => Form::call(RDI).callee(RSI).room_for(Room::Field),
         Sort::Length => Form::load(RDI, RAX).room_for(Room::Narrow),
-        Sort::SecondGuard => {
-            Form::load(RDI, RAX).room_for(Room::Constant).room_for(Room::SecondGuard)
-        }
+        Sort::SecondGuard => Form::load(RDI, RAX).room_for(Room::Constant).room_for(Room::Version),
     }
 }
 

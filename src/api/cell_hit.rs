@@ -227,24 +227,21 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 likely,
                 #[cfg_attr(optimised, inline(always))]
                 move |(number, record), expected| {
-                    let op = match expected.filter(|&op| op as u8 == number) {
+                    let op = if const { H::FIXED_LAYOUT.is_none() } {
                         // A copy for each op would be long, and no faster.
-                        _ if const { H::FIXED_LAYOUT.is_none() } => *Op::ALL
+                        *Op::ALL
                             .get(usize::from(number))
-                            .filter(|&&op| can_hold(objects.layout, kind, op))?,
-                        Some(op) => op,
-                        None => {
-                            cold_path();
-                            return Op::choose(
-                                number,
-                                Matched::<H, M, KIND, CALLS> {
-                                    cache: self,
-                                    record,
-                                    object,
-                                    operands,
-                                },
-                            );
-                        }
+                            .filter(|&&op| can_hold(objects.layout, kind, op))?
+                    } else if let Some(op) = expected
+                        && op as u8 == number
+                    {
+                        op
+                    } else {
+                        cold_path();
+                        return Op::choose(
+                            number,
+                            Matched::<H, M, KIND, CALLS> { cache: self, record, object, operands },
+                        );
                     };
                     self.run::<CALLS>(objects, kind, &Record { op, ..record }, object, operands)
                 },

@@ -1,6 +1,6 @@
 //! Which cases a site is to have room for in its own bytes.
 
-use super::{Area, Effect, Holder, Kind, Layout, Op, Steps};
+use super::{Area, Effect, GuardSort, Holder, Kind, Layout, Op, Steps};
 
 /// A sort of case that a site can have [room for](crate::Form::room_for).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,15 +26,16 @@ pub enum Room {
     /// The site's other cases, for each of the layout's [immediates](crate::Layout::immediate).
     /// Most fit in the room of an object's anyway.
     Immediate,
-    /// All of those above, and `Narrow`: whichever case comes first, but for the last two here.
+    /// All of those above, and `Narrow`: whichever case comes first, but for the last three here.
     Any,
-    /// A [narrow field](crate::Slot::Narrow). Beside `Inherited` or `Transition`, theirs may be too.
+    /// A [narrow field](crate::Slot::Narrow) in the first 128 bytes of an object. Beside `Inherited` or `Transition`, theirs may be too.
     Narrow,
     /// A direct call of an accessor, at a form that [calls them](crate::Form::calls_accessors).
     Accessor,
-    /// A [second guard](crate::SecondGuard) before the site's other cases. One that masks a 64-bit word
-    /// may still not fit.
+    /// A [second guard](crate::SecondGuard) of any sort, before the site's other cases.
     SecondGuard,
+    /// The same, if it tests a whole 32-bit word, which takes less room.
+    Version,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -48,6 +49,12 @@ impl Rooms {
 
     pub(crate) const fn has(self, room: Room) -> bool {
         self.0 & 1 << room as u16 != 0
+    }
+
+    /// Whether these ask for room for a second guard of this `sort`.
+    pub(crate) fn asks_for_guard(self, sort: GuardSort) -> bool {
+        self.has(Room::SecondGuard)
+            || self.has(Room::Version) && !sort.has(GuardSort::IS_WIDE | GuardSort::IS_MASKED)
     }
 
     /// Whether these ask for room for `op`.

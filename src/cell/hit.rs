@@ -134,9 +134,12 @@ impl Subject<'_> {
                 }
                 cold_path();
             }
-            let record =
-                row.record_for(memory, map, second).filter(|it| objects.admits(it, object))?;
-            run((record.op as u8, *record), expected)
+            let record = row.record_for(memory, map, second)?;
+            if objects.admits(record, object) {
+                run((record.op as u8, *record), expected)
+            } else {
+                None
+            }
         }
     }
 
@@ -153,6 +156,7 @@ impl Subject<'_> {
                 || kind.guard() != Guard::Map && wanted == 0
                 || second.is_some_and(|second| peek!(memory, spare) != second)
             {
+                cold_path();
                 return None;
             }
             let (slot, tag) = (peek!(memory, cell.slot).into(), peek!(memory, cell.tag));

@@ -92,7 +92,7 @@ impl Conventions {
             &[Any],
             &[Any, Accessor],
             &[Any, Accessor, SecondGuard],
-            &[SecondGuard],
+            &[Version],
             &[Narrow, Transition, Inherited],
         ];
         let rooms =

@@ -35,14 +35,16 @@ pub enum icpatch_room {
     ICPATCH_ROOM_ACCESSOR = 2048,
     /// A second guard before the site's other cases.
     ICPATCH_ROOM_SECOND_GUARD = 4096,
+    /// The same, if it tests a whole 32-bit word, which takes less room.
+    ICPATCH_ROOM_VERSION = 8192,
 }
 
 /// In the order of their bits.
 #[rustfmt::skip]
-const ROOMS: [Room; 13] = {
+const ROOMS: [Room; 14] = {
     use Room::*;
     [Field, OutOfLine, Constant, Inherited, Transition, Element, Append, FarTarget, Immediate, Any,
-        Narrow, Accessor, SecondGuard]
+        Narrow, Accessor, SecondGuard, Version]
 };
 
 /// The registers and options of a site. It has those registers that its kind needs, and no other.

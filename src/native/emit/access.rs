@@ -5,7 +5,7 @@ use iced_x86::{Code, MemoryOperand, Register};
 use super::abi::SPILT_RESULT;
 use super::emitter::{Emitter, Operand};
 use super::operand::{at, indexed, load, low32, x86};
-use crate::case::{Effect, Format, Narrow};
+use crate::case::{Effect, Format, Hole, Narrow};
 use crate::native::asm::{Disp8, Disp32};
 
 /// A slot that has been located. Its operand may use both scratch registers.
@@ -32,7 +32,7 @@ impl Emitter<'_> {
         let hole = format.hole.filter(|hole| !(kind.writes() && hole.reads_as.is_some()));
         let format = Format { hole, ..format };
         let is_direct: bool = hole.is_none()
-            && (format.narrow.is_none() || kind.is_address())
+            && (format.narrow.is_none() || !kind.is_store())
             && !self.spills_result(effect);
         let into = if is_direct { form.result } else { self.s1 };
         let first = match is_load {
@@ -45,26 +45,26 @@ impl Emitter<'_> {
             Some((slot, false)) => self.patchable::<Disp32>(first, slot),
             None => self.asm.emit(first),
         }
-        match is_load {
+        if let Some(narrow) = format.narrow.filter(|_| is_load) {
+            self.decode(into, narrow, self.s0);
+        }
+        match hole {
+            Some(hole) if is_load => {
+                self.load_unless(Hole { word: format.decode(hole.word), ..hole })
+            }
             _ if is_direct => {}
-            true => self.finish_load(format),
-            false => self.finish_at_address(format, effect),
+            _ => self.finish_at_address(format, effect),
         }
     }
 
     /// ```text
-    ///     <decode s1>
     ///     cmp  s1, <hole>
     ///     je   miss                ; or choose what the hole reads as
     ///     mov  result, s1
     /// ```
-    fn finish_load(&mut self, format: Format) {
-        let (result, s0, s1) = (self.form.result, self.s0, self.s1);
-        if let Some(narrow) = format.narrow {
-            self.decode(if format.hole.is_some() { s1 } else { result }, s1, narrow, s0);
-        }
-        let Some(hole) = format.hole else { return };
-        self.compare_register(s1, format.decode(hole.word), s0);
+    fn load_unless(&mut self, hole: Hole) {
+        let (result, s1) = (self.form.result, self.s1);
+        self.compare_register(s1, hole.word, self.s0);
         if let Some(value) = hole.reads_as {
             self.constant(result, value);
             return self.asm.emit(x86!(Cmovne_r64_rm64, result, s1));
@@ -98,18 +98,12 @@ impl Emitter<'_> {
         self.asm.emit(last);
     }
 
-    /// Puts in `into` the word that `bits` stand for. It may change those, and `spare`.
+    /// Replaces `bits` with the word that they stand for. It may change `spare`.
     ///
     /// ```text
-    ///     lea  into, [bits * <1 << shift> + <addend>]      ; a wide addend is in `spare`
+    ///     lea  bits, [bits * <1 << shift> + <addend>]      ; a wide addend is in `spare`
     /// ```
-    pub(super) fn decode(
-        &mut self,
-        into: Register,
-        bits: Register,
-        narrow: Narrow,
-        spare: Register,
-    ) {
+    pub(super) fn decode(&mut self, bits: Register, narrow: Narrow, spare: Register) {
         let scale: u32 = if narrow.shift <= 3 { 1 << narrow.shift } else { 1 };
         if narrow.shift > 3 {
             self.asm.emit(x86!(Shl_rm64_imm8, bits, u32::from(narrow.shift)));
@@ -123,7 +117,7 @@ impl Emitter<'_> {
                 indexed(spare, bits, scale, 0)
             }
         };
-        self.asm.emit(x86!(Lea_r64_m, into, sum));
+        self.asm.emit(x86!(Lea_r64_m, bits, sum));
     }
 
     /// Puts the bits that stand for the site's value in `s0`, or misses.

@@ -122,7 +122,7 @@ impl Bodies<'_> {
             // A setter would return to the write barrier.
             Steps::DirectAccessor => form.barrier_code().is_empty(),
         };
-        let guards = GuardSort::all().filter(|_| form.rooms.has(Room::SecondGuard));
+        let guards = GuardSort::all().filter(|&it| form.rooms.asks_for_guard(it));
         let mut sorts = Vec::new();
         for guard in [GuardSort::NONE].into_iter().chain(guards) {
             let in_receiver: bool = guard.has(GuardSort::IN_RECEIVER);
@@ -144,8 +144,7 @@ impl Bodies<'_> {
         let Self { layout, form: Form { kind, rooms, .. }, .. } = *self;
         let with = |is_wanted: &dyn Fn(Op) -> bool| -> Vec<Sort> {
             let has_room = |sort: &Sort| {
-                matches!(*sort, Sort::Case { op, guard, immediate, has_far_target } if is_wanted(op)
-                    && !(guard.has(GuardSort::IS_WIDE) && guard.has(GuardSort::IS_MASKED))
+                matches!(*sort, Sort::Case { op, immediate, has_far_target, .. } if is_wanted(op)
                     && (immediate.is_none() || rooms.has(Room::Immediate))
                     && (!has_far_target || rooms.has(Room::FarTarget)))
             };

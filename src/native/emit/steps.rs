@@ -195,8 +195,10 @@ impl Emitter<'_> {
         let (Base { register, bias }, scale, format, is_short) = match storage {
             None => {
                 let format: Format = *self.layout.format(area);
-                let last = i64::from(self.layout.object_size) - i64::from(format.width().bytes());
-                (base, 1, format, [0, last].iter().all(|end| i8::try_from(base.bias + end).is_ok()))
+                // A narrow field is nearly always at the start of its object. Any other is left to a stub.
+                let size = if area == Area::Narrow { 4 } else { self.layout.object_size };
+                let ends = [0, i64::from(size) - i64::from(format.width().bytes())];
+                (base, 1, format, ends.iter().all(|end| i8::try_from(base.bias + end).is_ok()))
             }
             Some(storage) => {
                 self.hop(base, storage);
@@ -259,10 +261,10 @@ impl Emitter<'_> {
         match storage.pointers {
             Some(narrow) if i32::try_from(narrow.addend as i64).is_err() => {
                 self.asm.emit(x86!(Mov_rm64_r64, spill, s1));
-                self.decode(s0, s0, narrow, s1);
+                self.decode(s0, narrow, s1);
                 self.asm.emit(x86!(Mov_r64_rm64, s1, spill));
             }
-            Some(narrow) => self.decode(s0, s0, narrow, s1),
+            Some(narrow) => self.decode(s0, narrow, s1),
             None => {}
         }
     }
