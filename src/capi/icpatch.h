@@ -820,6 +820,8 @@ typedef enum {
     ICPATCH_ROOM_ACCESSOR = 2048,
     // A second guard before the site's other cases.
     ICPATCH_ROOM_SECOND_GUARD = 4096,
+    // The same, if it tests a whole 32-bit word, which takes less room.
+    ICPATCH_ROOM_VERSION = 8192,
 } icpatch_room;
 
 // The bytes of a site, for the VM's assembler to copy. It lasts as long as its cache.
@@ -1370,10 +1372,12 @@ ICPATCH_INLINE_ bool icpatch_try_record_(icpatch_try_ *it, const icpatch_row_ *r
     return true;
 }
 
-ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, bool is_field_likely) {
+ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, icpatch_action likely) {
     const icpatch_host *host = it->host;
     const icpatch_cell *cell = it->cell;
+    bool is_field_likely = likely == ICPATCH_FIELD;
     unsigned usual = (unsigned)icpatch_usual_op_(it, is_field_likely);
+    if (likely == ICPATCH_INHERITED) usual = ICPATCH_OP_INHERITED_ + host->layout->only_out_of_line;
     if ((host->shared && !ICPATCH_HAS_ATOMICS_) || !icpatch_subject_(it)) return false;
     if (ICPATCH_LIKELY_(icpatch_try_guard_(it, is_field_likely))) {
         if (ICPATCH_LIKELY_(it->op == usual)) return icpatch_do_(it, usual);
@@ -1392,14 +1396,14 @@ ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, bool is_field_likely) {
 
 ICPATCH_INLINE_ icpatch_answer icpatch_reach_(const icpatch_host *host, icpatch_cache *cache,
                                               icpatch_cell *cell, icpatch_kind kind,
-                                              bool is_field_likely, uint64_t receiver, uint64_t name,
+                                              icpatch_action likely, uint64_t receiver, uint64_t name,
                                               uint64_t value, bool is_only_tried, icpatch_missed *missed) {
     icpatch_try_ it = {host, cache, NULL, kind, is_only_tried, receiver, name, value, 0, 0, 0,
                        0,    0,     0,    0,    0,             {0, 0, ICPATCH_OK, 0, 0}};
     // Or else GCC works the cell's address out twice: for the test, and for the call.
     ICPATCH_IN_REGISTER_(cell);
     it.cell = cell;
-    if (!ICPATCH_TESTS_INLINE_ || !ICPATCH_LIKELY_(icpatch_hit_(&it, is_field_likely))) {
+    if (!ICPATCH_TESTS_INLINE_ || !ICPATCH_LIKELY_(icpatch_hit_(&it, likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
         icpatch_answer slow = is_only_tried
                                   ? icpatch_try_run(cache, cell, kind, receiver, name, value, missed)
@@ -1413,106 +1417,111 @@ ICPATCH_INLINE_ icpatch_answer icpatch_reach_(const icpatch_host *host, icpatch_
     return it.answer;
 }
 
-#define ICPATCH_ACCESS_(host, cache, cell, kind, is_field_likely, receiver, name, value) \
-    icpatch_reach_(host, cache, cell, kind, is_field_likely, receiver, name, value, false, NULL)
+#define ICPATCH_ACCESS_(host, cache, cell, kind, likely, receiver, name, value) \
+    icpatch_reach_(host, cache, cell, kind, likely, receiver, name, value, false, NULL)
 #define ICPATCH_CELL_ const icpatch_host *host, icpatch_cache *cache, icpatch_cell *cell
 
 // `receiver.name`, which is likely to be a field.
 ICPATCH_INLINE_ icpatch_answer icpatch_load(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, true, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, ICPATCH_FIELD, receiver, name, 0);
 }
 
-// The same kind as `icpatch_load`, where a method is likely: a constant, or a prototype's field.
+// The same kind as `icpatch_load`, where a method or another constant is likely.
 ICPATCH_INLINE_ icpatch_answer icpatch_load_method(ICPATCH_CELL_, uint64_t receiver,
                                                    uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, false, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, ICPATCH_CONSTANT, receiver, name, 0);
+}
+
+// The same again, where a prototype's field is likely.
+ICPATCH_INLINE_ icpatch_answer icpatch_load_inherited(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_LOAD, ICPATCH_INHERITED, receiver, name, 0);
 }
 
 // `receiver.name = value`, where the receiver is likely to have that property.
 ICPATCH_INLINE_ icpatch_answer icpatch_store(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
                                              uint64_t value) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_STORE, true, receiver, name, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_STORE, ICPATCH_FIELD, receiver, name, value);
 }
 
 // The same kind as `icpatch_store`, where it is likely to add the property.
 ICPATCH_INLINE_ icpatch_answer icpatch_store_new(ICPATCH_CELL_, uint64_t receiver, uint64_t name,
                                                  uint64_t value) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_STORE, false, receiver, name, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_STORE, ICPATCH_TRANSITION, receiver, name, value);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_load(ICPATCH_CELL_, uint64_t receiver, uint64_t key) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_LOAD, true, receiver, key, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_LOAD, ICPATCH_FIELD, receiver, key, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_store(ICPATCH_CELL_, uint64_t receiver, uint64_t key,
                                                    uint64_t value) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_STORE, false, receiver, key, value);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_STORE, ICPATCH_APPEND, receiver, key, value);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_ADDRESS, true, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_ADDRESS, ICPATCH_FIELD, receiver, name, 0);
 }
 
-// The same kind as `icpatch_address`, where a method is likely.
-ICPATCH_INLINE_ icpatch_answer icpatch_method_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_ADDRESS, false, receiver, name, 0);
+// The same kind as `icpatch_address`, where a prototype's field is likely.
+ICPATCH_INLINE_ icpatch_answer icpatch_inherited_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_ADDRESS, ICPATCH_INHERITED, receiver, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_write_address(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WRITE_ADDRESS, true, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WRITE_ADDRESS, ICPATCH_FIELD, receiver, name, 0);
 }
 
 // The same kind as `icpatch_write_address`, where it is likely to add the property.
 ICPATCH_INLINE_ icpatch_answer icpatch_write_address_new(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WRITE_ADDRESS, false, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WRITE_ADDRESS, ICPATCH_TRANSITION, receiver, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_write_address(ICPATCH_CELL_, uint64_t receiver, uint64_t key) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_WRITE_ADDRESS, false, receiver, key, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_WRITE_ADDRESS, ICPATCH_APPEND, receiver, key, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_keyed_address(ICPATCH_CELL_, uint64_t receiver,
                                                      uint64_t key) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_ADDRESS, true, receiver, key, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_KEYED_ADDRESS, ICPATCH_FIELD, receiver, key, 0);
 }
 
 // Finds the target of `receiver.name(...)`, for the VM to call.
 ICPATCH_INLINE_ icpatch_answer icpatch_call(ICPATCH_CELL_, uint64_t receiver, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_CALL, false, receiver, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_CALL, ICPATCH_TARGET, receiver, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_word_load(ICPATCH_CELL_, uint64_t word, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WORD_LOAD, false, word, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WORD_LOAD, ICPATCH_CONSTANT, word, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_word_call(ICPATCH_CELL_, uint64_t word, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WORD_CALL, false, word, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_WORD_CALL, ICPATCH_TARGET, word, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_pair_load(ICPATCH_CELL_, uint64_t first, uint64_t second,
                                                  uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_PAIR_LOAD, false, first, name, second);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_PAIR_LOAD, ICPATCH_CONSTANT, first, name, second);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_pair_call(ICPATCH_CELL_, uint64_t first, uint64_t second,
                                                  uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_PAIR_CALL, false, first, name, second);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_PAIR_CALL, ICPATCH_TARGET, first, name, second);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global(ICPATCH_CELL_, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL, false, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL, ICPATCH_CONSTANT, 0, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global_address(ICPATCH_CELL_, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_ADDRESS, true, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_ADDRESS, ICPATCH_FIELD, 0, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global_write_address(ICPATCH_CELL_, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_WRITE_ADDRESS, true, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_WRITE_ADDRESS, ICPATCH_FIELD, 0, name, 0);
 }
 
 ICPATCH_INLINE_ icpatch_answer icpatch_global_call(ICPATCH_CELL_, uint64_t name) {
-    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_CALL, false, 0, name, 0);
+    return ICPATCH_ACCESS_(host, cache, cell, ICPATCH_GLOBAL_CALL, ICPATCH_TARGET, 0, name, 0);
 }
 
 // Tries a cell of any `kind`, for a VM that has its own slow path. The operands are as for `icpatch_run`.
@@ -1526,7 +1535,7 @@ ICPATCH_INLINE_ icpatch_answer icpatch_try(ICPATCH_CELL_, icpatch_kind kind, uin
                                            uint64_t value_or_second, icpatch_missed *missed) {
     if ((unsigned)kind > ICPATCH_GLOBAL_WRITE_ADDRESS || kind == ICPATCH_INVALIDATION_POINT)
         return icpatch_try_run(cache, cell, kind, receiver, name, value_or_second, missed);
-    return icpatch_reach_(host, cache, cell, kind, true, receiver, name, value_or_second, true, missed);
+    return icpatch_reach_(host, cache, cell, kind, ICPATCH_FIELD, receiver, name, value_or_second, true, missed);
 }
 
 #endif // ICPATCH_H

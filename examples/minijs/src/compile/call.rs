@@ -6,13 +6,16 @@
 
 use anyhow::Result;
 use dynasmrt::{DynasmApi, DynasmLabelApi};
+use icpatch::Kind;
 
 use super::function::Scope;
-use super::{Compiler, FRAME, FRAME_LIMIT, Operand, RAX, RCX, STATICS, TYPE};
+use super::site::receiver;
+use super::{Compiler, FRAME, FRAME_LIMIT, MAX_FRAME, Operand, RAX, RCX, STATICS, TYPE};
 use crate::runtime::builtins::Entries;
 use crate::runtime::calls::{Signature, Stubs};
 use crate::runtime::helpers;
 use crate::runtime::ic::Mode;
+use crate::runtime::object::{GETTER, SETTER};
 use crate::runtime::value::{ARRAY_LENGTH, CONSTRUCT, ENTRY, SPILL, Type, Value, bytes};
 use crate::runtime::vm::{ARGUMENTS, CALLEE, THIS, Vm};
 use crate::syntax::ast::{Expression, Node};
@@ -201,19 +204,15 @@ pub fn stubs(vm: &Vm) -> Result<Entries> {
     vm.stubs.set(Stubs {
         call: finder("(call)", ENTRY, load_global)?,
         construct: finder("(new)", CONSTRUCT, load_global)?,
-        field: finder("(call a field)", ENTRY, |c| {
-            emit!(c; mov eax, eax; add rax, [rbx + bytes(THIS)]; mov rax, [rax]);
-        })?,
-        spilt_field: finder("(call a spilt field)", ENTRY, |c| {
-            c.load(RCX, Operand::Slot(THIS));
-            emit!(c; mov eax, eax; add rax, [rcx + bytes(SPILL)]; mov rax, [rax]);
-        })?,
+        value: finder("(call a field)", ENTRY, |_| {})?,
         by_name: stub("(call by name)", |c| {
             emit!(c; push rsi; push rsi; mov rsi, [rbx + bytes(THIS)]; mov rcx, rax);
             c.call_rust(helpers::load as _);
             emit!(c; pop rsi; pop rsi; pop rbp);
             c.jump_to_function(ENTRY);
         })?,
+        getter: stub("(call a getter)", |c| call_accessor(c, Kind::Load))?,
+        setter: stub("(call a setter)", |c| call_accessor(c, Kind::Store))?,
     });
     let native = stub("(built-in)", call_native)?;
     Ok(Entries {
@@ -232,6 +231,47 @@ pub fn stubs(vm: &Vm) -> Result<Entries> {
 
 fn load_global(c: &mut Compiler) {
     emit!(c; mov eax, eax; mov rax, [r13 + rax * 8 + STATICS]);
+}
+
+/// Calls one half of a pair of accessors, in a frame past that of any function. `Vm::accessor` explains `r10`.
+fn call_accessor(c: &mut Compiler, kind: Kind) {
+    let (this, half) = (receiver(kind), if kind.is_store() { SETTER } else { GETTER });
+    emit!(c
+        ; cmp r10, r14
+        ; jb >has_pair
+        ; mov rdx, Rq(this)
+        ; movsxd r10, r10d
+        ; test r10, r10
+        ; jns >inside
+        ; mov rdx, [rdx + bytes(SPILL)]
+        ; neg r10
+        ; inside:
+        ; mov r10, [rdx + r10 * 8]
+        ; has_pair:
+        ; mov r10, [r10 + bytes(1 + half)]
+        // A getter may be `undefined`, which is then the result.
+        ; cmp r10, r14
+        ; jne >is_function
+        ; mov rax, r14
+        ; pop rbp
+        ; ret
+        ; is_function:
+        ; push rbx
+        ; push rbx
+        ; mov rdx, [r13 + MAX_FRAME]
+        ; lea rbx, [rbx + rdx * 8]
+        ; mov [rbx + bytes(THIS)], Rq(this)
+    );
+    if kind.is_store() {
+        c.store(Operand::Slot(ARGUMENTS));
+    }
+    emit!(c
+        ; mov esi, i32::from(kind.is_store())
+        ; mov rax, r10
+        ; call QWORD [rax + bytes(ENTRY)]
+        ; pop rbx
+        ; pop rbx
+    );
 }
 
 fn call_native(c: &mut Compiler) {
@@ -259,11 +299,12 @@ fn push(c: &mut Compiler) {
         ; cmp rbx, [r13 + FRAME_LIMIT]
         ; ja =>other
         ; mov [r13 + FRAME], rbx
-        ; mov rdx, [rcx + bytes(ARRAY_LENGTH)]
+        ; mov edx, [rcx + bytes(ARRAY_LENGTH)]
+        ; or rdx, r15
         ; mov rax, [rbx + bytes(ARGUMENTS)]
     );
     c.store_site(None);
-    emit!(c; mov rax, [rbx + bytes(THIS)]; mov rax, [rax + bytes(ARRAY_LENGTH)]; =>done);
+    emit!(c; mov rax, [rbx + bytes(THIS)]; mov eax, [rax + bytes(ARRAY_LENGTH)]; or rax, r15; =>done);
 }
 
 /// The frame of `f.call(this, ...)`, less its first slot, is the frame that `f` needs.

@@ -3,7 +3,7 @@
 //! The operands are in the registers that `site.rs` lists. Throughout, `r10` is the cell.
 
 use dynasmrt::{DynasmApi, DynasmLabelApi};
-use icpatch::{CellSite, InlineCell, Kind};
+use icpatch::{CellSite, InlineCell, Kind, Room};
 
 use super::site::receiver;
 use super::{Compiler, Label, Operand, RCX, RDX};
@@ -28,7 +28,8 @@ impl Compiler<'_> {
     ///     call <Cache::at>
     ///     jmp  done
     /// ```
-    pub(super) fn cell(&mut self, kind: Kind, site: CellSite, is_method: bool) {
+    pub(super) fn cell(&mut self, kind: Kind, site: CellSite, rooms: &[Room]) {
+        let is_method: bool = rooms.contains(&Room::Constant);
         let cell: *const InlineCell = self.vm.caches().new_cell();
         // The cache asks for this at the cell's first two runs. Code is never freed, so neither is this.
         let site: *const CellSite = Box::leak(Box::new(site));
@@ -52,9 +53,10 @@ impl Compiler<'_> {
         if kind.is_keyed() {
             self.element_case(kind, in_rust);
         } else {
-            let [likelier, other] = match is_method {
-                true => [Self::word_case, Self::field_case],
-                false => [Self::field_case, Self::word_case],
+            let [likelier, other] = match rooms {
+                [Room::Constant] => [Self::word_case, Self::field_case],
+                [Room::Narrow] => [Self::length_case, Self::field_case],
+                _ => [Self::field_case, Self::word_case],
             };
             let second = self.defer(move |c| {
                 other(c, kind, in_rust);
@@ -96,6 +98,19 @@ impl Compiler<'_> {
                 ; mov [rcx], r11d
             ),
         }
+    }
+
+    /// An own length. No other case has a tag, which is the number of the length's word.
+    fn length_case(&mut self, _: Kind, otherwise: Label) {
+        emit!(self
+            ; cmp r11, [r10 + InlineCell::OTHER_GUARD]
+            ; jne =>otherwise
+            ; movzx edx, BYTE [r10 + InlineCell::TAG]
+            ; test edx, edx
+            ; jz =>otherwise
+            ; mov eax, [rax + rdx * 8]
+            ; or rax, r15
+        );
     }
 
     /// An element, if the key is an integer within the array's length.

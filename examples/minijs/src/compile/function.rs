@@ -73,7 +73,7 @@ impl<'a> Scope<'a> {
 
     /// Whether a property of this name is likely to be the receiver's own.
     pub(super) fn is_own_name(&self, name: &str) -> bool {
-        matches!(name, "length" | "prototype")
+        name == "prototype"
             || self.functions().last().is_some_and(|script| script.own_names.contains(name))
     }
 

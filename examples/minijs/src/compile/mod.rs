@@ -51,6 +51,7 @@ const HEAP_TOP: i32 = offset_of!(Vm, heap.top) as i32;
 const HEAP_LIMIT: i32 = offset_of!(Vm, heap.limit) as i32;
 const FRAME: i32 = offset_of!(Vm, frame) as i32;
 const FRAME_LIMIT: i32 = offset_of!(Vm, frame_limit) as i32;
+const MAX_FRAME: i32 = offset_of!(Vm, max_frame) as i32;
 const POSITION: i32 = offset_of!(Vm, position) as i32;
 const STATICS: i32 = offset_of!(Vm, words) as i32;
 

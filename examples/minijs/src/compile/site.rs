@@ -70,7 +70,7 @@ fn form(kind: Kind) -> Form {
     };
     // An access may be a call of the runtime, so the compiler keeps nothing in these across one.
     use Register::{R8, R9, RCX, RDI, RDX, RSI};
-    form.without_tag_test().clobbers([RCX, RDX, RSI, RDI, R8, R9])
+    form.without_tag_test().calls_accessors().clobbers([RCX, RDX, RSI, RDI, R8, R9])
 }
 
 fn position(vm: &Vm, at: Offset) -> Position {
@@ -83,6 +83,7 @@ impl Compiler<'_> {
     pub(super) fn load_site(&mut self, name: Option<&str>) {
         match name {
             None => self.access(Kind::KeyedLoad, None, &[Room::Element]),
+            Some("length") => self.access(Kind::Load, name, &[Room::Narrow]),
             Some(own) if self.scope.is_own_name(own) => self.access(Kind::Load, name, &[]),
             Some(_) => self.access(Kind::Load, name, &[Room::Any]),
         }
@@ -116,7 +117,7 @@ impl Compiler<'_> {
             site = self.site(rooms.iter().copied().fold(form(kind), Form::room_for), name);
         } else {
             let site = CellSite::new(name, &self.sites.source, position(self.vm, self.at));
-            self.cell(kind, site, rooms.contains(&Room::Constant));
+            self.cell(kind, site, rooms);
         }
         self.defer(move |c| {
             c.bind(no_map);

@@ -6,7 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::console;
-use super::maps::{ACCESSOR, CONFIGURABLE, ENUMERABLE, HIDDEN, Map, PLAIN, STRING_MAP, WRITABLE};
+use super::maps::{
+    ACCESSOR, CONFIGURABLE, ENUMERABLE, HIDDEN, LENGTH, Map, PLAIN, STRING_MAP, WRITABLE,
+};
 use super::object::DEFAULT_CAPACITY;
 use super::operators::{is_truthy, strictly_equal, type_name};
 use super::value::{CONSTRUCT, ENTRY, PROTOTYPE, Type, Value};
@@ -198,7 +200,7 @@ pub fn install(vm: &Vm, entries: Entries) {
     };
     let template = |which: Static, ty: Type, prototype: Value, name: &str, flags: u8| {
         let template = set_static(which, vm.new_object(ty, prototype, 1));
-        vm.add(template, vm.name(name), flags, Value::int(0));
+        vm.add(template, vm.name(name), flags, Value::NONE);
     };
     // STRING_MAP and NULL_PROTOTYPE_MAP.
     vm.maps.borrow_mut().0.extend([Map::new(Type::String, Value::NULL, 1), Map::default()]);
@@ -208,14 +210,14 @@ pub fn install(vm: &Vm, entries: Entries) {
         std::array::from_fn(|_| vm.new_plain_object(0));
     template(Static::PrototypeTemplate, Type::Object, objects, "constructor", HIDDEN);
     template(Static::FunctionTemplate, Type::Function, functions, "prototype", WRITABLE);
-    template(Static::ArrayTemplate, Type::Array, arrays, "length", WRITABLE);
+    template(Static::ArrayTemplate, Type::Array, arrays, "length", WRITABLE | LENGTH);
     set_static(Static::NumberPrototype, numbers);
     set_static(Static::BooleanPrototype, booleans);
     set_static(Static::ErrorPrototype, errors);
     set_static(Static::Global, vm.new_plain_object(DEFAULT_CAPACITY));
     vm.make_prototype(strings);
     vm.maps.borrow_mut()[STRING_MAP].prototype = strings;
-    vm.maps.borrow_mut()[STRING_MAP].insert(vm.length.get(), 0);
+    vm.maps.borrow_mut()[STRING_MAP].insert(vm.length.get(), LENGTH);
 
     let it = Installer { vm, entries };
     it.methods(it.constructor("Object", object, objects, OBJECT_PROTOTYPE), OBJECT);
@@ -284,7 +286,7 @@ fn define_property(vm: &Vm, object: Value, key: Value, descriptor: Value) {
         if found.property.has(ACCESSOR) {
             vm.fail("TypeError: minijs does not support getters on a descriptor");
         }
-        Some(found.slot.get())
+        Some(found.value())
     };
     let old = vm.find_own(vm.expect_object(object), key);
     let old_flags = old.map_or(0, |old| old.property.flags);
@@ -301,7 +303,7 @@ fn define_property(vm: &Vm, object: Value, key: Value, descriptor: Value) {
         vm.fail("TypeError: A property cannot have both accessors and a value");
     }
     if let Some(old) = old.filter(|old| !old.property.has(CONFIGURABLE)) {
-        let rewrites = value.is_some_and(|value| !strictly_equal(value, old.slot.get()));
+        let rewrites = value.is_some_and(|value| !strictly_equal(value, old.value()));
         let frozen = !old.property.has(WRITABLE) && (rewrites || flags != old_flags);
         if is_accessor || frozen || (flags ^ old_flags) & PLAIN & !WRITABLE != 0 {
             vm.fail(format!("TypeError: Cannot redefine property {}", vm.inspect(key)));
@@ -313,7 +315,7 @@ fn define_property(vm: &Vm, object: Value, key: Value, descriptor: Value) {
         }
         vm.define_accessor(object, key, flags, pair);
     } else {
-        let kept = old.filter(|old| !old.property.has(ACCESSOR)).map(|old| old.slot.get());
+        let kept = old.filter(|old| !old.property.has(ACCESSOR)).map(|old| old.value());
         vm.define(object, key, flags & PLAIN, value.or(kept).unwrap_or(Value::UNDEFINED));
     }
 }

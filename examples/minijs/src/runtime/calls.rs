@@ -7,23 +7,23 @@ use std::cell::Cell;
 
 use icpatch::{Action, Case, Kind, Name, Sites, Target, Validity};
 
-use super::maps::{ACCESSOR, Location};
 use super::object::Found;
-use super::value::{CONSTRUCT, ENTRY, Type, Value, bytes};
+use super::value::{CONSTRUCT, ENTRY, Type, Value};
 use super::vm::{FunctionInfo, Vm};
 
-/// The targets that serve any function. Each takes a word in `rax`.
+/// The targets that serve any function. Those of calls take a word in `rax`.
 #[derive(Clone, Copy, Default)]
 pub struct Stubs {
     /// Takes the index of a global.
     pub call: u64,
     pub construct: u64,
-    /// Takes the offset of the function in `this`.
-    pub field: u64,
-    /// Takes the offset of the function in the spill of `this`.
-    pub spilt_field: u64,
+    /// Takes what may be a function.
+    pub value: u64,
     /// Takes the name of the method, and does a full lookup.
     pub by_name: u64,
+    /// These take the operands of a load or a store, and the word of an accessor's case in `r10`.
+    pub getter: u64,
+    pub setter: u64,
 }
 
 /// The [`Name`] of a call site. Sites of one name share their cases, so it holds all that the choice
@@ -101,19 +101,11 @@ impl Vm {
         }
     }
 
-    /// The target of `receiver.f(...)`, where `f` is the property `found`.
+    /// The target of `receiver.f(...)`, where `f` is the property `found`, and no own field.
     pub fn method(&self, receiver: Value, found: Option<Found>, signature: Signature) -> Target {
-        let stubs = self.stubs.get();
-        match found.filter(|found| !found.property.has(ACCESSOR)) {
-            // Objects with one map can have different functions in a field.
-            Some(Found { holder, property, .. }) if holder == receiver => {
-                match self.maps.borrow()[holder.map()].locate(property.slot) {
-                    Location::Inside(word) => target(stubs.field, Value::int(bytes(word))),
-                    Location::Spill(at) => target(stubs.spilt_field, Value::int(bytes(1 + at))),
-                }
-            }
-            Some(Found { holder, slot, .. }) if slot.get().is(Type::Function) => {
-                let (function, info) = (slot.get(), self.function_info(slot.get()));
+        match found {
+            Some(found @ Found { holder, .. }) if found.value().is(Type::Function) => {
+                let (function, info) = (found.value(), self.function_info(found.value()));
                 let entry = self.entry(function, signature, true);
                 let copy = self.customise(info, receiver, holder, signature.name);
                 target(copy.map_or(entry, |copy| copy + (entry - info.construct)), function)

@@ -71,7 +71,7 @@ impl Vm {
 
     fn data(&self, object: Value, name: &str) -> Option<Value> {
         let found = self.find(object, self.name(name))?;
-        (!found.property.has(ACCESSOR)).then(|| found.slot.get())
+        (!found.property.has(ACCESSOR)).then(|| found.value())
     }
 
     /// The name of the object's constructor.

@@ -171,7 +171,7 @@ impl Vm {
 /// Makes new words a string, and returns its units for the caller to fill in.
 fn start_string(string: Value, ty: Type, length: usize) -> &'static [Cell<u16>] {
     string.set_header(Header { map: STRING_MAP, ty, words: 0 });
-    string.word(STRING_LENGTH).set(Value::int(length as i32));
+    string.word(STRING_LENGTH).set(Value(length as u64));
     string.units()
 }
 

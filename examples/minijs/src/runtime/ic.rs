@@ -11,14 +11,14 @@ use icpatch::symbols::Symbols;
 use icpatch::trace::{JsonLines, LogFile, Probe, Text, TypeProfile, V8Log};
 use icpatch::{
     Access, Action, Block, Cache, Call, Case, Host, Immediate, IndexKey, InlineCell, Key, Kind,
-    Layout, Lookup, Map, MapWord, Name, Options, Reference, Slot, Storage, Strategy, Tag, Target,
-    Validity, Verdict, Width,
+    Layout, Lookup, Map, MapWord, Name, Narrow, Options, Reference, Slot, Storage, Strategy, Tag,
+    Target, Validity, Verdict, Width,
 };
 
 use super::calls::Signature;
 use super::heap::Moves;
 use super::helpers;
-use super::maps::{ACCESSOR, HAS_SETTER, Location, PLAIN, Sharing, WRITABLE};
+use super::maps::{ACCESSOR, HAS_SETTER, LENGTH, Location, PLAIN, Property, Sharing, WRITABLE};
 use super::object::Found;
 use super::operators::type_name;
 use super::value::{ARRAY_LENGTH, ELEMENTS, SPILL, Type, Value, bytes};
@@ -37,6 +37,7 @@ const LAYOUT: Layout = Layout::new(Tag::nan_box(16, 0), MapWord::bits32(0, NO_MA
             .hole_reads_as(Value::HOLE.0, Value::UNDEFINED.0),
         IndexKey::nan_box((Value::INT_TAG >> 32) as u32),
     )
+    .narrow(Narrow::new(0, Value::INT_TAG))
     .immediate(Immediate::range(Value::INT_TAG.wrapping_neg(), u64::MAX), NUMBER_MAP);
 
 /// The map that no object has.
@@ -216,8 +217,11 @@ unsafe impl Host for &'static Vm {
 
     fn call(&self, _: &Cache<Self>, call: &Call) -> u64 {
         let (receiver, accessor) = (Value(call.receiver()), Value(call.accessor()));
-        let pair =
-            accessor.as_int().map_or(accessor, |slot| self.own_slot(receiver, slot as u32).get());
+        let pair = match accessor.as_int() {
+            None => accessor,
+            Some(word @ 0..) => receiver.word(word as usize).get(),
+            Some(word) => receiver.word(SPILL).get().word(-word as usize).get(),
+        };
         match call.value() {
             None => self.call_getter(pair, receiver).0,
             Some(value) => self.call_setter(pair, receiver, Value(value)).0,
@@ -288,31 +292,35 @@ impl Vm {
         }
         let found = self.find(start, name);
         let is_own = found.is_some_and(|found| found.holder == receiver);
-        let action = match found {
-            _ if kind.is_call() => Action::Call(self.method(receiver, found, signature)),
+        let stubs = self.stubs.get();
+        let case = match found {
+            // Objects with one map can have different functions in a field.
+            Some(found) if kind.is_call() && is_own && !found.property.has(ACCESSOR | LENGTH) => {
+                Case::field(self.slot(receiver.map(), found.property)).calling(stubs.value as usize)
+            }
+            _ if kind.is_call() => Case::new(Action::Call(self.method(receiver, found, signature))),
             Some(Found { property, .. }) if is_store && !property.has(WRITABLE | HAS_SETTER) => {
-                Action::Uncacheable("the property is read-only")
+                Case::uncacheable("the property is read-only")
             }
-            // Objects with one map can have different getters, so the case holds only the slot.
-            Some(Found { property, .. }) if property.has(ACCESSOR) && is_own => {
-                Action::Accessor(Value::int(property.slot as i32).0)
+            Some(found) if found.property.has(ACCESSOR) => {
+                let stub = if is_store { stubs.setter } else { stubs.getter };
+                Case::new(Action::Accessor(self.accessor(receiver, found).0)).calling(stub as usize)
             }
-            Some(Found { property, slot, .. }) if property.has(ACCESSOR) => {
-                Action::Accessor(slot.get().0)
-            }
-            Some(Found { property, .. }) if is_own => {
-                Action::Field(self.slot(receiver.map(), property.slot))
-            }
-            _ if is_store => self.addition(receiver.map(), name),
-            Some(Found { slot, .. }) if slot.get().is(Type::Function) => {
-                Action::Constant(slot.get().0)
+            Some(Found { property, .. }) if is_own => match self.slot(receiver.map(), property) {
+                // `compile/cell.rs` finds a length by this tag.
+                slot @ Slot::Narrow(offset) => Case::field(slot).with_tag(offset as u8 / 8),
+                slot => Case::field(slot),
+            },
+            _ if is_store => Case::new(self.addition(receiver.map(), name)),
+            Some(found) if found.value().is(Type::Function) => {
+                Case::new(Action::Constant(found.value().0))
             }
             Some(Found { holder, property, .. }) => {
-                Action::Inherited { holder: holder.0, slot: self.slot(holder.map(), property.slot) }
+                let slot = self.slot(holder.map(), property);
+                Case::new(Action::Inherited { holder: holder.0, slot })
             }
-            None => Action::Absent(Value::UNDEFINED.0),
+            None => Case::new(Action::Absent(Value::UNDEFINED.0)),
         };
-        let case = Case::new(action);
         // All but an own property rest on what the prototypes have, or lack.
         if is_own { case } else { case.valid_while(Validity(name.0)).valid_while(CHAINS) }
     }
@@ -321,14 +329,25 @@ impl Vm {
         let Some(map) = self.maps.borrow_mut().transition(from, name, PLAIN) else {
             return Action::Uncacheable("the receiver becomes a dictionary");
         };
-        let slot = self.maps.borrow()[map].properties[&name].slot;
-        Action::Transition { slot: self.slot(map, slot), map: Map(map.into()) }
+        let property = self.maps.borrow()[map].properties[&name];
+        Action::Transition { slot: self.slot(map, property), map: Map(map.into()) }
     }
 
-    fn slot(&self, map: u32, slot: u32) -> Slot {
-        match self.maps.borrow()[map].locate(slot) {
+    fn slot(&self, map: u32, property: Property) -> Slot {
+        match self.maps.borrow()[map].locate(property.slot) {
+            Location::Inside(word) if property.has(LENGTH) => Slot::Narrow(bytes(word).into()),
             Location::Inside(word) => Slot::InObject(bytes(word).into()),
             Location::Spill(index) => Slot::OutOfLine(index as u32),
+        }
+    }
+
+    /// The word of an accessor's case: a prototype's getter and setter. Objects with one map can
+    /// each have their own, so then it is the number of a word in the object or, negated, in its spill.
+    fn accessor(&self, receiver: Value, Found { holder, property, slot }: Found) -> Value {
+        match self.maps.borrow()[holder.map()].locate(property.slot) {
+            _ if holder != receiver => slot.get(),
+            Location::Inside(word) => Value::int(word as i32),
+            Location::Spill(index) => Value::int(-1 - index as i32),
         }
     }
 

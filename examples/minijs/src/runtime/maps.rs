@@ -12,6 +12,8 @@ pub const CONFIGURABLE: u8 = 4;
 /// The slot holds a block of a getter and a setter.
 pub const ACCESSOR: u8 = 8;
 pub const HAS_SETTER: u8 = 16;
+/// The slot holds a plain 32-bit number, and no value.
+pub const LENGTH: u8 = 32;
 /// What an assignment gives a new property.
 pub const PLAIN: u8 = WRITABLE | ENUMERABLE | CONFIGURABLE;
 /// What a built-in method has.
@@ -92,7 +94,7 @@ impl Map {
         Self { ty, prototype, capacity, ..Self::default() }
     }
 
-    /// An array's `length` and a function's `prototype` are ordinary properties in slot 0.
+    /// An array's `length` and a function's `prototype` are the properties in slot 0.
     fn first_slot(&self) -> usize {
         match self.ty {
             Type::String => STRING_LENGTH,

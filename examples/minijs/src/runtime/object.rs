@@ -5,14 +5,14 @@
 use std::cell::Cell;
 
 use super::maps::{
-    ACCESSOR, CONFIGURABLE, ENUMERABLE, HAS_SETTER, Location, PLAIN, Property, STRING_MAP, Sharing,
-    WRITABLE,
+    ACCESSOR, CONFIGURABLE, ENUMERABLE, HAS_SETTER, LENGTH, Location, PLAIN, Property, STRING_MAP,
+    Sharing, WRITABLE,
 };
-use super::value::{ARRAY_LENGTH, ELEMENTS, Header, SPILL, Type, Value};
+use super::value::{ELEMENTS, Header, SPILL, Type, Value};
 use super::vm::{Static, Vm};
 
-const GETTER: usize = 0;
-const SETTER: usize = 1;
+pub const GETTER: usize = 0;
+pub const SETTER: usize = 1;
 /// How many slots an object has when nothing says how many it needs.
 pub const DEFAULT_CAPACITY: u16 = 4;
 
@@ -22,6 +22,15 @@ pub struct Found {
     pub holder: Value,
     pub property: Property,
     pub slot: &'static Cell<Value>,
+}
+
+impl Found {
+    /// The value of a property that is no accessor.
+    #[inline]
+    pub fn value(self) -> Value {
+        let word = self.slot.get();
+        if self.property.has(LENGTH) { Value::int(word.0 as i32) } else { word }
+    }
 }
 
 /// The element that `key` names, if `object` is an array and has room for it.
@@ -55,7 +64,7 @@ impl Vm {
         let array = self.new_with_header(self.get_static(Static::ArrayTemplate).header());
         // Even an empty array has a block, from which a site that appends reads the capacity.
         array.word(ELEMENTS).set(self.new_block(length, items));
-        array.word(ARRAY_LENGTH).set(Value::int(length as i32));
+        array.set_length(length);
         array
     }
 
@@ -87,10 +96,6 @@ impl Vm {
             holder = map.prototype;
         }
         None
-    }
-
-    pub fn own_slot(&self, object: Value, index: u32) -> &Cell<Value> {
-        slot(object, self.maps.borrow()[object.map()].locate(index))
     }
 
     pub fn find_own(&self, value: Value, key: Value) -> Option<Found> {
@@ -137,7 +142,7 @@ impl Vm {
             Some(found) if found.property.has(ACCESSOR) => {
                 self.call_getter(found.slot.get(), receiver)
             }
-            Some(found) => found.slot.get(),
+            Some(found) => found.value(),
         }
     }
 
@@ -205,7 +210,7 @@ impl Vm {
     /// The last element, or a hole.
     pub fn pop(&self, array: Value) -> Value {
         let Some(last) = array.length().checked_sub(1) else { return Value::HOLE };
-        array.word(ARRAY_LENGTH).set(Value::int(last as i32));
+        array.set_length(last);
         array.element(last).replace(Value::HOLE)
     }
 
@@ -213,7 +218,7 @@ impl Vm {
     pub fn resize(&self, array: Value, length: usize) {
         (length..array.length()).for_each(|index| array.element(index).set(Value::HOLE));
         self.reserve(array.word(ELEMENTS), length);
-        array.word(ARRAY_LENGTH).set(Value::int(length as i32));
+        array.set_length(length);
     }
 
     fn reserve(&self, block: &Cell<Value>, slots: usize) {

@@ -19,6 +19,8 @@
 //! block      slots...
 //! ```
 //!
+//! A length is a plain number. It is too small for the collector to take it for a pointer.
+//!
 //! **The pointer rule.** The collector moves things, so a value that Rust holds is good only until
 //! the next safepoint: `Vm::safepoint`, or anything that can run JavaScript. `Vm::keeping` carries
 //! one across. Allocation alone never collects. `--gc-stress` checks that the rule is kept.
@@ -232,7 +234,11 @@ impl Value {
 
     /// The length of an array.
     pub fn length(self) -> usize {
-        self.word(ARRAY_LENGTH).get().0 as u32 as usize
+        self.word(ARRAY_LENGTH).get().0 as usize
+    }
+
+    pub fn set_length(self, length: usize) {
+        self.word(ARRAY_LENGTH).set(Self(length as u64));
     }
 
     /// An element of an array, within its length.
@@ -242,7 +248,7 @@ impl Value {
 
     /// The code units of a string.
     pub fn units(self) -> &'static [Cell<u16>] {
-        let length = self.word(STRING_LENGTH).get().0 as u32 as usize;
+        let length = self.word(STRING_LENGTH).get().0 as usize;
         let words = &self.words(string_size(length))[STRING_LENGTH + 1..];
         // SAFETY: those words hold `length` units, and cells of integers may overlap.
         unsafe { slice::from_raw_parts(words.as_ptr().cast(), length) }

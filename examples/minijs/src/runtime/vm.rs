@@ -122,7 +122,7 @@ unsafe extern "sysv64" fn enter(vm: &Vm, frame: *const Cell<Value>, count: usize
     )
 }
 
-/// Generated code uses the first four fields, and `words`.
+/// Generated code uses the first five fields, and `words`.
 #[repr(C)]
 pub struct Vm {
     pub heap: Heap,
