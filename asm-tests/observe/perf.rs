@@ -6,7 +6,9 @@ use std::process::{self, Command};
 use std::thread;
 
 use icpatch::symbols::{self, Symbols};
-use icpatch::{Cache, Case, CodeSpace, Error, Options, Slot, Strategy};
+use icpatch::{
+    Cache, Case, CodeSpace, Error, Form, Name, Options, Position, Register, Sites, Slot, Strategy,
+};
 use linux_perf_data::jitdump::{JitDumpReader, JitDumpRecord};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -77,6 +79,32 @@ fn both_files_name_the_thunk_the_function_its_site_and_its_stubs() {
 
         let line = |s: &Dumped| format!("{:x} {:x} {}\n", s.address, s.code.len(), s.name);
         assert_eq!(take_perf_map(process::id()), dump.iter().map(line).collect::<String>());
+    });
+}
+
+#[test]
+fn functions_in_one_buffer_are_named_apart() {
+    alone(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let cache = profiled(directory.path());
+        let load = cache.template(Form::load(Register::RDI, Register::RAX)).unwrap();
+        let (mut code, mut sites) = (vec![0xC3], Sites::new("script"));
+        for name in ["f", "g"] {
+            sites.begin_function(code.len(), name);
+            sites.add(code.len() + 1, &load, Name(2), Position::new(2, 5));
+            code.extend([&[0x90], load.bytes(), &[0xC3]].concat());
+        }
+        let start = cache.install(code, sites).unwrap().address();
+        take_perf_map(process::id());
+        let dump = dump_in(directory.path(), process::id());
+        let at = |offset: usize| {
+            let has =
+                |it: &&Dumped| (it.address..it.address + it.code.len()).contains(&(start + offset));
+            dump.iter().filter(has).map(|it| &*it.name).collect::<Vec<_>>()
+        };
+        let g = 3 + load.bytes().len();
+        let expected = ["script", "f", "LoadIC x in f:2:5", "f", "g", "LoadIC x in g:2:5"];
+        assert_eq!([0, 1, 2, g - 1, g, g + 1].map(at), expected.map(|name| vec![name]));
     });
 }
 

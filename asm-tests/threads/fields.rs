@@ -5,6 +5,7 @@ use std::ops::Range;
 use icpatch::Kind::{self, *};
 use icpatch::{Cache, Form, Options, Room, Shared};
 use test_support::atomic_vm::{BOUND, MIXED_STYLES, OF_CLASS, SCATTERED, SEND, SHAPES, STYLES};
+use test_support::atomic_vm::{FIELD_CALL, GETTER, GUARDED, LENGTH};
 use test_support::atomic_vm::{Site, Style, VARIED, Vm, form, is_guardless};
 use test_support::eager;
 
@@ -44,6 +45,15 @@ fn gated_forms() -> Vec<(Form, Kind, u64)> {
             forms.extend(kind.is_call().then(|| (form.clone().tail(), kind, key)));
             forms.push((form, kind, key));
         }
+    }
+    for (kind, key, room) in [
+        (Load, GUARDED, Room::SecondGuard),
+        (Load, LENGTH, Room::Narrow),
+        (Load, GETTER, Room::Accessor),
+        (Call, FIELD_CALL, Room::Field),
+    ] {
+        let constant = if key == GUARDED { Room::Constant } else { room };
+        forms.push((form(kind, key).room_for(constant).room_for(room), kind, key));
     }
     forms
 }

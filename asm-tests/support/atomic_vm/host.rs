@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use icpatch::{Access, Cache, Call, Case, Host, Key, Kind, Lookup, Map, Mode, Name, Target};
 
-use super::{ELEMENT, Heap, Object, Vm, is_guardless, shape_of};
+use super::{ELEMENT, FIELD, FIELD_CALL, GETTER, Heap, Object, Vm, is_guardless, shape_of};
 
 thread_local! {
     /// Runs once, when this thread's next lookup has found its case.
@@ -38,6 +38,9 @@ unsafe impl<M: Mode> Host<M> for Vm {
     fn perform(&self, _: &Cache<Self, M>, access: &Access<'_>) -> u64 {
         (self.user_code)();
         let (object, key) = (self.subject(access.kind(), access.words()), access.key_word());
+        if key == GETTER {
+            return self.methods.enter(self.target(object.shape(), key));
+        }
         let version = self.version(object.shape());
         if let Some(value) = access.value() {
             object.slots[Heap::slot(object.shape(), key, version)].store(value, SeqCst);
@@ -50,13 +53,19 @@ unsafe impl<M: Mode> Host<M> for Vm {
 
     fn call(&self, _: &Cache<Self, M>, call: &Call<'_>) -> u64 {
         (self.user_code)();
-        let slot = &self.untag(call.receiver()).slots[call.accessor() as usize];
+        let object = self.untag(call.receiver());
+        let Some(at) = call.accessor().checked_sub(1) else {
+            return self.methods.enter(self.target(object.shape(), GETTER));
+        };
+        let slot = &object.slots[at as usize];
         call.value().inspect(|&value| slot.store(value, SeqCst));
         slot.load(SeqCst)
     }
 
     fn resolve(&self, _: &Cache<Self, M>, access: &Access<'_>) -> Target {
         (self.user_code)();
-        self.target(self.subject(access.kind(), access.words()).shape(), access.key_word())
+        let (object, key) = (self.subject(access.kind(), access.words()), access.key_word());
+        let target = self.target(object.shape(), key);
+        if key == FIELD_CALL { target.with_callee(self.value(object, FIELD, 0)) } else { target }
     }
 }

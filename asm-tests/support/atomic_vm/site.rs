@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Kind, Mode, Reason, SiteId};
 
-use super::{Heap, Inline, Object, Vm};
+use super::{FIELD, FIELD_CALL, GETTER, Heap, Inline, Object, Vm};
 use crate::{Entry, Function};
 
 /// A function of one site, or an inline cell.
@@ -93,7 +93,15 @@ impl Site {
                     matches!(armed, Ok(()) | Err(Reason::Stale | Reason::Gone))
                 }
                 Kind::InvalidationPoint => self.may_be_passed(vm, floor),
-                kind if kind.is_call() => vm.allows_call(shape, key, floors, loaded),
+                _ if key == FIELD_CALL => vm.allows_call(
+                    shape,
+                    key,
+                    floors,
+                    loaded.wrapping_sub(vm.value(object, FIELD, 0)),
+                ),
+                kind if kind.is_call() || key == GETTER => {
+                    vm.allows_call(shape, key, floors, loaded)
+                }
                 kind if kind.is_address() => vm.allows_address(object, key, floor, loaded),
                 _ => vm.allows(object, key, floor, loaded),
             };

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use icpatch::{Action, Block, Cache, Case, Error, Immediate, IndexKey, Kind, Layout, Map, MapWord};
-use icpatch::{Options, Reference, Slot, Storage, Tag, Target, Validity, Verdict, Width};
+use icpatch::{
+    Narrow, Options, Reference, SecondGuard, Slot, Storage, Tag, Target, Validity, Verdict, Width,
+};
 
 use super::Methods;
 use crate::TestMode;
@@ -33,6 +35,14 @@ pub const OF_CLASS: u64 = 0xA0;
 pub const SEND: u64 = 0xB0;
 /// The same, with the value of `METHOD` as its callee.
 pub const BOUND: u64 = 0xC0;
+/// As `METHOD`, but its case has a second guard on the shape's version, and no validity word.
+pub const GUARDED: u64 = 0xD0;
+/// The low half of `FIELD`, as a tagged integer.
+pub const LENGTH: u64 = 0xE0;
+/// As `SEND`, with the value of `FIELD` as its callee.
+pub const FIELD_CALL: u64 = 0xF0;
+/// A getter that gives what `SEND` would, and that code calls directly.
+pub const GETTER: u64 = 0x100;
 /// The key of element 3.
 pub const ELEMENT: u64 = 3 << 1 | 1;
 
@@ -153,7 +163,10 @@ impl Heap {
                 .immediate(Immediate::range(5 << 48, (9 << 48) - 1), self.map(5)),
         };
         let elements = Storage::at(16).length(Block::Object, 24, Width::Bits64);
-        layout.out_of_line(Storage::at(8)).elements(elements, IndexKey::low_bits(1, 1, 1))
+        layout
+            .narrow(Narrow::new(1, 1))
+            .out_of_line(Storage::at(8))
+            .elements(elements, IndexKey::low_bits(1, 1, 1))
     }
 
     fn is_immediate(&self, shape: usize) -> bool {
@@ -287,7 +300,8 @@ impl Heap {
 
     pub(super) fn value(&self, object: &Object, key: u64, version: u64) -> u64 {
         match self.meaning(object.shape(), key, version) {
-            METHOD => self.constant(object.shape(), version),
+            METHOD | GUARDED => self.constant(object.shape(), version),
+            LENGTH => u64::from(self.value(object, FIELD, version) as u32) << 1 | 1,
             key => self.field(object, key, version).load(SeqCst),
         }
     }
@@ -313,12 +327,14 @@ impl Heap {
         };
         let action = match meaning {
             INHERITED => Action::Inherited { holder: self.holder(), slot },
-            METHOD => Action::Constant(self.constant(shape, version)),
+            METHOD | GUARDED => Action::Constant(self.constant(shape, version)),
             SEND | BOUND => Action::Call(self.target(shape, key)),
-            ACCESSOR => Action::Accessor(shape as u64),
+            GETTER => Action::Accessor(0),
+            ACCESSOR => Action::Accessor(shape as u64 + 1),
             UNCACHEABLE => Action::Uncacheable("the test says so"),
             _ if self.is_immediate(shape) => Action::Uncacheable("an immediate has no slots"),
             ELEMENT => Action::Element,
+            LENGTH => Action::Field(Slot::Narrow(32 + 8 * at as i64)),
             _ => Action::Field(slot),
         };
         let case = Case::new(action).with_tag(match action {
@@ -326,8 +342,18 @@ impl Heap {
             Action::Call(target) => Self::tag_of(target.callee()),
             _ => 0,
         });
-        let changes = matches!(key, ROVING | METHOD | VARIED | OF_CLASS | SEND | BOUND);
-        if changes { case.valid_while(Validity(shape as u64)) } else { case }
+        let validity = Validity(shape as u64);
+        match key {
+            ROVING | METHOD | VARIED | OF_CLASS | SEND | BOUND => case.valid_while(validity),
+            GUARDED => {
+                let word = self.versions[shape].as_ptr() as usize;
+                case.guarded_by(SecondGuard::at(word, Width::Bits32, version))
+            }
+            FIELD_CALL | GETTER if !matches!(action, Action::Uncacheable(_)) => {
+                case.calling(self.methods.address(shape, version)).valid_while(validity)
+            }
+            _ => case,
+        }
     }
 
     /// Whether a load that started when the [floor](Self::floor) was `floor` may give `loaded`.

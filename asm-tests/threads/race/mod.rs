@@ -21,7 +21,7 @@ use test_support::{Entry, Way, setting};
 
 pub use self::code::is_routed;
 use self::counts::{Counts, MISSES, bump};
-use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, Place, Plan, WORDS};
+use self::places::{ACCESSES, BODIES, CALLS, GUARDLESS, HEAPS, Place, Plan, WORDS};
 use self::world::{Mutator, World, mutator, user_code};
 use crate::{Protocol, open};
 
@@ -274,7 +274,7 @@ fn race(
 #[test]
 fn no_access_goes_wrong_while_sites_are_patched_invalidated_and_freed() {
     let styles = [&STYLES[..], &MIXED_STYLES].concat();
-    let plans = [ACCESSES, BODIES, CALLS, WORDS, GUARDLESS].concat();
+    let plans = [ACCESSES, BODIES, CALLS, WORDS, GUARDLESS, HEAPS].concat();
     let share = |variable: &str, default: u64| {
         setting(variable, default).div_ceil(styles.len() as u64).max(1)
     };

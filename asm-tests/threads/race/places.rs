@@ -8,8 +8,8 @@ use icpatch::Kind::{self, *};
 use icpatch::{Cache, Room, Shared};
 use test_support::Way;
 use test_support::atomic_vm::{ACCESSOR, BOUND, ELEMENT, FIELD, INHERITED, METHOD, OF_CLASS};
+use test_support::atomic_vm::{FIELD_CALL, GETTER, GUARDED, LENGTH, Site, Vm};
 use test_support::atomic_vm::{ROVING, SCATTERED, SEND, SHAPES, SPILT, UNCACHEABLE, VARIED};
-use test_support::atomic_vm::{Site, Vm};
 
 use super::code;
 
@@ -50,6 +50,17 @@ pub const BODIES: &[Plan] = &[
 pub const CALLS: &[Plan] =
     &[(Call, &[SEND], &[]), (Call, &[BOUND], &[]), (Call, &[SEND], ANY), (Call, &[BOUND], ANY)];
 
+pub const HEAPS: &[Plan] = &[
+    (Load, &[GUARDED], &[]),
+    (Load, &[GUARDED], &[Room::Constant, Room::Version]),
+    (Global, &[GUARDED], &[Room::Constant, Room::SecondGuard]),
+    (Load, &[LENGTH], &[Room::Narrow]),
+    (Load, &[GETTER], &[]),
+    (Load, &[GETTER], &[Room::Accessor]),
+    (Call, &[FIELD_CALL], &[]),
+    (WriteAddress, &[ROVING], &[Room::Field]),
+];
+
 #[cfg(native)]
 pub const ROUTABLE: &[Plan] = &[
     (Load, &[ROVING], &[]),
@@ -57,6 +68,9 @@ pub const ROUTABLE: &[Plan] = &[
     (Store, &[SCATTERED], ANY),
     (Call, &[SEND], &[]),
     (Call, &[BOUND], ANY),
+    (Load, &[GUARDED], &[Room::Constant, Room::Version]),
+    (Load, &[GETTER], &[Room::Accessor]),
+    (Call, &[FIELD_CALL], &[]),
 ];
 
 pub const WORDS: &[Plan] = &[

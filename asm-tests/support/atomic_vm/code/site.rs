@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use icpatch::Register::{RCX, RDI, RSI};
+use icpatch::Register::{R11, RCX, RDI, RSI};
 use icpatch::{Cache, Error, Form, Function, Kind, Mode, Name, Position, Reason};
 use icpatch::{Sites, Template, Validity};
 
 use crate::OwnMemory;
-use crate::atomic_vm::{BOUND, Site, Vm};
+use crate::atomic_vm::{BOUND, FIELD_CALL, GETTER, Site, Vm};
 
 /// `mov eax, 1; ret` after an invalidation point, and then its exit: `xor eax, eax; ret`.
 const AFTER_POINT: [&[u8]; 2] = [&[0xB8, 1, 0, 0, 0, 0xC3], &[0x31, 0xC0, 0xC3]];
@@ -21,7 +21,11 @@ pub fn form(kind: Kind, key: u64) -> Form {
         Kind::GlobalCall => Form::global_call(),
         _ => Form::callable(kind),
     };
-    if key == BOUND { form.callee(RCX) } else { form }
+    match key {
+        BOUND | FIELD_CALL => form.callee(RCX),
+        GETTER => form.scratch(RCX, R11).calls_accessors(),
+        _ => form,
+    }
 }
 
 /// A function that starts with its one site. At an invalidation point it gives 1, or 0 from its exit.
