@@ -1,6 +1,7 @@
 //! The report's advice fits the cause, for logs of real accesses.
 
 use expect_test::expect;
+use icpatch::SecondGuard;
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Action, Block, Cache, Case, Form, IndexKey, Kind, Map, Name, Options, Policy};
@@ -127,15 +128,16 @@ fn only_code_is_told_to_make_room_and_only_a_shared_cache_to_promise() {
         let _thread = cache.register_thread();
         let constant = Object::new(1, Case::new(Action::Constant(5)));
         vm::load(&cache, &vm::load_stub(&cache, "code"), &constant);
-        let inherited = Action::Inherited { holder: constant.word(), slot: FIELDS[0] };
+        let guard = SecondGuard::in_receiver(16, Width::Bits64, 1);
+        let guarded = Case::field(FIELDS[0]).guarded_by(guard);
         let cells = cache.cell_table(1);
-        vm::load_in_cell(&cache, &cells[0], "cell", &Object::new(4, Case::new(inherited)));
+        vm::load_in_cell(&cache, &cells[0], "cell", &Object::new(4, guarded));
         let add = Case::new(Action::Transition { slot: FIELDS[1], map: Map(MAP_BASE + 3) });
         let store = vm::stub(&cache, Form::callable(Kind::Store), "shared_add");
         vm::enter(&cache, &store, Some(&Object::new(2, add)), [42, 42]);
     });
     expect![[r#"
-        cell: the field is another object's, so each hit is a call
+        cell:
         code: the value comes from a stub; ask for `Room::Constant`
         shared_add: a shared cache leaves adding to the VM; promise `one_adder_at_a_time` if that is true
     "#]].assert_eq(&advice);

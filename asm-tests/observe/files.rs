@@ -51,19 +51,22 @@ fn a_process_that_ends_at_once_leaves_a_whole_private_log_in_place_of_the_last()
 
 #[test]
 fn the_caches_of_a_process_share_a_log_together_or_in_turn() {
-    let folder = tempfile::tempdir().unwrap();
-    let [text, json] = [0, 1].map(|sink| {
-        let path = folder.path().join(sink.to_string());
-        let other_spelling = folder.path().join(format!("./{sink}"));
-        let caches = [&path, &other_spelling].map(|path| open(SINKS[sink], path));
-        caches.iter().chain(&caches).for_each(run);
-        drop(caches);
-        run(&open(SINKS[sink], &path));
-        path
+    // Another test's child would hold the log's lock between its fork and its exec.
+    alone(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let [text, json] = [0, 1].map(|sink| {
+            let path = folder.path().join(sink.to_string());
+            let other_spelling = folder.path().join(format!("./{sink}"));
+            let caches = [&path, &other_spelling].map(|path| open(SINKS[sink], path));
+            caches.iter().chain(&caches).for_each(run);
+            drop(caches);
+            run(&open(SINKS[sink], &path));
+            path
+        });
+        assert_eq!(count(&text, "inline patch"), 5);
+        let table = report(fs::read(json).unwrap(), &[]).output();
+        assert!(table.contains("Sites: 5. Misses: 10."), "{table}");
     });
-    assert_eq!(count(&text, "inline patch"), 5);
-    let table = report(fs::read(json).unwrap(), &[]).output();
-    assert!(table.contains("Sites: 5. Misses: 10."), "{table}");
 }
 
 #[test]

@@ -66,6 +66,24 @@ fn a_panic_passes_through_generated_code_and_leaves_the_cache_usable() {
 }
 
 #[test]
+fn a_panic_leaves_perform_or_an_accessor_through_a_cell_that_goes_on_working() {
+    let cache = cache(Symbols::new(), || panic::resume_unwind(Box::new(42)));
+    let cells = cache.cell_table(2);
+    for (cell, case) in
+        cells.iter().zip([Case::uncacheable("proxy"), Case::new(Action::Accessor(7))])
+    {
+        let load = |object: &Object| vm::load_in_cell(&cache, cell, "cell", object);
+        for _ in 0..4 {
+            let call = AssertUnwindSafe(|| load(&Object::new(1, case.clone())));
+            assert_eq!(panic::catch_unwind(call).unwrap_err().downcast_ref(), Some(&42));
+        }
+        // The cell may wait before it learns again.
+        let plain = |_| panic::catch_unwind(AssertUnwindSafe(|| load(&Object::plain(2)))).ok();
+        assert_eq!((0..100).find_map(plain), Some(2001));
+    }
+}
+
+#[test]
 fn space_that_passes_to_another_frame_is_described_anew() {
     thread_local!(static PASSED: std::cell::Cell<bool> = Default::default());
     let hook =

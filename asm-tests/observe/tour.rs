@@ -10,7 +10,7 @@ use icpatch::{Action, Cache, Case, Form, Function, Kind, Map, Mode, Name, Option
 use icpatch::{
     Block, Immediate, IndexKey, Position, Register, SiteId, Sites, Slot, Storage, Target,
 };
-use icpatch::{CellSite, Validity, Verdict, Width};
+use icpatch::{CellSite, Narrow, SecondGuard, Validity, Verdict, Width};
 use test_support::OwnMemory;
 
 use crate::vm::{self, FIELDS, INDEX_0, LAYOUT, MAP_BASE, Object, Vm};
@@ -232,6 +232,7 @@ fn with_other_sites(options: Options) -> Transcript {
     let counted = Storage::at(8).length(Block::Object, 16, Width::Bits64);
     let layout = LAYOUT
         .elements(counted.capacity(Block::Object, 16, Width::Bits64), IndexKey::low_bits(1, 1, 1))
+        .narrow(Narrow::new(1, 1))
         .immediate(Immediate::range(0, 1 << 40), Map(1));
     let cache =
         Cache::new(layout, Vm::default(), options.policy(Policy::new().warm_up(0))).unwrap();
@@ -245,9 +246,19 @@ fn with_other_sites(options: Options) -> Transcript {
         ("linked", Kind::Call, MAP_BASE, call(method.address())),
         ("word", Kind::WordLoad, 7, Action::Constant(5)),
         ("global", Kind::Global, 0, Action::Constant(5)),
+        ("narrow", Kind::Load, MAP_BASE, Action::Field(Slot::Narrow(16))),
+        ("second_guard", Kind::Load, MAP_BASE, Action::Field(FIELDS[0])),
+        ("field_call", Kind::Call, MAP_BASE, Action::Field(Slot::OutOfLine(0))),
     ] {
-        let (cache, case) = (&stage.cache, Case::new(action));
-        let site = vm::stub(cache, Form::callable(kind), name).sites()[0];
+        let (cache, case, form) = (&stage.cache, Case::new(action), Form::callable(kind));
+        let (case, form) = match name {
+            "second_guard" => {
+                (case.guarded_by(SecondGuard::in_receiver(16, Width::Bits64, 1)), form)
+            }
+            "field_call" => (case.calling(method.address()), form.callee(Register::RCX)),
+            _ => (case, form),
+        };
+        let site = vm::stub(cache, form, name).sites()[0];
         // SAFETY: no site runs.
         let attempt = unsafe { cache.offer(cache.ticket(), site, Map(map), INDEX_0, &case) };
         let listing = cache.site_listing(site).unwrap();
