@@ -178,10 +178,12 @@ impl Caches for Vm {
 
 /// Runs `program`, and adds up the words that it loads. `PADDING` places the loop within its cache line.
 ///
+/// It has one handler for the two loads of a word, which the hand-written side's compiler would make of them anyway.
+///
 /// # Safety
 /// It ends in `Halt`, each of its caches is among `entries`, and its receivers are objects.
 #[inline(never)]
-unsafe fn interpret<const PADDING: usize, C: Caches>(
+unsafe fn interpret<const PADDING: usize, const IS_EXPECTED: bool, C: Caches>(
     caches: &C,
     entries: &[C::Entry],
     program: &[Instruction],
@@ -204,11 +206,18 @@ unsafe fn interpret<const PADDING: usize, C: Caches>(
                 };
             }
             match op {
-                Op::Inherited => sum = sum.wrapping_add(run!(Inherited)),
-                Op::UnexpectedInherited => sum = sum.wrapping_add(run!(UnexpectedInherited)),
+                Op::Inherited | Op::UnexpectedInherited => {
+                    let word =
+                        if IS_EXPECTED { run!(Inherited) } else { run!(UnexpectedInherited) };
+                    sum = sum.wrapping_add(word);
+                }
                 Op::WideField => registers[data] = *(run!(WideField) as *const Wide),
                 Op::WideMethod => registers[data] = *(run!(WideMethod) as *const Wide),
-                Op::WideAdd => *(run!(WideAdd) as *mut Wide) = registers[data],
+                Op::WideAdd => {
+                    // A miss may collect, so the value is read after it.
+                    let slot = run!(WideAdd) as *mut Wide;
+                    *slot = registers[data];
+                }
                 Op::New => *(receiver as *mut u64) = FIRST_MAP,
                 Op::Halt => return sum,
             }
@@ -221,7 +230,7 @@ fn new_object(first: u64) -> Object {
 }
 
 /// Runs `sites` warm instructions once each, over four objects, and checks what they did.
-fn warm<C: Caches>(caches: C, sites: usize, place: usize) -> impl FnMut() {
+fn warm<const IS_EXPECTED: bool, C: Caches>(caches: C, sites: usize, place: usize) -> impl FnMut() {
     const VALUES: usize = 4;
     let (op, prototype) = (caches.vm().measured, *caches.vm().prototype);
     let mut program: Vec<Instruction> = Vec::new();
@@ -234,8 +243,12 @@ fn warm<C: Caches>(caches: C, sites: usize, place: usize) -> impl FnMut() {
     }
     program.push(Instruction { op: Op::Halt, ..program[0] });
     let entries: Vec<C::Entry> = (0..sites).map(|_| C::Entry::default()).collect();
-    let interpret: [_; PLACES] =
-        [interpret::<16, C>, interpret::<32, C>, interpret::<48, C>, interpret::<64, C>];
+    let interpret: [_; PLACES] = [
+        interpret::<16, IS_EXPECTED, C>,
+        interpret::<32, IS_EXPECTED, C>,
+        interpret::<48, IS_EXPECTED, C>,
+        interpret::<64, IS_EXPECTED, C>,
+    ];
     let (mut objects, mut registers) =
         (Box::new([new_object(FIRST_MAP); 4]), Box::new([[43; 2]; 256]));
     registers.iter_mut().zip(&mut *objects).for_each(|(at, it)| at[0] = it.as_mut_ptr() as u64);
@@ -258,5 +271,9 @@ fn warm<C: Caches>(caches: C, sites: usize, place: usize) -> impl FnMut() {
 pub fn sides(op: Op, sites: usize, place: usize) -> [Box<dyn FnMut()>; 2] {
     let vm = || Vm { measured: op, prototype: Box::new(new_object(7)), misses: Cell::new(0) };
     let cache = Cache::new(Vm::FIXED_LAYOUT.unwrap(), vm(), Options::new()).unwrap();
-    [Box::new(warm(cache, sites, place)), Box::new(warm(vm(), sites, place))]
+    let ours: Box<dyn FnMut()> = match op {
+        Op::UnexpectedInherited => Box::new(warm::<false, _>(cache, sites, place)),
+        _ => Box::new(warm::<true, _>(cache, sites, place)),
+    };
+    [ours, Box::new(warm::<true, _>(vm(), sites, place))]
 }
