@@ -107,12 +107,18 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let object: u64 = object.unwrap_or(0);
         // SAFETY: this thread has passed no safepoint since it read the row's address. A case whose second
         // guard fails counts as none, so that the host is asked for another.
-        let row_case = miss.selector().and_then(|wanted| unsafe {
-            site.row.as_ref()?.find(&wanted).filter(|it| objects.admits(it, object))
-        });
+        let row_case: *const Record = unsafe {
+            match (site.row.as_ref(), miss.selector()) {
+                (Some(row), Some(wanted)) => match row.find(&wanted) {
+                    Some(case) if objects.admits(case, object) => case,
+                    _ => std::ptr::null(),
+                },
+                _ => std::ptr::null(),
+            }
+        };
         Reading {
             miss,
-            row_case: row_case.map_or(std::ptr::null(), std::ptr::from_ref),
+            row_case,
             object,
             operands: operands.at(site.kind, site.name),
             ticket,
