@@ -19,6 +19,7 @@ mod misses;
 mod policy;
 mod private;
 mod recovery;
+mod releases;
 #[cfg(native)]
 mod soak;
 mod stale;

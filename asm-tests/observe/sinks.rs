@@ -247,7 +247,7 @@ fn a_sink_may_use_its_cache() {
     let _thread = cache.register_thread();
     let cells = cache.cell_table(1);
     let results = [1, 1].map(|map| vm::load_in_cell(&cache, &cells[0], "f", &Object::plain(map)));
-    assert_eq!(results[1], 1001);
+    assert_eq!(results[1], vm::SLOW, "the case was used after it had been cleared");
     assert!(matches!(
         ring.events().iter().nth_back(1).unwrap().kind,
         EventKind::Invalidation { .. }

@@ -13,7 +13,7 @@ use icpatch::{
 };
 use icpatch::{Layout, Lookup, Map, MapWord, Mode, Name, Narrow, Options, Position, Reason, Room};
 use icpatch::{SecondGuard, Shared, Sites, Slot, Storage, Tag, Target};
-use test_support::{TestMode, eager, logged};
+use test_support::{OwnMemory, TestMode, eager, logged};
 
 const PLAIN: Layout = Layout::new(Tag::none(), MapWord::bits32(0, 0)).narrow(Narrow::new(1, 1));
 const COUNTED: Storage = Storage::at(8).length(Block::Object, 16, Bits32);
@@ -211,6 +211,21 @@ fn a_form_that_cannot_hold_a_case_says_why() {
 }
 
 #[test]
+fn a_megamorphic_form_with_no_callee_does_not_get_a_field_call_from_another() {
+    let cache = Cache::new(PLAIN, Vm::default(), Options::new().policy(eager())).unwrap();
+    *cache.host().case.lock().unwrap() = Some(Case::new(Action::Call(Target::new(2))));
+    let forms = [Form::call(RDI).callee(RSI), Form::call(RDI)];
+    let sites = forms.map(|form| install(&cache, form).sites()[0]);
+    // SAFETY: the receiver has a map and a field.
+    let target = |site, map| {
+        unsafe { cache.miss_call(site, [[map, 0u64].as_ptr() as u64, 0]) }.unwrap().address()
+    };
+    sites.iter().for_each(|&site| (1..9).for_each(|map| _ = target(site, map)));
+    *cache.host().case.lock().unwrap() = Some(Case::field(Slot::InObject(8)).calling(3));
+    assert_eq!(sites.map(|site| target(site, 9)), [3, 1]);
+}
+
+#[test]
 fn a_layout_that_makes_no_sense_is_refused() {
     let narrow = Narrow::new(0, 0);
     let rows = [
@@ -284,4 +299,23 @@ fn sites_in_one_buffer_have_their_own_functions_and_are_found_by_their_return_ad
         let error = cache.install(code.clone(), sites).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_return_address_is_not_taken_for_that_of_freed_code_which_lay_there() {
+    let cache = Cache::shared(PLAIN, Vm::default(), Options::new()).unwrap();
+    let (send, memory) = (cache.template(Form::call(RDI)).unwrap(), OwnMemory::anywhere(1024));
+    let attach = |start: usize, offset: usize| {
+        let (start, mut sites) = (memory.address() + start, Sites::new("f"));
+        sites.add(offset, &send, Name(1), Position::default());
+        memory.write(start, &[&vec![RET; offset], send.bytes(), &[RET]].concat());
+        // SAFETY: the writer keeps the memory mapped, and no site runs.
+        unsafe { cache.attach(start..start + 512, sites, memory.clone()) }.unwrap()
+    };
+    let _without_safepoints = cache.register_thread();
+    // SAFETY: it never ran.
+    unsafe { cache.free(&attach(64, 0)) }.unwrap();
+    let site = attach(0, 128).sites()[0];
+    let [end, _] = cache.return_addresses(site).unwrap().unwrap();
+    assert_eq!(cache.site_returning_to(end).map(|it| it.id), Some(site));
 }

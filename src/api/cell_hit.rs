@@ -279,8 +279,7 @@ impl<H: Host<M>, M: Mode, const KIND: usize, const CALLS: bool> Copies
     #[cfg_attr(optimised, inline(always))]
     fn run<const OP: usize>(self) -> Option<Answer> {
         let Self { cache, record, object, operands } = self;
-        let (kind, record) =
-            (const { Kind::ALL[KIND] }, Record { op: const { Op::ALL[OP] }, ..record });
+        let (kind, record) = (Kind::ALL[KIND], Record { op: const { Op::ALL[OP] }, ..record });
         // SAFETY: `try_cell` has found the case, and this is its op.
         unsafe { cache.run::<CALLS>(cache.objects_of_cells(), kind, &record, object, operands) }
     }

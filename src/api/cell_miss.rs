@@ -135,8 +135,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if self.check_cell(cell, kind, None).is_err() {
             self.refuse_cell(cell, kind);
         }
-        let (links, CellSite { name, position, .. }) = (self.inner.links, &site);
-        let (name, position) = (*name, *position);
+        let (links, name, position) = (self.inner.links, site.name, site.position);
         if !M::SHARED && self.inner.marks_cells && !cell.has_site() && !links.mark(cell, kind, name)
         {
             return Some((name, position));

@@ -140,7 +140,7 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     }
 
     /// Tells a generational or concurrent collector that the cache now holds `reference`: a site's
-    /// name as the site is made, and each word of a case as it is learnt. A cell may get its site only at
+    /// name as the site is made, and each word of a case that it is about to learn. A cell may get its site only at
     /// its second run. A [visit](Cache::visit) shows nothing else, but for the address that the VM gives
     /// [`Cache::retarget`].
     fn holds(&self, site: SiteId, reference: Reference) {
@@ -148,7 +148,7 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     }
 
     /// Tells a VM that counts references that the cache has let one go. Each call of [`holds`](Self::holds) is
-    /// followed by one of this: when the case is dropped, the site is freed, or the cache ends. In shared mode
+    /// followed by one of this: when the case is dropped or refused, the site is freed, or the cache ends. In shared mode
     /// that is once every thread has passed a safepoint. So a VM whose objects never move needs no
     /// [visit](Cache::visit). A word that a visit or a `retarget` has moved is let go as its new word, and one
     /// that a visit has cleared is not let go.
@@ -276,16 +276,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// unlocks, and tells the sinks and the host.
     #[cfg_attr(optimised, inline(always))]
     pub(super) fn step<T>(&self, step: impl FnOnce(&mut Engine) -> T) -> T {
-        self.step_and(step, |_| ())
-    }
-
-    /// The same, and runs `then` once the engine is unlocked, before anyone is told.
-    #[cfg_attr(optimised, inline(always))]
-    pub(super) fn step_and<T>(
-        &self,
-        step: impl FnOnce(&mut Engine) -> T,
-        then: impl FnOnce(&T),
-    ) -> T {
         let _errno = os::SavedErrno::new();
         let no_fork = M::SHARED.then(fork::enter);
         let mut news = None;
@@ -302,7 +292,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             },
         );
         drop(no_fork);
-        then(&result);
         if let Some(news) = &news {
             self.spread(news);
         }

@@ -9,7 +9,7 @@ use super::{Access, Cache, Call, Host, Lookup, Mode};
 use crate::case::{
     Answer, Case, CaseKind, Done, Key, Kind, Memory, Objects, Reason, Record, Selector,
 };
-use crate::engine::{Engine, Found, Miss};
+use crate::engine::{Engine, Found, Miss, each_counted};
 use crate::os::SavedErrno;
 use crate::site::{Row, Site, SiteId, Ticket, Turn};
 use crate::slab::Number;
@@ -116,13 +116,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 _ => std::ptr::null(),
             }
         };
-        Reading {
-            miss,
-            row_case,
-            object,
-            operands: operands.at(site.kind, site.name),
-            ticket,
-        }
+        Reading { miss, row_case, object, operands: operands.at(site.kind, site.name), ticket }
     }
 
     /// Learns what is to be learnt from a miss, and does its access. The lock is taken at most once for
@@ -156,7 +150,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
                 }
                 known => self.republish_or_skip(miss, known.as_ref(), is_attempt),
             });
-            row_case = copy.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+            // The host may have invalidated meanwhile, and so have freed what the copy holds.
+            let usable = copy.as_ref().filter(|_| self.inner.directory.ticket() == ticket);
+            row_case = usable.map_or(std::ptr::null(), std::ptr::from_ref);
         }
 
         // 2. Do the access by the site's case.
@@ -229,32 +225,27 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             None => Case::uncacheable("the receiver has no map"),
         };
         let mut found = Found { ticket, case: &case, record: self.lower(miss, &case) };
-        // SAFETY: the record is the host's own answer for this map.
-        if found
-            .record
-            .as_ref()
-            .is_ok_and(|it| !unsafe { self.objects(Memory::Atomic).admits(it, object) })
+        if let Ok(record) = &found.record
+            // SAFETY: the record is the host's own answer for this map.
+            && !unsafe { self.objects(Memory::Atomic).admits(record, object) }
         {
             found.record = Err(Reason::CheckFailed);
         }
-        if let (Some(lookup), &Err(Reason::InvalidCase(why))) = (&lookup, &found.record)
-            && self.step(|engine| engine.flaws.insert((miss.site.kind, why)))
-        {
-            self.host().refused(lookup, &case, why);
-        }
-        if self.learn(miss, &found).is_ok() {
-            *usable = found.record.ok();
+        match (self.learn(miss, &found), &lookup) {
+            (Ok(()), _) => *usable = found.record.ok(),
+            (Err(Reason::InvalidCase(why)), Some(lookup))
+                if self.step(|engine| engine.flaws.insert((miss.site.kind, why))) =>
+            {
+                self.host().refused(lookup, &case, why)
+            }
+            _ => {}
         }
     }
 
     /// Checks and lowers the host's answer to a miss.
     #[inline]
     pub(super) fn lower(&self, miss: &Miss, case: &Case) -> Result<Record, Reason> {
-        let lowered = miss.lower(self.objects(Memory::Atomic).layout, case, self.inner.may_add);
-        match case.target {
-            Some(_) => self.step(|engine| engine.suit_to_form(miss.site.id, lowered?)),
-            None => lowered,
-        }
+        miss.lower(self.objects(Memory::Atomic).layout, case, self.inner.may_add)
     }
 
     /// Has the engine learn a case. It succeeds if the record is right for this access.
@@ -267,8 +258,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.teach(miss, found, |engine, site| engine.learn(site, miss, found), Result::is_ok)?
     }
 
-    /// As `tell_engine`, for a case. If that `is_kept`, the host hears of its words, and only then of any that
-    /// the same step has let go.
+    /// As `tell_engine`, for a case. The host hears of its words first, since another thread may drop the case
+    /// as soon as it `is_kept`. Those of a stale case may be dead already.
     #[inline]
     pub(super) fn teach<T>(
         &self,
@@ -277,11 +268,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         tell: impl FnOnce(&mut Engine, &Site) -> T,
         is_kept: impl FnOnce(&T) -> bool,
     ) -> Result<T, Reason> {
-        self.tell_engine(miss, tell, |told| {
-            if let (true, Ok(record)) = (is_kept(told), &found.record) {
-                record.each_reference(&self.inner.layout, |it| self.host().holds(miss.site.id, it));
-            }
-        })
+        let (layout, host) = (&self.inner.layout, self.host());
+        let held =
+            found.record.as_ref().ok().filter(|_| found.ticket == self.inner.directory.ticket());
+        held.inspect(|record| each_counted(record, layout, |it| host.holds(miss.site.id, it)));
+        let told = self.tell_engine(miss, tell);
+        if let (Some(record), false) = (held, told.as_ref().is_ok_and(is_kept)) {
+            each_counted(record, layout, |it| host.releases(it));
+        }
+        told
     }
 
     /// Tells the engine of a miss that needs no lookup. An attempt is then to give the site's code a case
@@ -297,17 +292,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             Some(record) if is_attempt => engine.republish(site, miss, record),
             _ => _ = engine.skip(miss, row_case),
         };
-        _ = self.tell_engine(miss, tell, |_| ());
+        _ = self.tell_engine(miss, tell);
     }
 
     /// Takes the lock for a miss, and gives `tell` its site as it is then, unless that has gone meanwhile.
-    /// `then` is as for [`step_and`](Self::step_and).
     #[inline]
     pub(super) fn tell_engine<T>(
         &self,
         miss: &Miss,
         tell: impl FnOnce(&mut Engine, &Site) -> T,
-        then: impl FnOnce(&T),
     ) -> Result<T, Reason> {
         let text = self.text_for_log(&miss.site, miss.key);
         let step = |engine: &mut Engine| {
@@ -315,7 +308,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             text.into_iter().for_each(|text| engine.set_name(site.id, text));
             Some(tell(engine, &site))
         };
-        self.step_and(step, |told| _ = told.as_ref().map(then)).ok_or(Reason::Gone)
+        self.step(step).ok_or(Reason::Gone)
     }
 
     /// What the log is to call a site that is asked for `key`, if anyone listens.

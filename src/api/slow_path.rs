@@ -89,7 +89,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let map = if site.kind.guard() == Guard::None { layout.map.none } else { map };
         let miss = Miss::new(layout, site, Some(map), key);
         if !self.tries(&site, std::ptr::null(), || miss.selector()) {
-            return Err(self.tell_engine(&miss, |engine, _| engine.skip(&miss, None), |_| ())?);
+            return Err(self.tell_engine(&miss, |engine, _| engine.skip(&miss, None))?);
         }
         let found = Found { ticket, case, record: self.lower(&miss, case) };
         let attempt = |engine: &mut Engine, site: &Site| engine.attempt(site, &miss, &found);

@@ -178,6 +178,10 @@ impl Op {
         )
     }
 
+    pub(crate) const fn calls_field(self) -> bool {
+        matches!(self.steps(), Steps::Slot(_, _, Effect::Call))
+    }
+
     /// What `word` is to a collector, if these steps use their word.
     #[inline]
     pub(crate) const fn reference(self, word: u64) -> Option<Reference> {

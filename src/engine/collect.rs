@@ -1,5 +1,7 @@
 //! Following words of the VM's that move or die: in a collection, or as a call's target is replaced.
 
+use rustc_hash::FxHashSet;
+
 use super::Engine;
 use super::invalidate::Changes;
 use crate::case::{Moves, Name, Reason, Reference};
@@ -13,7 +15,13 @@ impl Engine {
     /// that was looked up earlier is stale from now on, since its words would not be shown.
     pub(crate) fn begin_visit(&mut self, scope: Scope) -> Vec<Reference> {
         self.sites.directory.advance_epoch();
-        self.sites.cases.dependents.references(scope).collect()
+        let mut held: Vec<Reference> = self.sites.cases.dependents.references(scope).collect();
+        // Words that wait to be released are seldom any, but they have to follow too.
+        let mut waiting: FxHashSet<Reference> =
+            self.grace.words().flat_map(|it| it.clone()).collect();
+        held.iter().for_each(|it| _ = waiting.is_empty() || waiting.remove(it));
+        held.extend(waiting);
+        held
     }
 
     /// Carries out the collector's verdicts. Later young visits leave out what it has called `old`.
@@ -101,8 +109,9 @@ impl Engine {
             taken_out.extend(table.map(|table| (table, new)));
         }
         // What has been dropped so far still has its old words.
-        let dropped = self.dropped.drain(..).filter_map(|it| Some(it.at(moves.now(it)?)));
-        self.dropped = dropped.collect();
+        for words in self.grace.words().chain([&mut self.dropped]) {
+            *words = words.iter().filter_map(|&it| Some(it.at(moves.now(it)?))).collect();
+        }
         // All leave their tables before any returns, because one may move to another's old word.
         self.tables.rename(moves);
         taken_out.into_iter().for_each(|(table, case)| _ = self.insert_in_table(table, case));

@@ -22,7 +22,7 @@ pub(crate) enum Garbage {
     InlineCase(SiteId),
     Column(TableId, Column),
     /// Words that the host is to hear have been let go.
-    References(Vec<Reference>),
+    References(Box<References>),
 }
 
 struct Retired {
@@ -101,8 +101,12 @@ impl Grace {
         self.unlinked.len() + self.waiting.len()
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Garbage> {
-        self.unlinked.iter().chain(self.waiting.iter().map(|(_, it)| it)).map(|it| &it.garbage)
+    /// The words that wait to be released.
+    pub(crate) fn words(&mut self) -> impl Iterator<Item = &mut References> {
+        let all = self.unlinked.iter_mut().chain(self.waiting.iter_mut().map(|(_, it)| it));
+        all.filter_map(|it| {
+            if let Garbage::References(words) = &mut it.garbage { Some(&mut **words) } else { None }
+        })
     }
 
     pub(crate) fn has_unlinked(&self) -> bool {

@@ -27,34 +27,18 @@ impl Engine {
         found: &Found<'_>,
     ) -> Result<(), Reason> {
         let is_listed = self.find_listed(site.id, |it| Ok(it) == found.record.as_ref()).is_some();
-        if is_listed && !site.pace().lacks_code {
+        if is_listed && found.ticket == self.sites.directory.ticket() && !site.pace().lacks_code {
             // The site's one inline case has failed a check, such as of an index. A row lets the next
             // such miss find that case without a lookup. The site's code or cell stays as it is.
             self.publish_row(site);
             self.skip(miss, found.record.as_ref().ok());
-            return found.record.as_ref().map(|it| self.release_twin(it)).map_err(|&why| why);
+            return found.record.as_ref().map(|it| self.release(it)).map_err(|&why| why);
         }
         let (begun, published) = self.keep_and_publish(site, found);
         if self.log.is_on() {
             self.report(miss, found.case.action, found.record, &begun, published);
         }
         begun.kept
-    }
-
-    /// A case that was given a target, as this site can do it.
-    pub(crate) fn suit_to_form(&self, site: SiteId, record: Record) -> Result<Record, Reason> {
-        let steps = match self.sites.get(site).ok_or(Reason::Gone)?.embedding {
-            Embedding::Code(at) => self.code.steps_at(at, record.op),
-            Embedding::Cell(_) if record.op == Op::DirectAccessor => Steps::Accessor,
-            Embedding::Cell(_) => record.op.steps(),
-        };
-        match steps {
-            Steps::Accessor => Ok(Record { op: Op::Accessor, target: 0, ..record }),
-            Steps::Call => {
-                Err(Reason::InvalidCase("the form has no register for a field's callee"))
-            }
-            _ => Ok(record),
-        }
     }
 
     /// As `learn`, for a VM that wants to hear how it went.
@@ -129,6 +113,9 @@ impl Engine {
         let (kept, has_replaced) = match &found.record {
             _ if from == State::Generic => (Err(Reason::Gone), false),
             _ if found.ticket != self.sites.directory.ticket() => (Err(Reason::Stale), false),
+            Ok(record) if record.op.calls_field() && !self.has_callee(site) => {
+                (Err(Reason::InvalidCase("the form has no register for a field's callee")), false)
+            }
             Ok(record) => (Ok(()), self.keep(site, record, found.case)),
             Err(reason) => (Err(*reason), false),
         };
@@ -136,6 +123,10 @@ impl Engine {
         let may_flip: bool = site.is_cell() && found.case.second_guard.is_some();
         let setback = if may_flip { Setback::Failure } else { Setback::Loss };
         Begun { from, kept, replacement: has_replaced.then_some(setback) }
+    }
+
+    pub(super) fn has_callee(&self, site: &Site) -> bool {
+        !matches!(site.embedding, Embedding::Code(at) if !self.code.has_callee(at))
     }
 
     /// Puts a case on the site's list, or in its table. Says whether it has taken another's place.
@@ -148,7 +139,7 @@ impl Engine {
         }
         if let Some(same) = self.find_listed(site.id, |old| old == record) {
             self.sites.cases.set_validity(same, &case.validity);
-            self.release_twin(record);
+            self.release(record);
             return false;
         }
         let replaced_map = case.replaces.filter(|&map| map != record.map);

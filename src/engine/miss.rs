@@ -1,6 +1,6 @@
 //! What the engine is told of a miss.
 
-use crate::case::{ANY_SITE, Case, Guard, Key, Layout, Map, Reason, Record, Selector};
+use crate::case::{ANY_SITE, Case, Guard, Key, Layout, Map, Op, Reason, Record, Selector};
 use crate::site::{Site, Ticket};
 
 /// A site that has missed, and what it was asked for.
@@ -38,7 +38,11 @@ impl Miss {
         may_add: bool,
     ) -> Result<Record, Reason> {
         let selector = self.selector().ok_or(Reason::NotAnObject)?;
-        Record::lower(layout, self.site.kind, &selector, case, may_add)
+        let mut record = Record::lower(layout, self.site.kind, &selector, case, may_add)?;
+        if record.op == Op::DirectAccessor && self.site.is_cell() {
+            (record.op, record.target) = (Op::Accessor, 0);
+        }
+        Ok(record)
     }
 
     /// A site with no guard files its case under a map that means nothing to the VM.

@@ -28,4 +28,5 @@ mod update;
 pub(crate) use clock::{Advance, ThreadClock};
 pub use feedback::{CachedCase, Feedback};
 pub(crate) use miss::{Found, Miss};
+pub(crate) use release::each_counted;
 pub(crate) use state::{Engine, News};

@@ -9,15 +9,15 @@ use crate::slab::Scope;
 
 /// The host does not hear that an invalidation point's case is held.
 #[inline(always)]
-pub(super) fn each_counted(record: &Record, layout: &Layout, each: impl FnMut(Reference)) {
+pub(crate) fn each_counted(record: &Record, layout: &Layout, each: impl FnMut(Reference)) {
     if record.op != Op::Continue {
         record.each_reference(layout, each);
     }
 }
 
 impl Engine {
-    /// For a case that the site knew already, and that the host is about to hear of again.
-    pub(super) fn release_twin(&mut self, record: &Record) {
+    /// Lets go the words of a case that is dropped, or that its site knew already.
+    pub(super) fn release(&mut self, record: &Record) {
         each_counted(record, &self.layout, |it| self.dropped.push(it));
     }
 
@@ -33,20 +33,16 @@ impl Engine {
         if !self.grace.is_shared {
             self.released.append(&mut self.dropped);
         } else if !self.dropped.is_empty() {
-            self.grace.retire(Garbage::References(self.dropped.drain(..).collect()));
+            self.grace.retire(Garbage::References(Box::new(std::mem::take(&mut self.dropped))));
         }
     }
 
     /// Gives `each` all that has yet to be released.
-    pub(crate) fn each_held(&self, mut each: impl FnMut(Reference)) {
+    pub(crate) fn each_held(&mut self, mut each: impl FnMut(Reference)) {
         let cases = &self.sites.cases;
         cases.all().for_each(|case| each_counted(&cases[case].record, &self.layout, &mut each));
         let named = self.sites.all(Scope::All).filter(Site::holds_name);
         named.for_each(|it| each(Reference::Name(it.name)));
-        for garbage in self.grace.all() {
-            if let Garbage::References(words) = garbage {
-                words.iter().copied().for_each(&mut each);
-            }
-        }
+        self.grace.words().for_each(|words| words.iter().copied().for_each(&mut each));
     }
 }

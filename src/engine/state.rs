@@ -127,7 +127,7 @@ impl Engine {
                 Garbage::Row(row) => self.sites.rows.free(row),
                 Garbage::Code(code) => dead_code.push(code),
                 Garbage::InlineCase(site) => drained.push(site),
-                Garbage::References(words) => self.released.extend(words),
+                Garbage::References(words) => self.released.extend(*words),
                 // Code that could not be withdrawn may still read the column, so no name gets it.
                 Garbage::Column(..) if !self.overdue.is_empty() => {}
                 Garbage::Column(table, column) => self.tables.open(table).columns.free(column),

@@ -2,7 +2,6 @@
 
 use super::Engine;
 use super::grace::Garbage;
-use super::release::each_counted;
 use crate::case::{Record, Reference, Validity};
 use crate::site::{On, Site, SiteId, SiteStore};
 use crate::slab::CaseIndex;
@@ -31,7 +30,7 @@ impl Engine {
     }
 
     fn join_table(&mut self, site: &Site) {
-        let id = self.sites.use_table(site);
+        let id = self.sites.use_table(site, self.has_callee(site));
         self.tables.open(id).add_site(site.name);
     }
 
@@ -89,7 +88,7 @@ impl Engine {
 
     /// Drops a case. If it was on a list, its site has yet to be updated.
     pub(super) fn forget(&mut self, case: CaseIndex) {
-        each_counted(&self.sites.cases[case].record, &self.layout, |it| self.dropped.push(it));
+        self.release(&{ self.sites.cases[case].record });
         self.take_out(case, |sites| sites.remove_case(case));
     }
 

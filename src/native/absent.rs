@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::case::{Op, Reason, Record, Steps};
+use crate::case::{Reason, Record};
 use crate::error::Error;
 use crate::os::{Choice, Strategy};
 use crate::site::{DeadCode, Goal, Known, Location, Prices, Readers, SiteId, Source, Updated};
@@ -52,7 +52,7 @@ impl Code {
     pub(crate) fn describe(&self, _: Location) -> (&Source, usize) { unreachable!() }
     pub(crate) fn holds_all(&self, _: Location, _: Known) -> bool { unreachable!() }
     pub(crate) fn has_room(&self, _: Location, _: &Record) -> Result<(), Reason> { unreachable!() }
-    pub(crate) fn steps_at(&self, _: Location, _: Op) -> Steps { unreachable!() }
+    pub(crate) fn has_callee(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn is_inline(&self, _: Location, _: &Record) -> Result<(), Reason> { unreachable!() }
     pub(crate) fn awaits_routine(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn has_fallback(&self, _: Location) -> bool { unreachable!() }

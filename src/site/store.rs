@@ -34,6 +34,8 @@ pub(crate) struct SiteStore {
     megamorphic: Positions,
     /// The sites with a case that may be wrong at others. Any table that they use is a private one.
     private: Positions,
+    /// The megamorphic sites that have a place for a callee.
+    with_callee: Positions,
 }
 
 impl SiteStore {
@@ -51,6 +53,7 @@ impl SiteStore {
             warm,
             megamorphic,
             private,
+            with_callee: Positions::default(),
         }
     }
 
@@ -190,7 +193,8 @@ impl SiteStore {
 
     fn table_for(&self, site: &Site) -> TableId {
         let is_private = self.private.contains(site.id.position());
-        TableId { kind: site.kind, is_cell: site.is_cell(), is_private }
+        let has_callee = self.with_callee.contains(site.id.position());
+        TableId { kind: site.kind, is_cell: site.is_cell(), has_callee, is_private }
     }
 
     #[inline]
@@ -199,7 +203,10 @@ impl SiteStore {
     }
 
     /// Makes a site megamorphic, and gives its table.
-    pub(crate) fn use_table(&mut self, site: &Site) -> TableId {
+    pub(crate) fn use_table(&mut self, site: &Site, has_callee: bool) -> TableId {
+        if has_callee {
+            self.with_callee.insert(site.id.position());
+        }
         self.megamorphic.insert(site.id.position());
         self.table_for(site)
     }
@@ -262,7 +269,8 @@ impl SiteStore {
         } else {
             Progress::default()
         };
-        for set in [&mut self.warm, &mut self.megamorphic, &mut self.private] {
+        for set in [&mut self.warm, &mut self.megamorphic, &mut self.private, &mut self.with_callee]
+        {
             set.remove(id.position());
         }
         self.directory.set_pace(id, self.pace(id, Prices::ANY));
@@ -325,7 +333,7 @@ impl SiteStore {
             + self.learnt.heap_bytes(|_| 0)
             + self.cases.heap_bytes()
             + self.census.heap_bytes()
-            + [&self.warm, &self.megamorphic, &self.private]
+            + [&self.warm, &self.megamorphic, &self.private, &self.with_callee]
                 .map(Positions::heap_bytes)
                 .iter()
                 .sum::<usize>()

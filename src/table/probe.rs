@@ -8,6 +8,8 @@ use crate::sync::{AtomicPtr, Ordering};
 pub(crate) struct TableId {
     pub(crate) kind: Kind,
     pub(crate) is_cell: bool,
+    /// Its sites have a place for a callee, so they can call a field.
+    pub(crate) has_callee: bool,
     /// Each case names one site, and serves no other.
     pub(crate) is_private: bool,
 }

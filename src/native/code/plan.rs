@@ -4,7 +4,7 @@ use super::Code;
 use super::contents::{Contents, Inline, Rewrite, Stub};
 use super::installed::Backing;
 use super::placed_site::PlacedSite;
-use crate::case::{Op, Reason, Record, Steps};
+use crate::case::{Reason, Record};
 use crate::native::emit::{Exit, HitPath, Reach, Route, Sort};
 use crate::native::patch::Pool;
 use crate::os::Strategy;
@@ -203,9 +203,8 @@ impl Code {
         }
     }
 
-    /// What `op` does at the site's form.
-    pub(crate) fn steps_at(&self, at: Location, op: Op) -> Steps {
-        self.site(at).path.form.steps_of(op)
+    pub(crate) fn has_callee(&self, at: Location) -> bool {
+        self.site(at).path.form.has_callee
     }
 
     /// Says why, if the site's own bytes have room for `record` but do not hold it.

@@ -225,6 +225,8 @@ impl Code {
             heap.symbols.add(range.start, &bytes, &functions.collect::<Vec<_>>(), sites);
         }
         self.functions.insert(function);
+        // The VM may attach code where other code was, while that still waits to be freed.
+        self.by_address.extract_if(range.clone(), |_, _| true).for_each(drop);
         self.by_address.insert(range.start, index);
         placed.inspect_err(|_| _ = self.free(vec![DeadCode::Function(index)], log))?;
         for (at, source) in self.functions[index].stretches() {
@@ -293,7 +295,6 @@ impl Code {
                 DeadCode::Stub(stub) => blocks.push(self.stubs.remove(stub).block),
                 DeadCode::Function(function) => {
                     let (index, function) = (function, self.functions.remove(function));
-                    // The VM may have attached other code there since, while this waited.
                     if self.by_address.get(&function.memory.range.start) == Some(&index) {
                         self.by_address.remove(&function.memory.range.start);
                     }

@@ -39,7 +39,7 @@ pub struct Form {
     pub(crate) clobbered: Vec<Register>,
     pub(crate) rooms: Rooms,
     pub(crate) is_tail: bool,
-    has_callee: bool,
+    pub(crate) has_callee: bool,
     pub(crate) calls_accessors: bool,
     /// `None` asks for the host's, if it has one.
     pub(crate) barrier: Option<Vec<u8>>,
@@ -303,7 +303,7 @@ impl Form {
         self.barrier.as_deref().unwrap_or_default()
     }
 
-    /// What `op` does here. A table's cases may have been learnt at a site of another form.
+    /// What `op` does here. A field's call is never learnt without a callee, but a routine has code for every op.
     pub(crate) fn steps_of(&self, op: Op) -> Steps {
         match op.steps() {
             Steps::DirectAccessor if !self.calls_accessors => Steps::Accessor,
