@@ -146,12 +146,13 @@ impl<'a> Objects<'a> {
         // SAFETY: the layout describes the holder's storage. Each block is read only after the checks before it.
         unsafe {
             let is_checked = !storage.is_proven || effect.grows();
-            let under = |bound| self.follow(storage, holder, (index, bound), is_checked);
-            let (blocks, growth) = match under(storage.length.filter(|_| is_checked)) {
+            let bound = if is_checked { storage.length } else { None };
+            let (blocks, growth) = match self.follow(storage, holder, (index, bound), is_checked) {
                 Some(blocks) => (blocks, None),
+                None if !effect.grows() => return None,
                 None => {
                     let (length, capacity) = (storage.length?, storage.capacity?);
-                    let blocks = effect.grows().then(|| under(Some(capacity)))??;
+                    let blocks = self.follow(storage, holder, (index, Some(capacity)), true)?;
                     let block = blocks[length.block as usize];
                     let is_next = index == self.memory.read(block, length.offset, length.width);
                     (blocks, Some(is_next.then_some((block, length, index + 1))?))
@@ -172,26 +173,46 @@ impl<'a> Objects<'a> {
         self,
         storage: &Storage,
         holder: u64,
-        (index, bound): (u64, Option<Length>),
+        limit: (u64, Option<Length>),
         may_be_null: bool,
     ) -> Option<[u64; 3]> {
+        let pointers = Format { narrow: storage.pointers, hole: None };
         let width = if storage.pointers.is_some() { Width::Bits32 } else { POINTER };
-        let decode = |bits| storage.pointers.map_or(bits, |it| it.decode(bits));
         // SAFETY: each block is read only after the checks before it.
         unsafe {
-            let passes = |block: Block, base: u64| {
-                let here = bound.filter(|it| it.block == block);
-                here.is_none_or(|it| index < self.memory.read(base, it.offset, it.width))
-                    .then_some(base)
-            };
-            let bits = self.memory.read(passes(Block::Object, holder)?, storage.first, width);
+            let holder = self.checked(Block::Object, holder, limit)?;
+            let bits = self.memory.read(holder, storage.first, width);
             if may_be_null && storage.nullable && bits == 0 {
                 return None;
             }
-            let first = passes(Block::FirstHop, decode(bits))?;
+            let first = self.checked(Block::FirstHop, pointers.decode(bits), limit)?;
             let Some(second) = storage.second else { return Some([holder, first, first]) };
-            let last = decode(self.memory.read(first, second, width));
-            Some([holder, first, passes(Block::SecondHop, last)?])
+            let last = pointers.decode(self.memory.read(first, second, width));
+            Some([holder, first, self.checked(Block::SecondHop, last, limit)?])
+        }
+    }
+
+    /// Gives `base`, unless its block has the bound and the index is not under that. As a closure, this would not be
+    /// inlined into a large interpreter.
+    ///
+    /// # Safety
+    /// `base` is the address of that block.
+    #[inline(always)]
+    unsafe fn checked(
+        self,
+        block: Block,
+        base: u64,
+        (index, bound): (u64, Option<Length>),
+    ) -> Option<u64> {
+        match bound {
+            // SAFETY: the layout says that the bound is there.
+            Some(it)
+                if it.block == block
+                    && index >= unsafe { self.memory.read(base, it.offset, it.width) } =>
+            {
+                None
+            }
+            _ => Some(base),
         }
     }
 }
