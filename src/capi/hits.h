@@ -361,20 +361,23 @@ ICPATCH_INLINE_ bool icpatch_hit_(icpatch_try_ *it, icpatch_action likely) {
     return icpatch_do_(it, it->op);
 }
 
+// `icpatch_try_run`, or null. It is an argument so that only a program which tries cells links it.
+typedef icpatch_answer icpatch_try_run_(icpatch_cache *, icpatch_cell *, icpatch_kind, uint64_t, uint64_t,
+                                        uint64_t, icpatch_missed *);
+
 ICPATCH_INLINE_ icpatch_answer icpatch_reach_(const icpatch_host *host, icpatch_cache *cache,
                                               icpatch_cell *cell, icpatch_kind kind,
                                               icpatch_action likely, uint64_t receiver, uint64_t name,
-                                              uint64_t value, bool is_only_tried, icpatch_missed *missed) {
-    icpatch_try_ it = {host, cache, NULL, kind, is_only_tried, receiver, name, value, 0, 0, 0,
+                                              uint64_t value, icpatch_try_run_ *try_run, icpatch_missed *missed) {
+    icpatch_try_ it = {host, cache, NULL, kind, try_run != NULL, receiver, name, value, 0, 0, 0,
                        0,    0,     0,    0,    0,             {0, 0, ICPATCH_OK, 0, 0}};
     // Or else GCC works the cell's address out twice: for the test, and for the call.
     ICPATCH_IN_REGISTER_(cell);
     it.cell = cell;
     if (!ICPATCH_TESTS_INLINE_ || !ICPATCH_LIKELY_(icpatch_hit_(&it, likely))) {
         // Copied field by field, so that a hit's answer stays in registers.
-        icpatch_answer slow = is_only_tried
-                                  ? icpatch_try_run(cache, cell, kind, receiver, name, value, missed)
-                                  : icpatch_run(cache, cell, kind, receiver, name, value);
+        icpatch_answer slow = try_run ? try_run(cache, cell, kind, receiver, name, value, missed)
+                                      : icpatch_run(cache, cell, kind, receiver, name, value);
         it.answer.value = slow.value;
         it.answer.callee = slow.callee;
         it.answer.status = slow.status;
@@ -385,7 +388,7 @@ ICPATCH_INLINE_ icpatch_answer icpatch_reach_(const icpatch_host *host, icpatch_
 }
 
 #define ICPATCH_ACCESS_(host, cache, cell, kind, likely, receiver, name, value) \
-    icpatch_reach_(host, cache, cell, kind, likely, receiver, name, value, false, NULL)
+    icpatch_reach_(host, cache, cell, kind, likely, receiver, name, value, NULL, NULL)
 #define ICPATCH_CELL_ const icpatch_host *host, icpatch_cache *cache, icpatch_cell *cell
 
 // `receiver.name`, which is likely to be a field.
@@ -502,7 +505,8 @@ ICPATCH_INLINE_ icpatch_answer icpatch_try(ICPATCH_CELL_, icpatch_kind kind, uin
                                            uint64_t value_or_second, icpatch_missed *missed) {
     if ((unsigned)kind > ICPATCH_GLOBAL_WRITE_ADDRESS || kind == ICPATCH_INVALIDATION_POINT)
         return icpatch_try_run(cache, cell, kind, receiver, name, value_or_second, missed);
-    return icpatch_reach_(host, cache, cell, kind, ICPATCH_FIELD, receiver, name, value_or_second, true, missed);
+    return icpatch_reach_(host, cache, cell, kind, ICPATCH_FIELD, receiver, name, value_or_second,
+                          icpatch_try_run, missed);
 }
 
 #endif // ICPATCH_H
