@@ -216,8 +216,8 @@ fn a_megamorphic_form_with_no_callee_does_not_get_a_field_call_from_another() {
     *cache.host().case.lock().unwrap() = Some(Case::new(Action::Call(Target::new(2))));
     let forms = [Form::call(RDI).callee(RSI), Form::call(RDI)];
     let sites = forms.map(|form| install(&cache, form).sites()[0]);
-    // SAFETY: the receiver has a map and a field.
     let target = |site, map| {
+        // SAFETY: the receiver has a map and a field.
         unsafe { cache.miss_call(site, [[map, 0u64].as_ptr() as u64, 0]) }.unwrap().address()
     };
     sites.iter().for_each(|&site| (1..9).for_each(|map| _ = target(site, map)));

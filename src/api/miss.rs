@@ -62,9 +62,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if !row_case.is_null() && (IS_CELL || is_quiet && (M::SHARED || !has_tried_all)) {
             let (objects, operands) = (self.objects(Memory::Atomic), operands.at(kind, name));
             // SAFETY: a row's case is right for what it matches.
-            if let Some(answer) =
-                unsafe { self.run::<true>(objects, kind, row_case, object, operands) }
-            {
+            let answer = unsafe { self.run::<true>(objects, kind, row_case, object, operands) };
+            if let Some(answer) = answer {
                 return answer;
             }
         }

@@ -204,15 +204,8 @@ impl<'a> Objects<'a> {
         base: u64,
         (index, bound): (u64, Option<Length>),
     ) -> Option<u64> {
-        match bound {
-            // SAFETY: the layout says that the bound is there.
-            Some(it)
-                if it.block == block
-                    && index >= unsafe { self.memory.read(base, it.offset, it.width) } =>
-            {
-                None
-            }
-            _ => Some(base),
-        }
+        let Some(bound) = bound.filter(|it| it.block == block) else { return Some(base) };
+        // SAFETY: the layout says that the bound is there.
+        (index < unsafe { self.memory.read(base, bound.offset, bound.width) }).then_some(base)
     }
 }
