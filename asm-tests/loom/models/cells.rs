@@ -62,16 +62,16 @@ const REFILLED: [&str; 4] = ["hits", "misses", "waits", "is refilled"];
 models! {
     first_field: first_fill(Sort::Field, 2) => ["hits", "misses"],
         needs_the_guard_released: RelaxedStores in "cell/publish" fill,
-        needs_the_guard_acquired: RelaxedLoads in "cell/hit" try_cell;
+        needs_the_guard_acquired: RelaxedLoads in "cell/hit" behind_guard;
     first_constant[1]: first_fill(Sort::Constant, 2) => ["hits", "misses"],
         needs_the_guard_released: RelaxedStores in "cell/publish" fill,
-        needs_the_guard_acquired: RelaxedLoads in "cell/hit" try_cell;
+        needs_the_guard_acquired: RelaxedLoads in "cell/hit" behind_guard;
     first_call: first_fill(Sort::Call, 2) => ["hits", "misses"],
         needs_the_guard_released: RelaxedStores in "cell/publish" fill,
-        needs_the_guard_acquired: RelaxedLoads in "cell/hit" try_cell;
+        needs_the_guard_acquired: RelaxedLoads in "cell/hit" behind_guard;
     first_pair: first_fill(Sort::Pair, 2) => ["hits", "misses"],
         needs_the_guard_released: RelaxedStores in "cell/publish" fill,
-        needs_the_guard_acquired: RelaxedLoads in "cell/hit" try_cell;
+        needs_the_guard_acquired: RelaxedLoads in "cell/hit" behind_guard;
     first_pair_and_another_second_word: first_fill(Sort::Pair, 1) => ["misses"],
         needs_the_guard_released: RelaxedStores in "cell/publish" fill;
 

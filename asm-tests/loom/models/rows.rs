@@ -70,15 +70,15 @@ fn a_list_becomes_a_table() {
 models! {
     first_row: a_row_appears() => ["hits"],
         needs_its_sort_released: RelaxedStores in "cell/publish" fill,
-        needs_its_sort_acquired: RelaxedLoads in "cell/hit" row_of;
+        needs_its_sort_acquired: RelaxedLoads in "cell/hit" find;
 
     swapped_for_a_case_that_stays: a_row_is_swapped(2) => ["hits"],
         needs_the_row_released: RelaxedStores in "cell/publish" publish,
-        needs_the_row_acquired: RelaxedLoads in "cell/hit" row_of;
+        needs_the_row_acquired: RelaxedLoads in "cell/hit" find;
     swapped_for_the_case_that_goes: a_row_is_swapped(1) => ["hits", "misses"];
     swapped_for_a_tables[1]: a_list_becomes_a_table() => ["hits", "misses"],
         needs_the_row_released: RelaxedStores in "cell/publish" publish,
-        needs_the_row_acquired: RelaxedLoads in "cell/hit" row_of;
+        needs_the_row_acquired: RelaxedLoads in "cell/hit" find;
 
     one_case_left: a_row_becomes_one_case() => ["waits", "is refilled"],
         needs_the_whole_period: LoadsOneTooHigh in "engine/clock" horizon;
