@@ -45,7 +45,7 @@ fn a_segment_is_added_under_an_id_that_names_nothing() {
 /// misses by the old id.
 fn a_position_is_reused(site: Rc<Site>, heir: Sort, maps: &'static [u64]) {
     let (id, heir) = (site.id(), site.sibling(heir));
-    // The reader is this thread, so that its one preemption can let the writer do all its work.
+    // The reader is this thread, so that one preemption can let the writer do all its work.
     let (thread, old, new) = (site.cache.register_thread(), Rc::clone(&site), Rc::clone(&heir));
     let writer = spawn(move || {
         old.free();
@@ -81,7 +81,7 @@ models! {
         needs_the_length_released: RelaxedStores in "site/segments" push,
         needs_the_length_acquired: RelaxedLoads in "site/segments" get;
 
-    reused_position[1]:
+    reused_position[2]:
         a_position_is_reused(Site::new(Keeping::List, Sort::Field, &[1]), Sort::OtherField, &[1])
         => ["answers", "is gone"],
         needs_the_writers_fence: NoFence in "site/directory" write,
