@@ -237,6 +237,15 @@ macro_rules! by_hand {
 by_hand!(false, u32);
 by_hand!(true, u64);
 
+/// Has the code after it start `PADDING` bytes into a cache line.
+#[inline(always)]
+pub fn place_loop<const PADDING: usize>() {
+    // SAFETY: it does nothing.
+    unsafe {
+        asm!(".p2align 6", ".nops {}", const PADDING, options(nomem, nostack, preserves_flags))
+    };
+}
+
 /// Runs `program`, and adds up what it loads. `PADDING` places the loop within its cache line.
 ///
 /// # Safety
@@ -248,10 +257,7 @@ unsafe fn interpret<const WIDE: bool, const PADDING: usize, C: Caches<WIDE>>(
     program: &[Instruction],
     registers: &mut [u64; 256],
 ) -> u64 {
-    // SAFETY: it does nothing.
-    unsafe {
-        asm!(".p2align 6", ".nops {}", const PADDING, options(nomem, nostack, preserves_flags))
-    };
+    place_loop::<PADDING>();
     let (mut pc, mut sum) = (program.as_ptr(), 0u64);
     loop {
         // SAFETY: the caller's promise.

@@ -1,14 +1,13 @@
 //! An interpreter like that of `interpreter.rs`, whose methods are fields of a prototype, and some of whose
 //! instructions move 16-byte values.
 
-use std::arch::asm;
 use std::cell::Cell;
 use std::hint::cold_path;
 
 use icpatch::{Access, Action, Cache, Case, Host, InlineCell, Key, Layout, Lookup, Map, MapWord};
 use icpatch::{Name, Options, Slot, Tag};
 
-use super::interpreter::PLACES;
+use super::interpreter::{PLACES, place_loop};
 
 /// Each object has this many properties, or gets them and is then made anew.
 const FIELDS: usize = 8;
@@ -189,10 +188,7 @@ unsafe fn interpret<const PADDING: usize, const IS_EXPECTED: bool, C: Caches>(
     program: &[Instruction],
     registers: &mut [Wide; 256],
 ) -> u64 {
-    // SAFETY: it does nothing.
-    unsafe {
-        asm!(".p2align 6", ".nops {}", const PADDING, options(nomem, nostack, preserves_flags))
-    };
+    place_loop::<PADDING>();
     let (mut pc, mut sum) = (program.as_ptr(), 0u64);
     loop {
         // SAFETY: the caller's promise.

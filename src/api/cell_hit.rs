@@ -47,11 +47,11 @@ pub struct At<'a, H: Host<M>, M: Mode, F> {
 pub struct TryAt<'a, H: Host<M>, M: Mode, F>(At<'a, H, M, F>);
 
 macro_rules! runs {
-    ($($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $way:ident, $operands:expr;)*) => {
-        runs!(At, Answer: $($(#[$doc])* $name($($operand),*) = $kind, $way, $operands;)*);
-        runs!(TryAt, Result<Answer, Missed>: $($(#[$doc])* $name($($operand),*) = $kind, $way, $operands;)*);
+    ($($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $likely:ident, $operands:expr;)*) => {
+        runs!(At, Answer: $($(#[$doc])* $name($($operand),*) = $kind, $likely, $operands;)*);
+        runs!(TryAt, Result<Answer, Missed>: $($(#[$doc])* $name($($operand),*) = $kind, $likely, $operands;)*);
     };
-    ($at:ident, $result:ty: $($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $way:ident, $operands:expr;)*) => {
+    ($at:ident, $result:ty: $($(#[$doc:meta])* $name:ident($($operand:ident),*) = $kind:ident, $likely:ident, $operands:expr;)*) => {
         impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> $at<'_, H, M, F> {$(
             $(#[$doc])*
             ///
@@ -60,7 +60,7 @@ macro_rules! runs {
             #[inline(always)]
             pub unsafe fn $name(self, $($operand: u64),*) -> $result {
                 // SAFETY: `run` needs only the promises of `At`, as this does.
-                unsafe { self.run::<{ Kind::$kind as usize }>(Likely::$way, $operands) }
+                unsafe { self.run::<{ Kind::$kind as usize }>(Likely::$likely, $operands) }
             }
         )*}
     };
@@ -121,10 +121,10 @@ impl<'a, H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> At<'a, H, M, 
     /// See `At`.
     #[cfg_attr(optimised, inline(always))]
     unsafe fn run<const KIND: usize>(self, likely: Likely, operands: [u64; 3]) -> Answer {
-        let At { cache, cell, site } = self.checked(Kind::ALL[KIND]);
+        let kind = const { Kind::ALL[KIND] };
+        let At { cache, cell, site } = self.checked(kind);
         // SAFETY: this has the promises of `At`, which are what both of these need.
         unsafe {
-            let kind = const { Kind::ALL[KIND] };
             if let Some(answer) = cache.try_cell::<KIND, true, true>(cell, kind, likely, operands) {
                 return answer;
             }
@@ -156,10 +156,10 @@ impl<H: Host<M>, M: Mode, F: FnOnce() -> S, S: Into<CellSite>> TryAt<'_, H, M, F
         likely: Likely,
         operands: [u64; 3],
     ) -> Result<Answer, Missed> {
-        let At { cache, cell, site } = self.0.checked(Kind::ALL[KIND]);
+        let kind = const { Kind::ALL[KIND] };
+        let At { cache, cell, site } = self.0.checked(kind);
         // SAFETY: this has the promises of `At`, which are what both of these need.
         unsafe {
-            let kind = const { Kind::ALL[KIND] };
             if let Some(answer) = cache.try_cell::<KIND, true, false>(cell, kind, likely, operands)
             {
                 return Ok(answer);

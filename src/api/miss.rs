@@ -104,15 +104,17 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             unsafe { objects.subject(site.kind.guard(), operands.receiver) }.unzip();
         let miss = Miss::new(objects.layout, site, map, operands.key);
         let object: u64 = object.unwrap_or(0);
-        // SAFETY: this thread has passed no safepoint since it read the row's address. A case whose second
-        // guard fails counts as none, so that the host is asked for another.
+        // A case whose second guard fails counts as none, so that the host is asked for another. There is no
+        // closure here, since a large program would not inline it.
+        // SAFETY: this thread has passed no safepoint since it read the row's address.
         let row_case: *const Record = unsafe {
-            match (site.row.as_ref(), miss.selector()) {
-                (Some(row), Some(wanted)) => match row.find(&wanted) {
-                    Some(case) if objects.admits(case, object) => case,
-                    _ => std::ptr::null(),
-                },
-                _ => std::ptr::null(),
+            if let (Some(row), Some(wanted)) = (site.row.as_ref(), miss.selector())
+                && let Some(case) = row.find(&wanted)
+                && objects.admits(case, object)
+            {
+                case
+            } else {
+                std::ptr::null()
             }
         };
         Reading { miss, row_case, object, operands: operands.at(site.kind, site.name), ticket }
@@ -213,8 +215,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         ticket: Ticket,
         usable: &mut Option<Record>,
     ) {
-        let (lower, has_given_site) = (&|case: &Case| self.lower(miss, case), Cell::new(false));
-        let lookup = miss.map.map(|map| Lookup { lower, miss, receiver, map, has_given_site });
+        let (objects, has_given_site) = (self.objects(Memory::Atomic), Cell::new(false));
+        let layout = objects.layout;
+        let lookup = miss.map.map(|map| Lookup { layout, miss, receiver, map, has_given_site });
         let case = match &lookup {
             Some(lookup) => {
                 let _timer = self.inner.stats.time(Phase::Handler);
@@ -226,7 +229,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let mut found = Found { ticket, case: &case, record: self.lower(miss, &case) };
         if let Ok(record) = &found.record
             // SAFETY: the record is the host's own answer for this map.
-            && !unsafe { self.objects(Memory::Atomic).admits(record, object) }
+            && !unsafe { objects.admits(record, object) }
         {
             found.record = Err(Reason::CheckFailed);
         }
@@ -258,7 +261,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// As `tell_engine`, for a case. The host hears of its words first, since another thread may drop the case
-    /// as soon as it `is_kept`. Those of a stale case may be dead already.
+    /// as soon as it `is_kept`. It does not hear of a stale case, whose words may be dead already.
     #[inline]
     pub(super) fn teach<T>(
         &self,

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fmt;
 
-use crate::case::{Case, Guard, Key, Kind, Map, Name, Reason, Record};
+use crate::case::{Guard, Key, Kind, Layout, Map, Name};
 use crate::engine::Miss;
 use crate::native::SavedRegisters;
 use crate::site::{Position, Site, SiteId};
@@ -11,7 +11,7 @@ use crate::site::{Position, Site, SiteId};
 /// A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
 pub struct Lookup<'a> {
     #[cfg_attr(not(feature = "capi"), expect(dead_code))]
-    pub(super) lower: &'a dyn Fn(&Case) -> Result<Record, Reason>,
+    pub(super) layout: &'a Layout,
     pub(super) miss: &'a Miss,
     pub(super) receiver: u64,
     pub(super) map: Map,
@@ -22,9 +22,9 @@ pub struct Lookup<'a> {
 impl Lookup<'_> {
     /// Why `case` can never be used at this site, if that is so.
     #[cfg(feature = "capi")]
-    pub(crate) fn flaw_of(&self, case: &Case) -> Option<&'static str> {
-        match (self.lower)(case) {
-            Err(Reason::InvalidCase(why)) => Some(why),
+    pub(crate) fn flaw_of(&self, case: &crate::Case) -> Option<&'static str> {
+        match self.miss.lower(self.layout, case, true) {
+            Err(crate::Reason::InvalidCase(why)) => Some(why),
             _ => None,
         }
     }

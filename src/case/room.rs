@@ -26,9 +26,10 @@ pub enum Room {
     /// The site's other cases, for each of the layout's [immediates](crate::Layout::immediate).
     /// Most fit in the room of an object's anyway.
     Immediate,
-    /// All of those above, and `Narrow`: whichever case comes first, but for the last three here.
+    /// Whichever case comes first, unless that is an accessor or has a second guard.
     Any,
-    /// A [narrow field](crate::Slot::Narrow) in the first 128 bytes of an object. Beside `Inherited` or `Transition`, theirs may be too.
+    /// A [narrow field](crate::Slot::Narrow) in the first 128 bytes of an object.
+    /// Beside `Inherited` or `Transition`, theirs may be too.
     Narrow,
     /// A direct call of an accessor, at a form that [calls them](crate::Form::calls_accessors).
     Accessor,

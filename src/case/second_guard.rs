@@ -4,6 +4,8 @@ use super::Width;
 
 /// A word of the VM's that a [case](super::Case::guarded_by) tests at each hit, after the map.
 ///
+/// A collector is not shown its value. If that is a pointer, invalidate the case before it moves or is freed.
+///
 /// ```
 /// use icpatch::{SecondGuard, Width::Bits32};
 ///

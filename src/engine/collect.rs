@@ -16,7 +16,7 @@ impl Engine {
     pub(crate) fn begin_visit(&mut self, scope: Scope) -> Vec<Reference> {
         self.sites.directory.advance_epoch();
         let mut held: Vec<Reference> = self.sites.cases.dependents.references(scope).collect();
-        // Words that wait to be released are seldom any, but they have to follow too.
+        // Words that wait to be released have to move too. Usually there are none.
         let mut waiting: FxHashSet<Reference> =
             self.grace.words().flat_map(|it| it.clone()).collect();
         held.iter().for_each(|it| _ = waiting.is_empty() || waiting.remove(it));

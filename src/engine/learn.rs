@@ -26,13 +26,17 @@ impl Engine {
         miss: &Miss,
         found: &Found<'_>,
     ) -> Result<(), Reason> {
-        let is_listed = self.find_listed(site.id, |it| Ok(it) == found.record.as_ref()).is_some();
-        if is_listed && found.ticket == self.sites.directory.ticket() && !site.pace().lacks_code {
+        if let Ok(record) = &found.record
+            && self.find_listed(site.id, |it| it == record).is_some()
+            && found.ticket == self.sites.directory.ticket()
+            && !site.pace().lacks_code
+        {
             // The site's one inline case has failed a check, such as of an index. A row lets the next
             // such miss find that case without a lookup. The site's code or cell stays as it is.
             self.publish_row(site);
-            self.skip(miss, found.record.as_ref().ok());
-            return found.record.as_ref().map(|it| self.release(it)).map_err(|&why| why);
+            self.skip(miss, Some(record));
+            self.release(record);
+            return Ok(());
         }
         let (begun, published) = self.keep_and_publish(site, found);
         if self.log.is_on() {
@@ -125,6 +129,7 @@ impl Engine {
         Begun { from, kept, replacement: has_replaced.then_some(setback) }
     }
 
+    /// Whether the site has a place for a callee. Every cell has.
     pub(super) fn has_callee(&self, site: &Site) -> bool {
         !matches!(site.embedding, Embedding::Code(at) if !self.code.has_callee(at))
     }

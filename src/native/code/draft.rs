@@ -17,7 +17,7 @@ pub(crate) struct Draft {
     pub(crate) source: Source,
     /// Where other functions begin in the same buffer.
     pub(crate) others: Vec<(usize, Source)>,
-    /// Whether any of its sites does.
+    /// Whether any of its sites calls accessors directly.
     pub(crate) calls_accessors: bool,
     pub(crate) frame: Frame,
     pub(crate) sites: Vec<DraftSite>,

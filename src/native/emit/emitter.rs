@@ -254,11 +254,12 @@ impl<'a> Emitter<'a> {
     ///     jmp  <the entry's call>              jmp  <the entry's direct call>
     /// ```
     pub(super) fn leave_after(&mut self, op: Op, known: Option<&Record>, exits: &Exits) {
-        let recorded_target = match self.form.steps_of(op) {
+        let steps: Steps = self.form.steps_of(op);
+        let recorded_target = match steps {
             Steps::Slot(..) => at(Register::RSP, SPILL),
             _ => at(self.s1, offset_of!(Record, target) as i64),
         };
-        let is_accessor: bool = match self.form.steps_of(op) {
+        let is_accessor: bool = match steps {
             Steps::Slot(_, _, Effect::Call) | Steps::Call => false,
             Steps::DirectAccessor => true,
             Steps::Accessor => {
