@@ -59,7 +59,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `cli` (default) | the `icpatch` program, with `symbols`, `tracing` and `heap`. A VM turns it off |
+//! | `cli` (default) | the `icpatch` program, with all of these but `capi` |
+//! | `code_asm` | sites and patchable fields in iced's `code_asm` |
 //! | `symbols` | gdb's JIT interface, and unwind information. perf's files need no feature |
 //! | `tracing` | a sink for the `tracing` crate |
 //! | `capi` | the C interface, which `docs/c.md` describes. It includes `symbols` |
@@ -104,6 +105,13 @@ pub use {
     native::emit::Form,
     native::{asm, asm::frame::Frame, memory::Platform, patch::Writer, symbols},
 };
+
+/// The general registers, for a [`Form`]. Import these, since `Register::*` would hide `Option::None`.
+#[cfg(native)]
+pub mod registers {
+    pub use iced_x86::Register::{R8, R9, R10, R11, R12, R13, R14, R15};
+    pub use iced_x86::Register::{RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+}
 
 /// Makes a test of each example in the manual.
 macro_rules! manual {

@@ -60,11 +60,11 @@ fn a_short_branch_reaches_127_bytes_forwards_and_128_back() {
 #[test]
 fn a_field_needs_an_operand_of_its_type_and_width() {
     let lacks = |what: &str| format!("the instruction at offset 1 has no {what}");
-    let byte = Instruction::with2(Code::Add_rm64_imm8, RAX, 1).unwrap();
+    let byte = Instruction::with2(Code::Shl_rm64_imm8, RAX, 1).unwrap();
     let narrow = Instruction::with2(Code::Mov_r32_imm32, EAX, 1).unwrap();
     let wide = Instruction::with2(Code::Mov_r64_imm64, RAX, 1u64).unwrap();
     let jump = Instruction::with_branch(Code::Jmp_rel32_64, 0).unwrap();
-    let short_jump = Instruction::with_branch(Code::Jmp_rel8_64, 0).unwrap();
+    let short_jump = Instruction::with_branch(Code::Jrcxz_rel8_64, 0).unwrap();
     let relative = Instruction::with2(Code::Lea_r64_m, RAX, MemoryOperand::with_base(RIP)).unwrap();
     for instruction in [byte, wide, jump, relative] {
         assert_eq!(refusal(|asm| asm.patchable::<Imm32>(instruction)), lacks("imm32"));

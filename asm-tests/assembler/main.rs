@@ -2,6 +2,7 @@
 
 mod errors;
 mod fields;
+mod others;
 mod patches;
 
 use icpatch::asm::Assembler;

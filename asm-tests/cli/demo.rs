@@ -69,7 +69,7 @@ fn a_call_site_is_linked_and_then_retargeted_with_no_miss() {
     let is_news = |line: &&str| line.contains("p.f()") || line.contains("  call ");
     let last_word = |line: &str| line.split(' ').next_back().unwrap().to_owned();
     let news: Vec<String> = linked.lines().filter(is_news).map(last_word).collect();
-    assert_eq!(news, ["hit", "0x40", "0x60", "hit"], "{demo}");
+    assert_eq!(news, ["hit", "0x21", "0x27", "hit"], "{demo}");
     assert!(linked.contains("p.f() = 1") && linked.contains("p.f() = 2"));
 }
 

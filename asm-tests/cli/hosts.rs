@@ -91,8 +91,9 @@ fn a_strategy_asked_for_by_name_does_not_fall_back() {
 #[test]
 fn threads_cannot_share_protected_code() {
     let error: String =
-        restricted(&[], DENY, &["load", ".x", "--threads", "2", "--memory", "protect"]).error();
-    assert!(error.contains("protect") && error.contains("other threads"), "{error}");
+        restricted(&[], DENY, &["load", ".x", "--threads", "2", "--memory", "protect"])
+            .wrong_arguments();
+    assert!(error.contains("protect") && error.contains("--threads"), "{error}");
 }
 
 #[test]

@@ -76,8 +76,16 @@ fn a_bad_path_gets_its_position() {
         (".\"a", 4),
         (r#"."a\q""#, 5),
     ] {
-        let error: String = load(path, &[], "{}").error();
+        let error: String = load(path, &[], "{}").wrong_arguments();
         assert!(error.contains(&format!("bad PATH: line 1, column {column}: ")), "{path}: {error}");
+    }
+}
+
+#[test]
+fn a_file_in_place_of_the_path_is_told_that_the_path_comes_first() {
+    for file in ["orders.jsonl", "./orders.json", "Cargo.toml"] {
+        let error: String = load(file, &[], "{}").wrong_arguments();
+        assert!(error.contains("PATH to load comes first") && error.contains(file), "{error}");
     }
 }
 

@@ -27,7 +27,7 @@ fn refusal(run: Run) -> String {
 
 #[test]
 fn a_version_1_log_gives_its_table() {
-    let run = report(VERSION_1, &[]).ok();
+    let run = report(VERSION_1, &["--all"]).ok();
     assert_eq!(run.stderr, "");
     expect_file!["../observe/fixtures/version-1.table"].assert_eq(&run.stdout);
 }
@@ -65,8 +65,8 @@ fn lines_are_numbered_alike_however_they_end() {
 #[test]
 fn a_log_that_names_no_case_for_a_failed_check_is_advised_by_its_kind() {
     let store = r#"{"event":"miss","site":1,"kind":"StoreIC","reason":"check_failed"}"#;
-    let table = report(format!("{HEADER}{store}"), &[]).output();
-    assert!(table.contains("help: out-of-line storage has to grow"), "{table}");
+    let page = report(format!("{HEADER}{store}"), &["--all"]).output();
+    assert!(page.contains("no room for the new property"), "{page}");
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn damaged_lines_and_unknown_events_are_skipped_with_a_warning() {
     let new_key = miss(1, 2).replace('}', r#","weather":[1]}"#);
     let log = format!("{HEADER}{}{{\"event\":\"deopt\"}}\n{{\"eve\n{new_key}", miss(1, 1));
     let run = report(log, &[]).ok();
-    assert!(run.stdout.starts_with("Events: 2. Sites: 1. Misses: 2.\n"), "{}", run.stdout);
+    assert!(run.stdout.starts_with("Events: 2. Sites: 1. Slow accesses: 2.\n"), "{}", run.stdout);
     expect![[r#"
         icpatch: warning: skipped 2 lines; the first is line 3, which is not an event that this icpatch knows: unknown kind "deopt"
     "#]].assert_eq(&run.stderr);
@@ -123,7 +123,7 @@ fn a_log_that_cannot_be_opened_is_named_with_the_cause() {
 
 #[test]
 fn a_log_without_events_is_an_empty_report() {
-    assert_eq!(report(HEADER, &[]).ok().stdout, "Events: 0. Sites: 0. Misses: 0.\n");
+    assert_eq!(report(HEADER, &[]).ok().stdout, "Events: 0. Sites: 0. Slow accesses: 0.\n");
 }
 
 #[test]
@@ -133,11 +133,11 @@ fn memory_follows_the_sites_and_not_the_events() {
     let mut log = HEADER.to_owned();
     log.extend((0..EVENTS).map(|event| miss(event % 3, event)));
     // A heap of a quarter of the log's size, and 14 bytes for each of its maps.
-    let script = r#"ulimit -d 2048 && exec "$0" report -"#;
+    let script = r#"ulimit -d 2048 && exec "$0" report - --all"#;
     let table = run(&mut test_support::piped("sh", &["-c", script, crate::support::PROGRAM]), log)
         .ok()
         .stdout;
-    assert_eq!(table.matches("generic   50000  100+").count(), 3, "{table}");
+    assert_eq!(table.matches("50000 logged misses").count(), 3, "{table}");
 }
 
 #[test]
@@ -146,6 +146,6 @@ fn the_final_state_is_the_latest_even_if_threads_logged_out_of_order() {
         format!(r#"{{"event":"state","time_ns":{time},"site":1,"to":"{to}"}}"#) + "\n"
     };
     let log = [HEADER.to_owned(), state(9, "megamorphic"), state(8, "polymorphic")].concat();
-    let table = report(log, &[]).ok().stdout;
+    let table = report(log, &["--all"]).ok().stdout;
     assert!(table.contains("megamorphic") && !table.contains("polymorphic"), "{table}");
 }

@@ -135,9 +135,13 @@ fn a_log_named_dash_has_standard_output_to_itself() {
     let mut command = icpatch(&["load", ".x", "--repeat", "3", "--events", "-"]);
     let logged = run(command.current_dir(scratch.path("")), r#"{"x":7}"#);
     assert_eq!((logged.code, logged.stderr.as_str()), (Some(0), "7\n"));
-    assert!(run(&mut icpatch(&["report", "-"]), logged.stdout).output().contains("monomorphic"));
+    assert!(
+        run(&mut icpatch(&["report", "-", "--all"]), logged.stdout)
+            .output()
+            .contains("monomorphic")
+    );
     assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 0);
-    let error = load(".x", &["--events", "-", "--v8-log", "-"], "{}").error();
+    let error = load(".x", &["--events", "-", "--v8-log", "-"], "{}").wrong_arguments();
     assert!(error.contains("cannot both go to standard output"), "{error}");
 }
 
@@ -163,7 +167,7 @@ fn an_old_log_is_replaced_only_by_a_run_that_starts() {
     let old: String = HEADER.to_owned() + &"old\n".repeat(10_000);
     let log: String = scratch.file("log", &old);
     load(".x", &["--events", &log], "{").error();
-    load("x", &["--events", &log], "{}").error();
+    load("x", &["--events", &log], "{}").wrong_arguments();
     load(".x", &["--events", &log, "--v8-log", &scratch.path("no/dir")], "{}").error();
     assert!(fs::read_to_string(&log).unwrap() == old);
     load(".x", &["--events", &log], "{}").output();

@@ -5,27 +5,27 @@ use icpatch::SecondGuard;
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Action, Block, Cache, Case, Form, IndexKey, Kind, Map, Name, Options, Policy};
-use icpatch::{Position, Sites, Slot, Storage, Target, Validity, Width};
+use icpatch::{
+    Narrow, Outcome, Position, Room, Sites, Slot, State, Storage, Target, Validity, Width,
+};
 
 use crate::observers::Observers;
 use crate::program::report;
 use crate::vm::{self, FIELDS, INDEX_0, LAYOUT, MAP_BASE, Object, Vm};
 
-/// Each site's function, and the advice for it.
+/// Each site's function, with why it is slow and what would help.
 fn advice(act: impl FnOnce(Options)) -> String {
     let seen = Observers::all(|options| act(options.policy(Policy::new().warm_up(0))));
-    let table = report(seen.json.get(), &[]).output();
-    let mut lines: Vec<String> = Vec::new();
-    for line in table.lines().skip(3) {
-        match line.trim_start().strip_prefix("help:") {
-            Some(help) => *lines.last_mut().unwrap() += help,
-            None => lines.push(
-                line.split([' ', '@']).filter(|it| !it.is_empty()).nth(1).unwrap().to_owned() + ":",
-            ),
-        }
-    }
+    let page = report(seen.json.get(), &["--all"]).output();
+    let describe = |site: &str| {
+        let function = site.split([' ', '@']).nth(4).unwrap();
+        let said = ["  why:  ", "  help: "]
+            .map(|label| site.lines().find_map(|it| it.strip_prefix(label)));
+        format!("{function}: {}", said.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    };
+    let mut lines: Vec<String> = page.split("\nSite ").skip(1).map(describe).collect();
     lines.sort();
-    lines.join("\n") + "\n"
+    lines.iter().map(|line| line.trim_end().to_owned() + "\n").collect()
 }
 
 #[test]
@@ -49,11 +49,11 @@ fn a_failed_check_is_explained_by_its_case() {
         }
     });
     expect![[r#"
-        add: out-of-line storage has to grow; allocate it with room to spare, or have more in-object slots
-        append: the elements have to grow, or a store leaves a gap; reserve capacity, and fill in order
-        load_element: a bounds, hole or null check fails; keep storage dense, indices in range
-        load_field: the field is unset, or its storage is missing or short; set it when the object is made
-        store_element: stores go past the end, or into holes; keep indices in range, or cache them as appends
+        add: the object has no room for the new property; allocate objects with spare slots, and give the layout their `Storage::capacity`
+        append: the array has to grow, or the store leaves a gap; reserve the array's capacity, and fill it in order
+        load_element: it reads past the end, or a hole; keep indices in range
+        load_field: the field is unset, or its storage is short; set it when the object is made
+        store_element: it stores past the end, or into a hole; keep indices in range, or have `Host::lookup` give `Action::Append`
     "#]].assert_eq(&advice);
 }
 
@@ -105,18 +105,18 @@ fn too_many_cases_and_churn_are_explained_by_the_kind_of_site() {
         }
     });
     expect![[r#"
-        cleared: the VM keeps clearing it; invalidate only what has changed
-        freed: its callees keep being freed; `retarget` their calls first
-        global: the global keeps changing; cache it as a variable, not a constant
+        cleared: the VM cleared it 5 times; invalidate only the map or the validity word
+        freed: its callee was freed 5 times; call `Cache::retarget` before `Cache::free`
+        global: the global changed 5 times; give a variable's case: `Action::Inherited`
         lazily_compiled:
-        many_classes: too many classes receive this call; split the site, or raise the limit
-        many_keys: too many maps or keys meet here; where a key is fixed, use a named site
-        many_words: too many words meet here; key it on what they share, or raise the limit
+        many_classes: it sees too many maps, and searches a table; give the objects one map, or raise `Policy::max_cases` to 6
+        many_keys: it sees too many maps or keys, and searches a table; where a key is fixed, use a named site
+        many_words: it sees too many words, and searches a table; choose its case by a word that they share
         one_class:
-        point: what this code assumes keeps changing; compile it without that
-        redefined: its method keeps being invalidated; use narrower validity words, unless it is redefined
-        two_classes: several classes receive this call; if it is hot, split the site
-        two_words: several words meet here; if it is hot, key it on what they share
+        point,: its assumption ended 5 times; compile the function without it
+        redefined: its validity word was invalidated 5 times; stop redefining it or, if other changes are to blame, give it a word of its own
+        two_classes: it sees several maps; give the objects one map, or give each caller its own copy of this code
+        two_words: it sees several words; choose its case by a word that they share
     "#]]
     .assert_eq(&advice);
 }
@@ -137,8 +137,96 @@ fn only_code_is_told_to_make_room_and_only_a_shared_cache_to_promise() {
         vm::enter(&cache, &store, Some(&Object::new(2, add)), [42, 42]);
     });
     expect![[r#"
-        cell:
-        code: the value comes from a stub; ask for `Room::Constant`
-        shared_add: a shared cache leaves adding to the VM; promise `one_adder_at_a_time` if that is true
+        cell,:
+        code: it hits, but outside its own bytes; add `.room_for(Room::Constant)` to its form
+        shared_add: a shared cache leaves it to the VM to add a property; if only one thread adds to an object at a time, say `Options::one_adder_at_a_time`
     "#]].assert_eq(&advice);
+}
+
+#[test]
+fn the_room_that_is_advised_puts_the_case_inline() {
+    let layout = LAYOUT
+        .elements(
+            Storage::at(8).length(Block::Object, 16, Width::Bits64).capacity(
+                Block::Object,
+                16,
+                Width::Bits64,
+            ),
+            IndexKey::low_bits(1, 1, 1),
+        )
+        .narrow(Narrow::new(0, 0));
+    let holder = Object::plain(9);
+    let slots = [FIELDS[0], Slot::OutOfLine(0), Slot::Narrow(16)];
+    let inherited = |slot| Case::new(Action::Inherited { holder: holder.word(), slot });
+    let added = |slot| Case::new(Action::Transition { slot, map: Map(MAP_BASE + 2) });
+    let mut cases = Vec::from(slots.map(Case::field));
+    cases.extend(slots.iter().flat_map(|&slot| [inherited(slot), added(slot)]));
+    cases.extend([Action::Constant(5), Action::Absent(5), Action::Append].map(Case::new));
+    cases.push(Case::new(Action::Call(Target::new(0x10000))));
+    cases.extend([Case::field(FIELDS[0]), inherited(slots[1])].map(|it| it.calling(0x10000)));
+    let guard = SecondGuard::in_receiver(16, Width::Bits64, 1);
+    cases.extend(cases.clone().into_iter().map(|case| case.guarded_by(guard)));
+    let rooms = {
+        use Room::*;
+        [
+            Field,
+            OutOfLine,
+            Constant,
+            Inherited,
+            Transition,
+            Element,
+            Append,
+            FarTarget,
+            Narrow,
+            SecondGuard,
+        ]
+    };
+
+    let mut advised = 0;
+    let kinds = [
+        Kind::Load,
+        Kind::Store,
+        Kind::KeyedLoad,
+        Kind::KeyedStore,
+        Kind::WriteAddress,
+        Kind::Call,
+        Kind::Global,
+    ];
+    for (kind, case) in kinds.into_iter().flat_map(|kind| cases.iter().map(move |it| (kind, it))) {
+        let mut form = Form::callable(kind);
+        if kind.is_call() {
+            form = form.callee(icpatch::Register::RAX);
+        }
+        let key = if case.action() == Action::Append { INDEX_0 } else { 2 };
+        let offer = |options: Options, form: &Form| {
+            let cache = Cache::new(layout, Vm::default(), options).unwrap();
+            let site = vm::stub(&cache, form.clone(), "f").sites()[0];
+            // SAFETY: the site never runs.
+            unsafe { cache.offer(cache.ticket(), site, Map(MAP_BASE + 1), key, case) }.unwrap()
+        };
+        let first = offer(Options::new().policy(Policy::new().warm_up(0)), &form);
+        if !first.cached || first.outcome == Outcome::Patched {
+            continue;
+        }
+        let said = advice(|options| _ = offer(options, &form));
+        let is_named = |room: &Room| said.contains(&format!(".room_for(Room::{room:?})"));
+        let form = rooms.into_iter().filter(is_named).fold(form, Form::room_for);
+        let second = offer(Options::new().policy(Policy::new().warm_up(0)), &form);
+        assert_eq!(second.outcome, Outcome::Patched, "{kind:?} {case:?}: {said}");
+        advised += 1;
+    }
+    assert!(advised > 50, "{advised}");
+}
+
+#[test]
+fn the_limit_that_is_advised_keeps_a_site_from_the_table() {
+    let run = |options: Options| {
+        let cache = vm::cache(options);
+        let function = vm::load_stub(&cache, "f");
+        (0..21).for_each(|turn| _ = vm::load(&cache, &function, &Object::plain(turn % 7)));
+        cache.feedback(function.sites()[0]).unwrap().state
+    };
+    let said = advice(|options| assert_eq!(run(options), State::Megamorphic));
+    let limit = said.split("`Policy::max_cases` to ").nth(1).unwrap().trim().parse().unwrap();
+    assert_eq!(run(Options::new().policy(Policy::new().max_cases(limit))), State::Polymorphic);
 }

@@ -64,8 +64,8 @@ fn the_caches_of_a_process_share_a_log_together_or_in_turn() {
             path
         });
         assert_eq!(count(&text, "inline patch"), 5);
-        let table = report(fs::read(json).unwrap(), &[]).output();
-        assert!(table.contains("Sites: 5. Misses: 10."), "{table}");
+        let table = report(fs::read(json).unwrap(), &["--all"]).output();
+        assert!(table.contains("Sites: 5. Slow accesses: 10."), "{table}");
     });
 }
 

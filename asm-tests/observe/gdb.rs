@@ -154,3 +154,39 @@ fn a_stripped_program_says_why_gdb_names_nothing_and_the_advice_works() {
     assert!(run.stdout.contains(" in path ()"), "{run:?}");
     assert!(!run.stderr.contains("icpatch: warning"), "{run:?}");
 }
+
+#[test]
+#[ignore = "needs gdb"]
+fn a_breakpoint_is_at_the_entry_of_each_function_in_a_buffer() {
+    if is_child() {
+        let cache = vm::cache(Options::new().symbols(Symbols::new().gdb()));
+        // Each function starts with `ud2`, and is entered at `clc` and `ret`.
+        let mut sites = Sites::new("first").frame(Frame::Leaf);
+        sites.begin_function(4, "second");
+        [6, 2].into_iter().for_each(|entry| sites.set_entry(entry));
+        let function = cache.install([0x0f, 0x0b, 0xf8, 0xc3].repeat(2), sites).unwrap();
+        for entry in [6, 2] {
+            // SAFETY: the code there only returns.
+            unsafe { std::mem::transmute::<usize, extern "C" fn()>(function.address() + entry)() };
+        }
+        return;
+    }
+    let stops: [String; 2] = debug(&[
+        "break first",
+        "break second",
+        "run",
+        "x/i $pc",
+        "bt",
+        "@",
+        "continue",
+        "x/i $pc",
+        "bt",
+    ]);
+    for (stop, function) in stops.iter().zip(["second", "first"]) {
+        assert!(stop.contains(&format!("<{function}>:\tclc")), "{stop}");
+        assert!(
+            stop.lines().any(|it| it.starts_with("#1 ") && it.contains("a_breakpoint")),
+            "{stop}"
+        );
+    }
+}

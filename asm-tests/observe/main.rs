@@ -1,6 +1,7 @@
 //! Events, statistics, the type profile, profilers and debuggers.
 
 mod advice;
+mod counts;
 mod files;
 mod gdb;
 mod manual;

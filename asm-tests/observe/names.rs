@@ -56,7 +56,7 @@ fn outputs(name: &'static str) -> [(&'static str, String); 8] {
         ("text", seen.text.text()),
         ("json", seen.json.text()),
         ("v8", seen.v8.text()),
-        ("table", report(seen.json.get(), &[]).ok().stdout),
+        ("table", report(seen.json.get(), &["--all"]).ok().stdout),
         ("history", report(seen.json.get(), &["--site", &last["site"].to_string()]).ok().stdout),
         ("profile", profile.to_string()),
         ("perf map", take_perf_map(std::process::id())),

@@ -98,6 +98,10 @@ unsafe impl<M: Mode> Host<M> for Vm {
     fn name(&self, _: Name) -> String {
         self.name.unwrap_or("x").to_owned()
     }
+
+    fn describe_map(&self, _: icpatch::Map) -> Option<String> {
+        self.name.map(str::to_owned)
+    }
 }
 
 pub fn cache(options: Options) -> Cache<Vm> {

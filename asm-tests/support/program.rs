@@ -32,7 +32,18 @@ impl Run {
     /// The message of a run that failed in good order.
     #[track_caller]
     pub fn error(self) -> String {
-        assert_eq!((self.code, self.stdout.as_str()), (Some(1), ""), "{}", self.stderr);
+        self.failed_with(1)
+    }
+
+    /// The same, if its arguments were to blame.
+    #[track_caller]
+    pub fn wrong_arguments(self) -> String {
+        self.failed_with(2)
+    }
+
+    #[track_caller]
+    fn failed_with(self, code: i32) -> String {
+        assert_eq!((self.code, self.stdout.as_str()), (Some(code), ""), "{}", self.stderr);
         assert_eq!(self.stderr.lines().count(), 1, "{}", self.stderr);
         self.stderr
     }

@@ -88,6 +88,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             if !row_case.is_null()
                 && let Some(hit) = self.run::<false>(objects, kind, row_case, object, operands)
             {
+                if self.inner.is_watched {
+                    self.count_hit(site.id, site.pace(), hit.case);
+                }
                 return Ok(hit);
             } else if self.tries(&site, row_case, || miss.selector()) {
                 return Err(Missed(Some(Wish { ticket, site: site.id, map, key })));

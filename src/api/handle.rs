@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
-use crate::case::{Case, Kind, Layout, Memory, Name, Objects, Reference, Target};
+use crate::case::{Case, Kind, Layout, Map, Memory, Name, Objects, Reference, Target};
 use crate::cell::Links;
 use crate::engine::{Advance, Engine, Feedback, News};
 use crate::error::Error;
 use crate::native::Code;
 use crate::os::{self, Choice, Strategy, fork};
-use crate::site::{Directory, SiteId};
+use crate::site::{Directory, SiteId, SiteStore};
 use crate::slab::Serial;
 use crate::table::Filter;
 use crate::trace::{EventKind, Log, RuntimeStats, Stats, Tracer};
@@ -41,7 +41,8 @@ use crate::trace::{EventKind, Log, RuntimeStats, Stats, Tracer};
 /// - The VM invalidates a map, or a site's word, before that word is used for another, and lets the cache's
 ///   [`visit`](Cache::visit) see each collection that moves or frees what a case holds.
 /// - If there are keyed sites, each [`Name`] is the word that asks for that property as a key.
-/// - `name` accepts every word that the VM gives a site as its `Name`, or as a key.
+/// - `name` accepts every word that the VM gives a site as its `Name`, or as a key. `describe_map` accepts
+///   every receiver's map, and every map that is offered with a case that is not stale.
 /// - During a miss only `perform`, `resolve` and `call` run user code, change objects, collect garbage, pass a
 ///   safepoint or step out. The other methods do not, and neither does a sink.
 /// - In shared mode the VM's own writes to objects are atomic. It stores a new field first, and then
@@ -119,6 +120,13 @@ pub unsafe trait Host<M: Mode = Exclusive>: Sized {
     /// a keyed site, `name` can be any key that is not an index.
     fn name(&self, name: Name) -> String {
         format!("{:#x}", name.0)
+    }
+
+    /// What objects with this map have, such as `{x, y}`, so that `icpatch report` can show how a site's
+    /// maps differ. It is asked for only if a sink listens, as a site tries to learn.
+    fn describe_map(&self, map: Map) -> Option<String> {
+        let _ = map;
+        None
     }
 
     /// Runs after a case has stored `value` into `receiver`, and has changed its map if the case says
@@ -203,7 +211,11 @@ pub(super) struct Inner<H: Host<M>, M: Mode> {
 
 impl<H: Host<M>, M: Mode> Drop for Inner<H, M> {
     fn drop(&mut self) {
-        M::locked(&self.engine, |engine| engine.each_held(|it| self.host.releases(it)));
+        M::locked(&self.engine, |engine| {
+            engine.log_counts();
+            self.tracer.emit(&engine.log.take());
+            engine.each_held(|it| self.host.releases(it));
+        });
     }
 }
 
@@ -250,7 +262,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             let strategy = code.strategy();
             return Err(Error::Unavailable { strategy, reason: reason.to_string() });
         }
-        let engine = Engine::new(layout, options.policy, code, M::SHARED, log, stats.clone());
+        let counts_slow_hits = options.counts_slow_hits && tracer.is_listening();
+        let sites = SiteStore::new(layout, options.policy, counts_slow_hits);
+        let engine = Engine::new(layout, sites, code, M::SHARED, log, stats.clone());
         let inner = Inner {
             layout,
             directory: Arc::clone(&engine.sites.directory),
@@ -402,6 +416,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Flushes the sinks, and reports whatever they, or a profiler's file, have lost. Dropping the
     /// cache flushes too, but cannot report.
     pub fn flush(&self) -> Result<(), Error> {
+        self.step(Engine::log_counts);
         let _no_fork = M::SHARED.then(fork::enter);
         self.inner.tracer.flush()?;
         self.step(|engine| engine.code.flush())

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use super::request::{Operands, SiteOf};
 use super::{Access, Cache, Call, Host, Lookup, Mode};
 use crate::case::{
-    Answer, Case, CaseKind, Done, Key, Kind, Memory, Objects, Reason, Record, Selector,
+    Answer, Case, CaseKind, Done, Guard, Key, Kind, Memory, Objects, Reason, Record, Selector,
 };
 use crate::engine::{Engine, Found, Miss, each_counted};
 use crate::os::SavedErrno;
-use crate::site::{Row, Site, SiteId, Ticket, Turn};
+use crate::site::{Pace, Row, Site, SiteId, Ticket, Turn};
 use crate::slab::Number;
+use crate::sync::AtomicU64;
 use crate::trace::Phase;
 
 /// All that a miss has read of its site and its receiver, without the lock.
@@ -64,6 +65,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             // SAFETY: a row's case is right for what it matches.
             let answer = unsafe { self.run::<true>(objects, kind, row_case, object, operands) };
             if let Some(answer) = answer {
+                if IS_CELL && self.inner.is_watched {
+                    self.count_hit(id, site.pace(), answer.case);
+                }
                 return answer;
             }
         }
@@ -74,6 +78,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
         let (is_cell, operands) = (IS_CELL, operands.at(kind, name));
         self.leave_to_host(&Access { site: SiteOf::Known(id), position, kind, is_cell, operands })
+    }
+
+    /// Counts a cell's hit, if it was a slow one and those are counted.
+    #[cold]
+    pub(super) fn count_hit(&self, site: SiteId, pace: Pace, case: Option<CaseKind>) {
+        if pace.uses_table || case == Some(CaseKind::Accessor) {
+            let add_one = |count: &AtomicU64| count.fetch_add(1, Ordering::Relaxed);
+            Self::contained(|| self.step(|engine| engine.sites.counter(site).map(add_one)));
+        }
     }
 
     /// A miss that has something to learn or to report. It reads its site again, so that `serve` need not
@@ -271,10 +284,20 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         is_kept: impl FnOnce(&T) -> bool,
     ) -> Result<T, Reason> {
         let (layout, host) = (&self.inner.layout, self.host());
-        let held =
-            found.record.as_ref().ok().filter(|_| found.ticket == self.inner.directory.ticket());
+        let is_fresh: bool = found.ticket == self.inner.directory.ticket();
+        let held = found.record.as_ref().ok().filter(|_| is_fresh);
+        let is_described: bool = self.inner.tracer.is_listening() && is_fresh;
+        let map = miss.map.filter(|_| is_described && miss.site.kind.guard() == Guard::Map);
+        let map_text = map.and_then(|map| {
+            let _errno = SavedErrno::new();
+            host.describe_map(map)
+        });
         held.inspect(|record| each_counted(record, layout, |it| host.holds(miss.site.id, it)));
-        let told = self.tell_engine(miss, tell);
+        let told = self.tell_engine(miss, |engine, site| {
+            let told = tell(engine, site);
+            map_text.inspect(|text| engine.log.describe_map(text));
+            told
+        });
         if let (Some(record), false) = (held, told.as_ref().is_ok_and(is_kept)) {
             each_counted(record, layout, |it| host.releases(it));
         }

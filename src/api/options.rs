@@ -22,6 +22,7 @@ pub struct Options {
     pub(super) policy: Policy,
     pub(super) sinks: Vec<Box<dyn Sink>>,
     pub(super) runtime_stats: bool,
+    pub(super) counts_slow_hits: bool,
     pub(super) has_one_adder: bool,
 }
 
@@ -29,8 +30,8 @@ impl Options {
     /// [`Strategy::Auto`], 256 MiB for code, the default policy, and nobody watching.
     pub fn new() -> Self {
         let code = Settings { limit: 256 << 20, own_stubs: 256, ..Settings::default() };
-        let policy = Policy::new();
-        Self { code, policy, sinks: Vec::new(), runtime_stats: false, has_one_adder: false }
+        let (policy, sinks, runtime_stats, counts_slow_hits, has_one_adder) = Default::default();
+        Self { code, policy, sinks, runtime_stats, counts_slow_hits, has_one_adder }
     }
 
     /// How code is made writable. A strategy other than `Auto` that cannot work is an error.
@@ -73,6 +74,17 @@ impl Options {
     /// Counts and times misses, patches and invalidations, for `Cache::runtime_stats`.
     pub fn runtime_stats(mut self, enabled: bool) -> Self {
         self.runtime_stats = enabled;
+        self
+    }
+
+    /// Counts each site's *slow hits*: those that call an accessor, or search a megamorphic table.
+    /// `icpatch report` ranks sites by them. The sinks get the counts as a site is freed, and as the cache
+    /// is flushed or dropped.
+    ///
+    /// Unlike a sink, this changes how a site with such a case hits. Its code gets a stub of its own, which
+    /// counts, and its cell leaves every access to the library.
+    pub fn count_slow_hits(mut self, enabled: bool) -> Self {
+        self.counts_slow_hits = enabled;
         self
     }
 

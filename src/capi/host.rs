@@ -12,7 +12,7 @@ use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
 use super::status::{Failure, Outcome, icpatch_status, status};
 use crate::api::{Access, Cache, Call, Host, Lookup, Mode, without_unwinding};
-use crate::case::{Action, Case, Guard, Key, Kind, Layout, Name, Reason, Reference, Target};
+use crate::case::{Action, Case, Guard, Key, Kind, Layout, Map, Name, Reason, Reference, Target};
 use crate::cell::InlineCell;
 use crate::native::SavedRegisters;
 use crate::site::{CellSite, SiteId};
@@ -225,6 +225,9 @@ pub struct icpatch_host {
     /// invalidate, except during `icpatch_free`. It leaves finalizers for later.
     releases:
         Option<unsafe extern "C-unwind" fn(vm: *mut c_void, what: icpatch_reference, word: u64)>,
+    /// Optional. Gives what objects with a map have, such as `{x, y}`, or null. It is copied at once, for
+    /// `icpatch report`.
+    describe_map: Option<unsafe extern "C-unwind" fn(vm: *mut c_void, map: u64) -> *const c_char>,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
@@ -394,6 +397,11 @@ unsafe impl<M: Mode> Host<M> for Foreign {
             }
         });
         text.map_or_else(|| format!("{name:#x}"), String::from)
+    }
+
+    fn describe_map(&self, Map(map): Map) -> Option<String> {
+        // SAFETY: see above.
+        unsafe { text(self.callbacks.describe_map?(self.vm, map)) }.map(String::from)
     }
 
     #[inline]

@@ -427,6 +427,9 @@ typedef struct {
     // that is once every thread has passed a safepoint. It may free what nothing else can reach, and may
     // invalidate, except during `icpatch_free`. It leaves finalizers for later.
     void (*releases)(void *vm, icpatch_reference what, uint64_t word);
+    // Optional. Gives what objects with a map have, such as `{x, y}`, or null. It is copied at once, for
+    // `icpatch report`.
+    const char *(*describe_map)(void *vm, uint64_t map);
 } icpatch_host;
 
 // A log. Each event is written as it happens. With neither `path` nor `write`, it goes to standard error.
@@ -474,6 +477,9 @@ typedef struct {
     bool perf_map;
     // A directory for `jit-PID.dump`, which samply and `perf inject --jit` read.
     const char *jitdump;
+    // Counts the hits that call an accessor or search a megamorphic table, for `icpatch report`. That slows
+    // them. The logs get the counts at `icpatch_flush` and `icpatch_free`.
+    bool count_slow_hits;
 } icpatch_options;
 
 // What an access gives.
@@ -854,6 +860,8 @@ typedef struct {
     size_t size;
     size_t offset;
     const icpatch_source *source;
+    // As in `icpatch_code`. It counts from the start of all the bytes.
+    size_t entry;
 } icpatch_function;
 
 // A function that the VM has assembled.
@@ -869,6 +877,8 @@ typedef struct {
     // Any other functions in the same bytes. They share its `frame`, and are freed with it.
     const icpatch_function *functions;
     size_t function_count;
+    // The offset at which calls enter it, if that is not 0. gdb puts the function's breakpoint there.
+    size_t entry;
 } icpatch_code;
 
 // Makes the VM's own code writable for a moment. icpatch does the stores, and synchronises. The

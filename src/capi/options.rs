@@ -71,6 +71,9 @@ pub struct icpatch_options {
     perf_map: bool,
     /// A directory for `jit-PID.dump`, which samply and `perf inject --jit` read.
     jitdump: *const c_char,
+    /// Counts the hits that call an accessor or search a megamorphic table, for `icpatch report`. That slows
+    /// them. The logs get the counts at `icpatch_flush` and `icpatch_free`.
+    count_slow_hits: bool,
 }
 
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
@@ -115,6 +118,7 @@ pub(super) unsafe fn read_options(given: *const icpatch_options) -> Outcome<Opti
             ICPATCH_DATA => Strategy::Data,
         };
         let mut options = Options::new().strategy(strategy).policy(given.policy()?);
+        options = options.count_slow_hits(given.count_slow_hits);
         if given.code_limit != 0 {
             options = options.code_limit(given.code_limit);
         }

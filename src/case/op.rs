@@ -178,6 +178,10 @@ impl Op {
         )
     }
 
+    pub(crate) const fn is_accessor(self) -> bool {
+        matches!(self.steps(), Steps::Accessor | Steps::DirectAccessor)
+    }
+
     pub(crate) const fn calls_field(self) -> bool {
         matches!(self.steps(), Steps::Slot(_, _, Effect::Call))
     }

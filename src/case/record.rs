@@ -319,11 +319,10 @@ fn op_and_word(action: Action, calls: bool) -> Result<(Op, u64), Reason> {
 /// Why `op` does not serve `kind`.
 #[cold]
 fn mismatch(op: Op, kind: Kind) -> &'static str {
-    let is_accessor = matches!(op.steps(), Steps::Accessor | Steps::DirectAccessor);
     match op {
-        _ if kind.is_call() && (is_accessor || !op.calls()) => "a call site takes only calls",
+        _ if kind.is_call() && (op.is_accessor() || !op.calls()) => "a call site takes only calls",
         _ if kind == Kind::InvalidationPoint => "an invalidation point only continues",
-        _ if is_accessor => "an accessor at a site that takes two words",
+        _ if op.is_accessor() => "an accessor at a site that takes two words",
         _ if op.calls() && !kind.is_call() => "a call's case at a site that calls nothing",
         Op::Continue => "the case of an invalidation point at another site",
         _ if !kind.is_access() => {

@@ -138,9 +138,12 @@ impl Cells {
     }
 
     /// What a cell is to hold: the one case that fits, or else its site's row. Only a row has room for a
-    /// second guard.
+    /// second guard, and only the library counts hits.
     #[inline(always)]
     pub(crate) fn wanted(&self, kind: Kind, known: Known<'_>) -> Contents {
+        if known.counter.is_some() {
+            return Contents::Nothing;
+        }
         let row = Contents::Row(known.row as u64);
         let mut wanted = if known.probe.is_some() { row } else { Contents::Nothing };
         for record in known.records() {

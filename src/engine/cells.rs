@@ -89,7 +89,10 @@ impl Engine {
     pub(crate) fn free_cells(&mut self, cells: &[InlineCell]) -> Result<(), Error> {
         let sites = cells.iter().filter(|it| it.has_site()).map(|cell| self.site_of(cell));
         let sites: Vec<SiteId> = sites.collect::<Option<_>>().ok_or(Error::Gone)?;
-        sites.iter().for_each(|&site| self.empty(site, true));
+        for &site in &sites {
+            self.log_count(site);
+            self.empty(site, true);
+        }
         cells.iter().filter(|cell| !cell.is_blank()).for_each(InlineCell::make_cold);
         self.cells.in_first_run.retain(|&at| !cells.as_ptr_range().contains(&(at as *const _)));
         self.release_and_remove(&sites);

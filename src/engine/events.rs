@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::site::{Embedding, Site, SiteId, State};
+use crate::sync::Ordering;
 use crate::trace::{EventKind, SiteInfo};
 
 impl Engine {
@@ -31,14 +32,28 @@ impl Engine {
         }
     }
 
+    /// Logs the count of each site whose slow hits are counted.
+    pub(crate) fn log_counts(&mut self) {
+        let sites = self.sites.slow_hits.iter().flat_map(|counts| counts.keys().copied());
+        sites.collect::<Vec<SiteId>>().into_iter().for_each(|site| self.log_count(site));
+    }
+
+    #[inline]
+    pub(super) fn log_count(&mut self, site: SiteId) {
+        if let Some(slow_hits) = self.sites.counter(site).map(|it| it.load(Ordering::Relaxed)) {
+            self.log_event(site, |_| EventKind::Count { slow_hits });
+        }
+    }
+
     #[cold]
     fn describe(&self, site @ Site { id, kind, position, .. }: Site) -> SiteInfo {
-        let (source, address) = match site.embedding {
+        let (source, address, to_fallback) = match site.embedding {
             Embedding::Code(at) => self.code.describe(at),
-            Embedding::Cell(address) => (&self.sources[&id], address),
+            Embedding::Cell(address) => (&self.sources[&id], address, 0),
         };
         let name = self.names.get(&id).cloned().unwrap_or_default();
         let (function, file) = (source.function.clone(), source.file.clone().unwrap_or_default());
-        SiteInfo { id, kind, name, function, file, position, address, is_cell: site.is_cell() }
+        let is_cell: bool = site.is_cell();
+        SiteInfo { id, kind, name, function, file, position, address, is_cell, to_fallback }
     }
 }

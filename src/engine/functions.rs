@@ -31,6 +31,7 @@ impl Engine {
         let (index, mut changes) = (self.code.resolve(function)?, Changes::default());
         // Threads that are still in it must not go on hitting, for no invalidation will reach them.
         for &site in function.sites() {
+            self.log_count(site);
             match self.sites.state(site) {
                 State::Uninitialized if !self.overdue.contains(&site) => {
                     self.sites.clear(site, true)

@@ -222,9 +222,8 @@ impl Engine {
         };
         let holds_in_object = self.layout.inline_op(site.kind) == Some(Op::InObject);
         match (action, reason) {
-            (_, Reason::Megamorphic | Reason::InlineTaken | Reason::InvalidCase(_)) => {
-                Outcome::NotInlinable(reason)
-            }
+            (_, Reason::Megamorphic | Reason::InlineTaken | Reason::Accessor)
+            | (_, Reason::InvalidCase(_)) => Outcome::NotInlinable(reason),
             _ if room().is_ok() => Outcome::Failed(reason),
             (_, Reason::SecondGuard | Reason::Narrow | Reason::FieldCall | Reason::CheckFailed) => {
                 Outcome::NotInlinable(reason)

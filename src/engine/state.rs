@@ -10,7 +10,7 @@ use crate::case::{Kind, Layout};
 use crate::cell::Cells;
 use crate::error::Error;
 use crate::native::Code;
-use crate::site::{Policy, Site, SiteId, SiteStore, Source};
+use crate::site::{Site, SiteId, SiteStore, Source};
 use crate::table::Tables;
 use crate::trace::{Event, EventKind, Log, RuntimeStats, Stats};
 
@@ -50,7 +50,7 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn new(
         layout: Layout,
-        policy: Policy,
+        sites: SiteStore,
         code: Code,
         is_shared: bool,
         log: Log,
@@ -58,8 +58,8 @@ impl Engine {
     ) -> Self {
         Self {
             layout,
-            sites: SiteStore::new(layout, policy),
-            tables: Tables::new(layout, policy.table_bits),
+            tables: Tables::new(layout, sites.policy.table_bits),
+            sites,
             cells: Cells::new(layout),
             code,
             grace: Grace::new(is_shared),

@@ -206,12 +206,14 @@ impl Engine {
 
     /// Says why, if the site does not hold `record` inline.
     pub(super) fn is_inline(&self, site: &Site, record: &Record) -> Result<(), Reason> {
-        if let Embedding::Code(at) = site.embedding {
+        if record.op.is_accessor() && self.sites.counter(site.id).is_some() {
+            return Err(Reason::Accessor);
+        } else if let Embedding::Code(at) = site.embedding {
             return self.code.is_inline(at, record);
         }
         match (self.cells.contents(site), self.cells.fit(site.kind, record)?) {
             (Contents::Case(held), case) if held == case => Ok(()),
-            (Contents::Nothing, _) => Err(Reason::InlineInUse),
+            _ if self.draining.contains_key(&site.id) => Err(Reason::InlineInUse),
             _ => Err(Reason::InlineTaken),
         }
     }

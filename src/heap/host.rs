@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use super::object::{DICTIONARY_MAP, Object};
 use super::{Heap, Value};
 use crate::sync::AtomicU64;
-use crate::{Access, Action, Cache, Case, Host, Key, Lookup, Mode, Name, Slot};
+use crate::{Access, Action, Cache, Case, Host, Key, Lookup, Map, Mode, Name, Slot};
 
 /// What an address site gives for a missing property. It is not to be written.
 static NULL: u64 = Value::NULL.to_bits();
@@ -62,6 +62,10 @@ unsafe impl<M: Mode> Host<M> for &Heap {
             Some(text) => String::from_utf8_lossy(text).into_owned(),
             None => format!("{word:#x}"),
         }
+    }
+
+    fn describe_map(&self, Map(map): Map) -> Option<String> {
+        Some(self.tables().by_map.get(&map)?.describe())
     }
 }
 

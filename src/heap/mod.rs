@@ -67,6 +67,7 @@ struct Tables {
     texts: Vec<Arc<[u8]>>,
     /// Objects point into these shapes, so none is ever removed.
     shapes: HashMap<Box<[Name]>, Arc<Shape>>,
+    by_map: HashMap<u64, Arc<Shape>>,
 }
 
 impl Heap {
@@ -173,6 +174,7 @@ impl Tables {
             let keys = names.iter().map(|&name| (name, Arc::clone(&self.texts[name.0 as usize])));
             Arc::new(Shape::new(map, keys.collect()))
         });
+        self.by_map.insert(map.into(), Arc::clone(shape));
         Arc::as_ptr(shape)
     }
 

@@ -61,6 +61,21 @@ impl Shape {
         Self { map, keys, index }
     }
 
+    /// Its keys in order, such as `{x, y}`. One that is not plain is in backquotes, so that `a, b` cannot
+    /// pass for two.
+    pub(super) fn describe(&self) -> String {
+        if self.map == DICTIONARY_MAP {
+            return "dictionary".into();
+        }
+        let key = |(_, bytes): &(Name, Arc<[u8]>)| match String::from_utf8_lossy(bytes) {
+            it if it.is_empty() || it.contains([',', ' ', '`']) => {
+                format!("`{}`", it.replace('`', "``"))
+            }
+            plain => plain.into_owned(),
+        };
+        format!("{{{}}}", self.keys.iter().map(key).collect::<Vec<_>>().join(", "))
+    }
+
     pub(super) fn index_of(&self, name: Name) -> Option<usize> {
         match &self.index {
             Some(index) => index.get(&name).copied(),

@@ -1,5 +1,6 @@
 //! Tagged values.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering;
 use std::{fmt, ptr};
@@ -91,6 +92,20 @@ impl<'h> Value<'h> {
             Self::INT_TAG => View::Int((self.bits >> 32) as i32),
             Self::BOOL_TAG => View::Bool(self == Self::bool(true)),
             _ => View::Null,
+        }
+    }
+
+    /// Its JSON type or, for an object, its keys in order, such as `{x, y}`.
+    pub fn type_name(self) -> Cow<'static, str> {
+        match self.view() {
+            View::Null => "null".into(),
+            View::Bool(_) => "boolean".into(),
+            View::Int(_) | View::Number(_) => "number".into(),
+            View::String(_) => "string".into(),
+            _ => self
+                .object()
+                .and_then(Object::shape)
+                .map_or("array".into(), |it| it.describe().into()),
         }
     }
 

@@ -49,7 +49,7 @@ impl Code {
     pub(crate) fn free(&mut self, _: Vec<DeadCode>, _: &mut Log) -> Vec<Arc<[SiteId]>> { vec![] }
     pub(crate) fn commit(&mut self, _: bool, _: impl FnMut(Updated)) {}
 
-    pub(crate) fn describe(&self, _: Location) -> (&Source, usize) { unreachable!() }
+    pub(crate) fn describe(&self, _: Location) -> (&Source, usize, u32) { unreachable!() }
     pub(crate) fn holds_all(&self, _: Location, _: Known) -> bool { unreachable!() }
     pub(crate) fn has_room(&self, _: Location, _: &Record) -> Result<(), Reason> { unreachable!() }
     pub(crate) fn has_callee(&self, _: Location) -> bool { unreachable!() }

@@ -76,6 +76,8 @@ pub(crate) struct Known<'a> {
     pub(crate) row: usize,
     /// Where a routine finds the site's row, if the site has a row that suits one.
     pub(crate) base_of_rows: Option<usize>,
+    /// The address of its count of slow hits, if it has one.
+    pub(crate) counter: Option<usize>,
 }
 
 impl<'a> Known<'a> {

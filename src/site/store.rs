@@ -1,5 +1,6 @@
 //! All the sites of a cache, and every change to what they know.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::cases::{Cases, Known, Place};
@@ -8,6 +9,7 @@ use super::pool::Pool;
 use super::{Directory, Embedding, Policy, Position, Row, Site, SiteId, State};
 use crate::case::{ANY_SITE, Kind, Layout, Name, Packed, Record, Reference, Validity};
 use crate::slab::{CaseIndex, Census, Number, Positions, RowIndex, Scope, Slab};
+use crate::sync::AtomicU64;
 use crate::table::{Probe, TableId};
 
 /// The part of a site that only the lock's holder reads. Every site pays for this.
@@ -18,7 +20,7 @@ struct Learnt {
 }
 
 pub(crate) struct SiteStore {
-    policy: Policy,
+    pub(crate) policy: Policy,
     /// Only this store writes to its sites, and only through `&mut self`.
     pub(crate) directory: Arc<Directory>,
     learnt: Slab<SiteId, Learnt>,
@@ -36,10 +38,12 @@ pub(crate) struct SiteStore {
     private: Positions,
     /// The megamorphic sites that have a place for a callee.
     with_callee: Positions,
+    /// How many slow hits each site has had that can have any, if they are counted. Stubs write to these.
+    pub(crate) slow_hits: Option<BTreeMap<SiteId, Box<AtomicU64>>>,
 }
 
 impl SiteStore {
-    pub(crate) fn new(layout: Layout, policy: Policy) -> Self {
+    pub(crate) fn new(layout: Layout, policy: Policy, counts_slow_hits: bool) -> Self {
         let (directory, learnt, rows, census, warm, megamorphic, private) = Default::default();
         let (cases, generation) = (Cases::new(layout), SiteId::new_generation());
         Self {
@@ -54,6 +58,7 @@ impl SiteStore {
             megamorphic,
             private,
             with_callee: Positions::default(),
+            slow_hits: counts_slow_hits.then(BTreeMap::new),
         }
     }
 
@@ -125,6 +130,7 @@ impl SiteStore {
         self.directory.vacate(id);
         self.census.remove(id);
         self.learnt.remove(id);
+        self.slow_hits.as_mut().map(|counts| counts.remove(&id));
         if id.generation() == self.generation {
             self.generation = SiteId::new_generation();
         }
@@ -173,10 +179,18 @@ impl SiteStore {
     pub(crate) fn known(&self, site @ &Site { id, .. }: &Site, probe: Option<Probe>) -> Known<'_> {
         let name = if site.kind.is_keyed() { Record::ELEMENT } else { site.name.0 };
         let row = self.row(id);
-        let is_routable = !site.is_cell() && row.is_some_and(Row::suits_routine);
+        let counter = self.counter(id).map(|it| std::ptr::from_ref(it) as usize);
+        let is_routable =
+            !site.is_cell() && counter.is_none() && row.is_some_and(Row::suits_routine);
         let base_of_rows = is_routable.then(|| self.directory.base_of_rows(id));
         let row = row.map_or(0, |row| std::ptr::from_ref(row) as usize);
-        Known { all: &self.cases, first: self.learnt[id].list, name, probe, row, base_of_rows }
+        let (all, first) = (&self.cases, self.learnt[id].list);
+        Known { all, first, name, probe, row, base_of_rows, counter }
+    }
+
+    #[inline]
+    pub(crate) fn counter(&self, id: SiteId) -> Option<&AtomicU64> {
+        self.slow_hits.as_ref()?.get(&id).map(Box::as_ref)
     }
 
     #[inline]
@@ -230,6 +244,11 @@ impl SiteStore {
         };
         let (record, position) = (Record { site: filed_under, ..*record }, site.id.position());
         self.warm.insert(position);
+        if let Some(counts) = &mut self.slow_hits
+            && (record.op.is_accessor() || matches!(place, Place::Table(_)))
+        {
+            counts.entry(site.id).or_default();
+        }
         self.cases.add(&record, words, (position as u32, place), &mut self.learnt[site.id].list)
     }
 
@@ -307,8 +326,8 @@ impl SiteStore {
         site: &Site,
         probe: Option<Probe>,
     ) -> Option<RowIndex> {
-        let Known { first, name, row, base_of_rows, .. } = self.known(site, probe);
-        let known = Known { all: &self.cases, first, name, probe, row, base_of_rows };
+        let Known { first, name, row, base_of_rows, counter, .. } = self.known(site, probe);
+        let known = Known { all: &self.cases, first, name, probe, row, base_of_rows, counter };
         if self.row(site.id).is_some_and(|row| row.shows(known)) {
             return None;
         }

@@ -18,6 +18,8 @@ pub struct Event {
     pub site: Option<SiteInfo>,
     /// What happened.
     pub kind: EventKind,
+    /// With an attempt, how the host [describes](crate::Host::describe_map) the receiver's map.
+    pub map_text: Option<Arc<str>>,
 }
 
 /// A site, as logs describe it.
@@ -40,6 +42,8 @@ pub struct SiteInfo {
     pub address: usize,
     /// Whether it is a cell, and not machine code.
     pub is_cell: bool,
+    /// How many of its next misses go to its [fallback](crate::Sites::set_fallback), and are not logged.
+    pub to_fallback: u32,
 }
 
 /// What happened.
@@ -92,6 +96,12 @@ pub enum EventKind {
         address: usize,
         /// Why it failed, if it did.
         failure: Option<Reason>,
+    },
+    /// A site's count of [slow hits](crate::Options::count_slow_hits).
+    #[non_exhaustive]
+    Count {
+        /// How many it has had so far.
+        slow_hits: u64,
     },
     /// A memory strategy was passed over.
     #[non_exhaustive]

@@ -39,12 +39,16 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
             put("name", Value::Text(&site.name));
             put_place(put, &site.function, &site.file, site.position);
             put("cell", Value::Flag(site.is_cell));
+            if site.to_fallback > 0 {
+                put("to_fallback", Value::Count(site.to_fallback.into()));
+            }
         }
     }
     match &event.kind {
         EventKind::Patch(attempt) => {
             put_states(put, attempt.from, attempt.to);
             put_map(put, attempt.map);
+            event.map_text.as_ref().inspect(|text| put("map_text", Value::Text(text)));
             put_action(put, attempt.action);
             put("outcome", Value::Text(outcome_name(attempt.outcome)));
             put("cached", Value::Flag(attempt.cached));
@@ -75,6 +79,7 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
             put("address", Value::Word(*address as u64));
             put_result(put, *failure);
         }
+        EventKind::Count { slow_hits } => put("slow_hits", Value::Count(*slow_hits)),
         EventKind::Fallback { from, to, reason } => {
             put("from", Value::Text(from.as_str()));
             put("to", Value::Text(to.as_str()));
@@ -120,6 +125,9 @@ fn put_action(put: Put<'_>, action: Option<Action>) {
     put("case", action.map_or(Value::Null, |action| Value::Text(action.as_str())));
     put("offset", offset);
     put("index", index);
+    if let Some(Slot::Narrow(_)) = action.and_then(Action::slot) {
+        put("narrow", Value::Flag(true));
+    }
     if let Some(Action::Call(target)) = action {
         put("target", Value::Word(target.address() as u64));
     }
@@ -143,6 +151,7 @@ const fn event_name(kind: &EventKind) -> &'static str {
         EventKind::Invalidation { .. } => "invalidation",
         EventKind::Rewrite { .. } => "rewrite",
         EventKind::Fallback { .. } => "fallback",
+        EventKind::Count { .. } => "count",
         EventKind::Code { .. } => "code",
         EventKind::Stall { .. } => "stall",
         EventKind::Script { .. } => "script",

@@ -47,7 +47,14 @@ impl Log {
     #[cold]
     pub(crate) fn push(&mut self, site: Option<SiteInfo>, kind: EventKind) {
         let time_ns = self.start.map_or(0, |start| start.elapsed().as_nanos() as u64);
-        self.pending.push(Event { time_ns, thread: os::thread_id(), site, kind });
+        self.pending.push(Event { time_ns, thread: os::thread_id(), site, kind, map_text: None });
+    }
+
+    /// Gives the attempt of this step, if it has made one, the text of its map.
+    #[cold]
+    pub(crate) fn describe_map(&mut self, text: &str) {
+        let attempts = self.pending.iter_mut().filter(|it| matches!(it.kind, EventKind::Patch(_)));
+        attempts.for_each(|event| event.map_text = Some(text.into()));
     }
 
     #[inline]

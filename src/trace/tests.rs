@@ -11,7 +11,7 @@ use crate::site::State;
 
 fn event(time_ns: u64) -> Event {
     let kind = EventKind::StateChange { from: State::Monomorphic, to: State::Polymorphic };
-    Event { time_ns, thread: 1, site: None, kind }
+    Event { time_ns, thread: 1, site: None, kind, map_text: None }
 }
 
 fn times(ring: &Ring) -> Vec<u64> {

@@ -100,10 +100,7 @@ fn write_lines(out: &mut String, event: &Event) -> fmt::Result {
                 "[{ic} : no safepoint on thread {idle_thread} ({waiting} things wait to be freed)]"
             )
         }
-        EventKind::Rewrite { .. }
-        | EventKind::Miss { .. }
-        | EventKind::Code { .. }
-        | EventKind::Script { .. } => Ok(()),
+        _ => Ok(()),
     }
 }
 

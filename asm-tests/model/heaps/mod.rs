@@ -14,6 +14,7 @@ use fastrand::Rng;
 use heap::{OBJECTS, SLOTS, Shape};
 use host::{EPOCH, FIXED, Question, Rule, Vm, is_global};
 use icpatch::Kind::*;
+use icpatch::trace::Ring;
 use icpatch::{Action, Cache, CaseKind, CellTable, Exclusive, Kind, Map, Name, Options, Policy};
 use icpatch::{Shared, SiteId, Slot, State, Thread, Verdict};
 use test_support::{Entry, TestMode, eager, setting};
@@ -285,6 +286,8 @@ fn run<M: TestMode, const LAYOUT: usize>(seed: u64, hits: &mut Hits) {
     let (is_eager, held) = (rng.u8(..5) > 0, Arc::clone(&vm.held));
     let options = Options::new().policy(if is_eager { eager() } else { Policy::new() });
     let options = options.own_stubs(rng.choice([0, 256]).unwrap()).code_limit(4 << 20);
+    let options =
+        if seed % 7 == 6 { options.count_slow_hits(true).sink(Ring::new(0)) } else { options };
     // SAFETY: there is one thread.
     let cache = M::open(shape.layout(vm.heap.base()), vm, unsafe { options.one_adder_at_a_time() })
         .unwrap();

@@ -1,8 +1,8 @@
 //! Patchable code without inline caches.
 
 use super::Sites;
-use crate::api::{Access, Cache, Host, Lookup, Options};
-use crate::case::{Case, Layout, MapWord, Reason, Tag};
+use crate::api::{Cache, Host, Options};
+use crate::case::{Layout, MapWord, Reason, Tag};
 use crate::error::Error;
 use crate::native::asm::{Assembled, Field, FieldType, Listing};
 use crate::native::code::{Batch, Function};
@@ -12,16 +12,8 @@ use crate::site::Source;
 /// The host of a cache that has no sites.
 struct NoVm;
 
-// SAFETY: with no sites, none of this is ever called.
-unsafe impl Host for NoVm {
-    fn lookup(&self, _: &Lookup<'_>) -> Case {
-        unreachable!()
-    }
-
-    fn perform(&self, _: &Cache<Self>, _: &Access<'_>) -> u64 {
-        unreachable!()
-    }
-}
+// SAFETY: with no sites, it is never asked anything.
+unsafe impl Host for NoVm {}
 
 /// Executable memory for the [patching assembler](crate::asm), for one thread.
 ///

@@ -102,18 +102,38 @@ impl<M: Mode> Sites<M> {
         self.draft.others.push((offset, source.into()));
     }
 
-    /// Appends a site to `asm`, and gives its number. A keyed site ignores `name`.
+    /// Says that every call of the function at `offset` passes there, so gdb puts its breakpoint there and not
+    /// at its first byte. For a backtrace to be right, choose a place where the frame has been set up.
+    pub fn set_entry(&mut self, offset: usize) {
+        self.draft.entries.push(offset);
+    }
+
+    /// Appends a site to an [`Assembler`] or a `CodeAsm`, and gives its number. A keyed site ignores `name`.
     pub fn emit(
         &mut self,
-        asm: &mut Assembler,
+        asm: &mut impl AsMut<Assembler>,
         template: &Template<M>,
         name: Name,
         position: Position,
     ) -> usize {
+        let asm: &mut Assembler = asm.as_mut();
         asm.align(template.alignment());
-        let offset: usize = asm.offset();
         asm.bytes(template.bytes());
-        self.add(offset, template, name, position)
+        self.add(asm.offset() - template.bytes().len(), template, name, position)
+    }
+
+    /// As [`emit`](Self::emit), for dynasm-rs, a `Vec<u8>` or any other `buffer`, which has reached `offset`.
+    pub fn emit_into(
+        &mut self,
+        offset: usize,
+        buffer: &mut impl Extend<u8>,
+        template: &Template<M>,
+        name: Name,
+        position: Position,
+    ) -> usize {
+        let padding: &[u8] = template.padding(offset);
+        buffer.extend(padding.iter().chain(template.bytes()).copied());
+        self.add(offset + padding.len(), template, name, position)
     }
 
     /// Records a site whose bytes another assembler has copied to `offset`, and gives its number.

@@ -15,6 +15,11 @@ use clap::{Parser, Subcommand};
 
 const CANNOT_PRINT: &str = "cannot write standard output";
 
+/// An error that the command line alone is to blame for.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongArguments(String);
+
 /// Watch inline caches patch real x86-64 code.
 #[derive(Parser)]
 #[command(version)]
@@ -29,7 +34,7 @@ enum Command {
     Demo,
     /// Compile PATH to native code, and run it over JSON or JSON Lines
     Load(load::Args),
-    /// List the sites of an event log, worst first, with what would help each
+    /// Find the slow sites of an event log: why each is slow, and what would help
     Report(report::Args),
     /// Show what this host allows, what `--memory auto` picks, and what a patch costs
     Doctor,
@@ -53,7 +58,7 @@ fn main() -> ExitCode {
         Err(error) if !is_closed_pipe(&error) => {
             // If standard error is gone too, the exit status has to say it alone.
             let _ = writeln!(io::stderr(), "icpatch: {error:#}");
-            ExitCode::FAILURE
+            ExitCode::from(if error.is::<WrongArguments>() { 2 } else { 1 })
         }
         _ => ExitCode::SUCCESS,
     }

@@ -63,6 +63,8 @@ pub struct icpatch_function {
     size: usize,
     offset: usize,
     source: *const icpatch_source,
+    /// As in `icpatch_code`. It counts from the start of all the bytes.
+    entry: usize,
 }
 
 /// A function that the VM has assembled.
@@ -80,6 +82,8 @@ pub struct icpatch_code {
     /// Any other functions in the same bytes. They share its `frame`, and are freed with it.
     functions: *const icpatch_function,
     function_count: usize,
+    /// An offset that every call passes, where gdb puts the function's breakpoint.
+    entry: usize,
 }
 
 // SAFETY: each starts with its size, and is otherwise numbers and pointers.
@@ -106,7 +110,9 @@ impl icpatch_code {
             let mut sites = Sites::new(read_source(self.source)?.convert()).frame(frame);
             for it in read_all(self.functions, self.function_count, "functions")? {
                 sites.begin_function(it.offset, read_source(it.source)?.convert());
+                sites.set_entry(it.entry.max(it.offset));
             }
+            sites.set_entry(self.entry);
             for site in read_all(self.sites, self.site_count, "sites")? {
                 let (template, position) =
                     (read_template(site.code_template)?, Position::new(site.line, site.column));

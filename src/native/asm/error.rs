@@ -22,6 +22,9 @@ pub enum Error {
         /// The type that was asked for.
         wanted: &'static str,
     },
+    /// The instruction at this offset is not after the last one that was made patchable.
+    #[error("the instruction at offset {0} is not after the last that was made patchable")]
+    OutOfOrder(usize),
     /// A label was used and never bound, bound twice, or made by another assembler.
     #[error("a label {0}")]
     Label(&'static str),

@@ -5,14 +5,20 @@
 
 #![forbid(unsafe_code)]
 
+mod assembled;
 mod assembler;
+#[cfg(feature = "code_asm")]
+mod code_asm;
 mod error;
 mod field;
 pub(crate) mod frame;
 mod listing;
 
+pub use assembled::{Assembled, Label};
 pub(crate) use assembler::nop;
-pub use assembler::{Assembled, Assembler, IntoInstruction, Label};
+pub use assembler::{Assembler, IntoInstruction};
+#[cfg(feature = "code_asm")]
+pub use code_asm::CodeAsm;
 pub use error::Error;
 pub(crate) use field::{Disp8, Encoding, Span, rel32};
 pub use field::{Disp32, Field, FieldType, Imm32, Imm64, Rel32};

@@ -17,6 +17,8 @@ pub(crate) struct Draft {
     pub(crate) source: Source,
     /// Where other functions begin in the same buffer.
     pub(crate) others: Vec<(usize, Source)>,
+    /// Where functions are entered, if that is not at their start.
+    pub(crate) entries: Vec<usize>,
     /// Whether any of its sites calls accessors directly.
     pub(crate) calls_accessors: bool,
     pub(crate) frame: Frame,
@@ -87,12 +89,12 @@ impl Draft {
         if let Some(pair) = sorted.windows(2).find(|pair| end(pair[0].1) > pair[1].1.offset) {
             return invalid(pair[1].0, "it overlaps another site");
         }
-        for &(start, _) in &self.others {
+        for &start in self.others.iter().map(|(start, _)| start).chain(&self.entries) {
             let before = sorted[..sorted.partition_point(|(_, site)| site.offset < start)].last();
             if let Some(&(number, _)) = before.filter(|(_, site)| end(site) > start) {
-                return invalid(number, "a function begins inside it");
+                return invalid(number, "a function begins, or is entered, inside it");
             } else if start > code.len() {
-                return invalid(0, "a function begins past the end of the code");
+                return invalid(0, "a function begins, or is entered, past the end of the code");
             }
         }
         let is_outside = |&&(site, _, at): &&_| site >= self.sites.len() || at >= code.len();

@@ -73,10 +73,11 @@ impl<'a> PlacedSite<'a> {
     }
 
     /// Where a stub of this site goes. `heap` is the range that the stub will be in.
-    pub(super) fn exits(&self, heap: Range<usize>) -> Exits {
+    pub(super) fn exits(&self, heap: Range<usize>, counter: Option<usize>) -> Exits {
         let call = self.entry.call.map(|call| self.entry_address + call);
         let (stored, miss) = (Some(self.start + self.path.room), Some(self.miss()));
-        Exits { stored, miss, call, direct_call: self.direct_call(), heap: [heap.start, heap.end] }
+        let (direct_call, heap) = (self.direct_call(), [heap.start, heap.end]);
+        Exits { stored, miss, call, direct_call, heap, counter }
     }
 
     /// What the site's body is with these contents. Bytes that do not count are as they are in memory:

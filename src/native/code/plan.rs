@@ -106,7 +106,8 @@ impl Code {
                 return Ok(());
             }
             None if site.is_empty(&new.inline) => {
-                let mut fitting = known.records().filter_map(|&operands| {
+                let is_uncounted = |it: &&Record| known.counter.is_none() || !it.op.is_accessor();
+                let mut fitting = known.records().filter(is_uncounted).filter_map(|&operands| {
                     Some(Inline { body: site.body_for(&operands)?, operands, has_case: true })
                 });
                 // It goes into `new` at once, so that it is kept even if no stub can be built.
@@ -122,7 +123,7 @@ impl Code {
         let stub = match new.stub.filter(has_rest) {
             _ if rest.is_empty() && known.probe.is_none() => None,
             Some(stub) => Some(stub),
-            None => Some(self.build_stub(at, rest, known.probe)?),
+            None => Some(self.build_stub(at, rest, known)?),
         };
         let (is_over_limit, has_had_stub) =
             (is_over_limit && stub.is_some(), old.has_had_stub || stub.is_some());
@@ -135,11 +136,11 @@ impl Code {
         &mut self,
         at: Location,
         records: Vec<Record>,
-        probe: Option<Probe>,
+        Known { probe, counter, .. }: Known<'_>,
     ) -> Result<StubIndex, Reason> {
         let _timer = self.time(Phase::StubBuilding);
         let site = self.site(at);
-        let exits = site.exits(self.heap.as_ref().ok_or(Reason::Gone)?.patcher.range());
+        let exits = site.exits(self.heap.as_ref().ok_or(Reason::Gone)?.patcher.range(), counter);
         let code = site.stencil.encode_stub(&records, probe.as_ref(), &exits);
         let suffix = if probe.is_some() { " (megamorphic)" } else { " (stub)" };
         let name = site.function.site_label(at.index as usize, suffix);

@@ -62,8 +62,7 @@ impl Stencil {
         let thunk = (!route.returns_on_miss).then(|| place_thunk(&path.form, *handler, true, heap));
         let thunk = thunk.transpose()?;
         let (all, miss) = (heap.patcher.range(), thunk.as_ref().map(|it| it.range().start));
-        let exits =
-            Exits { stored: None, miss, call: miss, direct_call: None, heap: [all.start, all.end] };
+        let exits = Exits { miss, call: miss, heap: [all.start, all.end], ..Exits::default() };
         let sort = if route.table.is_some() { "megamorphic" } else { "polymorphic" };
         let name = format!("{} {sort} routine", path.form.kind.as_str());
         let code = emit::routine(path, route, &exits).finish().map_err(|_| Reason::OutOfRange);

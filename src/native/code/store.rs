@@ -1,6 +1,6 @@
 //! All of a cache's machine code: giving functions an address, and taking it away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
@@ -221,7 +221,11 @@ impl Code {
         let placed = placed.and_then(|()| write_all().map_err(Error::NotPlaced));
         if placed.is_ok() && heap.symbols.wants_names() {
             let sites = function.site_symbols(&self.stencils);
-            let functions = function.stretches().map(|(at, it)| Symbol::new(at, &it.function));
+            let entries: BTreeSet<usize> = draft.entries.iter().copied().collect();
+            let functions = function.stretches().map(|(at, it)| Symbol {
+                entry: entries.range(at.clone()).last().map_or(0, |entry| entry - at.start),
+                ..Symbol::new(at, &it.function)
+            });
             heap.symbols.add(range.start, &bytes, &functions.collect::<Vec<_>>(), sites);
         }
         self.functions.insert(function);
@@ -350,10 +354,12 @@ impl Code {
         self.functions[at.function].handle.sites[at.index as usize]
     }
 
-    /// The function that a site is in, and the site's address.
-    pub(crate) fn describe(&self, at: Location) -> (&Source, usize) {
-        let site = self.site(at);
-        (site.function.source_of(at.index as usize), site.start)
+    /// The function that a site is in, the site's address, and how many more misses go to its fallback.
+    pub(crate) fn describe(&self, at: Location) -> (&Source, usize, u32) {
+        let (PlacedSite { function, start, .. }, index) = (self.site(at), at.index as usize);
+        // The count goes below zero as it runs out.
+        let passes = function.passes.get(index).map_or(0, |it| it.load(Ordering::Relaxed) as i32);
+        (function.source_of(index), start, passes.max(0) as u32)
     }
 
     /// The site whose own bytes, or whose entry, have `address`; and the address just after its own bytes.

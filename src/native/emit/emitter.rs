@@ -11,7 +11,7 @@ use crate::case::{Effect, Guard, Layout, Op, Record, Steps, Width};
 use crate::native::asm::{Assembler, FieldType, Imm64, IntoInstruction, Label, rel32};
 
 /// Where a stub or a routine can go when it has finished.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Exits {
     /// After a hit: the write barrier, if there is one. A routine returns instead.
     pub(crate) stored: Option<usize>,
@@ -24,6 +24,22 @@ pub(crate) struct Exits {
     pub(crate) direct_call: Option<usize>,
     /// The first and last address that the stub may be given.
     pub(crate) heap: [usize; 2],
+    /// Where a stub counts its slow hits, if it does.
+    pub(crate) counter: Option<usize>,
+}
+
+impl Exits {
+    /// ```text
+    ///     mov  spare, <counter>
+    ///     lock add qword [spare], <change>
+    /// ```
+    pub(super) fn count(&self, asm: &mut Assembler, spare: Register, change: i32) {
+        const LOCK: u8 = 0xF0;
+        let Some(counter) = self.counter else { return };
+        asm.emit(x86!(Mov_r64_imm64, spare, counter as u64));
+        asm.bytes(&[LOCK]);
+        asm.emit(x86!(Add_rm64_imm8, at(spare, 0), change));
+    }
 }
 
 /// Where code gets a case's operands from.

@@ -18,7 +18,7 @@ use crate::case::{Effect, Guard, Kind, Layout, Op, Room, Rooms, Steps};
 /// 48 KiB in a debug build.
 ///
 /// ```
-/// use icpatch::{Form, Register::*};
+/// use icpatch::{Form, registers::*};
 ///
 /// let load = Form::load(RAX, RAX).scratch(RCX, RDX).clobbers_vectors();
 /// ```
@@ -125,7 +125,7 @@ impl Form {
     /// [two return addresses](crate::Cache::return_addresses). The same holds for every call site.
     ///
     /// ```
-    /// use icpatch::{Form, Register::*};
+    /// use icpatch::{Form, registers::*};
     ///
     /// let send = Form::call(RDI);
     /// let with_method_in_rax = Form::call(RDI).callee(RAX).tail();
@@ -229,7 +229,7 @@ impl Form {
     /// site must not give up those that hold its arguments.
     ///
     /// ```
-    /// use icpatch::{Form, Register::*};
+    /// use icpatch::{Form, registers::*};
     ///
     /// let like_a_call = Form::load(RDI, RAX).clobbers([RCX, RDX, RSI, RDI, R8, R9]).clobbers_vectors();
     /// ```
@@ -245,7 +245,7 @@ impl Form {
     /// that fits, of whatever sort. Room that a case leaves is padding, which costs a little time.
     ///
     /// ```
-    /// use icpatch::{Form, Register::*, Room};
+    /// use icpatch::{Form, Room, registers::*};
     ///
     /// let method = Form::load(RDI, RAX).room_for(Room::Constant);
     /// let in_constructor = Form::store(RDI, RAX).room_for(Room::Transition);

@@ -55,7 +55,10 @@ impl Wanted {
 /// ```
 pub(crate) fn megamorphic(site: &HitPath, table: &Probe, exits: &Exits) -> Assembler {
     let HitPath { layout, form, .. } = site;
-    let (mut emitter, immediates) = site.begin(Assembler::new());
+    // A hit leaves with no register to spare. So every access is counted, and a miss is taken off again.
+    let mut asm = Assembler::new();
+    exits.count(&mut asm, form.scratch[1], 1);
+    let (mut emitter, immediates) = site.begin(asm);
     let name = if form.kind.is_keyed() { WantedName::Key } else { WantedName::Known(table.name.0) };
     let is_object = form.kind.guard() == Guard::Map;
     let named = Wanted { name, is_element: false, is_object };
@@ -78,6 +81,7 @@ pub(crate) fn megamorphic(site: &HitPath, table: &Probe, exits: &Exits) -> Assem
         look_up(&mut emitter, Wanted { is_object: false, ..named }, table, exits);
     }
     emitter.asm.bind(emitter.miss);
+    exits.count(&mut emitter.asm, emitter.s1, -1);
     emitter.finish(exits)
 }
 

@@ -74,6 +74,9 @@ fn require_name(emitter: &mut Emitter<'_>, record: &Record, otherwise: Label) {
 
 fn hit(emitter: &mut Emitter<'_>, record: &Record, next: Label, exits: &Exits) {
     emitter.second_guard(record.second_guard, OperandsFrom::Known(record), next);
+    if record.op.is_accessor() {
+        exits.count(&mut emitter.asm, emitter.s1, 1);
+    }
     emitter.steps(record.op, OperandsFrom::Known(record), next);
     emitter.leave_after(record.op, Some(record), exits);
     emitter.asm.bind(next);

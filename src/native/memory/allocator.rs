@@ -27,7 +27,7 @@ impl Allocator {
 
     pub(crate) fn allocate(&mut self, size: usize, alignment: usize) -> Option<Range<usize>> {
         let &(room, free) = self.by_size.range((Self::room_for(size, alignment), 0)..).next()?;
-        let start = free.next_multiple_of(alignment);
+        let start = free.next_multiple_of(alignment.max(1));
         let block = start..start + Self::room_for(size, 1);
         self.take(free..free + room, &block);
         Some(block)

@@ -47,6 +47,12 @@ impl Gdb {
             Some((_, &(end, frame))) if block.start < end => frame,
             _ => Frame::Unknown,
         };
+        // gdb breaks where a function starts, so what comes before its entry has to be another.
+        let cut = |it @ &Symbol { offset, len, entry, .. }: &Symbol| {
+            let before = Symbol { len: entry, name: format!("way into {}", it.name), ..it.clone() };
+            [before, Symbol { offset: offset + entry, len: len - entry, ..it.clone() }]
+        };
+        let functions = &Vec::from_iter(functions.iter().flat_map(cut).filter(|it| it.len > 0));
         let mut data = dwarf::sections(&block, functions, sites).map_err(Error::encoding)?.to_vec();
         data.extend(unwind::eh_frame(&block, frame)?.map(|bytes| (".eh_frame", bytes)));
         // A second symbol of the function's name would be a second place for its breakpoints.

@@ -61,7 +61,7 @@ impl Jitdump {
         }
         let (pid, thread, time) = (process::id(), os::thread_id(), os::monotonic_ns());
         let mut records: Vec<u8> = Vec::new();
-        for Symbol { offset, len, name } in symbols {
+        for Symbol { offset, len, name, .. } in symbols {
             let start = (address + offset) as u64;
             let size =
                 u32::try_from(CODE_LOAD_SIZE + name.len() + 1 + len).map_err(Error::encoding)?;

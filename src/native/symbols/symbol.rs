@@ -7,6 +7,8 @@ use std::ops::Range;
 pub(crate) struct Symbol {
     pub offset: usize,
     pub len: usize,
+    /// How far into it a function is entered.
+    pub entry: usize,
     /// One printable line.
     pub name: String,
 }
@@ -15,7 +17,12 @@ impl Symbol {
     /// `name` is any text.
     pub(crate) fn new(range: Range<usize>, name: &str) -> Self {
         let name = if name.is_empty() { "(anonymous)" } else { name };
-        Self { offset: range.start, len: range.len(), name: name.escape_debug().collect() }
+        Self {
+            offset: range.start,
+            len: range.len(),
+            entry: 0,
+            name: name.escape_debug().collect(),
+        }
     }
 
     /// Those of `sites`, which are in order, that are in it.
@@ -28,7 +35,7 @@ impl Symbol {
     /// between them, which are named by their offsets.
     pub(super) fn split(&self, sites: &[Self], name: impl Fn(usize) -> String) -> Vec<Self> {
         let stretch = |offset: usize, end: usize| {
-            (offset < end).then(|| Self { offset, len: end - offset, name: name(offset) })
+            (offset < end).then(|| Self { offset, len: end - offset, entry: 0, name: name(offset) })
         };
         let (mut pieces, mut end) = (Vec::new(), self.offset);
         for site in self.own(sites) {

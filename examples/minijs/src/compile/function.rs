@@ -192,9 +192,9 @@ impl Compiler<'_> {
             emit!(c; pop rsi; pop rsi; jmp =>reserved);
         });
         self.store(Operand::Slot(CALLEE));
+        emit!(self; push rbp; mov rbp, rsp);
+        self.sites.set_entry(self.code.offset().0);
         emit!(self
-            ; push rbp
-            ; mov rbp, rsp
             ; mov [r13 + FRAME], rbx
             ; cmp rbx, [r13 + FRAME_LIMIT]
             ; ja =>reserve

@@ -40,6 +40,11 @@ impl Sites {
         Self { sites: self.sites.frame(Frame::Leaf), ..self }
     }
 
+    /// Where gdb is to stop: every call passes `offset`, with its frame set up.
+    pub fn set_entry(&mut self, offset: usize) {
+        self.sites.set_entry(offset);
+    }
+
     /// Copies the function into executable memory, and returns its address.
     pub fn install(
         self,
@@ -132,10 +137,8 @@ impl Compiler<'_> {
     fn site(&mut self, form: Form, name: Name) -> Option<usize> {
         let template = self.vm.caches().cache.template(form.clobbers_vectors());
         let template = template.map_err(|error| self.fail(error.into())).ok()?;
-        self.code.extend(template.padding(self.code.offset().0));
-        let offset = self.code.offset().0;
-        self.code.extend(template.bytes());
-        Some(self.sites.sites.add(offset, &template, name, position(self.vm, self.at)))
+        let (offset, position) = (self.code.offset().0, position(self.vm, self.at));
+        Some(self.sites.sites.emit_into(offset, &mut self.code, &template, name, position))
     }
 
     /// What follows does the site's access with no cache.

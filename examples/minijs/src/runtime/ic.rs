@@ -136,7 +136,7 @@ impl Flags {
             options = options.sink(Text::new(io::stderr()));
         }
         if let Some(path) = &self.events {
-            options = options.sink(JsonLines::new(create(path)?));
+            options = options.sink(JsonLines::new(create(path)?)).count_slow_hits(true);
         }
         if let Some(path) = &self.v8_log {
             options = options.sink(V8Log::new(create(path)?));
@@ -238,6 +238,10 @@ unsafe impl Host for &'static Vm {
     fn name(&self, name: Name) -> String {
         let Signature { name, .. } = name.into();
         if name.is_object() { "[object]".to_owned() } else { self.to_text(name) }
+    }
+
+    fn describe_map(&self, map: Map) -> Option<String> {
+        Some(if map == NUMBER_MAP { "number".to_owned() } else { self.describe(map.0 as u32) })
     }
 }
 
@@ -387,6 +391,25 @@ impl Vm {
         }
     }
 
+    /// A map's class and its properties in order, such as `Point {x, y}`.
+    fn describe(&self, map: u32) -> String {
+        const MOST_KEYS: usize = 24;
+        let map = &self.maps.borrow()[map];
+        let class = match map.ty {
+            Type::String => return "string".to_owned(),
+            _ if map.prototype.is_object() => self.class_name(map.prototype),
+            _ => "Object",
+        };
+        if map.sharing == Sharing::Dictionary {
+            return format!("{class} (dictionary)");
+        }
+        let keys = map.in_order().into_iter().map(|(key, property)| {
+            format!("{}{}", if property.has(ACCESSOR) { "get " } else { "" }, self.to_text(key))
+        });
+        let more = (map.properties.len() > MOST_KEYS).then(|| "...".to_owned());
+        format!("{class} {{{}}}", keys.take(MOST_KEYS).chain(more).collect::<Vec<_>>().join(", "))
+    }
+
     /// Prints what the flags asked for, and flushes the logs.
     pub fn close_caches(&self) -> Result<()> {
         let Caches { cache, profile, runtime_stats, .. } = self.caches();
@@ -403,9 +426,9 @@ impl Vm {
 
 /// What generated code calls at a probe.
 pub extern "sysv64" fn record_type(vm: &Vm, value: Value, probe: &Probe) {
-    probe.record(match value {
-        Value::NULL => "null",
-        _ if value.is_object() => vm.class_name(value),
-        _ => type_name(value),
-    });
+    match value {
+        Value::NULL => probe.record("null"),
+        _ if value.is_object() => probe.record(&vm.describe(value.map())),
+        _ => probe.record(type_name(value)),
+    }
 }

@@ -155,12 +155,29 @@ fn each_flag_gives_its_report() {
         log.contains("\nscript-source,1,script.js,function Point(x)") && log.contains("\nStoreIC,")
     );
     let profile = traced(50, &["--type-profile"]).stderr;
-    assert!(profile.contains("LoadIC x at 2:55: 50 values, 1 type\n          50 100.00%  Point"));
+    assert!(
+        profile.contains("LoadIC x at 2:55: 50 values, 1 type\n          50 100.00%  Point {x}")
+    );
+    assert!(
+        profile.contains("50 values, 6 types") && profile.contains("Object {b, v}"),
+        "{profile}"
+    );
 
     let run = traced(50, &["--jitdump", "--gdb", "--memory", "protect", "--gc-stress"]);
     let mut files = fs::read_dir(&run.directory).unwrap().map(|entry| entry.unwrap().path());
     let dump = fs::read(files.find(|path| path.extension().unwrap() == "dump").unwrap()).unwrap();
     assert!(dump.windows(5).any(|bytes| bytes == b"twice"));
+}
+
+#[test]
+fn the_event_log_describes_maps_and_counts_slow_hits() {
+    for mode in ["patch", "data"] {
+        let run = traced(600, &["--events", "events", "--ic", mode]);
+        assert!(events(&run, "patch").iter().any(|event| event["map_text"] == "Object {a, v}"));
+        let counts = events(&run, "count");
+        assert!(counts.iter().all(|event| event["name"] == "v"), "{counts:?}");
+        assert!((590..600).contains(&counts[0]["slow_hits"].as_u64().unwrap()), "{counts:?}");
+    }
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 
 use anyhow::Result;
-use icpatch::asm::Assembler;
+use icpatch::asm::CodeAsm;
 use icpatch::heap::{Heap, Value};
-use icpatch::iced_x86::{Code, Instruction};
+use icpatch::iced_x86::code_asm::eax;
 use icpatch::trace::Ring;
 use icpatch::{Access, Action, Cache, Case, Form, Function, Host, Lookup, Name, Options, Position};
 use icpatch::{Register, Sites, Target};
@@ -21,10 +21,6 @@ unsafe impl Host for OneMethod {
         Case::new(Action::Call(Target::new(self.0.get())))
     }
 
-    fn perform(&self, _: &Cache<Self>, _: &Access) -> u64 {
-        unreachable!("the only site is a call")
-    }
-
     fn resolve(&self, _: &Cache<Self>, _: &Access) -> Target {
         Target::new(self.0.get())
     }
@@ -37,16 +33,15 @@ unsafe impl Host for OneMethod {
 /// A function that is the call site and a return, followed by a method that gives 1 and one that
 /// gives 2; and those methods' addresses.
 fn compile(cache: &Cache<OneMethod>) -> Result<(Function, [usize; 2])> {
-    let (mut asm, mut sites) = (Assembler::new(), Sites::new("demo"));
+    let (mut asm, mut sites) = (CodeAsm::new(), Sites::new("demo"));
     sites.emit(&mut asm, &cache.template(Form::call(Register::RDI))?, Name(0), Position::default());
-    asm.emit(Instruction::with(Code::Retnq));
-    let methods = [1, 2].map(|result| {
-        asm.align(32);
-        let offset = asm.offset();
-        asm.emit(Instruction::with2(Code::Mov_r32_imm32, Register::EAX, result));
-        asm.emit(Instruction::with(Code::Retnq));
-        offset
-    });
+    asm.ret()?;
+    let mut methods = [0; 2];
+    for (offset, result) in methods.iter_mut().zip(1..) {
+        *offset = asm.offset();
+        asm.mov(eax, result)?;
+        asm.ret()?;
+    }
     let function = cache.install(asm.finish()?, sites)?;
     let methods = methods.map(|offset| function.address() + offset);
     Ok((function, methods))

@@ -81,6 +81,10 @@ impl<'h> Demo<'h> {
         );
         self.load(site, &[p, p])?;
         self.page.paragraph(
+            "A mark such as (0->.)#x is a change of state at the site for x. The states are\n\
+             0 (has not run), . (has run once), 1 (one map), P (a few maps) and N (many).",
+        );
+        self.page.paragraph(
             "The code now holds the map of p and the offset of x (^^ marks what changed):",
         );
         self.page.listing(&self.listing(site)?, &fresh);

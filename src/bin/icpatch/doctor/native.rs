@@ -4,8 +4,8 @@ use std::fmt::{self, Write as _};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use icpatch::asm::{Assembler, Imm32};
-use icpatch::iced_x86::{Code, Instruction, Register};
+use icpatch::asm::{CodeAsm, Imm32};
+use icpatch::iced_x86::code_asm::eax;
 use icpatch::{CodeSpace, Platform};
 
 use super::timing::median;
@@ -21,10 +21,11 @@ pub fn synchronisation(out: &mut String) -> fmt::Result {
 }
 
 pub fn patch_cost(space: &CodeSpace) -> Result<Duration> {
-    let mut asm = Assembler::new();
-    asm.emit(Instruction::with(Code::Endbr64));
-    let answer = asm.patchable::<Imm32>(Instruction::with2(Code::Mov_r32_imm32, Register::EAX, -1));
-    asm.emit(Instruction::with(Code::Retnq));
+    let mut asm = CodeAsm::new();
+    asm.endbr64()?;
+    asm.mov(eax, -1)?;
+    let answer = asm.patchable::<Imm32>();
+    asm.ret()?;
     let function = space.install(asm.finish()?, "answer")?;
     // SAFETY: the code takes nothing and returns a 32-bit integer, and `space` outlives the calls.
     let run: extern "C" fn() -> u32 = unsafe { function.as_fn() };

@@ -15,8 +15,7 @@ pub type Writer = Box<dyn Write + Send>;
 #[derive(Default)]
 pub struct Files {
     in_use: Vec<(Handle, &'static str)>,
-    /// The flag of the log that goes to standard output, if one does.
-    on_stdout: Option<&'static str>,
+    has_log_on_stdout: bool,
 }
 
 impl Files {
@@ -52,9 +51,7 @@ impl Files {
             return Ok(None);
         };
         if path == "-" {
-            if let Some(other) = self.on_stdout.replace(flag) {
-                bail!("{other} and {flag} cannot both go to standard output");
-            }
+            self.has_log_on_stdout = true;
             return Ok(Some(Log::new(Box::new(io::stdout()), "standard output")));
         }
         let name = format!("{flag} {path:?}");
@@ -73,7 +70,7 @@ impl Files {
 
     /// Where the results go: to standard output, unless a log has that to itself.
     pub fn results(&self) -> Box<dyn Write> {
-        if self.on_stdout.is_some() {
+        if self.has_log_on_stdout {
             Box::new(io::stderr().lock())
         } else {
             Box::new(io::stdout().lock())

@@ -8,12 +8,11 @@ pub mod path;
 mod profilers;
 pub mod program;
 mod runs;
-mod types;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{ValueEnum, value_parser};
@@ -21,7 +20,7 @@ use icpatch::heap::{Heap, Value};
 use icpatch::trace::{JsonLines, Text, TypeProfile, V8Log};
 use icpatch::{Cache, Mode, Options, Strategy};
 
-use crate::{CANNOT_PRINT, json};
+use crate::{CANNOT_PRINT, WrongArguments, json};
 use files::Files;
 use path::Step;
 use profilers::Profilers;
@@ -82,7 +81,7 @@ fn count(text: &str) -> Result<NonZeroU64, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let steps: Vec<Step> = path::parse(args.path.as_encoded_bytes()).context("bad PATH")?;
+    let steps: Vec<Step> = args.check().map_err(WrongArguments)?;
     let mut files = Files::default();
     let (input, input_name) = files.input(args.file.as_deref())?;
     let events = files.log("--events", args.events.as_deref())?;
@@ -99,7 +98,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let mut options: Options = args.options();
     if let Some(log) = events {
-        options = options.sink(JsonLines::new(log));
+        options = options.sink(JsonLines::new(log)).count_slow_hits(true);
     }
     if let Some(log) = v8_log {
         options = options.sink(V8Log::new(log));
@@ -127,6 +126,22 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 impl Args {
+    /// Gives the steps of PATH, or says what is wrong with the arguments.
+    fn check(&self) -> Result<Vec<Step>, String> {
+        let is_dash = |log: &Option<PathBuf>| log.as_deref() == Some(Path::new("-"));
+        if is_dash(&self.events) && is_dash(&self.v8_log) {
+            return Err("--events and --v8-log cannot both go to standard output".into());
+        } else if self.threads.is_some() && matches!(self.memory, Memory::Protect) {
+            return Err("--memory protect cannot be used with --threads".into());
+        }
+        let as_file = Path::new(&self.path);
+        let has_extension = as_file.extension().is_some_and(|it| it == "json" || it == "jsonl");
+        path::parse(self.path.as_encoded_bytes()).map_err(|error| match has_extension || as_file.is_file() {
+            true => format!("the PATH to load comes first, and then the file: icpatch load .name {as_file:?}"),
+            false => format!("bad PATH: {error}"),
+        })
+    }
+
     /// All the options that need no file of ours.
     fn options(&self) -> Options {
         let strategy: Strategy = match self.memory {

@@ -8,7 +8,6 @@ use icpatch::trace::{Probe, TypeProfile};
 use icpatch::{Cache, CellSite, CellTable, InlineCell, Mode, Name, Position, SiteId, Source};
 
 use super::path::Step;
-use super::types;
 
 /// What logs call the text of the path.
 pub const FILE: &str = "PATH";
@@ -110,7 +109,7 @@ impl<'c, 'h, M: Mode> Program<'c, 'h, M> {
         loop {
             match ops.next() {
                 Some(Op::Probe(probe)) => {
-                    probe.record(&types::name(value));
+                    probe.record(&value.type_name());
                     continue;
                 }
                 Some(&Op::Load(name, position)) => {

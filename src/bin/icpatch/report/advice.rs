@@ -1,164 +1,228 @@
-//! What would help a site.
+//! Why a site is slow, and what would help.
 
-use super::summary::{Failure, NOT_CACHED, Site};
+use std::collections::BTreeSet;
 
-type Advice = Option<&'static str>;
+use super::field::Prose;
+use super::site::{Failure, Site};
 
-/// What a site tells its cases apart by.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Subject {
-    Property,
-    Key,
-    Method,
-    Words,
-    Global,
-    Point,
+#[derive(Clone, Copy)]
+pub enum Gravity {
+    /// The VM or the host is at fault, however seldom the site runs.
+    Fault,
+    /// The site will be slow for as long as it runs.
+    Lasting,
+    /// It matters only if it happens often.
+    Passing,
 }
 
-impl Subject {
-    pub fn of(kind: &str) -> Self {
-        match kind {
-            "KeyedLoadIC" | "KeyedStoreIC" => Self::Key,
-            "CallIC" => Self::Method,
-            "WordLoadIC" | "WordCallIC" => Self::Words,
-            "LoadGlobalIC" | "StoreGlobalIC" | "CallGlobalIC" => Self::Global,
-            "InvalidationPoint" => Self::Point,
-            _ => Self::Property,
-        }
-    }
+pub struct Advice {
+    pub gravity: Gravity,
+    pub why: String,
+    pub help: String,
 }
 
-/// The advice for the site's gravest cause. `None` if it is as fast as it can be. Reasons that only
-/// follow from others, such as `backing_off`, have none.
-pub fn advice(site: &Site) -> Advice {
+/// Why, and what to do.
+type Words = (String, String);
+
+fn words(why: impl Into<String>, help: impl Into<String>) -> Option<Words> {
+    Some((why.into(), help.into()))
+}
+
+/// The advice for the site's gravest cause. `None` if it is as fast as it can be.
+pub fn advice(site: &Site) -> Option<Advice> {
     let failures = site.failures.commonest_first();
-    let commonest = |advise: fn(&Site, &Failure) -> Advice, at_least: u64| {
-        failures.iter().filter(|it| it.count >= at_least).find_map(|it| advise(site, it))
+    let commonest = |advise: fn(&Site, &Failure) -> Option<Words>, at_least: u64| {
+        failures.iter().filter(|it| it.1 >= at_least).find_map(|it| advise(site, &it.0))
     };
+    // A stray failure does not explain a site that is slow for another reason.
+    let often: u64 = (site.attempts / 10).max(site.slow_hits.unwrap_or(0) / 1000);
     // By default a site's first four setbacks are free.
-    let churns = site.invalidations > 4 && site.invalidations * 4 >= site.attempts;
-    let in_state = |state: &str, advice: &'static str| (site.state == state).then_some(advice);
-    commonest(fault, 1)
-        // A stray non-object does not explain a site that misses for other reasons.
-        .or_else(|| commonest(uncached, site.attempts / 10))
-        .or_else(|| churns.then(|| churn(site)))
-        .or_else(|| in_state("megamorphic", too_many_cases(site)))
-        .or_else(|| in_state("generic", "the site has given up; mend what failed, then clear it"))
-        .or_else(|| commonest(not_inline, 1))
-        .or_else(|| in_state("polymorphic", several_cases(site)))
+    let churns: bool = site.invalidations > 4 && site.invalidations * 4 >= site.attempts;
+    let causes = [
+        (Gravity::Fault, commonest(fault, 1)),
+        (Gravity::Lasting, commonest(uncached, often)),
+        (Gravity::Lasting, churn(site).filter(|_| churns && site.invalidations >= often)),
+        (Gravity::Lasting, slow_hits(site)),
+        (Gravity::Passing, replaced(site).filter(|_| site.replacements > often.max(4))),
+        (Gravity::Passing, commonest(failed_check, often)),
+        (Gravity::Passing, many_cases(site).filter(|_| site.state == "polymorphic")),
+        (Gravity::Passing, commonest(not_inline, 1)),
+    ];
+    causes.into_iter().find_map(|(gravity, it)| it.map(|(why, help)| Advice { gravity, why, help }))
 }
 
-/// The VM or the host is at fault, and the program is not.
-fn fault(_: &Site, failure: &Failure) -> Advice {
-    Some(match &*failure.reason {
-        "refused" => "a write to code was refused; try another memory strategy",
-        "code_space_full" => "code space is full; raise its limit, or free unused code",
-        "unexpected_bytes" => "something else wrote to the site; is a breakpoint set in it?",
-        "invalid_case" => "the VM's lookup gave a case that does not suit the site or the layout",
-        _ => return None,
-    })
+fn fault(_: &Site, Failure { reason, detail, .. }: &Failure) -> Option<Words> {
+    let detail = Prose(detail);
+    match reason.as_str() {
+        "refused" if detail.0.starts_with("Writer") => {
+            words(format!("the VM's writer failed ({detail})"), "mend `Writer::open`")
+        }
+        "refused" => words(
+            format!("a write to its code was refused ({detail})"),
+            "choose an `Options::strategy` that `icpatch doctor` says works here",
+        ),
+        "code_space_full" => {
+            words("there is no space for its stub", "raise `Options::code_limit`, or free code")
+        }
+        "unexpected_bytes" => words("something else wrote to it", "take any breakpoint out of it"),
+        "invalid_case" => words(
+            format!("it cannot use the case that the VM gave ({detail})"),
+            "mend that case in `Host::lookup`",
+        ),
+        _ => None,
+    }
 }
 
 /// Every such access goes to the VM.
-fn uncached(site: &Site, failure: &Failure) -> Advice {
-    Some(match &*failure.reason {
-        "uncacheable" if site.has_uncached_map() => {
-            "the VM will not cache this; avoid the cause that it names"
+fn uncached(site: &Site, failure: &Failure) -> Option<Words> {
+    let refusal = format!("the VM does not cache it ({})", Prose(&failure.detail));
+    match failure.reason.as_str() {
+        "uncacheable" if !site.has_uncached_map() => None,
+        "uncacheable" if failure.detail.contains("dictionary") => words(
+            refusal,
+            "keep that object from becoming a dictionary: delete none of its properties, and give \
+             it few",
+        ),
+        "uncacheable" => words(refusal, "have `Host::lookup` give a case, or keep those away"),
+        "not_an_object" => words(
+            "values that are no objects reach it",
+            "give them a map with `Layout::immediate`, or test for them before the site",
+        ),
+        "transition" if !failure.is_cached => words(
+            "a shared cache leaves it to the VM to add a property",
+            "if only one thread adds to an object at a time, say `Options::one_adder_at_a_time`",
+        ),
+        "out_of_range" if !failure.is_cached => {
+            words("the field lies past the layout's end", "raise `Layout::max_object_size`")
         }
-        "not_an_object" => "values that are no objects arrive; give them maps, as immediates",
-        "check_failed" => return failed_check(site, &failure.detail),
-        "transition" if failure.detail == NOT_CACHED => {
-            "a shared cache leaves adding to the VM; promise `one_adder_at_a_time` if that is true"
-        }
-        "stale" => churn(site),
-        "gone" => "the site was disabled, and its code still runs; stop entering that code",
-        _ => return None,
-    })
+        "gone" | "gave_up" => words("it is disabled, and still runs", "compile its function again"),
+        "stale" if site.invalidations == 0 && site.misses >= 100 => words(
+            "something is invalidated during each of its lookups",
+            "invalidate in `Host::perform`, and not in `Host::lookup`",
+        ),
+        _ => None,
+    }
 }
 
-/// `case` is empty if the log does not say, which leaves the kind of site to go by.
-fn failed_check(site: &Site, case: &str) -> Advice {
-    Some(match (case, &*site.kind) {
-        ("transition", _) | ("", "StoreIC") => {
-            "out-of-line storage has to grow; allocate it with room to spare, or have more \
-             in-object slots"
+fn churn(site: &Site) -> Option<Words> {
+    let (what, help) = match (site.last_cause.as_str(), site.kind.as_str()) {
+        ("target", _) => ("its callee was freed", "call `Cache::retarget` before `Cache::free`"),
+        ("collection", _) => ("what its case holds died", "make those classes once, and keep them"),
+        ("all" | "site", _) => {
+            ("the VM cleared it", "invalidate only the map or the validity word")
         }
+        (_, "InvalidationPoint") => ("its assumption ended", "compile the function without it"),
+        (_, "LoadGlobalIC") => {
+            ("the global changed", "give a variable's case: `Action::Inherited`")
+        }
+        ("map", _) => ("its map was invalidated", "stop changing that class or prototype"),
+        _ => (
+            "its validity word was invalidated",
+            "stop redefining it or, if other changes are to blame, give it a word of its own",
+        ),
+    };
+    words(format!("{what} {} times", site.invalidations), help)
+}
+
+fn replaced(site: &Site) -> Option<Words> {
+    let why = format!("its case gave way to another {} times", site.replacements);
+    words(why, "keep its map, and any word that its second guard tests, from changing")
+}
+
+fn slow_hits(site: &Site) -> Option<Words> {
+    match site.state.as_str() {
+        "megamorphic" => many_cases(site),
+        _ if !site.has_accessor => None,
+        _ => words(
+            "it calls a getter or a setter",
+            "make the property a plain field, or use it once outside the loop",
+        ),
+    }
+}
+
+fn many_cases(site: &Site) -> Option<Words> {
+    let (what, help) = match site.kind.as_str() {
+        _ if differ_only_in_order(site) => {
+            ("maps that differ only in order", "add these objects' properties in one order")
+        }
+        "KeyedLoadIC" | "KeyedStoreIC" => {
+            ("maps or keys", "where a key is fixed, use a named site")
+        }
+        "WordLoadIC" | "WordCallIC" => ("words", "choose its case by a word that they share"),
+        _ if site.state == "megamorphic" && site.maps.len() <= 16 => {
+            let help = format!(
+                "give the objects one map, or raise `Policy::max_cases` to {}",
+                site.maps.len()
+            );
+            return words("it sees too many maps, and searches a table", help);
+        }
+        _ => ("maps", "give the objects one map, or give each caller its own copy of this code"),
+    };
+    match site.state.as_str() {
+        "megamorphic" => words(format!("it sees too many {what}, and searches a table"), help),
+        _ => words(format!("it sees several {what}"), help),
+    }
+}
+
+/// Whether one order of the words that describe the site's maps would leave half as many.
+fn differ_only_in_order(site: &Site) -> bool {
+    let described: BTreeSet<&str> =
+        site.maps.iter().filter_map(|it| it.description.as_deref()).collect();
+    let unordered: BTreeSet<BTreeSet<&str>> =
+        described.iter().map(|it| it.split([' ', ',', '{', '}']).collect()).collect();
+    (1..=described.len() / 2).contains(&unordered.len())
+}
+
+/// A log of 0.1.0 does not name the case, which leaves the kind of site to go by.
+fn failed_check(site: &Site, failure: &Failure) -> Option<Words> {
+    match (failure.case.as_str(), site.kind.as_str()) {
+        _ if failure.reason == "inline_in_use" => {
+            words("it waits for other threads", "call `Thread::safepoint` more often")
+        }
+        _ if failure.reason != "check_failed" => None,
+        ("transition", _) | ("", "StoreIC") => words(
+            "the object has no room for the new property",
+            "allocate objects with spare slots, and give the layout their `Storage::capacity`",
+        ),
         ("field" | "inherited", _) | ("", "LoadIC") => {
-            "the field is unset, or its storage is missing or short; set it when the object is made"
+            words("the field is unset, or its storage is short", "set it when the object is made")
         }
-        ("append", _) => {
-            "the elements have to grow, or a store leaves a gap; reserve capacity, and fill in order"
-        }
-        ("element", "KeyedStoreIC") => {
-            "stores go past the end, or into holes; keep indices in range, or cache them as appends"
-        }
-        ("element" | "", _) => {
-            "a bounds, hole or null check fails; keep storage dense, indices in range"
-        }
-        _ => return None,
-    })
+        ("append", _) => words(
+            "the array has to grow, or the store leaves a gap",
+            "reserve the array's capacity, and fill it in order",
+        ),
+        ("element", "KeyedStoreIC") => words(
+            "it stores past the end, or into a hole",
+            "keep indices in range, or have `Host::lookup` give `Action::Append`",
+        ),
+        ("element" | "", _) => words("it reads past the end, or a hole", "keep indices in range"),
+        _ => None,
+    }
 }
 
-/// The access hits, but outside the site's own bytes. A cell cannot be given more room.
-fn not_inline(site: &Site, failure: &Failure) -> Advice {
-    Some(match &*failure.reason {
-        "megamorphic" => too_many_cases(site),
-        "inline_taken" => several_cases(site),
-        "inline_in_use" => "the inline slot waits for other threads; reach safepoints more often",
-        "out_of_range" => "the field is too far into its object; make the object smaller",
-        "accessor" => "each hit calls an accessor; a plain field would hit inline",
-        "keyed_by_name" if site.is_cell => "the key is a name; where it is fixed, use a named cell",
+/// The access hits, but in a stub. A cell cannot be given more room.
+fn not_inline(site: &Site, failure: &Failure) -> Option<Words> {
+    let for_reason: &[&str] = match failure.reason.as_str() {
         _ if site.is_cell => return None,
-        "no_inline_form" => "the site has no inline form for this field; emit it with one",
-        "not_inobject" => "the field is out of line; add it earlier, or ask for `Room::OutOfLine`",
-        "inherited" => "the field is another object's; ask for `Room::Inherited`",
-        "constant" => "the value comes from a stub; ask for `Room::Constant`",
-        "absent" => "the property is missing; give it a default, or ask for `Room::Constant`",
-        "transition" => "each store adds the property; ask for `Room::Transition`",
-        "append" => "stores append from a stub; ask for `Room::Append`",
-        "second_guard" => "the case has a second guard; ask for `Room::SecondGuard`",
-        "narrow" => "the field is a narrow one; ask for `Room::Narrow`",
-        "field_call" => "the callee is in a field; ask for the `Room` that its load would need",
-        "far_target" => "the target is over 2 GiB away; ask for `Room::FarTarget`",
-        "immediate" => "the test for this immediate does not fit; ask for `Room::Immediate`",
-        "keyed_by_name" => "the key is a name; use a named site, or ask for `Room::Field`",
+        // The log does not say how far off the target of such a call is.
+        "second_guard" if site.kind.contains("Call") => &["SecondGuard", "FarTarget"],
+        "second_guard" => &["SecondGuard"],
+        "far_target" | "field_call" => &["FarTarget"],
+        "immediate" => &["Immediate"],
+        "no_inline_form" | "not_inobject" | "inherited" | "constant" | "absent" => &[],
+        "transition" | "append" | "narrow" | "keyed_by_name" => &[],
         _ => return None,
-    })
-}
-
-fn churn(site: &Site) -> &'static str {
-    match (&*site.last_cause, Subject::of(&site.kind)) {
-        ("target", _) => "its callees keep being freed; `retarget` their calls first",
-        ("collection", _) => "what its cases hold keeps dying; keep those maps and methods alive",
-        ("all" | "site", _) => "the VM keeps clearing it; invalidate only what has changed",
-        (_, Subject::Point) => "what this code assumes keeps changing; compile it without that",
-        (_, Subject::Global) => "the global keeps changing; cache it as a variable, not a constant",
-        (_, Subject::Method) => {
-            "its method keeps being invalidated; use narrower validity words, unless it is redefined"
-        }
-        (_, Subject::Words) => "its words keep being invalidated; key it on words that last",
-        (_, Subject::Property | Subject::Key) => {
-            "its cases keep being invalidated; stop changing their maps and prototypes"
-        }
-    }
-}
-
-fn several_cases(site: &Site) -> &'static str {
-    match Subject::of(&site.kind) {
-        Subject::Key => "several maps or keys meet here; where a key is fixed, use a named site",
-        Subject::Method => "several classes receive this call; if it is hot, split the site",
-        Subject::Words => "several words meet here; if it is hot, key it on what they share",
-        _ => "several maps meet here; add properties in one order",
-    }
-}
-
-fn too_many_cases(site: &Site) -> &'static str {
-    match Subject::of(&site.kind) {
-        Subject::Key => "too many maps or keys meet here; where a key is fixed, use a named site",
-        Subject::Method => "too many classes receive this call; split the site, or raise the limit",
-        Subject::Words => "too many words meet here; key it on what they share, or raise the limit",
-        _ => {
-            "too many maps meet here; add properties in one order, split the site, or raise the limit"
-        }
-    }
+    };
+    let for_case: Option<&str> = match failure.case.as_str() {
+        "field" if failure.area.is_none() => Some("Field"),
+        "inherited" => Some("Inherited"),
+        "constant" | "absent" => Some("Constant"),
+        "transition" => Some("Transition"),
+        "element" => Some("Element"),
+        "append" => Some("Append"),
+        _ => None,
+    };
+    let rooms = for_case.iter().chain(&failure.area).chain(for_reason);
+    let calls: String = rooms.map(|it| format!(".room_for(Room::{it})")).collect();
+    words("it hits, but outside its own bytes", format!("add `{calls}` to its form"))
 }

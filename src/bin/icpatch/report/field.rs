@@ -18,6 +18,15 @@ impl fmt::Display for Field<'_> {
     }
 }
 
+/// Text from the log as part of a line.
+pub struct Prose<'a>(pub &'a str);
+
+impl fmt::Display for Prose<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.escape_debug().to_string().replace("\\'", "'"))
+    }
+}
+
 /// A reason, and its detail if that is not empty.
 pub struct Why<'a>(pub &'a str, pub &'a str);
 
@@ -25,10 +34,7 @@ impl fmt::Display for Why<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self(reason, "") => Field(reason).fmt(f),
-            Self(reason, detail) => {
-                let detail = detail.escape_debug().to_string().replace("\\'", "'");
-                write!(f, "{} ({detail})", Field(reason))
-            }
+            Self(reason, detail) => write!(f, "{} ({})", Field(reason), Prose(detail)),
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::advice::Subject;
-use super::field::{Field, Place, Why};
+use super::field::{Field, Place, Prose, Why};
 use super::log::{Record, text};
 
 pub struct History {
@@ -60,8 +59,10 @@ impl History {
 }
 
 fn details(record: &Record) -> Vec<String> {
-    let noun = if Subject::of(text(&record.kind)) == Subject::Words { "word" } else { "map" };
-    let map = record.map.as_deref().map(|map| format!("{noun} {}", Field(map)));
+    let noun = if text(&record.kind).starts_with("Word") { "word" } else { "map" };
+    let described =
+        record.map_text.as_deref().map(|it| format!(" {}", Prose(it))).unwrap_or_default();
+    let map = record.map.as_deref().map(|map| format!("{noun} {}{described}", Field(map)));
     let why = record.reason.as_deref().map(|reason| Why(reason, text(&record.detail)));
     let failure = why.as_ref().map(|why| format!("failed: {why}"));
     let parts: Vec<Option<String>> = match &*record.event {
@@ -74,6 +75,7 @@ fn details(record: &Record) -> Vec<String> {
             vec![map, case(record), Some(verdict)]
         }
         "miss" => vec![map, case(record), why.map(|why| why.to_string())],
+        "count" => vec![record.slow_hits.map(|hits| format!("{hits} slow hits"))],
         "state" => {
             vec![Some(format!("{} -> {}", Field(text(&record.from)), Field(text(&record.to))))]
         }

@@ -11,8 +11,7 @@ use crate::CANNOT_PRINT;
 
 const FORMAT: &str = "icpatch-events";
 const VERSION: u64 = 1;
-const EVENTS: [&str; 9] =
-    ["patch", "miss", "state", "invalidation", "rewrite", "fallback", "code", "script", "stall"];
+const EVENTS: &str = "patch miss state invalidation rewrite count fallback code script stall";
 
 /// The most of a line that is held in memory, so that a wrong file cannot exhaust it.
 const MAX_LINE: usize = 64 << 20;
@@ -58,10 +57,15 @@ pub struct Record<'a> {
     pub from: Option<Text<'a>>,
     pub to: Option<Text<'a>>,
     pub map: Option<Text<'a>>,
+    pub map_text: Option<Text<'a>>,
+    pub to_fallback: Option<u64>,
+    pub slow_hits: Option<u64>,
     pub case: Option<Text<'a>>,
     pub offset: Option<i64>,
     pub index: Option<u64>,
+    pub narrow: Option<bool>,
     pub cached: Option<bool>,
+    pub recomputed: Option<bool>,
     pub cause: Option<Text<'a>>,
     pub validity: Option<Text<'a>>,
     pub target: Option<Text<'a>>,
@@ -118,7 +122,7 @@ impl Log {
     pub fn for_each(&mut self, mut visit: impl FnMut(&Record) -> io::Result<()>) -> Result<()> {
         while self.next_line()? {
             let error = match serde_json::from_slice::<Record>(&self.line) {
-                Ok(record) if EVENTS.contains(&&*record.event) => {
+                Ok(record) if EVENTS.split(' ').any(|it| it == &*record.event) => {
                     visit(&record).context(CANNOT_PRINT)?;
                     continue;
                 }

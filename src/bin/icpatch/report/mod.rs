@@ -4,8 +4,9 @@ mod advice;
 mod field;
 mod history;
 mod log;
+mod page;
+mod site;
 mod summary;
-mod table;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -22,6 +23,9 @@ use summary::Summary;
 pub struct Args {
     /// An event log, as `icpatch load --events` writes it; - is standard input
     file: PathBuf,
+    /// List every site, and not only those that need attention
+    #[arg(long, conflicts_with = "site")]
+    all: bool,
     /// List the events of this site instead
     #[arg(long, value_name = "N")]
     site: Option<u64>,
@@ -42,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
             summary.add(record);
             Ok(())
         })?;
-        table::write(&mut out, &summary).context(CANNOT_PRINT)?;
+        page::write(&mut out, &summary, args.all).context(CANNOT_PRINT)?;
     }
     out.flush().context(CANNOT_PRINT)?;
     for warning in log.warnings() {

@@ -1,0 +1,88 @@
+//! Writes a summary out: what is slow, why, and what to do.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use super::advice::{Advice, Gravity, advice};
+use super::field::{Field, Prose, Why};
+use super::site::{MAPS_SHOWN, Site};
+use super::summary::Summary;
+
+/// By default a report lists no more sites than this.
+const MOST_SITES: usize = 10;
+
+/// A site needs attention if it has one in this many of the log's slow accesses. If its cause may pass, it
+/// also has to have this many.
+const NOTICEABLE: u64 = 100;
+
+pub fn write(out: &mut impl Write, summary: &Summary, lists_all: bool) -> io::Result<()> {
+    let slow: u64 = summary.sites.values().map(Site::slow_accesses).fold(0, u64::saturating_add);
+    let (events, count) = (summary.events, summary.sites.len());
+    writeln!(out, "Events: {events}. Sites: {count}. Slow accesses: {slow}.")?;
+    summary.fallbacks.iter().try_for_each(|fallback| writeln!(out, "{fallback}"))?;
+    for (thread, waiting) in &summary.stalls {
+        write!(out, "Thread {thread} passed no safepoint while {waiting} things waited to be ")?;
+        writeln!(out, "freed. Have it step out while it is idle.")?;
+    }
+    for (failure, times) in summary.siteless_failures.commonest_first() {
+        writeln!(out, "Failed outside sites: {times} {}", Why(&failure.reason, &failure.detail))?;
+    }
+
+    let least: u64 = slow / NOTICEABLE;
+    let mut sites: Vec<_> = summary.sites.iter().map(|(id, it)| (id, it, advice(it))).collect();
+    sites.retain(|(_, site, advice)| {
+        match advice.as_ref().map_or(Gravity::Passing, |it| it.gravity) {
+            Gravity::Fault => true,
+            Gravity::Lasting => lists_all || site.cost() >= least || site.lacks_count(),
+            Gravity::Passing => lists_all || site.cost() >= least.max(NOTICEABLE),
+        }
+    });
+    sites.sort_unstable_by_key(|&(id, site, _)| (Reverse((site.cost(), site.maps.len())), id));
+    let shown = &sites[..if lists_all { count } else { sites.len().min(MOST_SITES) }];
+    shown.iter().try_for_each(|(id, site, advice)| write_site(out, **id, site, advice))?;
+
+    if shown.len() < count {
+        let (hidden, slow) = (count - shown.len(), sites.len() - shown.len());
+        writeln!(
+            out,
+            "\nOther sites: {hidden}, of which {slow} need attention. `--all` lists them."
+        )?;
+    }
+    if shown.iter().any(|(_, site, _)| site.lacks_count()) {
+        writeln!(
+            out,
+            "\nTo count slow hits, set `Options::count_slow_hits`, and flush or drop the cache."
+        )?;
+    }
+    Ok(())
+}
+
+fn write_site(
+    out: &mut impl Write,
+    id: u64,
+    site: &Site,
+    advice: &Option<Advice>,
+) -> io::Result<()> {
+    let (kind, name, state) = (Field(&site.kind), Field(&site.name), Field(&site.state));
+    writeln!(out, "\nSite {id}: {kind} {name} at {}, {state}", site.place)?;
+    write!(out, "  slow: {} logged misses", site.misses)?;
+    if site.fallbacks > 0 {
+        write!(out, ", and an estimated {} that went to its fallback", site.fallbacks)?;
+    }
+    match site.slow_hits {
+        Some(hits) => writeln!(out, ", and {hits} counted slow hits")?,
+        None if site.lacks_count() => writeln!(out, ", and slow hits that were not counted")?,
+        None => writeln!(out)?,
+    }
+    let Some(Advice { why, help, .. }) = advice else { return Ok(()) };
+    writeln!(out, "  why:  {why}")?;
+    let maps = site.maps.iter().filter(|map| !map.word.is_empty());
+    for (map, label) in maps.take(MAPS_SHOWN).zip(["maps:"].into_iter().chain([""; MAPS_SHOWN])) {
+        let description = map.description.as_deref().map(|it| format!(" {}", Prose(it)));
+        writeln!(out, "  {label:6}{}{}", Field(&map.word), description.unwrap_or_default())?;
+    }
+    if let Some(more @ 1..) = site.maps.len().checked_sub(MAPS_SHOWN) {
+        writeln!(out, "        and {more}{} more", if site.has_more_maps() { " or" } else { "" })?;
+    }
+    writeln!(out, "  help: {help}")
+}
