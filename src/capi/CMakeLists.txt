@@ -22,7 +22,7 @@ if(NOT about MATCHES "^cargo ([0-9.]+).*\nhost: ([^\n]+)" OR CMAKE_MATCH_1 VERSI
 endif()
 set(ICPATCH_RUST_TARGET ${CMAKE_MATCH_2} CACHE STRING "Rust's name for the target")
 
-set(here "${PROJECT_BINARY_DIR}")
+file(REAL_PATH "${PROJECT_BINARY_DIR}" here) # as the target spells it, or Ninja sees two files
 set(built "${here}/cargo/${ICPATCH_RUST_TARGET}/c-library")
 set(soname libicpatch.so.${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set(system_libraries "-lm -ldl -lpthread")
@@ -37,7 +37,8 @@ add_custom_target(icpatch_cargo ALL
         -- "-Clinker=${CMAKE_C_COMPILER}" -Clink-arg=-Wl,-soname,${soname}
     COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built}/libicpatch.a" "${here}/libicpatch.a"
     COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built}/libicpatch.so" "${here}/${soname}"
-    BYPRODUCTS libicpatch.a ${soname} WORKING_DIRECTORY "${root}" USES_TERMINAL VERBATIM)
+    BYPRODUCTS "${here}/libicpatch.a" "${here}/${soname}"
+    WORKING_DIRECTORY "${root}" USES_TERMINAL VERBATIM)
 
 # The header is copied so that this folder's other headers stay off the user's include path.
 configure_file(icpatch.h include/icpatch.h COPYONLY)
