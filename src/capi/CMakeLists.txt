@@ -49,6 +49,7 @@ set_property(TARGET icpatch::icpatch PROPERTY IMPORTED_GLOBAL TRUE)
 add_dependencies(icpatch::icpatch icpatch_cargo)
 
 if(ICPATCH_INSTALL)
+    set(CMAKE_SKIP_INSTALL_PREP_TARGETS ON) # CMake 4.5 warns that those cannot make byproducts
     include(GNUInstallDirs)
     file(CREATE_LINK ${soname} "${here}/libicpatch.so" SYMBOLIC)
     install(FILES "${here}/libicpatch.a" "${here}/${soname}" "${here}/libicpatch.so" TYPE LIB)
