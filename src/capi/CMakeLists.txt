@@ -8,7 +8,8 @@ string(REGEX MATCH "\nversion = \"([0-9.]+)" _ "${manifest}")
 project(icpatch VERSION ${CMAKE_MATCH_1} LANGUAGES C)
 option(ICPATCH_INSTALL "Install icpatch's header and libraries" ${PROJECT_IS_TOP_LEVEL})
 if(APPLE OR WIN32)
-    message(FATAL_ERROR "icpatch's CMake build needs an ELF system, such as Linux.")
+    message(FATAL_ERROR "icpatch's CMake build needs an ELF system, such as Linux. Elsewhere, link what this builds:\n"
+        "cargo rustc --release --lib --no-default-features --features capi --crate-type staticlib")
 endif()
 
 # An old cargo would say only that it cannot parse the manifest.
