@@ -74,7 +74,7 @@ impl Placement {
     }
 
     pub(super) fn reach(&self, heap: &CodeHeap) -> Reach {
-        let (own, heap) = (&self.range, heap.patcher.range());
+        let (own, heap) = (&self.range, heap.patcher.region().range());
         let is_near = rel32(own.start, heap.end).and(rel32(heap.start, own.end)).is_some();
         if is_near { Reach::Near } else { Reach::Far }
     }

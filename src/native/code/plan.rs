@@ -140,7 +140,8 @@ impl Code {
     ) -> Result<StubIndex, Reason> {
         let _timer = self.time(Phase::StubBuilding);
         let site = self.site(at);
-        let exits = site.exits(self.heap.as_ref().ok_or(Reason::Gone)?.patcher.range(), counter);
+        let exits =
+            site.exits(self.heap.as_ref().ok_or(Reason::Gone)?.patcher.region().range(), counter);
         let code = site.stencil.encode_stub(&records, probe.as_ref(), &exits);
         let suffix = if probe.is_some() { " (megamorphic)" } else { " (stub)" };
         let name = site.function.site_label(at.index as usize, suffix);

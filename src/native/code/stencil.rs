@@ -61,7 +61,8 @@ impl Stencil {
         let Stencil { path, handler, .. } = self;
         let thunk = (!route.returns_on_miss).then(|| place_thunk(&path.form, *handler, true, heap));
         let thunk = thunk.transpose()?;
-        let (all, miss) = (heap.patcher.range(), thunk.as_ref().map(|it| it.range().start));
+        let (all, miss) =
+            (heap.patcher.region().range(), thunk.as_ref().map(|it| it.range().start));
         let exits = Exits { miss, call: miss, heap: [all.start, all.end], ..Exits::default() };
         let sort = if route.table.is_some() { "megamorphic" } else { "polymorphic" };
         let name = format!("{} {sort} routine", path.form.kind.as_str());

@@ -110,7 +110,7 @@ impl Code {
     }
 
     pub(crate) fn strategy(&self) -> Strategy {
-        self.heap.as_ref().map_or(Strategy::Data, |heap| heap.patcher.strategy())
+        self.heap.as_ref().map_or(Strategy::Data, |heap| heap.patcher.region().strategy())
     }
 
     /// Hears whether other threads may be running the code, and logs what a fork has done to it.
@@ -118,7 +118,7 @@ impl Code {
         let Some(CodeHeap { patcher, .. }) = &mut self.heap else { return };
         patcher.live = others_may_run;
         if std::mem::replace(&mut self.forks, fork::generation()) != self.forks
-            && let Some((to, reason)) = patcher.fallback()
+            && let Some((to, reason)) = patcher.region().fallback()
         {
             let reason = format!("after fork, {}", reason.detail().unwrap_or_default()).into();
             log.note(|| EventKind::Fallback { from: Strategy::Dual, to, reason });
@@ -149,7 +149,7 @@ impl Code {
 
     pub(crate) fn check_symbols(&self) -> Result<(), Error> {
         let Some(CodeHeap { symbols, patcher, .. }) = &self.heap else { return Ok(()) };
-        Ok(symbols.check(patcher.is_anonymous())?)
+        Ok(symbols.check(patcher.region().is_anonymous())?)
     }
 
     /// The bytes of code, and of bookkeeping.

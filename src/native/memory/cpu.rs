@@ -2,6 +2,7 @@
 
 use std::arch::asm;
 use std::arch::x86_64::{__cpuid, __cpuid_count, _xgetbv};
+use std::hint::black_box;
 use std::sync::OnceLock;
 
 /// Writes the low `width` bytes of `bits`, 1, 4 or 8, with one instruction (rule 6).
@@ -39,7 +40,7 @@ impl Serialiser {
         *BEST.get_or_init(|| {
             if __cpuid(0).eax >= 7 && __cpuid_count(7, 0).edx & 1 << 14 != 0 {
                 Self::Serialize
-            } else if has_shadow_stack() || is_valgrind() {
+            } else if is_valgrind() || has_shadow_stack() {
                 Self::Cpuid
             } else {
                 Self::Iretq
@@ -78,30 +79,16 @@ impl Serialiser {
                     word = out(reg) _,
                 );
             },
-            // SAFETY: every x86-64 processor has cpuid; rbx, which LLVM reserves, is put back.
-            Self::Cpuid => unsafe {
-                asm!(
-                    "mov {saved}, rbx",
-                    "cpuid",
-                    "mov rbx, {saved}",
-                    saved = out(reg) _,
-                    inout("eax") 0 => _,
-                    out("ecx") _,
-                    out("edx") _,
-                    options(nostack, preserves_flags),
-                );
-            },
+            Self::Cpuid => _ = black_box(__cpuid(0)),
         }
     }
 }
 
-/// `iretq` would pop a shadow stack that has no frame for it.
+/// `iretq` would pop a shadow stack that has no frame for it. This is not to run under Valgrind.
 fn has_shadow_stack() -> bool {
     let mut pointer: u64 = 0;
-    if !is_valgrind() {
-        // SAFETY: without a shadow stack this is a no-op, on old processors too.
-        unsafe { asm!("rdsspq {}", inout(reg) pointer, options(nomem, nostack, preserves_flags)) };
-    }
+    // SAFETY: without a shadow stack this is a no-op, on old processors too.
+    unsafe { asm!("rdsspq {}", inout(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer != 0
 }
 

@@ -24,10 +24,10 @@ pub(super) enum State {
 /// The states are atomic because a thread that forks reads them. The fork latch orders that.
 #[derive(Debug)]
 pub(super) struct Extents {
-    parts: Parts,
+    pub(super) parts: Parts,
     states: Box<[AtomicU8]>,
     /// Whether an extent has ever been replaced by a copy in a file.
-    has_copies: AtomicBool,
+    pub(super) has_copies: AtomicBool,
 }
 
 impl Extents {
@@ -37,29 +37,6 @@ impl Extents {
         let parts = Parts::new(region.clone(), size);
         let states = parts.numbers(&region).map(untouched).collect();
         Self { parts, states, has_copies: AtomicBool::new(false) }
-    }
-
-    /// The size of all but the first few.
-    pub(super) fn size(&self) -> usize {
-        self.parts.size()
-    }
-
-    pub(super) fn note_copy(&self) {
-        self.has_copies.store(true, Relaxed);
-    }
-
-    pub(super) fn has_copies(&self) -> bool {
-        self.has_copies.load(Relaxed)
-    }
-
-    /// The extents that `range` touches.
-    pub(super) fn around(&self, range: &Range<usize>) -> Range<usize> {
-        self.parts.around(range)
-    }
-
-    /// The extents that lie wholly in `range`.
-    pub(super) fn within(&self, range: &Range<usize>) -> Range<usize> {
-        self.parts.within(range)
     }
 
     /// The longest stretches in `state`, among the extents that `range` touches.
@@ -84,8 +61,7 @@ impl Extents {
     }
 
     pub(super) fn set(&self, range: &Range<usize>, state: State) {
-        self.states[self.parts.numbers(range)]
-            .iter()
-            .for_each(|old| old.store(state as u8, Relaxed));
+        let states = &self.states[self.parts.numbers(range)];
+        states.iter().for_each(|old| old.store(state as u8, Relaxed));
     }
 }

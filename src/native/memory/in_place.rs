@@ -4,10 +4,11 @@
 //! stores. So a refusal leaves every byte as it was.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use super::cpu::Serialiser;
 use super::extents::Extents;
-use super::write::{NEAR, Runs, Undo, Write};
+use super::write::{NEAR, Undo, Write, runs};
 use crate::case::Reason;
 use crate::os::{self, Backing, Mapping, Protection};
 
@@ -27,13 +28,12 @@ pub(super) unsafe fn write(extents: &Extents, writes: &[Write<'_>]) -> Result<()
     }
     let pages = writes.iter().map(|write| os::pages(&write.range()));
     // Pages that were given back must not become executable.
-    let runs = Runs::new(pages, |gap| gap.len() < NEAR && extents.are_committed(&gap));
+    let runs = runs(pages, |gap| gap.len() < NEAR && extents.are_committed(&gap));
     // SAFETY: the pages are the caller's, hold only code, and this thread is not running them.
     let protect = |pages, protection| unsafe { os::protect(pages, protection) };
-    let make_writable =
-        || runs.all().iter().try_for_each(|run| protect(run, Protection::READ_WRITE));
+    let make_writable = || runs.iter().try_for_each(|run| protect(run, Protection::READ_WRITE));
     let make_executable = || {
-        let outcomes = runs.all().iter().map(|run| protect(run, Protection::READ_EXECUTE));
+        let outcomes = runs.iter().map(|run| protect(run, Protection::READ_EXECUTE));
         outcomes.fold(Ok(()), Result::and)
     };
 
@@ -42,7 +42,7 @@ pub(super) unsafe fn write(extents: &Extents, writes: &[Write<'_>]) -> Result<()
     let writable = if os::refuses_exec_gain() {
         Err(None)
     } else {
-        let allowed = protect(&runs.all()[0], Protection::READ_EXECUTE);
+        let allowed = protect(&runs[0], Protection::READ_EXECUTE);
         allowed.and_then(|()| make_writable()).map_err(Some)
     };
     if let Err(refusal) = writable {
@@ -66,7 +66,7 @@ pub(super) unsafe fn write(extents: &Extents, writes: &[Write<'_>]) -> Result<()
         let undo = Undo::new(&writes);
         writes.iter().copied().for_each(store);
         let copy_each =
-            || runs.all().iter().try_for_each(|run| remap(extents, &extents.around(run)).map(drop));
+            || runs.iter().try_for_each(|run| remap(extents, &extents.parts.around(run)).map(drop));
         make_executable()
             .or_else(|refusal| copy_each().map_err(|_| refusal))
             .or_else(|_| make_executable())
@@ -86,14 +86,14 @@ pub(super) unsafe fn write(extents: &Extents, writes: &[Write<'_>]) -> Result<()
 /// # Safety
 /// As [`write`].
 unsafe fn write_to_copies(extents: &Extents, writes: &[Write<'_>]) -> Result<(), Reason> {
-    let runs = Runs::new(writes.iter().map(|write| extents.around(&write.range())), |_| false);
+    let runs = runs(writes.iter().map(|write| extents.parts.around(&write.range())), |_| false);
     // SAFETY: the caller's promise, and an extent is readable as a whole.
-    let views = runs.all().iter().map(|run| unsafe { remap(extents, run) });
+    let views = runs.iter().map(|run| unsafe { remap(extents, run) });
     let views: Vec<Mapping> = views.collect::<Result<_, _>>()?;
     for write in writes {
-        let run = runs.find(write);
+        let run = write.run_among(&runs);
         // SAFETY: that view is of the whole run.
-        unsafe { write.apply(runs.all()[run].start, views[run].as_mut_ptr()) };
+        unsafe { write.apply(runs[run].start, views[run].as_mut_ptr()) };
     }
     Serialiser::detect().run();
     Ok(())
@@ -105,7 +105,7 @@ unsafe fn write_to_copies(extents: &Extents, writes: &[Write<'_>]) -> Result<(),
 /// # Safety
 /// The pages are readable and the caller's, and nothing is writing to them.
 unsafe fn remap(extents: &Extents, pages: &Range<usize>) -> Result<Mapping, Reason> {
-    extents.note_copy();
+    extents.has_copies.store(true, Ordering::Relaxed);
     let view = os::map_private(pages.len())?;
     for offset in (0..pages.len()).step_by(FILE_SIZE) {
         let size = FILE_SIZE.min(pages.len() - offset);

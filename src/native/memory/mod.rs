@@ -17,4 +17,4 @@ pub(crate) use parts::Parts;
 pub use probe::Platform;
 pub(crate) use probe::open;
 pub(crate) use region::Region;
-pub(crate) use write::{NEAR, Runs, Undo, Write, extent};
+pub(crate) use write::{NEAR, Undo, Write, extent, runs};

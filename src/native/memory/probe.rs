@@ -5,8 +5,7 @@ use super::region::Region;
 use super::write::Write;
 use crate::case::Reason;
 use crate::native::asm::TRAP;
-use crate::os::Strategy;
-use crate::os::{self, fork};
+use crate::os::{self, Strategy, fork};
 
 /// How this host synchronises code. To see whether a strategy works, build a cache with it.
 #[derive(Clone, Copy, Debug)]
@@ -42,8 +41,7 @@ pub(crate) fn open(strategy: Strategy, size: usize, shared: bool) -> Result<Regi
     if shared {
         os::synchronise_cores().map_err(explain)?;
     }
-    let reserve = if strategy == Strategy::Dual { Region::dual } else { Region::protect };
-    let mut region: Region = reserve(size).map_err(explain)?;
+    let mut region = Region::new(strategy, size).map_err(explain)?;
     if patches_take_effect(&mut region).map_err(explain)? {
         region.try_growing().map(|()| region).map_err(explain)
     } else {

@@ -9,8 +9,7 @@ use super::in_place;
 use super::views::Views;
 use super::write::Write;
 use crate::case::Reason;
-use crate::os::Strategy;
-use crate::os::{self, Backing, PageAdvice, fork};
+use crate::os::{self, Backing, PageAdvice, Strategy, fork};
 
 #[derive(Debug)]
 pub(crate) struct Region {
@@ -19,16 +18,15 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(super) fn dual(size: usize) -> Result<Self, Reason> {
-        let no_fork = fork::enter();
-        let views = Arc::new(Views::dual(os::pages(&(0..size)).end)?);
-        fork::watch(views.clone(), &no_fork);
-        Ok(Self { views, strategy: Strategy::Dual })
-    }
-
-    pub(super) fn protect(size: usize) -> Result<Self, Reason> {
-        let views = Arc::new(Views::private(os::pages(&(0..size)).end)?);
-        Ok(Self { views, strategy: Strategy::Protect })
+    /// `strategy` is `Dual` or `Protect`.
+    pub(super) fn new(strategy: Strategy, size: usize) -> Result<Self, Reason> {
+        let no_fork = (strategy == Strategy::Dual).then(fork::enter);
+        let reserve = if strategy == Strategy::Dual { Views::dual } else { Views::private };
+        let views = Arc::new(reserve(size.next_multiple_of(os::PAGE))?);
+        if let Some(no_fork) = &no_fork {
+            fork::watch(views.clone(), no_fork);
+        }
+        Ok(Self { views, strategy })
     }
 
     pub(crate) fn strategy(&self) -> Strategy {
@@ -49,19 +47,18 @@ impl Region {
 
     /// Whether no code has been mapped from a file.
     pub(crate) fn is_anonymous(&self) -> bool {
-        self.strategy == Strategy::Protect && !self.views.extents.has_copies()
+        self.strategy == Strategy::Protect && !self.views.extents.has_copies.load(Ordering::Relaxed)
     }
 
     /// In a forked child that could not map its code twice: how it writes code instead, and why.
     #[inline]
     pub(crate) fn fallback(&self) -> Option<(Strategy, Reason)> {
-        let reason: Reason = *self.views.fallback.get()?;
-        Some((self.views.rw_address().map_or(Strategy::Data, |_| Strategy::Protect), reason))
+        self.views.fallback.get().copied()
     }
 
     /// The unit in which memory is given back. It is a power of two.
     pub(crate) fn extent_size(&self) -> usize {
-        self.views.extents.size()
+        self.views.extents.parts.size()
     }
 
     /// Maps the region up to the address `end`, with no memory behind what is new.
@@ -110,7 +107,7 @@ impl Region {
     /// Nothing runs, reads or writes `range` until it is committed again.
     pub(crate) unsafe fn release(&mut self, range: &Range<usize>) -> Result<(), Reason> {
         let extents = &self.views.extents;
-        let range = extents.within(range);
+        let range = extents.parts.within(range);
         if range.is_empty() {
             return Ok(());
         }

@@ -12,13 +12,13 @@
 //! that fails too, its code stops being executable and every write to it is refused.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::extents::{Extents, State};
 use crate::case::Reason;
 use crate::os::fork::SharedPages;
-use crate::os::{self, Addresses, Backing, Mapping, PAGE, PageAdvice, Protection};
+use crate::os::{self, Addresses, Backing, Mapping, PAGE, PageAdvice, Protection, Strategy};
 
 /// The fork latch orders every access that changes something here, so the atomics are relaxed.
 #[derive(Debug)]
@@ -30,10 +30,9 @@ pub(super) struct Views {
     /// How many bytes of the region are mapped, in each view.
     mapped: AtomicUsize,
     pub(super) extents: Extents,
-    /// Why a forked child could not map its code twice, if it could not.
-    pub(super) fallback: OnceLock<Reason>,
-    /// Set in a child that could not get private pages either.
-    lost: AtomicBool,
+    /// In a forked child that could not map its code twice: how it writes code instead, and why. That is
+    /// `Data` if it could not get private pages either.
+    pub(super) fallback: OnceLock<(Strategy, Reason)>,
 }
 
 const NO_SNAPSHOT: Reason =
@@ -90,10 +89,9 @@ impl Views {
     /// The start is mapped at once, so that it can be probed without `mremap`, which emulators lack.
     pub(super) fn dual(size: usize) -> Result<Self, Reason> {
         let views = Self::private(size)?;
-        views.mapped.store(views.extents.size().min(size), Relaxed);
+        views.mapped.store(views.extents.parts.size().min(size), Relaxed);
         // SAFETY: nothing has been put in the region.
-        let rw = unsafe { views.map_twice(share_file) }?;
-        views.keep(rw);
+        views.keep(unsafe { views.map_twice(share_file) }?);
         Ok(views)
     }
 
@@ -106,7 +104,6 @@ impl Views {
             rw_address: AtomicUsize::new(0),
             mapped: AtomicUsize::new(0),
             fallback: OnceLock::new(),
-            lost: AtomicBool::new(false),
         })
     }
 
@@ -149,7 +146,7 @@ impl Views {
     pub(super) fn map_up_to(&self, end: usize) -> Result<(), Reason> {
         let (rx, old) = (self.rx(), self.mapped().len());
         // Doubling keeps the calls few.
-        let new = (end - rx.start).next_power_of_two().max(self.extents.size()).min(rx.len());
+        let new = (end - rx.start).next_power_of_two().max(self.extents.parts.size()).min(rx.len());
         if new <= old {
             return Ok(());
         }
@@ -171,11 +168,8 @@ impl Views {
     #[inline]
     pub(super) fn rw_address(&self) -> Result<Option<usize>, Reason> {
         match self.rw_address.load(Relaxed) {
-            0 => self
-                .fallback
-                .get()
-                .filter(|_| self.lost.load(Relaxed))
-                .map_or(Ok(None), |&why| Err(why)),
+            0 if let Some(&(Strategy::Data, why)) = self.fallback.get() => Err(why),
+            0 => Ok(None),
             address => Ok(Some(address)),
         }
     }
@@ -214,7 +208,7 @@ impl SharedPages for Views {
         self.rw_address.store(0, Relaxed);
         let rx: Range<usize> = self.mapped();
 
-        let dual = |code: &[u8], share: Share| -> Result<Addresses, Reason> {
+        let dual = |code: &[u8], share: Share| -> Result<(), Reason> {
             // SAFETY: these pages are ours, and no other thread exists to run them meanwhile.
             unsafe {
                 let rw = self.map_twice(share)?;
@@ -226,8 +220,9 @@ impl SharedPages for Views {
                 for pages in self.extents.stretches(&rx, State::Released) {
                     os::advise(&pages, PageAdvice::Guard)?;
                 }
-                Ok(rw)
+                self.keep(rw);
             }
+            Ok(())
         };
         let private = |code: &[u8]| -> Result<(), Reason> {
             // SAFETY: these pages are ours, and no other thread exists to run them meanwhile.
@@ -242,15 +237,10 @@ impl SharedPages for Views {
         };
 
         let either = |code| dual(code, share_file).or_else(|_| dual(code, share_memory));
-        match snapshot.ok_or(NO_SNAPSHOT).and_then(either) {
-            Ok(rw) => {
-                self.keep(rw);
-                return true;
-            }
-            Err(reason) => _ = self.fallback.set(reason),
-        }
-        if snapshot.is_none_or(|code| private(code).is_err()) {
-            self.lost.store(true, Relaxed);
+        let Err(why) = snapshot.ok_or(NO_SNAPSHOT).and_then(either) else { return true };
+        let is_lost: bool = snapshot.is_none_or(|code| private(code).is_err());
+        _ = self.fallback.set((if is_lost { Strategy::Data } else { Strategy::Protect }, why));
+        if is_lost {
             // A fault is better than values from the parent's patches.
             // SAFETY: these pages are ours, and they stay readable.
             let _ = unsafe {

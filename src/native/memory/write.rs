@@ -1,6 +1,7 @@
 //! A change to code, and the means to do a batch of them at the cost of what it touches.
 
 use std::ops::Range;
+use std::slice;
 
 use super::cpu;
 use crate::native::asm::TRAP;
@@ -30,6 +31,11 @@ impl Write<'_> {
         }
     }
 
+    /// The position of the one of [`runs`] that holds it.
+    pub(crate) fn run_among(&self, runs: &[Range<usize>]) -> usize {
+        runs.partition_point(|run| run.start <= self.range().start) - 1
+    }
+
     /// # Safety
     /// `writable` stands for the address `start`, and this write's range can be written through it.
     #[inline]
@@ -39,9 +45,7 @@ impl Write<'_> {
             let at = writable.add(self.range().start - start);
             match *self {
                 Self::Field { bits, width, .. } => cpu::store(at, bits, width),
-                Self::Code { bytes, .. } => {
-                    at.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-                }
+                Self::Code { bytes, .. } => bytes.as_ptr().copy_to_nonoverlapping(at, bytes.len()),
                 Self::Traps { size, .. } => at.write_bytes(TRAP, size),
             }
         }
@@ -54,35 +58,22 @@ pub(crate) fn extent(writes: &[Write<'_>]) -> Option<Range<usize>> {
     writes.iter().map(Write::range).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
 }
 
-/// The ranges that a batch has to make writable: in order, and apart.
-pub(crate) struct Runs(Vec<Range<usize>>);
-
-impl Runs {
-    /// Merges `ranges` where they meet, and across each gap that it `bridges`.
-    pub(crate) fn new(
-        ranges: impl Iterator<Item = Range<usize>>,
-        bridges: impl Fn(Range<usize>) -> bool,
-    ) -> Self {
-        let mut runs: Vec<_> = ranges.collect();
-        runs.sort_unstable_by_key(|range| range.start);
-        runs.dedup_by(|next, run| {
-            let joins = next.start <= run.end || bridges(run.end..next.start);
-            if joins {
-                run.end = run.end.max(next.end);
-            }
-            joins
-        });
-        Self(runs)
-    }
-
-    pub(crate) fn all(&self) -> &[Range<usize>] {
-        &self.0
-    }
-
-    /// The position of the run that holds `write`.
-    pub(crate) fn find(&self, write: &Write<'_>) -> usize {
-        self.0.partition_point(|run| run.start <= write.range().start) - 1
-    }
+/// The **runs** that a batch has to make writable, in order and apart: `ranges`, merged where they meet
+/// and across each gap that it `bridges`.
+pub(crate) fn runs(
+    ranges: impl Iterator<Item = Range<usize>>,
+    bridges: impl Fn(Range<usize>) -> bool,
+) -> Vec<Range<usize>> {
+    let mut runs: Vec<_> = ranges.collect();
+    runs.sort_unstable_by_key(|range| range.start);
+    runs.dedup_by(|next, run| {
+        let joins = next.start <= run.end || bridges(run.end..next.start);
+        if joins {
+            run.end = run.end.max(next.end);
+        }
+        joins
+    });
+    runs
 }
 
 /// The bytes that a batch is about to overwrite.
@@ -95,13 +86,10 @@ impl<'a> Undo<'a> {
     /// # Safety
     /// The range of each write is readable, and nothing is writing to it.
     pub(crate) unsafe fn new(writes: &'a [Write<'a>]) -> Self {
+        // SAFETY: the caller's promise.
+        let old = |at: Range<usize>| unsafe { slice::from_raw_parts(at.start as _, at.len()) };
         let mut bytes = Vec::new();
-        for range in writes.iter().map(Write::range) {
-            // SAFETY: the caller's promise.
-            bytes.extend(unsafe {
-                std::slice::from_raw_parts(range.start as *const u8, range.len())
-            });
-        }
+        writes.iter().for_each(|write| bytes.extend_from_slice(old(write.range())));
         Self { writes, bytes }
     }
 
@@ -109,8 +97,8 @@ impl<'a> Undo<'a> {
     pub(crate) fn writes(&self) -> impl Iterator<Item = Write<'_>> {
         let mut rest = &self.bytes[..];
         self.writes.iter().map(move |write| {
-            let (address, bytes);
-            (address, (bytes, rest)) = (write.range().start, rest.split_at(write.range().len()));
+            let address = write.range().start;
+            let bytes = rest.split_off(..write.range().len()).unwrap_or_default();
             match *write {
                 Write::Field { width, .. } => {
                     let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));

@@ -8,7 +8,6 @@ use super::writer::{self, Writer};
 use crate::case::Reason;
 use crate::native::memory::{Allocator, Region, Serialiser, Write};
 use crate::os;
-use crate::os::Strategy;
 
 /// Empty extents go back to the system. Up to this many bytes of them are kept for reuse, so that
 /// code which comes and goes costs no system call.
@@ -39,20 +38,8 @@ impl Patcher {
         }
     }
 
-    pub(crate) fn strategy(&self) -> Strategy {
-        self.region.strategy()
-    }
-
-    pub(crate) fn range(&self) -> Range<usize> {
-        self.region.range()
-    }
-
-    pub(crate) fn fallback(&self) -> Option<(Strategy, Reason)> {
-        self.region.fallback()
-    }
-
-    pub(crate) fn is_anonymous(&self) -> bool {
-        self.region.is_anonymous()
+    pub(crate) fn region(&self) -> &Region {
+        &self.region
     }
 
     pub(crate) fn allocated_bytes(&self) -> usize {
@@ -68,18 +55,16 @@ impl Patcher {
         alignment: usize,
         grown: impl FnMut(Range<usize>),
     ) -> Result<Block, Reason> {
-        let block = match self.pools.allocate(pool, size, alignment) {
-            Some(block) => block,
-            None => match self.grow(pool, Allocator::room_for(size, alignment), grown) {
-                Ok(()) => {
-                    self.pools.allocate(pool, size, alignment).ok_or(Reason::CodeSpaceFull)?
+        let mut block: Option<Block> = self.pools.allocate(pool, size, alignment);
+        if block.is_none() {
+            block = match self.grow(pool, Allocator::room_for(size, alignment), grown) {
+                Err(Reason::CodeSpaceFull) if pool == Pool::Stubs => {
+                    self.pools.allocate_anywhere(size, alignment)
                 }
-                Err(reason @ Reason::CodeSpaceFull) if pool == Pool::Stubs => {
-                    self.pools.allocate_anywhere(size, alignment).ok_or(reason)?
-                }
-                Err(reason) => return Err(reason),
-            },
-        };
+                grew => grew.map(|()| self.pools.allocate(pool, size, alignment))?,
+            };
+        }
+        let block: Block = block.ok_or(Reason::CodeSpaceFull)?;
         self.occupancy.add(&block.range());
         Ok(block)
     }
@@ -115,10 +100,8 @@ impl Patcher {
     /// Fills `blocks` with traps, and lets them be allocated again even if that fails. No thread
     /// may be in them (rule 5).
     pub(crate) fn free(&mut self, blocks: Vec<Block>) -> Result<(), Reason> {
-        let traps: Vec<Write<'_>> = blocks
-            .iter()
-            .map(|block| Write::Traps { address: block.range().start, size: block.range().len() })
-            .collect();
+        let trap = |at: Range<usize>| Write::Traps { address: at.start, size: at.len() };
+        let traps: Vec<Write<'_>> = blocks.iter().map(Block::range).map(trap).collect();
         // Whatever is written here next is synchronised before it runs.
         let unsynchronised: bool = self.unsynchronised;
         let outcome: Result<(), Reason> = self.write(&traps);
@@ -183,9 +166,6 @@ impl Patcher {
     /// A forked child may have been left with private pages, which other threads would fault on.
     #[inline]
     fn check_writable(&self) -> Result<(), Reason> {
-        match self.live.then(|| self.region.fallback()) {
-            Some(Some((_, reason))) => Err(reason),
-            _ => Ok(()),
-        }
+        self.region.fallback().filter(|_| self.live).map_or(Ok(()), |(_, reason)| Err(reason))
     }
 }

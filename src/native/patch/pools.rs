@@ -22,12 +22,7 @@ pub(crate) enum Pool {
 }
 
 impl Pool {
-    const ALL: [Self; 4] = [
-        Self::Functions(Frame::Unknown),
-        Self::Functions(Frame::Leaf),
-        Self::Functions(Frame::Pointer),
-        Self::Stubs,
-    ];
+    const COUNT: usize = 4;
 
     /// What an unwinder is to be told of this pool's chunks.
     pub(crate) fn frame(self) -> Frame {
@@ -39,10 +34,8 @@ impl Pool {
 
     fn index(self) -> usize {
         match self {
-            Self::Functions(Frame::Unknown) => 0,
-            Self::Functions(Frame::Leaf) => 1,
-            Self::Functions(Frame::Pointer) => 2,
-            Self::Stubs => 3,
+            Self::Stubs => 0,
+            Self::Functions(frame) => 1 + frame as usize,
         }
     }
 }
@@ -51,7 +44,8 @@ impl Pool {
 #[derive(Debug)]
 pub(crate) struct Block {
     range: Range<usize>,
-    pool: Pool,
+    /// The index of the pool that it is in.
+    pool: usize,
 }
 
 impl Block {
@@ -64,7 +58,7 @@ impl Block {
 #[derive(Debug)]
 pub(super) struct Pools {
     chunks: Parts,
-    pools: [Allocator; Pool::ALL.len()],
+    pools: [Allocator; Pool::COUNT],
     /// The chunks of no pool.
     unowned: Allocator,
     allocated: usize,
@@ -75,13 +69,10 @@ impl Pools {
         let least = (limit / FEWEST_CHUNKS).clamp(Allocator::GRANULE, PAGE);
         let chunk_size = limit.div_ceil(MOST_PARTS).max(least).next_power_of_two();
         let all = start..start + limit / chunk_size * chunk_size;
-        let unowned = Allocator::new(all.clone());
-        Self {
-            chunks: Parts::new(all, chunk_size),
-            pools: Default::default(),
-            unowned,
-            allocated: 0,
-        }
+        let mut unowned = Allocator::default();
+        unowned.free(all.clone());
+        let chunks = Parts::new(all, chunk_size);
+        Self { chunks, pools: Default::default(), unowned, allocated: 0 }
     }
 
     #[inline]
@@ -92,19 +83,24 @@ impl Pools {
     /// Finds room in the chunks that `pool` has.
     #[inline]
     pub(super) fn allocate(&mut self, pool: Pool, size: usize, alignment: usize) -> Option<Block> {
-        let range = self.pools[pool.index()].allocate(size, alignment)?;
-        self.allocated += range.len();
-        Some(Block { range, pool })
+        self.allocate_in(pool.index(), size, alignment)
     }
 
     /// Finds room for a stub among functions. It calls nothing, so no unwinder minds where it is.
     pub(super) fn allocate_anywhere(&mut self, size: usize, alignment: usize) -> Option<Block> {
-        Pool::ALL.into_iter().find_map(|pool| self.allocate(pool, size, alignment))
+        (0..Pool::COUNT).find_map(|pool| self.allocate_in(pool, size, alignment))
+    }
+
+    #[inline]
+    fn allocate_in(&mut self, pool: usize, size: usize, alignment: usize) -> Option<Block> {
+        let range = self.pools[pool].allocate(size, alignment)?;
+        self.allocated += range.len();
+        Some(Block { range, pool })
     }
 
     pub(super) fn free(&mut self, block: Block) {
         self.allocated -= block.range.len();
-        self.pools[block.pool.index()].free(block.range);
+        self.pools[block.pool].free(block.range);
     }
 
     /// Takes neighbouring chunks of at least `size` bytes in all, for [`give`](Self::give).
@@ -113,9 +109,7 @@ impl Pools {
             self.take_back_empty_chunks();
         }
         let free = self.unowned.at_least(size).next()?;
-        let chunks = self.chunks.around(&(free.start..free.start + size));
-        self.unowned.take(free, &chunks);
-        Some(chunks)
+        self.unowned.allocate_within(&self.chunks.around(&(free.start..free.start + size)))
     }
 
     /// Gives claimed `chunks` to a pool, or back to none.
@@ -138,14 +132,7 @@ impl Pools {
 
     fn take_back_empty_chunks(&mut self) {
         let smallest = self.chunks.size().min(PAGE);
-        for pool in &mut self.pools {
-            for free in pool.at_least(smallest).collect::<Vec<_>>() {
-                let chunks = self.chunks.within(&free);
-                if !chunks.is_empty() {
-                    pool.take(free, &chunks);
-                    self.unowned.free(chunks);
-                }
-            }
-        }
+        let free: Vec<_> = self.pools.iter().flat_map(|pool| pool.at_least(smallest)).collect();
+        free.iter().for_each(|free| self.take_back(&self.chunks.within(free)));
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use crate::case::Reason;
-use crate::native::memory::{NEAR, Runs, Undo, Write, extent};
+use crate::native::memory::{NEAR, Undo, Write, extent, runs};
 
 /// Makes a VM's own code writable for a moment. icpatch does the stores, in the right order, and
 /// synchronises afterwards.
@@ -61,10 +61,10 @@ pub(super) unsafe fn write(
         return write_run(writes);
     }
 
-    let runs = Runs::new(writes.iter().map(Write::range), |gap| gap.len() < NEAR);
-    let together = |a: &Write<'_>, b: &Write<'_>| runs.find(a) == runs.find(b);
+    let runs = runs(writes.iter().map(Write::range), |gap| gap.len() < NEAR);
+    let together = |a: &Write<'_>, b: &Write<'_>| a.run_among(&runs) == b.run_among(&runs);
     let mut writes = writes.to_vec();
-    writes.sort_by_key(|write| runs.find(write));
+    writes.sort_by_key(|write| write.run_among(&runs));
     // SAFETY: the caller's promise.
     let undo = unsafe { Undo::new(&writes) };
     let mut done = 0;
