@@ -4,6 +4,7 @@ mod errors;
 mod fields;
 mod others;
 mod patches;
+mod placing;
 
 use icpatch::asm::Assembler;
 use icpatch::iced_x86::{Code, Instruction};

@@ -156,6 +156,26 @@ fn both_register_at_once_without_a_common_lock() {
 }
 
 #[test]
+fn the_caches_of_several_threads_share_the_list() {
+    alone(|| {
+        let churn = |name: &str| {
+            let space = space();
+            (0..2000).for_each(|_| free(&space, &install(&space, name)));
+            install(&space, name);
+            std::mem::forget(space);
+        };
+        thread::scope(|scope| {
+            for name in ["name_a", "name_b", "name_c"] {
+                scope.spawn(move || churn(name));
+            }
+        });
+        let mut names: Vec<char> = listed().chars().collect();
+        names.sort_unstable();
+        assert_eq!(names, ['a', 'b', 'c']);
+    });
+}
+
+#[test]
 #[ignore = "needs gdb"]
 fn gdb_names_the_code_of_both() {
     if is_child() {

@@ -14,12 +14,6 @@ impl Allocator {
     /// Every block starts and ends on a multiple of this.
     pub(crate) const GRANULE: usize = 16;
 
-    pub(crate) fn new(free: Range<usize>) -> Self {
-        let mut allocator = Self::default();
-        allocator.insert(free);
-        allocator
-    }
-
     /// The size of free range that is sure to hold such a block.
     pub(crate) fn room_for(size: usize, alignment: usize) -> usize {
         size.max(1).next_multiple_of(Self::GRANULE) + alignment.saturating_sub(Self::GRANULE)
@@ -51,7 +45,7 @@ impl Allocator {
 
     /// Allocates `block`, which is part of the free range `free`.
     #[inline(always)]
-    pub(crate) fn take(&mut self, free: Range<usize>, block: &Range<usize>) {
+    fn take(&mut self, free: Range<usize>, block: &Range<usize>) {
         self.remove(free.clone());
         self.insert(free.start..block.start);
         self.insert(block.end..free.end);
@@ -81,29 +75,5 @@ impl Allocator {
     fn remove(&mut self, range: Range<usize>) {
         self.end_by_start.remove(&range.start);
         self.by_size.remove(&(range.len(), range.start));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn blocks_are_aligned_and_apart_and_merge_when_freed() {
-        let mut pool = Allocator::default();
-        pool.free(16..4096);
-        let requests = [(1, 1), (100, 64), (16, 16), (33, 256), (17, 1)];
-        let mut blocks = requests.map(|(size, alignment)| {
-            let block = pool.allocate(size, alignment).unwrap();
-            assert!(block.len() >= size && block.start.is_multiple_of(alignment));
-            block
-        });
-        assert_eq!(pool.allocate(4080, 1), None);
-        blocks.sort_by_key(|block| block.start);
-        assert!(blocks.windows(2).all(|pair| pair[0].end <= pair[1].start));
-        for at in [1, 3, 0, 4, 2] {
-            pool.free(blocks[at].clone());
-        }
-        assert_eq!(pool.allocate(4080, 1), Some(16..4096));
     }
 }

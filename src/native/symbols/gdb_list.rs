@@ -260,20 +260,6 @@ mod tests {
     }
 
     #[test]
-    fn threads_share_the_list() {
-        let list = private_list();
-        let churn = |size: usize| {
-            (0..2000).map(|_| list.insert(vec![0; size])).reduce(|_, newer| newer).unwrap()
-        };
-        let _kept: [Listed; 3] = thread::scope(|scope| {
-            [1, 2, 3].map(|size| scope.spawn(move || churn(size))).map(|t| t.join().unwrap())
-        });
-        let mut sizes = sizes(list);
-        sizes.sort_unstable();
-        assert_eq!(sizes, [1, 2, 3]);
-    }
-
-    #[test]
     fn a_child_takes_over_from_a_thread_that_vanished_in_mid_change() {
         let list = private_list();
         let (_older, newer) = (list.insert(vec![0; 1]), list.insert(vec![0; 2]));
