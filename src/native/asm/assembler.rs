@@ -9,6 +9,9 @@ use super::assembled::Relocation;
 use super::field::{Operand, widen};
 use super::{Assembled, Error, Field, FieldType, LONGEST_INSTRUCTION, Label, Rel32, Span};
 
+/// What iced's constructors give.
+pub(crate) type Built = Result<Instruction, IcedError>;
+
 /// An instruction, or the result of one of iced's constructors, which saves a `?` on every line.
 pub trait IntoInstruction {
     #[doc(hidden)]
@@ -46,23 +49,19 @@ enum Target {
 pub struct Assembler {
     code: Assembled,
     encoder: Encoder,
-    /// `None` for a number that two instructions have.
-    numbered_labels: FxHashMap<u64, Option<usize>>,
+    /// The offset of each label of `code_asm`'s. It is `None` for a number that two instructions have.
+    numbered: FxHashMap<u64, Option<usize>>,
     relocations: Vec<(Relocation, Target)>,
-    atomic_fields: bool,
+    /// Whether to pad with no-ops, so that each field lies in one aligned word (rule 6).
+    pub(crate) atomic_fields: bool,
     error: Option<Error>,
 }
 
 impl Assembler {
     /// An assembler with no code in it.
     pub fn new() -> Self {
-        let (code, numbered_labels, relocations, atomic_fields, error) = Default::default();
-        Self { code, encoder: Encoder::new(64), numbered_labels, relocations, atomic_fields, error }
-    }
-
-    /// An assembler that pads with no-ops, so that each field lies in one aligned word (rule 6).
-    pub(crate) fn with_atomic_fields() -> Self {
-        Self { atomic_fields: true, ..Self::new() }
+        let (code, numbered, relocations, atomic_fields, error) = Default::default();
+        Self { code, encoder: Encoder::new(64), numbered, relocations, atomic_fields, error }
     }
 
     /// The number of bytes so far.
@@ -151,8 +150,7 @@ impl Assembler {
                     continue;
                 }
                 Target::Address(number) => {
-                    let bound =
-                        self.numbered_labels.get(&number).ok_or(Error::Label("is never bound"))?;
+                    let bound = self.numbered.get(&number).ok_or(Error::Label("is never bound"))?;
                     bound.ok_or(Error::Label("is bound twice"))?
                 }
             };
@@ -166,22 +164,13 @@ impl Assembler {
         self.error.get_or_insert(error);
     }
 
-    fn field<T: FieldType>(
-        &mut self,
-        it: Result<Instruction, IcedError>,
-        label: Option<Label>,
-    ) -> Field<T> {
+    fn field<T: FieldType>(&mut self, it: Built, label: Option<Label>) -> Field<T> {
         let index: usize = self.code.fields.len();
         self.append(it, label, Some(T::OPERAND));
         Field::new(self.code.assembler, index)
     }
 
-    fn append(
-        &mut self,
-        it: Result<Instruction, IcedError>,
-        label: Option<Label>,
-        wanted: Option<Operand>,
-    ) {
+    fn append(&mut self, it: Built, label: Option<Label>, wanted: Option<Operand>) {
         let instruction = it.map_err(|cause| Error::Encoding { offset: self.offset(), cause });
         if let Err(error) = instruction.and_then(|it| self.encode(it, label, wanted)) {
             self.fail(error);
@@ -196,7 +185,7 @@ impl Assembler {
     ) -> Result<(), Error> {
         let offset: usize = self.offset();
         if (1..MOST_NUMBERED_LABELS).contains(&instruction.ip()) {
-            let label = self.numbered_labels.entry(instruction.ip());
+            let label = self.numbered.entry(instruction.ip());
             label.and_modify(|earlier| *earlier = None).or_insert(Some(offset));
         }
         wanted.inspect(|&operand| widen(&mut instruction, operand));

@@ -103,11 +103,9 @@ pub(super) fn widen(instruction: &mut Instruction, operand: Operand) {
         (Operand::Imm32, Some(&(_, wider))) => {
             let (last, value) = (instruction.op_count() - 1, instruction.immediate8to32());
             let extends: bool = instruction.op_kind(last) == OpKind::Immediate8to64;
+            let kind = if extends { OpKind::Immediate32to64 } else { OpKind::Immediate32 };
             instruction.set_code(wider);
-            instruction.set_op_kind(
-                last,
-                if extends { OpKind::Immediate32to64 } else { OpKind::Immediate32 },
-            );
+            instruction.set_op_kind(last, kind);
             instruction.set_immediate32(value as u32);
         }
         _ => {}
@@ -122,17 +120,6 @@ pub(crate) enum Encoding {
     Any32,
     Any64,
     Relative32,
-}
-
-impl Encoding {
-    #[inline]
-    pub(super) fn width(self) -> usize {
-        match self {
-            Self::Signed8 => 1,
-            Self::Signed32 | Self::Any32 | Self::Relative32 => 4,
-            Self::Any64 => 8,
-        }
-    }
 }
 
 /// Where a field and its instruction lie, as offsets into their code.
@@ -171,26 +158,29 @@ impl Span {
 
     #[inline]
     pub(crate) fn width(&self) -> usize {
-        self.encoding.width()
+        match self.encoding {
+            Encoding::Signed8 => 1,
+            Encoding::Signed32 | Encoding::Any32 | Encoding::Relative32 => 4,
+            Encoding::Any64 => 8,
+        }
     }
 
     pub(crate) fn bytes(&self) -> Range<usize> {
         self.offset..self.offset + self.width()
     }
 
-    /// The field's bits for `value` in code that starts at `base`, if it fits.
+    /// The field's bits for `value` in code that starts at `base`, if it fits. Only the low
+    /// [`width`](Self::width) bytes count.
     #[inline]
     pub(crate) fn encode(&self, base: usize, value: u64) -> Option<u64> {
-        let signed: Option<u32> = i32::try_from(value as i64).ok().map(|bits| bits as u32);
-        match self.encoding {
-            Encoding::Signed8 => i8::try_from(value as i64).ok().map(|bits| (bits as u8).into()),
-            Encoding::Signed32 => signed.map(u64::from),
-            Encoding::Any32 => signed.or(u32::try_from(value).ok()).map(u64::from),
-            Encoding::Any64 => Some(value),
-            Encoding::Relative32 => {
-                rel32(base + self.instruction.end, value as usize).map(|bits| (bits as u32).into())
-            }
-        }
+        let bits: u64 = self.wrap(base, value as usize);
+        let fits: bool = match self.encoding {
+            Encoding::Signed8 => i8::try_from(bits as i64).is_ok(),
+            Encoding::Signed32 | Encoding::Relative32 => i32::try_from(bits as i64).is_ok(),
+            Encoding::Any32 => i32::try_from(bits as i64).is_ok() || u32::try_from(bits).is_ok(),
+            Encoding::Any64 => true,
+        };
+        fits.then_some(bits)
     }
 
     /// As `encode`, for a value that is known to fit.

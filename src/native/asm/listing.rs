@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, MemorySizeOptions};
+use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
 /// A disassembly of live code. Addresses in it are offsets from its first byte.
 ///
@@ -38,7 +38,6 @@ impl Listing {
         options.set_branch_leading_zeros(false);
         options.set_show_branch_size(false);
         options.set_space_after_operand_separator(true);
-        options.set_memory_size_options(MemorySizeOptions::Default);
 
         let lines = Decoder::new(64, code, DecoderOptions::NONE).into_iter().map(|instruction| {
             let (start, end) = (instruction.ip() as usize, instruction.next_ip() as usize);

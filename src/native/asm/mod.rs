@@ -15,8 +15,8 @@ pub(crate) mod frame;
 mod listing;
 
 pub use assembled::{Assembled, Label};
-pub(crate) use assembler::nop;
 pub use assembler::{Assembler, IntoInstruction};
+pub(crate) use assembler::{Built, nop};
 #[cfg(feature = "code_asm")]
 pub use code_asm::CodeAsm;
 pub use error::Error;

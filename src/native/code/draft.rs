@@ -52,17 +52,11 @@ impl Draft {
 
     /// A function's entries are all as long as its longest.
     pub(super) fn entry_size(&self, reach: Reach, stencils: &Stencils) -> usize {
-        let of = |(site, exit): (usize, Exit)| {
-            stencils[self.sites[site].stencil].path.entry(reach, exit).bytes.len()
-        };
-        let plain =
-            (0..self.sites.len()).filter(|_| self.calls_accessors).map(|it| (it, Exit::Handler));
-        self.exits
-            .iter()
-            .map(|it| (it.0, it.1))
-            .chain(plain)
-            .map(of)
-            .fold(reach.entry_size(), usize::max)
+        let path = |site: &DraftSite| &stencils[site.stencil].path;
+        let own = self.exits.iter().map(|it| path(&self.sites[it.0]).entry(reach, it.1));
+        let sites = self.sites.iter().filter(|_| self.calls_accessors);
+        let plain = sites.map(|site| path(site).entry(reach, Exit::Handler));
+        own.chain(plain).map(|entry| entry.bytes.len()).fold(reach.entry_size(), usize::max)
     }
 
     /// Checks that `code`, which is to run at `base` or a multiple of 16, holds these sites.

@@ -17,13 +17,6 @@ pub(crate) struct Settings {
     pub(crate) symbols: Symbols,
 }
 
-impl Settings {
-    /// Whether opening a heap can be an error: a strategy is asked for by name, or a tool is.
-    pub(super) fn can_be_refused(&self) -> bool {
-        self.strategy != Strategy::Auto || self.symbols != Symbols::new()
-    }
-}
-
 pub(super) struct CodeHeap {
     /// Before `patcher`, so that tools forget the code before it is unmapped.
     pub(super) symbols: Registry,
@@ -87,7 +80,8 @@ impl CodeHeap {
             return Err(reason);
         }
         if let Some(name) = name {
-            self.symbols.add(address, &bytes, &[Symbol::new(0..bytes.len(), &name)], Vec::new());
+            let whole = [Symbol::new(0..bytes.len(), &name)];
+            self.symbols.add(address, &bytes, pool.frame(), &whole, Vec::new());
         }
         Ok(block)
     }

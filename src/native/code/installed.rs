@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
+use super::fields::LiveFields;
 use super::heap::CodeHeap;
-use super::stencil::{StencilIndex, Stencils};
+use super::stencil::{Stencil, StencilIndex, Stencils};
 use super::{Draft, DraftSite, Function};
 use crate::case::{Kind, Reason};
 use crate::native::asm::rel32;
-use crate::native::emit::{Addresses, Exit, Reach};
-use crate::native::patch::{Block, LiveFields, Write, Writer};
+use crate::native::emit::{Exit, Link, Reach};
+use crate::native::patch::{Block, Write, Writer};
 use crate::native::symbols::Symbol;
 use crate::site::{Position, Source};
 use crate::slab::ContentsIndex;
@@ -103,9 +104,8 @@ impl Installed {
     /// The function that a site is in.
     pub(super) fn source_of(&self, position: usize) -> &Source {
         let (others, offset) = (&self.labels.others, self.sites[position].offset as usize);
-        others[..others.partition_point(|it| it.0 <= offset)]
-            .last()
-            .map_or(&self.labels.source, |it| &it.1)
+        let before = &others[..others.partition_point(|it| it.0 <= offset)];
+        before.last().map_or(&self.labels.source, |it| &it.1)
     }
 
     /// Each stretch of the buffer, and its function. The last has the miss code of them all.
@@ -121,19 +121,15 @@ impl Installed {
     pub(super) fn site_label(&self, position: usize, suffix: &str) -> Option<String> {
         let (kind, name, at) = self.labels.sites.get(position)?;
         let place = if at.line == 0 { String::new() } else { format!(":{at}") };
-        Some(format!(
-            "{} {name}{suffix} in {}{place}",
-            kind.as_str(),
-            self.source_of(position).function
-        ))
+        let function = &self.source_of(position).function;
+        Some(format!("{} {name}{suffix} in {function}{place}", kind.as_str()))
     }
 
     /// The number of the site whose own bytes, or whose entry, have `address`.
     pub(super) fn site_with(&self, address: usize, stencils: &Stencils) -> Option<u32> {
         if let Some(in_entries) = address.checked_sub(self.entries) {
-            return Some(in_entries / self.entry_size)
-                .filter(|&it| it < self.sites.len())
-                .map(|it| it as u32);
+            let number: usize = in_entries / self.entry_size;
+            return (number < self.sites.len()).then_some(number as u32);
         }
         let start =
             |&number: &u32| self.memory.range.start + self.sites[number as usize].offset as usize;
@@ -152,19 +148,22 @@ impl Installed {
         let (base, size) = (self.memory.range.start, self.entry_size);
         let mut join = |position: usize, exit: Exit, own: usize| {
             let DraftSite { offset, stencil, .. } = draft.sites[position];
-            let (path, at) = (&stencils[stencil].path, self.entries - base + position * size);
+            let Stencil { path, thunk, .. } = &stencils[stencil];
+            let at: usize = self.entries - base + position * size;
             let entry = path.entry(self.reach, exit);
-            let addresses = Addresses {
-                site: self.handle.sites[position].to_bits(),
-                thunk: stencils[stencil].thunk,
-                done: base + offset + path.bytes.len(),
-                own: base + own,
-                passes: self.passes.as_ptr().wrapping_add(position) as usize,
+            let target = |link: Link| match link {
+                Link::Dispatch => base + at + entry.hop,
+                Link::Miss => entry.miss(base + at, *thunk),
+                Link::DirectCall => base + at + entry.direct_call.unwrap_or(0),
+                Link::Site => self.handle.sites[position].to_bits() as usize,
+                Link::Thunk => *thunk,
+                Link::Done => base + offset + path.bytes.len(),
+                Link::Own => base + own,
+                Link::Passes => self.passes.as_ptr().wrapping_add(position) as usize,
             };
-            entry.stamp(&mut bytes[at..][..size], base + at, &addresses);
-            let (dispatch, miss) = (base + at + entry.hop, entry.miss(base + at, addresses.thunk));
-            let branches = &path.bodies[path.empty_body].branches;
-            branches.link(&mut bytes[offset..], base + offset, [dispatch, miss, 0]);
+            bytes[at..][..entry.bytes.len()].copy_from_slice(&entry.bytes);
+            entry.links.fill(&mut bytes[at..], base + at, target);
+            path.bodies[path.empty_body].links.fill(&mut bytes[offset..], base + offset, target);
             SiteCode { offset: offset as u32, stencil, exit, contents: None }
         };
         self.sites =

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{Code, Function};
 use crate::error::Error;
-use crate::native::asm::Listing;
-use crate::native::emit::{GATE, HitPath};
+use crate::native::asm::{Listing, Span};
+use crate::native::emit::{GATE, HitPath, Link};
 use crate::site::Location;
 
 impl Code {
@@ -50,8 +50,8 @@ impl Code {
                 // What is behind the gate may start with half an instruction, so it is shown as padding.
                 bytes[start..][GATE..site.path.room].copy_from_slice(&body.bytes[GATE..]);
             }
-            let operands = body.fields.iter().map(|(span, _)| span.bytes());
-            let patchable = operands.chain(body.branches.dispatch_fields());
+            let operands = body.fields.iter().map(|(span, _)| span);
+            let patchable = operands.chain(body.links.to(Link::Dispatch)).map(Span::bytes);
             fields.extend(patchable.map(|field| start + field.start..start + field.end));
         }
         fields.sort_by_key(|field| field.start);

@@ -12,6 +12,7 @@
 mod commit;
 mod contents;
 mod draft;
+mod fields;
 mod function;
 mod heap;
 mod installed;
@@ -25,10 +26,10 @@ mod stencil;
 mod store;
 
 pub(crate) use draft::{Draft, DraftSite};
+pub(crate) use fields::RawPatch;
 pub use function::Function;
 pub(crate) use heap::Settings;
 pub use raw::Batch;
-pub(crate) use raw::RawPatch;
 pub use registers::SavedRegisters;
 pub(crate) use stencil::Stencil;
 pub(crate) use store::{Code, Origin};

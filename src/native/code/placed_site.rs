@@ -8,7 +8,7 @@ use super::contents::{Contents, Inline, Stub};
 use super::installed::Installed;
 use super::stencil::Stencil;
 use crate::case::{Reason, Record};
-use crate::native::emit::{Body, Entry, Exit, Exits, GATE, HitPath, Operand, Sort};
+use crate::native::emit::{Body, Entry, Exit, Exits, GATE, HitPath, Link, Operand, Sort};
 use crate::native::patch::Write;
 use crate::slab::{Slab, StubIndex};
 
@@ -87,11 +87,12 @@ impl<'a> PlacedSite<'a> {
         let direct = self.stub_address(contents).filter(|_| self.entry.patched_hop.is_none());
         let dispatch = direct.unwrap_or(self.entry_address + self.entry.hop);
         let mut image = body.image(&inline.operands, self.start);
-        body.branches.link(
-            &mut image,
-            self.start,
-            [dispatch, self.miss(), self.direct_call().unwrap_or(0)],
-        );
+        body.links.fill(&mut image, self.start, |link| match link {
+            Link::Dispatch => dispatch,
+            Link::DirectCall => self.direct_call().unwrap_or(0),
+            // A body's other links are all to its miss.
+            _ => self.miss(),
+        });
         if inline.body == HitPath::CLOSED {
             image[GATE..].copy_from_slice(&live[GATE..]);
         } else if self.is_empty(inline) && inline.body == self.contents.inline.body {
@@ -130,7 +131,7 @@ impl<'a> PlacedSite<'a> {
                 write(span.bytes(), if is_hidden { &mut stores.hidden } else { &mut stores.live });
             }
             // The guard's `jne`: this store is what leads threads to a new stub.
-            body.branches.dispatch_fields().for_each(|field| write(field, &mut stores.live));
+            body.links.to(Link::Dispatch).for_each(|span| write(span.bytes(), &mut stores.live));
         }
         let has_new_stub = new.stub != old.stub || old.is_in_doubt;
         if let Some(span) = self.entry.patched_hop.as_ref().filter(|_| has_new_stub) {

@@ -5,7 +5,7 @@ use super::contents::{Contents, Inline, Rewrite, Stub};
 use super::installed::Backing;
 use super::placed_site::PlacedSite;
 use crate::case::{Reason, Record};
-use crate::native::emit::{Exit, HitPath, Reach, Route, Sort};
+use crate::native::emit::{self, Exit, HitPath, Reach, Route, Sort};
 use crate::native::patch::Pool;
 use crate::os::Strategy;
 use crate::site::{Goal, Known, Location, Prices, Readers};
@@ -142,11 +142,13 @@ impl Code {
         let site = self.site(at);
         let exits =
             site.exits(self.heap.as_ref().ok_or(Reason::Gone)?.patcher.region().range(), counter);
-        let code = site.stencil.encode_stub(&records, probe.as_ref(), &exits);
-        let suffix = if probe.is_some() { " (megamorphic)" } else { " (stub)" };
+        let (code, suffix) = match &probe {
+            Some(probe) => (emit::megamorphic(site.path, probe, &exits), " (megamorphic)"),
+            None => (emit::polymorphic(site.path, &records, &exits), " (stub)"),
+        };
         let name = site.function.site_label(at.index as usize, suffix);
         let heap = self.heap.as_mut().ok_or(Reason::Gone)?;
-        let block = heap.place(Pool::Stubs, code.ok_or(Reason::OutOfRange)?, name)?;
+        let block = heap.place(Pool::Stubs, code.finish().or(Err(Reason::OutOfRange))?, name)?;
         self.own_stubs += 1;
         Ok(self.stubs.insert(Stub { block, records, probe }))
     }

@@ -2,11 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Code, Function};
+use super::{Code, Function, RawPatch};
 use crate::case::Reason;
 use crate::native::asm::{Field, FieldType};
-use crate::native::patch::{FieldPatch, Write};
-use crate::slab::{FunctionIndex, Serial};
+use crate::native::patch::Write;
 use crate::trace::{EventKind, Log, Phase};
 
 type Few<T> = SmallVec<[T; 1]>;
@@ -15,21 +14,6 @@ type Few<T> = SmallVec<[T; 1]>;
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub(crate) patches: Vec<RawPatch>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RawPatch {
-    function: FunctionIndex,
-    serial: Serial,
-    address: usize,
-    patch: FieldPatch,
-}
-
-impl RawPatch {
-    pub(crate) fn new<T: FieldType>(function: &Function, field: Field<T>, value: T::Value) -> Self {
-        let (address, patch) = (function.address(), FieldPatch::new(field, value));
-        Self { function: function.index, serial: function.serial, address, patch }
-    }
 }
 
 impl Batch {
@@ -61,8 +45,7 @@ impl Code {
         // Only code in the heap has such fields, so one write serves every function.
         let done = passed().next().map_or(Ok(()), |(first, _)| {
             self.write(first.function, &writes)?;
-            passed()
-                .for_each(|(raw, it)| self.functions[raw.function].fields.commit(raw.patch, it));
+            passed().for_each(|(raw, it)| self.functions[raw.function].fields.commit(raw, it));
             self.synchronise()
         });
         checked.iter().for_each(|&(raw, write)| self.note_patch(raw, write.and(done), log));
@@ -71,13 +54,13 @@ impl Code {
 
     fn check(&self, raw: RawPatch) -> Result<Write<'static>, Reason> {
         let function = self.installed(raw.function, raw.serial).ok_or(Reason::Gone)?;
-        function.fields.check(function.memory.bytes(), raw.patch)
+        function.fields.check(function.memory.bytes(), raw)
     }
 
     fn note_patch(&self, raw: RawPatch, outcome: Result<(), Reason>, log: &mut Log) {
         log.note(|| {
             let function = self.installed(raw.function, raw.serial);
-            let offset = function.and_then(|it| it.fields.offset_of(raw.patch)).unwrap_or(0);
+            let offset = function.and_then(|it| it.fields.offset_of(raw)).unwrap_or(0);
             EventKind::Rewrite { address: raw.address + offset, failure: outcome.err() }
         });
     }

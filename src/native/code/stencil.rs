@@ -7,13 +7,12 @@ use rustc_hash::FxHashMap;
 
 use super::contents::Contents;
 use super::heap::CodeHeap;
-use crate::case::{Reason, Record};
+use crate::case::Reason;
 use crate::error::Error;
-use crate::native::asm::{Assembled, Frame};
+use crate::native::asm::Frame;
 use crate::native::emit::{self, Exits, Form, Handler, HitPath, Route};
 use crate::native::patch::{Block, Pool};
 use crate::slab::Serial;
-use crate::table::Probe;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StencilIndex(u16);
@@ -40,18 +39,6 @@ pub(crate) struct Stencil {
 }
 
 impl Stencil {
-    pub(super) fn encode_stub(
-        &self,
-        records: &[Record],
-        probe: Option<&Probe>,
-        exits: &Exits,
-    ) -> Option<Assembled> {
-        match probe {
-            Some(probe) => emit::megamorphic(&self.path, probe, exits).finish().ok(),
-            None => emit::polymorphic(&self.path, records, exits).finish().ok(),
-        }
-    }
-
     /// Gives a routine, and any thunk that it needs, memory that lasts as long as the cache.
     pub(super) fn place_routine(
         &self,

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::contents::{Contents, Rewrite, Stub};
+use super::fields::LiveFields;
 use super::heap::CodeHeap;
 use super::installed::{Backing, Installed, Labels, Placement, SiteCode};
 use super::placed_site::PlacedSite;
@@ -16,10 +17,10 @@ use super::stencil::{StencilIndex, Stencils};
 use super::{Draft, DraftSite, Function, Settings, Stencil};
 use crate::case::Reason;
 use crate::error::Error;
-use crate::native::asm::{Assembled, TRAP};
+use crate::native::asm::{Assembled, Frame, TRAP};
 use crate::native::emit::{Exit, Form, Handler, Reach, Route};
-use crate::native::patch::{LiveFields, Pool, Write, Writer};
-use crate::native::symbols::Symbol;
+use crate::native::patch::{Pool, Write, Writer};
+use crate::native::symbols::{Symbol, Symbols};
 use crate::os::{Choice, Strategy, fork};
 use crate::site::{DeadCode, Goal, Known, Location, Readers, SiteId, Source, Updated};
 use crate::slab::{ContentsIndex, FunctionIndex, Serial, Slab, StubIndex};
@@ -83,7 +84,8 @@ impl Code {
         stats: Stats,
         log: &mut Log,
     ) -> Result<Self, Error> {
-        let opens_now = settings.can_be_refused();
+        // Only a strategy or a tool that is asked for by name can be refused.
+        let opens_now = settings.strategy != Strategy::Auto || settings.symbols != Symbols::new();
         let mut code = Self {
             most_own_stubs: settings.own_stubs,
             unopened: Some(Unopened { settings, shared, stats }),
@@ -204,9 +206,9 @@ impl Code {
         function.link(draft, &self.stencils, &mut bytes);
 
         let mut placed = Ok(());
-        let parts: Vec<Range<usize>> = if let Some(code) = code {
+        let parts: Vec<Range<usize>> = if let Some(code) = &code {
             placed = code.relocate(&mut bytes, range.start).map_err(Error::from);
-            function.fields = LiveFields::new(&code, &bytes);
+            function.fields = LiveFields::new(code, &bytes);
             std::iter::once(0..bytes.len()).collect()
         } else {
             let hit = |at: &DraftSite| at.offset..at.offset + self.stencils[at.stencil].path.room;
@@ -226,7 +228,8 @@ impl Code {
                 entry: entries.range(at.clone()).last().map_or(0, |entry| entry - at.start),
                 ..Symbol::new(at, &it.function)
             });
-            heap.symbols.add(range.start, &bytes, &functions.collect::<Vec<_>>(), sites);
+            let frame = if code.is_some() { draft.frame } else { Frame::Unknown };
+            heap.symbols.add(range.start, &bytes, frame, &functions.collect::<Vec<_>>(), sites);
         }
         self.functions.insert(function);
         // The VM may attach code where other code was, while that still waits to be freed.
@@ -297,8 +300,8 @@ impl Code {
         for dead in dead {
             match dead {
                 DeadCode::Stub(stub) => blocks.push(self.stubs.remove(stub).block),
-                DeadCode::Function(function) => {
-                    let (index, function) = (function, self.functions.remove(function));
+                DeadCode::Function(index) => {
+                    let function = self.functions.remove(index);
                     if self.by_address.get(&function.memory.range.start) == Some(&index) {
                         self.by_address.remove(&function.memory.range.start);
                     }
@@ -365,10 +368,8 @@ impl Code {
     /// The site whose own bytes, or whose entry, have `address`; and the address just after its own bytes.
     pub(crate) fn site_with(&self, address: usize) -> Option<(SiteId, usize)> {
         let (_, &function) = self.by_address.range(..=address).next_back()?;
-        let at = Location {
-            function,
-            index: self.functions[function].site_with(address, &self.stencils)?,
-        };
+        let index = self.functions[function].site_with(address, &self.stencils)?;
+        let at = Location { function, index };
         let site = self.site(at);
         Some((self.id(at), site.start + site.path.bytes.len()))
     }

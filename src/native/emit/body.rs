@@ -17,9 +17,9 @@ use smallvec::SmallVec;
 
 use super::emitter::{Emitter, OperandsFrom};
 use super::operand::{low32, untracked, x86};
-use super::{Branches, Form, Operand};
+use super::{Form, Links, Operand};
 use crate::case::{Effect, Guard, GuardSort, Layout, Op, Record, Room, Steps};
-use crate::native::asm::{self, Assembler, Encoding, Imm32, Imm64, Rel32, Span, TRAP};
+use crate::native::asm::{self, Assembler, Encoding, Imm32, Imm64, Label, Rel32, Span, TRAP};
 
 /// The length and the opcode of `jmp rel32`.
 pub(crate) const GATE: usize = 5;
@@ -48,7 +48,7 @@ pub(crate) struct Body {
     pub(crate) sort: Sort,
     pub(crate) bytes: Vec<u8>,
     pub(crate) fields: Vec<(Span, Operand)>,
-    pub(crate) branches: Branches,
+    pub(crate) links: Links,
 }
 
 impl Body {
@@ -173,10 +173,10 @@ impl Bodies<'_> {
     /// A body that is padded to `room`, unless it is longer.
     fn emit(&self, sort: Sort, fillers: usize, room: usize) -> Result<Body, asm::Error> {
         let Self { layout, form, is_shared, .. } = *self;
+        let mut emitter = Emitter::new(layout, form);
         // Other threads run the usual body while its map changes (rule 6).
-        let has_live_map = is_shared && form.has_usual_body() && matches!(sort, Sort::Case { .. });
-        let asm = if has_live_map { Assembler::with_atomic_fields() } else { Assembler::new() };
-        let mut emitter = Emitter::new(asm, layout, form);
+        let is_usual: bool = form.has_usual_body() && matches!(sort, Sort::Case { .. });
+        emitter.asm.atomic_fields = is_shared && is_usual;
         emitter.is_live = is_shared && !form.calls_out();
         let (miss, dispatch) = (emitter.miss, emitter.dispatch);
         if form.calls_out() {
@@ -200,7 +200,7 @@ impl Bodies<'_> {
             }
             Sort::Routed { returns_on_miss } => self.route(&mut emitter, returns_on_miss, room),
         }
-        let Emitter { mut asm, direct_call, branches, fields, .. } = emitter;
+        let Emitter { mut asm, direct_call, links, fields, .. } = emitter;
         let rest = room.saturating_sub(asm.offset());
         if sort == Sort::Closed || !form.is_tail && rest <= MOST_PADDING {
             asm.nops(rest);
@@ -214,24 +214,20 @@ impl Bodies<'_> {
         [miss, dispatch, direct_call].into_iter().for_each(|label| asm.bind(label));
         let code = asm.finish()?;
         let fields = fields.into_iter().map(|(at, of)| (code.fields[at].clone(), of)).collect();
-        Ok(Body { sort, bytes: code.bytes, fields, branches })
+        Ok(Body { sort, bytes: code.bytes, fields, links: Links(links) })
     }
 
     /// Leaves the site unless the receiver, and the key if there is one, are those of the case.
     fn guard(&self, emitter: &mut Emitter<'_>, op: Op, immediate: Option<usize>) {
-        let (form, dispatch) = (self.form, emitter.dispatch);
+        let dispatch: Label = emitter.dispatch;
         if let Some(position) = immediate {
             emitter.test_immediate(position, dispatch);
         } else {
-            let can_miss = !form.admits_immediates(self.layout);
-            if form.kind.guard() == Guard::Map {
-                emitter.find_object(if can_miss { emitter.miss } else { dispatch });
-            }
+            let can_miss = !self.form.admits_immediates(self.layout);
+            emitter.find_object(if can_miss { emitter.miss } else { dispatch });
             emitter.admit(None, dispatch);
         }
-        if form.kind.is_keyed() && !op.is_indexed() {
-            emitter.require(form.key, Operand::Name, None, dispatch);
-        }
+        emitter.require_name(op, None, dispatch);
     }
 
     /// ```text
@@ -265,8 +261,8 @@ impl Bodies<'_> {
             true => (Code::Jmp_rel32_64, Code::Jmp_rm64),
             false => (Code::Call_rel32_64, Code::Call_rm64),
         };
-        let (through_s1, mut sample) =
-            (untracked(Instruction::with1(indirect, emitter.s1)), Assembler::new());
+        let through_s1 = untracked(Instruction::with1(indirect, emitter.s1));
+        let mut sample = Assembler::new();
         sample.emit(through_s1.clone());
         if !is_tail {
             let length = if is_in_s1 { sample.offset() } else { GATE };

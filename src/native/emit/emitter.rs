@@ -6,9 +6,9 @@ use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 use super::abi::SPILL;
 use super::operand::{Base, at, branch_through, low32, untracked, x86};
-use super::{ACCESSOR_CALL, Branches, Form};
+use super::{ACCESSOR_CALL, Form, Link};
 use crate::case::{Effect, Guard, Layout, Op, Record, Steps, Width};
-use crate::native::asm::{Assembler, FieldType, Imm64, IntoInstruction, Label, rel32};
+use crate::native::asm::{Assembler, Built, Encoding, FieldType, Imm64, Label, Span, rel32};
 
 /// Where a stub or a routine can go when it has finished.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,20 +26,6 @@ pub(crate) struct Exits {
     pub(crate) heap: [usize; 2],
     /// Where a stub counts its slow hits, if it does.
     pub(crate) counter: Option<usize>,
-}
-
-impl Exits {
-    /// ```text
-    ///     mov  spare, <counter>
-    ///     lock add qword [spare], <change>
-    /// ```
-    pub(super) fn count(&self, asm: &mut Assembler, spare: Register, change: i32) {
-        const LOCK: u8 = 0xF0;
-        let Some(counter) = self.counter else { return };
-        asm.emit(x86!(Mov_r64_imm64, spare, counter as u64));
-        asm.bytes(&[LOCK]);
-        asm.emit(x86!(Add_rm64_imm8, at(spare, 0), change));
-    }
 }
 
 /// Where code gets a case's operands from.
@@ -114,7 +100,7 @@ pub(super) struct Emitter<'a> {
     /// Where a routed template goes to call an accessor directly.
     pub(super) direct_call: Label,
     /// A template leaves its branches to those three for its sites to fill in.
-    pub(super) branches: Branches,
+    pub(super) links: Vec<(Span, Link)>,
     /// Whether branches to `dispatch` change while other threads run them (rule 6).
     pub(super) is_live: bool,
     /// The index among the assembler's fields of each that holds an operand.
@@ -124,27 +110,25 @@ pub(super) struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    pub(super) fn new(mut asm: Assembler, layout: &'a Layout, form: &'a Form) -> Self {
-        let ([s0, s1], [miss, dispatch, direct_call]) =
-            (form.scratch, [(); 3].map(|()| asm.label()));
-        let (branches, is_live, fields, literals) = Default::default();
+    pub(super) fn new(layout: &'a Layout, form: &'a Form) -> Self {
+        let mut asm = Assembler::new();
         Self {
-            asm,
             layout,
             form,
-            s0,
-            s1,
-            miss,
-            dispatch,
-            direct_call,
-            branches,
-            is_live,
-            fields,
-            literals,
+            s0: form.scratch[0],
+            s1: form.scratch[1],
+            miss: asm.label(),
+            dispatch: asm.label(),
+            direct_call: asm.label(),
+            asm,
+            links: Vec::new(),
+            is_live: false,
+            fields: Vec::new(),
+            literals: Vec::new(),
         }
     }
 
-    pub(super) fn patchable<T: FieldType>(&mut self, code: impl IntoInstruction, holds: Operand) {
+    pub(super) fn patchable<T: FieldType>(&mut self, code: Built, holds: Operand) {
         self.fields.push((self.asm.patchable::<T>(code).index, holds));
     }
 
@@ -160,13 +144,15 @@ impl<'a> Emitter<'a> {
             self.align_branch(branch);
         }
         self.asm.branch(branch, to);
-        if to == self.dispatch {
-            self.branches.to_dispatch.push(self.asm.offset());
-        } else if to == self.miss {
-            self.branches.to_miss.push(self.asm.offset());
-        } else if to == self.direct_call {
-            self.branches.to_direct_call.push(self.asm.offset());
-        }
+        let link = match to {
+            _ if to == self.dispatch => Link::Dispatch,
+            _ if to == self.miss => Link::Miss,
+            _ if to == self.direct_call => Link::DirectCall,
+            _ => return,
+        };
+        let end: usize = self.asm.offset();
+        let span = Span { offset: end - 4, encoding: Encoding::Relative32, instruction: end..end };
+        self.links.push((span, link));
     }
 
     pub(super) fn miss_if(&mut self, branch: Code) {
@@ -181,16 +167,11 @@ impl<'a> Emitter<'a> {
         });
     }
 
-    /// Sets `register` to an operand that is known, or else that is patched in.
-    pub(super) fn load_operand(
-        &mut self,
-        register: Register,
-        operand: Operand,
-        from: OperandsFrom<'_>,
-    ) {
+    /// Sets `into` to an operand that is known, or else that is patched in.
+    pub(super) fn load_operand(&mut self, into: Register, operand: Operand, from: OperandsFrom) {
         match from.known() {
-            Some(record) => self.constant(register, operand.of(record)),
-            None => self.patchable::<Imm64>(x86!(Mov_r64_imm64, register, 0u64), operand),
+            Some(record) => self.constant(into, operand.of(record)),
+            None => self.patchable::<Imm64>(x86!(Mov_r64_imm64, into, 0u64), operand),
         }
     }
 
@@ -244,6 +225,20 @@ impl<'a> Emitter<'a> {
             self.constant(self.s0, self.layout.tag.bits);
             self.asm.emit(x86!(Xor_r64_rm64, self.s0, self.form.receiver));
         }
+    }
+
+    /// Adds to a stub's count of its slow hits, if it keeps one.
+    ///
+    /// ```text
+    ///     mov  s1, <counter>
+    ///     lock add qword [s1], <change>
+    /// ```
+    pub(super) fn count(&mut self, exits: &Exits, change: i32) {
+        const LOCK: u8 = 0xF0;
+        let Some(counter) = exits.counter else { return };
+        self.asm.emit(x86!(Mov_r64_imm64, self.s1, counter as u64));
+        self.asm.bytes(&[LOCK]);
+        self.asm.emit(x86!(Add_rm64_imm8, at(self.s1, 0), change));
     }
 
     /// Leaves a stub.

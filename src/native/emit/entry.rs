@@ -2,8 +2,8 @@
 
 use iced_x86::{Code, Register};
 
-use super::Form;
 use super::operand::{at, branch_through, low32, untracked, x86};
+use super::{Form, Link, Links};
 use crate::case::Kind;
 use crate::native::asm::{self, Assembler, Encoding, Imm32, Imm64, Span, TRAP};
 
@@ -36,29 +36,6 @@ pub(crate) enum Exit {
     SlowPath,
     /// To the VM's own code while the site has passes, and otherwise to the handler.
     Fallback,
-}
-
-/// What a field of an entry is filled with.
-#[derive(Clone, Copy, Debug)]
-enum Link {
-    /// The site's id or, in 32 bits, its position in the directory.
-    Site,
-    Thunk,
-    Miss,
-    Done,
-    /// The VM's own code.
-    Own,
-    Passes,
-}
-
-/// The addresses that an entry is joined to.
-pub(crate) struct Addresses {
-    pub(crate) site: u64,
-    pub(crate) thunk: usize,
-    pub(crate) done: usize,
-    /// The slow path or the fallback, and the count of passes for that.
-    pub(crate) own: usize,
-    pub(crate) passes: usize,
 }
 
 /// The bytes of an entry, and its landmarks.
@@ -101,7 +78,7 @@ pub(crate) struct Entry {
     pub(crate) returns: Option<usize>,
     /// What is patched in place of the site's own branches.
     pub(crate) patched_hop: Option<Span>,
-    links: Vec<(Span, Link)>,
+    pub(crate) links: Links,
 }
 
 impl Entry {
@@ -185,8 +162,8 @@ impl Entry {
         let code = asm.finish()?;
         let spans = fields.into_iter().map(|(index, link)| (code.fields[index].clone(), link));
         let first = is_far.then(|| (word(0), Link::Miss));
-        let links: Vec<(Span, Link)> = first.into_iter().chain(spans).chain(far_thunk).collect();
-        let patched_hop = links.iter().find(|it| matches!(it.1, Link::Miss)).map(|it| it.0.clone());
+        let links = Links(first.into_iter().chain(spans).chain(far_thunk).collect());
+        let patched_hop = links.to(Link::Miss).next().cloned();
         let mut bytes = code.bytes;
         bytes.resize(bytes.len().next_multiple_of(reach.entry_size()), TRAP);
         Ok(Self { bytes, hop, miss, call, direct_call, returns, patched_hop, links })
@@ -195,21 +172,5 @@ impl Entry {
     /// Where a miss goes, if the entry is at `address`.
     pub(crate) fn miss(&self, address: usize, thunk: usize) -> usize {
         self.miss.map_or(thunk, |miss| address + miss)
-    }
-
-    /// Fills `entry`, which is to run at `address`.
-    pub(crate) fn stamp(&self, entry: &mut [u8], address: usize, to: &Addresses) {
-        entry[..self.bytes.len()].copy_from_slice(&self.bytes);
-        for (span, link) in &self.links {
-            let target = match link {
-                Link::Site => to.site as usize,
-                Link::Thunk => to.thunk,
-                Link::Miss => self.miss(address, to.thunk),
-                Link::Done => to.done,
-                Link::Own => to.own,
-                Link::Passes => to.passes,
-            };
-            span.stamp(entry, span.wrap(address, target));
-        }
     }
 }

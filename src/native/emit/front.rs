@@ -46,7 +46,7 @@ impl Emitter<'_> {
         self.constant(s0, start as u64 / 8);
         let word = MemoryOperand::with_index_scale_displ_size(s1, 8, 0, 8);
         self.asm.emit(x86!(Lea_r64_m, s1, indexed(s0, s1, 2, 0)));
-        self.load_map(s0, (map, self.layout.map.width));
+        self.asm.emit(load(s0, map, self.layout.map.width));
         self.asm.emit(x86!(Shl_rm64_imm8, s0, Packed::OFFSET_BITS));
         self.asm.emit(x86!(Cmp_rm64_r64, word, s0));
         self.asm.emit(x86!(Adc_rm64_imm8, s1, 0));
@@ -89,15 +89,10 @@ impl Emitter<'_> {
     ///     imul s1, [s0 + FACTOR]
     ///     shr  s1, 62
     /// ```
-    pub(super) fn find_place(&mut self, map: (MemoryOperand, Width), factor: usize) {
-        let factor = at(self.s0, factor as i64);
-        self.load_map(self.s1, map);
-        self.asm.emit(x86!(Imul_r64_rm64, self.s1, factor));
+    pub(super) fn find_place(&mut self, (map, width): (MemoryOperand, Width), factor: usize) {
+        self.asm.emit(load(self.s1, map, width));
+        self.asm.emit(x86!(Imul_r64_rm64, self.s1, at(self.s0, factor as i64)));
         self.asm.emit(x86!(Shr_rm64_imm8, self.s1, u64::BITS - Row::PLACES.ilog2()));
-    }
-
-    pub(super) fn load_map(&mut self, register: Register, (map, width): (MemoryOperand, Width)) {
-        self.asm.emit(load(register, map, width));
     }
 
     /// Gives the receiver's map as an operand that needs neither scratch register: in the red zone,
@@ -107,7 +102,7 @@ impl Emitter<'_> {
         if !once && !is_masked {
             return self.map_word();
         }
-        self.load_map(self.s1, (self.map_word(), self.layout.map.width));
+        self.asm.emit(load(self.s1, self.map_word(), self.layout.map.width));
         self.asm.emit(x86!(Mov_rm64_r64, spill, self.s1));
         spill
     }

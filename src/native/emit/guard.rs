@@ -4,7 +4,7 @@ use iced_x86::{Code, MemoryOperand, Register};
 
 use super::emitter::{Emitter, Operand};
 use super::operand::{at, low8, low32, x86};
-use crate::case::{Guard, IndexKey, IndexTest, Pattern, Record, TagTest, Width};
+use crate::case::{Guard, IndexKey, IndexTest, Op, Pattern, Record, TagTest, Width};
 use crate::native::asm::{Imm32, Imm64, Label};
 
 const EQUAL: [Code; 2] = [Code::Je_rel32_64, Code::Jne_rel32_64];
@@ -13,6 +13,14 @@ const NOT_ABOVE: [Code; 2] = [Code::Jbe_rel32_64, Code::Ja_rel32_64];
 const NOT_BELOW: [Code; 2] = [Code::Jae_rel32_64, Code::Jb_rel32_64];
 
 impl Emitter<'_> {
+    /// Starts the tests of a stub or a routine. If its sites have a receiver, what follows has an untagged
+    /// object, and the result is where other values go if they can hit.
+    pub(super) fn begin(&mut self) -> Option<Label> {
+        let immediates = self.form.admits_immediates(self.layout).then(|| self.asm.label());
+        self.find_object(immediates.unwrap_or(self.miss));
+        immediates
+    }
+
     /// Goes to `otherwise` unless the site's operands are those of `record` or, without one, those
     /// that are patched in. A receiver is an object, and has been untagged.
     pub(super) fn admit(&mut self, record: Option<&Record>, otherwise: Label) {
@@ -31,23 +39,24 @@ impl Emitter<'_> {
         }
     }
 
+    /// At a keyed site, goes to `otherwise` unless the key is the name of a case with this `op`.
+    pub(super) fn require_name(&mut self, op: Op, record: Option<&Record>, otherwise: Label) {
+        if self.form.kind.is_keyed() && !op.is_indexed() {
+            self.require(self.form.key, Operand::Name, record, otherwise);
+        }
+    }
+
     /// ```text
-    ///     mov  s1, <operand>
-    ///     cmp  register, s1
+    ///     mov  s1, <is>
+    ///     cmp  word, s1
     ///     jne  otherwise
     /// ```
-    pub(super) fn require(
-        &mut self,
-        register: Register,
-        operand: Operand,
-        record: Option<&Record>,
-        otherwise: Label,
-    ) {
+    fn require(&mut self, word: Register, is: Operand, record: Option<&Record>, otherwise: Label) {
         if let Some(record) = record {
-            self.compare_register(register, operand.of(record), self.s1);
+            self.compare_register(word, is.of(record), self.s1);
         } else {
-            self.patchable::<Imm64>(x86!(Mov_r64_imm64, self.s1, 0u64), operand);
-            self.asm.emit(x86!(Cmp_rm64_r64, register, self.s1));
+            self.patchable::<Imm64>(x86!(Mov_r64_imm64, self.s1, 0u64), is);
+            self.asm.emit(x86!(Cmp_rm64_r64, word, self.s1));
         }
         self.branch(Code::Jne_rel32_64, otherwise);
     }
@@ -66,8 +75,7 @@ impl Emitter<'_> {
             (width, Some(_)) => self.compare_memory((word, width), map, spare),
             (Width::Bits32, None) => self.patchable::<Imm32>(narrow, Operand::Map),
             (Width::Bits64, None) => {
-                let wide = x86!(Mov_r64_imm64, spare, map);
-                self.patchable::<Imm64>(wide, Operand::Map);
+                self.patchable::<Imm64>(x86!(Mov_r64_imm64, spare, map), Operand::Map);
                 self.asm.emit(x86!(Cmp_rm64_r64, word, spare));
             }
         }
@@ -155,12 +163,7 @@ impl Emitter<'_> {
         Some(branches)
     }
 
-    /// Untags the receiver, after a test unless the form has none.
-    pub(super) fn find_object(&mut self, otherwise: Label) {
-        if self.form.tests_tag { self.test_tag(otherwise) } else { self.untag() }
-    }
-
-    /// Goes to `otherwise` unless the receiver is an object, and untags it.
+    /// Untags the receiver, if the site has one. With a tag test, goes to `otherwise` unless it is an object.
     ///
     /// ```text
     ///     low bits:                NaN box:
@@ -169,7 +172,10 @@ impl Emitter<'_> {
     ///                              shr  s1, <64 - count>
     ///                              jnz  otherwise
     /// ```
-    fn test_tag(&mut self, otherwise: Label) {
+    pub(super) fn find_object(&mut self, otherwise: Label) {
+        if self.form.kind.guard() != Guard::Map || !self.form.tests_tag {
+            return self.untag();
+        }
         let receiver: Register = self.form.receiver;
         match self.layout.tag.test {
             TagTest::LowBits { .. } => self.unless(self.layout.tag.pattern(), otherwise),

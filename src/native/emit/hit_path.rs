@@ -1,10 +1,9 @@
 //! All that the sites of one form are made from, encoded once.
 
 use super::body::Bodies;
-use super::emitter::Emitter;
 use super::{Body, Entry, Exit, Form, Handler, Reach};
-use crate::case::{Guard, Layout};
-use crate::native::asm::{self, Assembler, Label};
+use crate::case::Layout;
+use crate::native::asm;
 
 #[derive(Debug)]
 pub(crate) struct HitPath {
@@ -46,16 +45,5 @@ impl HitPath {
 
     pub(crate) fn entry(&self, reach: Reach, exit: Exit) -> &Entry {
         &self.entries[reach as usize][exit as usize]
-    }
-
-    /// Starts a stub or a routine for such sites. If they have a receiver, what follows has an untagged
-    /// object, and the result is where other values go if they can hit.
-    pub(super) fn begin(&self, asm: Assembler) -> (Emitter<'_>, Option<Label>) {
-        let mut emitter = Emitter::new(asm, &self.layout, &self.form);
-        let immediates = self.form.admits_immediates(&self.layout).then(|| emitter.asm.label());
-        if self.form.kind.guard() == Guard::Map {
-            emitter.find_object(immediates.unwrap_or(emitter.miss));
-        }
-        (emitter, immediates)
     }
 }

@@ -6,7 +6,7 @@ use iced_x86::{Code, MemoryOperand, Register};
 
 use super::abi::{SPILT_MAP, SPILT_NAME};
 use super::emitter::{Emitter, OperandsFrom};
-use super::operand::{at, indexed, low32, x86};
+use super::operand::{at, indexed, load, low32, x86};
 use super::{Exits, HitPath};
 use crate::case::{ANY_SITE, Guard, Op, Record, Selector, Width};
 use crate::native::asm::{Assembler, Label};
@@ -55,10 +55,10 @@ impl Wanted {
 /// ```
 pub(crate) fn megamorphic(site: &HitPath, table: &Probe, exits: &Exits) -> Assembler {
     let HitPath { layout, form, .. } = site;
+    let mut emitter = Emitter::new(layout, form);
     // A hit leaves with no register to spare. So every access is counted, and a miss is taken off again.
-    let mut asm = Assembler::new();
-    exits.count(&mut asm, form.scratch[1], 1);
-    let (mut emitter, immediates) = site.begin(asm);
+    emitter.count(exits, 1);
+    let immediates = emitter.begin();
     let name = if form.kind.is_keyed() { WantedName::Key } else { WantedName::Known(table.name.0) };
     let is_object = form.kind.guard() == Guard::Map;
     let named = Wanted { name, is_element: false, is_object };
@@ -72,8 +72,7 @@ pub(crate) fn megamorphic(site: &HitPath, table: &Probe, exits: &Exits) -> Assem
     }
     emitter.probe_front(table, site.is_shared, exits);
     if !is_object {
-        let spill = at(Register::RSP, SPILT_MAP);
-        emitter.asm.emit(x86!(Mov_rm64_r64, spill, form.receiver));
+        emitter.asm.emit(x86!(Mov_rm64_r64, at(Register::RSP, SPILT_MAP), form.receiver));
     }
     look_up(&mut emitter, named, table, exits);
     if let Some(immediates) = immediates {
@@ -81,7 +80,7 @@ pub(crate) fn megamorphic(site: &HitPath, table: &Probe, exits: &Exits) -> Assem
         look_up(&mut emitter, Wanted { is_object: false, ..named }, table, exits);
     }
     emitter.asm.bind(emitter.miss);
-    exits.count(&mut emitter.asm, emitter.s1, -1);
+    emitter.count(exits, -1);
     emitter.finish(exits)
 }
 
@@ -147,9 +146,9 @@ pub(super) fn require_map(emitter: &mut Emitter<'_>, wanted: Wanted, otherwise: 
     if wanted.is_object {
         emitter.untag();
     }
-    let recorded = field(emitter, offset_of!(Record, map));
-    emitter.load_map(emitter.s0, wanted.map(emitter));
-    emitter.asm.emit(x86!(Cmp_r64_rm64, emitter.s0, recorded));
+    let (map, width) = wanted.map(emitter);
+    emitter.asm.emit(load(emitter.s0, map, width));
+    emitter.asm.emit(x86!(Cmp_r64_rm64, emitter.s0, field(emitter, offset_of!(Record, map))));
     emitter.asm.branch(Code::Jne_rel32_64, otherwise);
 }
 
@@ -225,8 +224,7 @@ fn probe(emitter: &mut Emitter<'_>, wanted: Wanted, table: &Probe, level: usize,
     }
     emitter.asm.branch(Code::Jne_rel32_64, otherwise);
     if is_pair {
-        let recorded = field(emitter, offset_of!(Record, second));
-        emitter.asm.emit(x86!(Cmp_r64_rm64, key, recorded));
+        emitter.asm.emit(x86!(Cmp_r64_rm64, key, field(emitter, offset_of!(Record, second))));
         emitter.asm.branch(Code::Jne_rel32_64, otherwise);
     }
     if table.site != ANY_SITE {

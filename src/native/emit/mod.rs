@@ -20,13 +20,13 @@
 mod abi;
 mod access;
 mod body;
-mod branches;
 mod emitter;
 mod entry;
 mod form;
 mod front;
 mod guard;
 mod hit_path;
+mod links;
 mod megamorphic;
 mod operand;
 mod polymorphic;
@@ -38,11 +38,11 @@ mod vectors;
 
 pub(crate) use abi::{CALLABLE, SAVED, saved_position};
 pub(crate) use body::{Body, GATE, JUMP, Sort};
-pub(crate) use branches::Branches;
 pub(crate) use emitter::{Exits, Operand};
-pub(crate) use entry::{ACCESSOR_CALL, Addresses, Entry, Exit, Reach};
+pub(crate) use entry::{ACCESSOR_CALL, Entry, Exit, Reach};
 pub use form::Form;
 pub(crate) use hit_path::HitPath;
+pub(crate) use links::{Link, Links};
 pub(crate) use megamorphic::megamorphic;
 pub(crate) use polymorphic::polymorphic;
 pub(crate) use routine::{Route, routine};

@@ -1,9 +1,9 @@
 //! Registers and memory operands.
 
-use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
+use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 use crate::case::Width;
-use crate::native::asm::{Assembler, Label};
+use crate::native::asm::{Assembler, Built, Label};
 
 /// An instruction, from the name of its [`Code`] and its operands.
 macro_rules! x86 {
@@ -30,11 +30,7 @@ pub(super) fn indexed(base: Register, index: Register, scale: u32, offset: i64) 
 }
 
 /// Loads an unsigned integer.
-pub(super) fn load(
-    into: Register,
-    from: MemoryOperand,
-    width: Width,
-) -> Result<Instruction, IcedError> {
+pub(super) fn load(into: Register, from: MemoryOperand, width: Width) -> Built {
     match width {
         Width::Bits32 => x86!(Mov_r32_rm32, low32(into), from),
         Width::Bits64 => x86!(Mov_r64_rm64, into, from),
@@ -72,7 +68,7 @@ impl Base {
 }
 
 /// `notrack` spares the target an `endbr64`. Targets come only from the cache's own code and records.
-pub(super) fn untracked(branch: Result<Instruction, IcedError>) -> Result<Instruction, IcedError> {
+pub(super) fn untracked(branch: Built) -> Built {
     branch.map(|mut branch| {
         branch.set_segment_prefix(Register::DS);
         branch

@@ -2,7 +2,7 @@
 
 use iced_x86::Code;
 
-use super::emitter::{Emitter, Operand, OperandsFrom};
+use super::emitter::{Emitter, OperandsFrom};
 use super::{Exits, HitPath};
 use crate::case::{Guard, GuardSort, Op, Record};
 use crate::native::asm::{Assembler, Label};
@@ -22,7 +22,8 @@ use crate::native::asm::{Assembler, Label};
 /// ```
 pub(crate) fn polymorphic(site: &HitPath, records: &[Record], exits: &Exits) -> Assembler {
     let (layout, form) = (&site.layout, &site.form);
-    let (mut emitter, immediates) = site.begin(Assembler::new());
+    let mut emitter = Emitter::new(layout, form);
+    let immediates = emitter.begin();
     let mut rest: Vec<&Record> =
         records.iter().filter(|it| it.immediate(layout).is_none()).collect();
     let fields = records.iter().filter(|record| record.is_plain_field());
@@ -42,7 +43,7 @@ pub(crate) fn polymorphic(site: &HitPath, records: &[Record], exits: &Exits) -> 
         };
         let alike: Vec<&Record> = rest.extract_if(.., is_alike).collect();
         let (body, next) = (emitter.asm.label(), emitter.asm.label());
-        require_name(&mut emitter, first, next);
+        emitter.require_name(first.op, Some(first), next);
         for record in &alike[1..] {
             emitter.guard(Some(record), emitter.s1);
             emitter.asm.branch(Code::Je_rel32_64, body);
@@ -57,7 +58,7 @@ pub(crate) fn polymorphic(site: &HitPath, records: &[Record], exits: &Exits) -> 
         for record in records {
             let Some(position) = record.immediate(layout) else { continue };
             let next = emitter.asm.label();
-            require_name(&mut emitter, record, next);
+            emitter.require_name(record.op, Some(record), next);
             emitter.test_immediate(position, next);
             hit(&mut emitter, record, next, exits);
         }
@@ -66,16 +67,10 @@ pub(crate) fn polymorphic(site: &HitPath, records: &[Record], exits: &Exits) -> 
     emitter.finish(exits)
 }
 
-fn require_name(emitter: &mut Emitter<'_>, record: &Record, otherwise: Label) {
-    if emitter.form.kind.is_keyed() && !record.op.is_indexed() {
-        emitter.require(emitter.form.key, Operand::Name, Some(record), otherwise);
-    }
-}
-
 fn hit(emitter: &mut Emitter<'_>, record: &Record, next: Label, exits: &Exits) {
     emitter.second_guard(record.second_guard, OperandsFrom::Known(record), next);
     if record.op.is_accessor() {
-        exits.count(&mut emitter.asm, emitter.s1, 1);
+        emitter.count(exits, 1);
     }
     emitter.steps(record.op, OperandsFrom::Known(record), next);
     emitter.leave_after(record.op, Some(record), exits);

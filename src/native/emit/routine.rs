@@ -48,11 +48,11 @@ pub(crate) struct Route {
 /// Thousands of rows would crowd the front out of the CPU's cache. So a site that has the room also gives
 /// its name's column, in the upper half of `s0`, and a hit in the front then reads no row.
 pub(crate) fn routine(site: &HitPath, route: Route, exits: &Exits) -> Assembler {
-    let (mut asm, [s0, _]) = (Assembler::new(), site.form.scratch);
+    let mut emitter = Emitter::new(&site.layout, &site.form);
+    let s0 = emitter.s0;
     let has_fields = site.layout.packs_fields(site.form.kind);
-    asm.emit(x86!(Mov_rm64_r64, at(RSP, SPILT_SITE), s0));
+    emitter.asm.emit(x86!(Mov_rm64_r64, at(RSP, SPILT_SITE), s0));
     if let Some(table) = route.table.filter(|_| has_fields) {
-        let mut emitter = Emitter::new(asm, &site.layout, &site.form);
         if route.returns_on_miss {
             emitter.fetch_row(route.base_of_rows, true);
             let column = at(s0, offset_of!(Row, fields.column) as i64);
@@ -62,12 +62,11 @@ pub(crate) fn routine(site: &HitPath, route: Route, exits: &Exits) -> Assembler 
         } else {
             emitter.asm.emit(x86!(Shr_rm64_imm8, s0, 32));
         }
-        asm = emitter.asm;
         if site.layout.tag.is_masked() {
-            asm.emit(x86!(Mov_rm32_r32, at(RSP, SPILT_COLUMN), low32(s0)));
+            emitter.asm.emit(x86!(Mov_rm32_r32, at(RSP, SPILT_COLUMN), low32(s0)));
         }
     }
-    let (mut emitter, immediates) = site.begin(asm);
+    let immediates = emitter.begin();
     match route.table {
         Some(table) => emitter.probe_front(&table, site.is_shared, exits),
         None if has_fields => emitter.probe_row(route.base_of_rows, exits),

@@ -17,26 +17,21 @@ impl Emitter<'_> {
     ///     cmp  dword [word], <value>   ; if it is masked or wide, it is first loaded into s1
     ///     jne  otherwise
     /// ```
-    pub(super) fn second_guard(
-        &mut self,
-        sort: GuardSort,
-        operands: OperandsFrom<'_>,
-        otherwise: Label,
-    ) {
+    pub(super) fn second_guard(&mut self, sort: GuardSort, from: OperandsFrom, otherwise: Label) {
         if sort == GuardSort::NONE {
             return;
         }
         let (s0, s1, is_wide) = (self.s0, self.s1, sort.has(GuardSort::IS_WIDE));
         let offset = Operand::GuardAt { bias: self.object().bias };
-        let (word, patch): (MemoryOperand, _) = match operands {
+        let (word, patch): (MemoryOperand, _) = match from {
             _ if !sort.has(GuardSort::IN_RECEIVER) => {
-                self.load_operand(s1, Operand::GuardAt { bias: 0 }, operands);
+                self.load_operand(s1, Operand::GuardAt { bias: 0 }, from);
                 (at(s1, 0), None)
             }
             OperandsFrom::Known(it) => (at(self.object().register, offset.of(it) as i64), None),
             _ => (at(self.object().register, 0), Some(offset)),
         };
-        let value = |operand: Operand| operands.known().map_or(0, |it| operand.of(it) as u32);
+        let value = |operand: Operand| from.known().map_or(0, |it| operand.of(it) as u32);
         // An instruction has only one patchable field.
         let is_loaded: bool = is_wide || sort.has(GuardSort::IS_MASKED) || patch.is_some();
         match patch {
@@ -49,7 +44,7 @@ impl Emitter<'_> {
         let steps = sort.has(GuardSort::IS_MASKED).then_some(mask).into_iter().chain([compare]);
         for (operand, narrow, wide) in steps {
             if is_wide {
-                self.load_operand(s0, operand, operands);
+                self.load_operand(s0, operand, from);
                 self.asm.emit(Instruction::with2(wide, s1, s0));
                 continue;
             }
@@ -57,7 +52,7 @@ impl Emitter<'_> {
                 true => Instruction::with2(narrow, low32(s1), value(operand)),
                 false => x86!(Cmp_rm32_imm32, word, value(operand)),
             };
-            match operands {
+            match from {
                 OperandsFrom::Patched => self.patchable::<Imm32>(instruction, operand),
                 _ => self.asm.emit(instruction),
             }

@@ -102,23 +102,19 @@ impl Emitter<'_> {
     }
 
     fn set_map(&mut self, operands: OperandsFrom<'_>) {
-        let (word, map, width) = (self.map_word(), self.s1, self.layout.map.width);
+        let (word, s1, width) = (self.map_word(), self.s1, self.layout.map.width);
         let narrow = |map: u64| x86!(Mov_rm32_imm32, word, map as u32);
-        match (operands, width) {
-            (OperandsFrom::Known(record), Width::Bits32) => {
-                return self.asm.emit(narrow(record.word));
+        match operands {
+            OperandsFrom::Recorded => {
+                self.asm.emit(x86!(Mov_r64_rm64, s1, at(Register::RSP, SPILL)))
             }
-            (OperandsFrom::Patched, Width::Bits32) => {
-                return self.patchable::<Imm32>(narrow(0), Operand::Word);
-            }
-            (OperandsFrom::Recorded, _) => {
-                self.asm.emit(x86!(Mov_r64_rm64, map, at(Register::RSP, SPILL)));
-            }
-            (_, Width::Bits64) => self.load_word(map, operands),
+            _ if width == Width::Bits64 => self.load_word(s1, operands),
+            OperandsFrom::Known(record) => return self.asm.emit(narrow(record.word)),
+            OperandsFrom::Patched => return self.patchable::<Imm32>(narrow(0), Operand::Word),
         }
         self.asm.emit(match width {
-            Width::Bits32 => x86!(Mov_rm32_r32, word, low32(map)),
-            Width::Bits64 => x86!(Mov_rm64_r64, word, map),
+            Width::Bits32 => x86!(Mov_rm32_r32, word, low32(s1)),
+            Width::Bits64 => x86!(Mov_rm64_r64, word, s1),
         });
     }
 
@@ -176,12 +172,10 @@ impl Emitter<'_> {
         match operands {
             OperandsFrom::Known(record) => self.constant(register, record.slot.into()),
             OperandsFrom::Patched => {
-                let load = x86!(Mov_r32_imm32, low32(register), 0);
-                self.patchable::<Imm32>(load, Operand::Slot { bias: 0, scale: 1 });
+                let blank = x86!(Mov_r32_imm32, low32(register), 0);
+                self.patchable::<Imm32>(blank, Operand::Slot { bias: 0, scale: 1 });
             }
-            OperandsFrom::Recorded => {
-                self.asm.emit(x86!(Mov_r32_rm32, low32(register), recorded));
-            }
+            OperandsFrom::Recorded => self.asm.emit(load(register, recorded, Width::Bits32)),
         }
     }
 
@@ -221,8 +215,7 @@ impl Emitter<'_> {
     fn in_storage_at_s1(&mut self, base: Base, storage: Storage) -> Located {
         self.hop(base, storage);
         if storage.stride > 8 {
-            let shift = storage.stride.ilog2() - 3;
-            self.asm.emit(x86!(Shl_rm64_imm8, self.s1, shift));
+            self.asm.emit(x86!(Shl_rm64_imm8, self.s1, storage.stride.ilog2() - 3));
         }
         let operand = indexed(self.s0, self.s1, storage.stride.min(8).into(), storage.start.into());
         Located { operand, format: storage.format, patch: None }

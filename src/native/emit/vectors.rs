@@ -94,8 +94,9 @@ impl Mover<'_> {
         if self.cpu.has_avx512 {
             self.vectors(ZMM, 16..32);
             let masks = if self.cpu.has_wide_masks { MASK64 } else { MASK16 };
-            (0..8)
-                .for_each(|number| self.one(masks, number, at(RSP, MASKS + 8 * i64::from(number))));
+            for number in 0..8 {
+                self.one(masks, number, at(RSP, MASKS + 8 * i64::from(number)));
+            }
         }
         if self.cpu.has_apx {
             (0..16).for_each(|number| self.asm.bytes(&apx_move(number, self.is_saving)));
@@ -120,22 +121,12 @@ impl Mover<'_> {
 
     fn test_upper_halves_of_zmm(&mut self) {
         const ANY_OF_THREE: u32 = 0xfe;
-        let (sum, zmm) = (ZMM0 + 16u32, |number: u32| ZMM0 + number);
-        self.asm.emit(Instruction::with3(
-            Code::EVEX_Vporq_zmm_k1z_zmm_zmmm512b64,
-            sum,
-            zmm(0),
-            zmm(1),
-        ));
-        for number in (2..16).step_by(2) {
-            let code = Code::EVEX_Vpternlogq_zmm_k1z_zmm_zmmm512b64_imm8;
-            self.asm.emit(Instruction::with4(
-                code,
-                sum,
-                zmm(number),
-                zmm(number + 1),
-                ANY_OF_THREE,
-            ));
+        const OR: Code = Code::EVEX_Vporq_zmm_k1z_zmm_zmmm512b64;
+        const COMBINE: Code = Code::EVEX_Vpternlogq_zmm_k1z_zmm_zmmm512b64_imm8;
+        let sum = ZMM0 + 16u32;
+        self.asm.emit(Instruction::with3(OR, sum, ZMM0, ZMM0 + 1u32));
+        for even in (2..16u32).step_by(2).map(|number| ZMM0 + number) {
+            self.asm.emit(Instruction::with4(COMBINE, sum, even, even + 1u32, ANY_OF_THREE));
         }
         self.asm.emit(Instruction::with3(Code::EVEX_Vptestmq_kr_k1_zmm_zmmm512b64, K0, sum, sum));
         self.asm.emit(x86!(VEX_Kmovw_r32_kr, EAX, K0));
@@ -147,13 +138,8 @@ impl Mover<'_> {
     fn test_upper_halves_of_ymm(&mut self) {
         let (sum, upper) = (YMM0 + 15u32, XMM0 + 15u32);
         self.vectors(YMM, 15..16);
-        for number in 0..15u32 {
-            self.asm.emit(Instruction::with3(
-                Code::VEX_Vorps_ymm_ymm_ymmm256,
-                sum,
-                sum,
-                YMM0 + number,
-            ));
+        for ymm in (0..15u32).map(|number| YMM0 + number) {
+            self.asm.emit(Instruction::with3(Code::VEX_Vorps_ymm_ymm_ymmm256, sum, sum, ymm));
         }
         self.asm.emit(Instruction::with3(Code::VEX_Vextractf128_xmmm128_ymm_imm8, upper, sum, 1));
         self.asm.emit(x86!(VEX_Vptest_xmm_xmmm128, upper, upper));

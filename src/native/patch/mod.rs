@@ -25,13 +25,11 @@
 //! Where one thread runs the code, or for the thread that has stopped the world, a site is
 //! retargeted in place, and only rule 5 is left.
 
-mod fields;
 mod occupancy;
 mod patcher;
 mod pools;
 mod writer;
 
-pub(crate) use fields::{FieldPatch, LiveFields};
 pub(crate) use patcher::Patcher;
 pub(crate) use pools::{Block, Pool};
 pub use writer::Writer;

@@ -18,15 +18,15 @@ pub(super) fn sections(
     sites: &[Symbol],
 ) -> gimli::write::Result<[(&'static str, Vec<u8>); 2]> {
     let describe = |unit: &mut Unit, id: UnitEntryId, symbol: &Symbol| {
-        let (entry, start) = (unit.get_mut(id), (block.start + symbol.offset) as u64);
+        let (entry, start) = (unit.get_mut(id), (block.start + symbol.range.start) as u64);
         entry.set(gimli::DW_AT_name, AttributeValue::String(symbol.name.clone().into()));
         entry.set(gimli::DW_AT_low_pc, AttributeValue::Address(Address::Constant(start)));
-        entry.set(gimli::DW_AT_high_pc, AttributeValue::Udata(symbol.len as u64));
+        entry.set(gimli::DW_AT_high_pc, AttributeValue::Udata(symbol.range.len() as u64));
     };
     let mut dwarf =
         DwarfUnit::new(Encoding { address_size: 8, format: Format::Dwarf32, version: 4 });
     let (root, unit) = (dwarf.unit.root(), &mut dwarf.unit);
-    describe(unit, root, &Symbol { offset: 0, len: block.len(), ..functions[0].clone() });
+    describe(unit, root, &Symbol { range: 0..block.len(), ..functions[0].clone() });
     for function in functions {
         let outer = unit.add(root, gimli::DW_TAG_subprogram);
         describe(unit, outer, function);

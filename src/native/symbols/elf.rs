@@ -56,8 +56,8 @@ pub(super) fn image(
             st_info: elf::SymbolInfo::new(elf::STB_GLOBAL, elf::STT_FUNC),
             st_other: elf::SymbolOther::default(),
             st_shndx: elf::SHN_UNDEF,
-            st_value: (block.start + symbol.offset) as u64,
-            st_size: symbol.len as u64,
+            st_value: (block.start + symbol.range.start) as u64,
+            st_size: symbol.range.len() as u64,
         });
     }
     writer.write_strtab()?;

@@ -2,7 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -14,50 +13,40 @@ use crate::native::asm::Frame;
 pub(super) struct Gdb {
     list: &'static List,
     blocks: FxHashMap<usize, Listed>,
-    /// The end and the frame of each covered range, by its start.
-    frames: BTreeMap<usize, (usize, Frame)>,
 }
 
 impl Gdb {
     pub(super) fn open() -> Result<Self, Error> {
         let nothing = elf::image(&(0..0), &[], &[]).map_err(Error::encoding)?;
-        Ok(Self {
-            list: List::join(nothing),
-            blocks: FxHashMap::default(),
-            frames: BTreeMap::new(),
-        })
+        Ok(Self { list: List::join(nothing), blocks: FxHashMap::default() })
     }
 
     pub(super) fn is_listening() -> bool {
         gdb_list::has_breakpoint()
     }
 
-    /// gdb ignores the unwinder's registrations, so each image repeats its block's rule.
-    pub(super) fn cover(&mut self, range: &Range<usize>, frame: Frame) {
-        self.frames.insert(range.start, (range.end, frame));
-    }
-
+    /// gdb ignores the unwinder's registrations, so each image repeats the rule for its block's `frame`.
     pub(super) fn add(
         &mut self,
         block: Range<usize>,
+        frame: Frame,
         functions: &[Symbol],
         sites: &[Symbol],
     ) -> Result<(), Error> {
-        let frame = match self.frames.range(..=block.start).next_back() {
-            Some((_, &(end, frame))) if block.start < end => frame,
-            _ => Frame::Unknown,
-        };
         // gdb breaks where a function starts, so what comes before its entry has to be another.
-        let cut = |it @ &Symbol { offset, len, entry, .. }: &Symbol| {
-            let before = Symbol { len: entry, name: format!("way into {}", it.name), ..it.clone() };
-            [before, Symbol { offset: offset + entry, len: len - entry, ..it.clone() }]
+        let cut = |it: &Symbol| {
+            let entry: usize = it.range.start + it.entry;
+            let name = format!("way into {}", it.name);
+            let before = Symbol { range: it.range.start..entry, name, entry: 0 };
+            [before, Symbol { range: entry..it.range.end, ..it.clone() }]
         };
-        let functions = &Vec::from_iter(functions.iter().flat_map(cut).filter(|it| it.len > 0));
+        let parts = functions.iter().flat_map(cut).filter(|it| !it.range.is_empty());
+        let functions: &[Symbol] = &Vec::from_iter(parts);
         let mut data = dwarf::sections(&block, functions, sites).map_err(Error::encoding)?.to_vec();
         data.extend(unwind::eh_frame(&block, frame)?.map(|bytes| (".eh_frame", bytes)));
         // A second symbol of the function's name would be a second place for its breakpoints.
         let split = |function: &Symbol| {
-            function.split(sites, |offset| match offset - function.offset {
+            function.split(sites, |offset| match offset - function.range.start {
                 0 => function.name.clone(),
                 offset => format!("{}+{offset}", function.name),
             })

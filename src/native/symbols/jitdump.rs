@@ -61,17 +61,17 @@ impl Jitdump {
         }
         let (pid, thread, time) = (process::id(), os::thread_id(), os::monotonic_ns());
         let mut records: Vec<u8> = Vec::new();
-        for Symbol { offset, len, name, .. } in symbols {
-            let start = (address + offset) as u64;
-            let size =
-                u32::try_from(CODE_LOAD_SIZE + name.len() + 1 + len).map_err(Error::encoding)?;
+        for Symbol { range, name, .. } in symbols {
+            let start = (address + range.start) as u64;
+            let size: usize = CODE_LOAD_SIZE + name.len() + 1 + range.len();
+            let size = u32::try_from(size).map_err(Error::encoding)?;
             records.extend([CODE_LOAD, size].into_iter().flat_map(u32::to_ne_bytes));
             records.extend(time.to_ne_bytes());
             records.extend([pid, thread].into_iter().flat_map(u32::to_ne_bytes));
-            let words = [start, start, *len as u64, NEXT_RECORD.fetch_add(1, Relaxed)];
+            let words = [start, start, range.len() as u64, NEXT_RECORD.fetch_add(1, Relaxed)];
             records.extend(words.into_iter().flat_map(u64::to_ne_bytes));
             records.extend(name.bytes().chain([0]));
-            records.extend(&code[*offset..][..*len]);
+            records.extend(&code[range.clone()]);
         }
         self.file.append(&records)
     }

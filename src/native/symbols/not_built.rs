@@ -12,21 +12,21 @@ impl Gdb {
         Err(Error::NotBuilt("registering code with gdb"))
     }
 
-    pub(super) fn cover(&mut self, _: &Range<usize>, _: Frame) {
-        match *self {}
-    }
-
     pub(super) fn is_listening() -> bool {
         false
     }
 
-    pub(super) fn add(&mut self, _: Range<usize>, _: &[Symbol], _: &[Symbol]) -> Result<(), Error> {
+    pub(super) fn add(
+        &mut self,
+        _: Range<usize>,
+        _: Frame,
+        _: &[Symbol],
+        _: &[Symbol],
+    ) -> Result<(), Error> {
         match *self {}
     }
 
-    pub(super) fn remove(&mut self, _: usize) {
-        match *self {}
-    }
+    pub(super) fn remove(&mut self, _: usize) {}
 }
 
 pub(super) enum Unwinder {}

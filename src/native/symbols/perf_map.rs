@@ -23,8 +23,8 @@ impl PerfMap {
         if self.0.is_inherited() {
             *self = Self::open()?;
         }
-        let line = |symbol: &Symbol| {
-            format!("{:x} {:x} {}\n", address + symbol.offset, symbol.len, symbol.name)
+        let line = |Symbol { range, name, .. }: &Symbol| {
+            format!("{:x} {:x} {name}\n", address + range.start, range.len())
         };
         self.0.append(symbols.iter().map(line).collect::<String>().as_bytes())
     }

@@ -10,8 +10,7 @@ use super::{Error, Symbol, Symbols};
 #[cfg(feature = "symbols")]
 use super::{gdb::Gdb, unwind::Unwinder};
 use crate::native::asm::Frame;
-use crate::os;
-use crate::os::Strategy;
+use crate::os::{self, Strategy};
 
 /// What one cache has told outside tools. Dropping it takes back all that can be taken back.
 pub(crate) struct Registry {
@@ -54,25 +53,26 @@ impl Registry {
         self.perf_map.is_some() || self.jitdump.is_some() || self.gdb.is_some()
     }
 
-    /// Names the block at `address`, whose bytes are `code`: the `functions` that fill it, in order, and
-    /// the sites that are in them.
+    /// Names the block at `address`, whose bytes are `code` and whose frames have one shape: the
+    /// `functions` that fill it, in order, and the sites that are in them.
     pub(crate) fn add(
         &mut self,
         address: usize,
         code: &[u8],
+        frame: Frame,
         functions: &[Symbol],
         mut sites: Vec<Symbol>,
     ) {
         if !self.wants_names() || code.is_empty() {
             return;
         }
-        sites.sort_by_key(|site| site.offset);
+        sites.sort_by_key(|site| site.range.start);
         let split = |it: &Symbol| it.split(&sites, |_| it.name.clone());
         let pieces: Vec<Symbol> = functions.iter().flat_map(split).collect();
         tell(&mut self.perf_map, &mut self.failure, |map| map.add(address, &pieces));
         tell(&mut self.jitdump, &mut self.failure, |dump| dump.add(address, code, &pieces));
         tell(&mut self.gdb, &mut self.failure, |gdb| {
-            gdb.add(address..address + code.len(), functions, &sites)
+            gdb.add(address..address + code.len(), frame, functions, &sites)
         });
     }
 
@@ -83,12 +83,9 @@ impl Registry {
         }
     }
 
-    /// Says that all code in `range` has frames of one shape, until this is called for it again. No
+    /// Tells the unwinder that all code in `range` has frames of one shape, until this is called for it again. No
     /// code is in it now, and it is the same as each earlier range or apart from it.
     pub(crate) fn cover(&mut self, range: Range<usize>, frame: Frame) {
-        if let Some(gdb) = &mut self.gdb {
-            gdb.cover(&range, frame);
-        }
         // The unwinder stays open after a failure: frames on the stack rely on the earlier ranges.
         if let Some(Err(error)) = self.unwinder.as_mut().map(|all| all.cover(&range, frame)) {
             self.failure.get_or_insert(error);

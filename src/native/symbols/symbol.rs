@@ -5,8 +5,8 @@ use std::ops::Range;
 /// A named piece of a block of code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Symbol {
-    pub offset: usize,
-    pub len: usize,
+    /// Its offsets in the block.
+    pub range: Range<usize>,
     /// How far into it a function is entered.
     pub entry: usize,
     /// One printable line.
@@ -17,33 +17,28 @@ impl Symbol {
     /// `name` is any text.
     pub(crate) fn new(range: Range<usize>, name: &str) -> Self {
         let name = if name.is_empty() { "(anonymous)" } else { name };
-        Self {
-            offset: range.start,
-            len: range.len(),
-            entry: 0,
-            name: name.escape_debug().collect(),
-        }
+        Self { range, entry: 0, name: name.escape_debug().collect() }
     }
 
     /// Those of `sites`, which are in order, that are in it.
     pub(super) fn own<'a>(&self, sites: &'a [Self]) -> &'a [Self] {
-        let before = |offset: usize| sites.partition_point(|site| site.offset < offset);
-        &sites[before(self.offset)..before(self.offset + self.len)]
+        let before = |offset: usize| sites.partition_point(|site| site.range.start < offset);
+        &sites[before(self.range.start)..before(self.range.end)]
     }
 
     /// For a tool whose names cannot nest: each of its [own](Self::own) `sites`, and the stretches
     /// between them, which are named by their offsets.
     pub(super) fn split(&self, sites: &[Self], name: impl Fn(usize) -> String) -> Vec<Self> {
-        let stretch = |offset: usize, end: usize| {
-            (offset < end).then(|| Self { offset, len: end - offset, entry: 0, name: name(offset) })
+        let stretch = |range: Range<usize>| {
+            (!range.is_empty()).then(|| Self { name: name(range.start), range, entry: 0 })
         };
-        let (mut pieces, mut end) = (Vec::new(), self.offset);
+        let (mut pieces, mut end) = (Vec::new(), self.range.start);
         for site in self.own(sites) {
-            pieces.extend(stretch(end, site.offset));
+            pieces.extend(stretch(end..site.range.start));
             pieces.push(site.clone());
-            end = site.offset + site.len;
+            end = site.range.end;
         }
-        pieces.extend(stretch(end, self.offset + self.len));
+        pieces.extend(stretch(end..self.range.end));
         pieces
     }
 }

@@ -2,22 +2,28 @@
 
 use std::ops::Range;
 
-use super::Write;
+use super::Function;
 use crate::case::Reason;
 use crate::native::asm::{Assembled, Field, FieldType, LONGEST_INSTRUCTION, Span};
-use crate::slab::Serial;
+use crate::native::patch::Write;
+use crate::slab::{FunctionIndex, Serial};
 
-/// A new value for a field, with its type erased.
+/// A new value for a field of a function, with its type erased.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct FieldPatch {
+pub(crate) struct RawPatch {
+    pub(super) function: FunctionIndex,
+    pub(super) serial: Serial,
+    pub(super) address: usize,
     assembler: Serial,
     index: usize,
     value: u64,
 }
 
-impl FieldPatch {
-    pub(crate) fn new<T: FieldType>(field: Field<T>, value: T::Value) -> Self {
-        Self { assembler: field.assembler, index: field.index, value: T::widen(value) }
+impl RawPatch {
+    pub(crate) fn new<T: FieldType>(function: &Function, field: Field<T>, value: T::Value) -> Self {
+        let Field { assembler, index, .. } = field;
+        let (serial, address) = (function.serial, function.address());
+        Self { function: function.index, serial, address, assembler, index, value: T::widen(value) }
     }
 }
 
@@ -30,14 +36,14 @@ struct LiveField {
 
 /// The patchable fields of installed code.
 #[derive(Debug, Default)]
-pub(crate) struct LiveFields {
+pub(super) struct LiveFields {
     assembler: Option<Serial>,
     fields: Box<[LiveField]>,
 }
 
 impl LiveFields {
     /// `placed` is `code` as it was written to memory.
-    pub(crate) fn new(code: &Assembled, placed: &[u8]) -> Self {
+    pub(super) fn new(code: &Assembled, placed: &[u8]) -> Self {
         let fields = code.fields.iter().map(|span| {
             let mut expected = [0; LONGEST_INSTRUCTION];
             expected[..span.instruction.len()].copy_from_slice(&placed[span.instruction.clone()]);
@@ -46,23 +52,23 @@ impl LiveFields {
         Self { assembler: Some(code.assembler), fields: fields.collect() }
     }
 
-    pub(crate) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
         self.fields.iter().map(|field| field.span.bytes())
     }
 
     /// The offset of the field that `patch` names, if it is one of these.
-    pub(crate) fn offset_of(&self, patch: FieldPatch) -> Option<usize> {
+    pub(super) fn offset_of(&self, patch: RawPatch) -> Option<usize> {
         self.find(patch).map(|field| field.span.offset)
     }
 
     #[inline]
-    fn find(&self, patch: FieldPatch) -> Option<&LiveField> {
+    fn find(&self, patch: RawPatch) -> Option<&LiveField> {
         self.fields.get(patch.index).filter(|_| Some(patch.assembler) == self.assembler)
     }
 
     /// Checks the value's range and the instruction's bytes. `live` is the code where it runs.
     #[inline]
-    pub(crate) fn check(&self, live: &[u8], patch: FieldPatch) -> Result<Write<'static>, Reason> {
+    pub(super) fn check(&self, live: &[u8], patch: RawPatch) -> Result<Write<'static>, Reason> {
         let LiveField { span, expected } = self.find(patch).ok_or(Reason::Gone)?;
         let base = live.as_ptr() as usize;
         let bits: u64 = span.encode(base, patch.value).ok_or(Reason::OutOfRange)?;
@@ -74,7 +80,7 @@ impl LiveFields {
 
     /// Notes that the write which `check` gave for `patch` was done.
     #[inline]
-    pub(crate) fn commit(&mut self, patch: FieldPatch, write: Write<'_>) {
+    pub(super) fn commit(&mut self, patch: RawPatch, write: Write<'_>) {
         let LiveField { span, expected } = &mut self.fields[patch.index];
         if let Write::Field { bits, .. } = write {
             let offset: usize = span.offset - span.instruction.start;
