@@ -11,6 +11,7 @@ mod collection;
 mod cost;
 #[cfg(native)]
 mod crowds;
+mod delivery;
 mod first_runs;
 mod freeing;
 mod inline_cells;

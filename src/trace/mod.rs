@@ -27,8 +27,6 @@ mod profile;
 mod ring;
 mod sink;
 mod stats;
-#[cfg(test)]
-mod tests;
 mod text;
 mod tracer;
 #[cfg(feature = "tracing")]
