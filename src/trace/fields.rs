@@ -1,6 +1,6 @@
 //! An event as named fields. The JSON log and the `tracing` sink share this one vocabulary.
 
-use super::{Cause, Event, EventKind, Outcome};
+use super::{Cause, Event, EventKind, Outcome, SiteInfo};
 use crate::case::{Action, Map, Reason, Slot};
 use crate::site::{Position, State};
 
@@ -24,25 +24,10 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
     put("event", Value::Text(event_name(&event.kind)));
     put("time_ns", Value::Count(event.time_ns));
     put("thread", Value::Count(event.thread.into()));
-    match (&event.site, &event.kind) {
-        (
-            _,
-            EventKind::Code { .. }
-            | EventKind::Fallback { .. }
-            | EventKind::Script { .. }
-            | EventKind::Stall { .. },
-        ) => {}
-        (None, _) => put("site", Value::Null),
-        (Some(site), _) => {
-            put("site", Value::Count(site.id.to_bits()));
-            put("kind", Value::Text(site.kind.as_str()));
-            put("name", Value::Text(&site.name));
-            put_place(put, &site.function, &site.file, site.position);
-            put("cell", Value::Flag(site.is_cell));
-            if site.to_fallback > 0 {
-                put("to_fallback", Value::Count(site.to_fallback.into()));
-            }
-        }
+    match event.kind {
+        EventKind::Code { .. } | EventKind::Script { .. } => {}
+        EventKind::Fallback { .. } | EventKind::Stall { .. } => {}
+        _ => put_site(put, event.site.as_ref()),
     }
     match &event.kind {
         EventKind::Patch(attempt) => {
@@ -65,12 +50,10 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
         }
         EventKind::StateChange { from, to } => put_states(put, *from, *to),
         EventKind::Invalidation { cause, dropped, failure } => {
-            put("cause", Value::Text(cause_name(*cause)));
-            match cause {
-                Cause::Map(map) => put("map", Value::Word(map.0)),
-                Cause::Validity(cell) => put("validity", Value::Word(cell.0)),
-                Cause::Target(address) => put("target", Value::Word(*address as u64)),
-                Cause::Site | Cause::All | Cause::Collection => {}
+            let (name, word) = name_and_word(*cause);
+            put("cause", Value::Text(name));
+            if let Some(word) = word {
+                put(name, Value::Word(word));
             }
             put("dropped", Value::Count(*dropped as u64));
             put_result(put, *failure);
@@ -98,6 +81,18 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
             put("file", Value::Text(file));
             put("size", Value::Count(text.len() as u64));
         }
+    }
+}
+
+fn put_site(put: Put<'_>, site: Option<&SiteInfo>) {
+    let Some(site) = site else { return put("site", Value::Null) };
+    put("site", Value::Count(site.id.to_bits()));
+    put("kind", Value::Text(site.kind.as_str()));
+    put("name", Value::Text(&site.name));
+    put_place(put, &site.function, &site.file, site.position);
+    put("cell", Value::Flag(site.is_cell));
+    if site.to_fallback > 0 {
+        put("to_fallback", Value::Count(site.to_fallback.into()));
     }
 }
 
@@ -167,13 +162,14 @@ const fn outcome_name(outcome: Outcome) -> &'static str {
     }
 }
 
-pub(super) const fn cause_name(cause: Cause) -> &'static str {
+/// A cause's name, and what was invalidated if that is one word. The log gives the word under that name.
+pub(super) const fn name_and_word(cause: Cause) -> (&'static str, Option<u64>) {
     match cause {
-        Cause::Site => "site",
-        Cause::Map(_) => "map",
-        Cause::Validity(_) => "validity",
-        Cause::All => "all",
-        Cause::Collection => "collection",
-        Cause::Target(_) => "target",
+        Cause::Site => ("site", None),
+        Cause::Map(map) => ("map", Some(map.0)),
+        Cause::Validity(validity) => ("validity", Some(validity.0)),
+        Cause::All => ("all", None),
+        Cause::Collection => ("collection", None),
+        Cause::Target(address) => ("target", Some(address as u64)),
     }
 }

@@ -41,7 +41,8 @@ type FileId = (PathBuf, u64);
 struct Use {
     /// All who log to the file share one descriptor, which holds the lock against other processes.
     file: Weak<File>,
-    format: Option<Format>,
+    /// The header of the log that has been begun in it.
+    header: Option<&'static str>,
 }
 
 static USES: Mutex<BTreeMap<FileId, Use>> = Mutex::new(BTreeMap::new());
@@ -52,29 +53,9 @@ fn with_uses<T>(step: impl FnOnce(&mut BTreeMap<FileId, Use>) -> T) -> T {
     step(&mut lock(&USES))
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Format {
-    Json,
-    V8,
-    Text,
-}
-
-impl Format {
-    fn header(self) -> &'static [u8] {
-        match self {
-            Self::Json => json::HEADER.as_bytes(),
-            Self::V8 => v8::HEADER.as_bytes(),
-            Self::Text => b"",
-        }
-    }
-
-    /// The format of a log that starts with `bytes`.
-    fn of(bytes: &[u8]) -> Self {
-        [Self::Json, Self::V8]
-            .into_iter()
-            .find(|it| bytes.starts_with(it.header()))
-            .unwrap_or(Self::Text)
-    }
+/// The header of a log that starts with `bytes`, which tells its format. A text log's is empty.
+fn header_of(bytes: &[u8]) -> &'static str {
+    [json::HEADER, v8::HEADER].into_iter().find(|it| bytes.starts_with(it.as_bytes())).unwrap_or("")
 }
 
 fn is_empty_or_a_log(path: &Path) -> io::Result<bool> {
@@ -84,7 +65,7 @@ fn is_empty_or_a_log(path: &Path) -> io::Result<bool> {
     let is_text = subjects.any(|it| {
         [":", "("].iter().any(|next| start.starts_with(format!("[{it} {next}").as_bytes()))
     });
-    Ok(start.is_empty() || is_text || Format::of(&start) != Format::Text)
+    Ok(start.is_empty() || is_text || !header_of(&start).is_empty())
 }
 
 impl LogFile {
@@ -121,21 +102,21 @@ impl LogFile {
 
     /// Writes a log's first `bytes`: over an old log, or after the events of this process's other
     /// caches. One header serves all of those.
-    fn begin(&self, id: &FileId, bytes: &[u8], earlier: &mut Option<Format>) -> io::Result<usize> {
-        let (format, mut file) = (Format::of(bytes), self.file());
+    fn begin(&self, id: &FileId, bytes: &[u8], earlier: &mut Option<&str>) -> io::Result<usize> {
+        let (header, mut file) = (header_of(bytes), self.file());
         let is_empty = file.metadata()?.len() == 0;
         // A text log is empty until its first event.
         let is_taken = !is_empty || self.file.as_ref().is_some_and(|it| Arc::strong_count(it) > 1);
         match *earlier {
-            Some(earlier) if is_taken && (earlier != format || format == Format::V8) => {
+            Some(earlier) if is_taken && (earlier != header || header == v8::HEADER) => {
                 let why = "it has another cache's log, which this one cannot join; give each a path of its own";
                 return Err(io::Error::new(ErrorKind::AlreadyExists, why));
             }
-            Some(_) if !is_empty && format == Format::Json => return Ok(format.header().len()),
+            Some(_) if !is_empty && header == json::HEADER => return Ok(header.len()),
             Some(_) if is_taken => {}
             _ => take_over(file, &id.0)?,
         }
-        *earlier = Some(format);
+        *earlier = Some(header);
         file.write(bytes)
     }
 }
@@ -169,7 +150,7 @@ impl Write for LogFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(id) = &self.not_begun else { return self.file().write(bytes) };
         let written = with_uses(|uses| {
-            self.begin(id, bytes, &mut uses.entry(id.clone()).or_default().format)
+            self.begin(id, bytes, &mut uses.entry(id.clone()).or_default().header)
         })?;
         self.not_begun = None;
         Ok(written)

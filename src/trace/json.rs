@@ -3,10 +3,9 @@
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
-use super::Event;
-use super::Sink;
 use super::fields::{Value, each_field};
 use super::output::Output;
+use super::{Event, Sink};
 use crate::site::Position;
 
 pub(super) const HEADER: &str = "{\"format\":\"icpatch-events\",\"version\":1}\n";

@@ -55,11 +55,8 @@ impl<W: Write> Output<W> {
             return Ok(());
         }
         self.ends.push(self.pending.len());
-        if self.pending.len() >= self.threshold {
-            self.drain(&QuietWrites::begin())
-        } else {
-            Ok(())
-        }
+        let is_due: bool = self.pending.len() >= self.threshold;
+        if is_due { self.drain(&QuietWrites::begin()) } else { Ok(()) }
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
@@ -71,11 +68,8 @@ impl<W: Write> Output<W> {
 
     /// A forked child inherits lines that its parent is going to write.
     fn forget_parent(&mut self) {
-        if self.threshold > 0
-            && let pid = process_id()
-            && self.pid != pid
-        {
-            self.pid = pid;
+        if self.threshold > 0 && self.pid != process_id() {
+            self.pid = process_id();
             self.clear();
         }
     }

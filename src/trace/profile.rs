@@ -56,11 +56,11 @@ impl fmt::Display for TypeProfile {
             let types = probe.types();
             let total: u64 = types.iter().map(|(_, count)| count).sum();
             let (label, position) = (probe.label.escape_debug(), probe.position);
-            let (values, kinds) = (plural(total), plural(types.len() as u64));
+            let values: String = counted(total, "value");
             writeln!(
                 f,
-                "{label} at {position}: {total} value{values}, {} type{kinds}",
-                types.len()
+                "{label} at {position}: {values}, {}",
+                counted(types.len() as u64, "type")
             )?;
             for (name, count) in types {
                 let share = 100.0 * count as f64 / total as f64;
@@ -71,8 +71,8 @@ impl fmt::Display for TypeProfile {
     }
 }
 
-const fn plural(count: u64) -> &'static str {
-    if count == 1 { "" } else { "s" }
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// One place whose types are counted. Any thread may record at it.

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use super::Event;
-use super::{Sink, lock};
+use super::{Event, Sink, lock};
 
 /// Keeps the latest events. Clones share one ring: give one to the cache, and read from another.
 ///

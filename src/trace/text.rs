@@ -3,9 +3,9 @@
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
-use super::Sink;
+use super::fields::name_and_word;
 use super::output::{BUFFERED, Output};
-use super::{Cause, Event, EventKind, Outcome};
+use super::{Event, EventKind, Outcome, Sink};
 use crate::site::State;
 
 /// Writes a line for each patch attempt and change of state, in the style of V8's `--trace-ic`.
@@ -52,16 +52,13 @@ fn write_lines(out: &mut String, event: &Event) -> fmt::Result {
     let name = event.site.as_ref().map_or("table", |site| &site.name).escape_debug();
     match &event.kind {
         EventKind::Patch(attempt) => {
-            let refusal = match attempt.outcome {
-                Outcome::Patched => None,
-                Outcome::Failed(_) => Some("patching failed"),
-                Outcome::NotInObject(_) => Some("not inobject"),
-                Outcome::NotInlinable(_) => Some("not inlinable"),
+            let (no, why) = match attempt.outcome {
+                Outcome::Patched => ("", ""),
+                Outcome::Failed(_) => ("no ", " (patching failed)"),
+                Outcome::NotInObject(_) => ("no ", " (not inobject)"),
+                Outcome::NotInlinable(_) => ("no ", " (not inlinable)"),
             };
-            match refusal {
-                None => writeln!(out, "[{ic} : inline patch {name}]")?,
-                Some(why) => writeln!(out, "[{ic} : no inline patch {name} ({why})]")?,
-            }
+            writeln!(out, "[{ic} : {no}inline patch {name}{why}]")?;
             if attempt.recomputed {
                 writeln!(out, "[{ic} ({}->^)#{name}]", mark(attempt.from))?;
             }
@@ -71,34 +68,24 @@ fn write_lines(out: &mut String, event: &Event) -> fmt::Result {
             writeln!(out, "[{ic} ({}->{})#{name}]", mark(*from), mark(*to))
         }
         EventKind::Invalidation { cause, dropped, failure } => {
-            write!(out, "[{ic} : invalidate {name} (")?;
-            match cause {
-                Cause::Map(map) => write!(out, "map {:#x}", map.0)?,
-                Cause::Validity(cell) => write!(out, "validity {:#x}", cell.0)?,
-                Cause::Target(address) => write!(out, "target {address:#x}")?,
-                other => out.push_str(super::fields::cause_name(*other)),
-            }
-            write!(out, ", {dropped} dropped")?;
+            let (cause, word) = name_and_word(*cause);
+            let word: String = word.map(|word| format!(" {word:#x}")).unwrap_or_default();
+            write!(out, "[{ic} : invalidate {name} ({cause}{word}, {dropped} dropped")?;
             if let Some(why) = failure {
                 write!(out, ", failed: {}", why.to_string().escape_debug())?;
             }
             writeln!(out, ")]")
         }
         EventKind::Rewrite { address, failure: Some(why) } => {
-            let why = why.to_string();
-            match event.site {
-                Some(_) => writeln!(out, "[{ic} : no rewrite {name} ({})]", why.escape_debug()),
-                None => writeln!(out, "[{ic} : no rewrite {address:#x} ({})]", why.escape_debug()),
-            }
+            let what = if event.site.is_some() { name.collect() } else { format!("{address:#x}") };
+            writeln!(out, "[{ic} : no rewrite {what} ({})]", why.to_string().escape_debug())
         }
         EventKind::Fallback { from, to, reason } => {
             writeln!(out, "[{ic} : fallback {from}->{to} ({})]", reason.escape_debug())
         }
         EventKind::Stall { idle_thread, waiting } => {
-            writeln!(
-                out,
-                "[{ic} : no safepoint on thread {idle_thread} ({waiting} things wait to be freed)]"
-            )
+            write!(out, "[{ic} : no safepoint on thread {idle_thread} ")?;
+            writeln!(out, "({waiting} things wait to be freed)]")
         }
         _ => Ok(()),
     }

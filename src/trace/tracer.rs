@@ -11,8 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use super::Event;
-use super::{Dropped, Sink, lock};
+use super::{Dropped, Event, Sink, lock};
 use crate::sync::AtomicU64;
 
 /// How long a chain of events, each caused by a sink's handling of the last, may grow. A sink that
@@ -41,11 +40,10 @@ struct Listener {
 
 impl Tracer {
     pub(crate) fn new(sinks: Vec<Box<dyn Sink>>) -> Self {
-        let all: Vec<Listener> =
-            sinks.into_iter().map(|sink| Listener { sink, panicked: false }).collect();
+        let listener = |sink| Listener { sink, panicked: false };
         Self {
-            listeners: all.len() as u64,
-            sinks: Mutex::new(all),
+            listeners: sinks.len() as u64,
+            sinks: Mutex::new(sinks.into_iter().map(listener).collect()),
             backlog: Mutex::default(),
             lost: AtomicU64::new(0),
             first_loss: OnceLock::new(),

@@ -5,9 +5,8 @@ use std::io;
 use ::tracing::field::{self, Value as Recordable};
 use ::tracing::{Level, enabled, event};
 
-use super::Sink;
 use super::fields::{Value, each_field};
-use super::{Event, EventKind, Outcome};
+use super::{Event, EventKind, Outcome, Sink};
 
 /// Passes events to the `tracing` crate, under the target `icpatch`, with the keys of the event
 /// log as fields. A field that is null there is left out.

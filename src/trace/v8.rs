@@ -5,10 +5,9 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashSet;
 
-use super::Sink;
 use super::output::Output;
-use super::{Event, EventKind, SiteInfo};
-use crate::case::{Guard, Kind, Map, Reason};
+use super::{Event, EventKind, Sink};
+use crate::case::{Guard, Kind, Map};
 use crate::site::{Position, State};
 
 /// Viewers choose their parser by this line. It names the V8 whose columns are written.
@@ -56,15 +55,13 @@ impl<W: Write + Send> Sink for V8Log<W> {
     fn record(&mut self, event: &Event) -> io::Result<()> {
         self.time = self.time.max(event.time_ns / 1000);
         let time = self.time;
-        let miss = match event.kind {
-            EventKind::Patch(attempt) => Miss {
-                from: mark(attempt.from),
-                to: if attempt.recomputed { '^' } else { mark(attempt.to) },
-                map: attempt.map,
-                reason: attempt.outcome.reason(),
-            },
+        let (from, to, map, reason) = match event.kind {
+            EventKind::Patch(attempt) => {
+                let to: char = if attempt.recomputed { '^' } else { mark(attempt.to) };
+                (mark(attempt.from), to, attempt.map, attempt.outcome.reason())
+            }
             EventKind::Miss { from, to, map, reason, .. } => {
-                Miss { from: mark(from), to: mark(to), map, reason: Some(reason) }
+                (mark(from), mark(to), map, Some(reason))
             }
             EventKind::Code { ref function, ref file, position, address, size } => {
                 let (id, function, file) = (self.next_id(), one_word(function), file_name(file));
@@ -88,38 +85,22 @@ impl<W: Write + Send> Sink for V8Log<W> {
         if self.maps.len() == MAX_MAPS {
             self.maps.clear();
         }
-        let new_map = miss.map.filter(|&map| self.maps.insert(map));
+        let is_new: bool = map.is_some_and(|map| self.maps.insert(map));
+        let map: u64 = map.map_or(0, |map| map.0);
+        let Position { line, column } = site.position;
         self.output.record(|out| {
-            if let Some(Map(map)) = new_map {
+            if is_new {
                 writeln!(out, "map-create,{time},{map:#014x}")?;
             }
-            miss.write(out, site, time)
+            // type,pc,time,line,column,old,new,map,key,modifier,slow_reason
+            write!(out, "{},{:#x},{time},{line},{column},", type_in_v8(site.kind), site.address)?;
+            write!(out, "{from},{to},{map:#014x},{},,", Field(&site.name))?;
+            writeln!(out, "{}", Field(&reason.map(|it| it.to_string()).unwrap_or_default()))
         })
     }
 
     fn flush(&mut self) -> io::Result<()> {
         self.output.flush()
-    }
-}
-
-struct Miss {
-    from: char,
-    to: char,
-    map: Option<Map>,
-    reason: Option<Reason>,
-}
-
-impl Miss {
-    /// `type,pc,time,line,column,old,new,map,key,modifier,slow_reason`
-    fn write(&self, out: &mut String, site: &SiteInfo, time: u64) -> fmt::Result {
-        let Position { line, column } = site.position;
-        let map = self.map.map_or(0, |map| map.0);
-        write!(out, "{},{:#x},{time},{line},{column},", type_in_v8(site.kind), site.address)?;
-        write!(out, "{},{},{map:#014x},{},,", self.from, self.to, Field(&site.name))?;
-        if let Some(reason) = self.reason {
-            write!(out, "{}", Field(&reason.to_string()))?;
-        }
-        writeln!(out)
     }
 }
 
