@@ -33,7 +33,10 @@ pub fn report() -> Result<String> {
     for (strategy, meaning) in STRATEGIES {
         match exclusive(strategy) {
             Ok(_) => writeln!(out, "  {strategy:<15}works    {meaning}")?,
-            Err(error) => writeln!(out, "  {strategy:<15}refused  {}", cause(error))?,
+            Err(Error::Unavailable { reason, .. }) => {
+                writeln!(out, "  {strategy:<15}refused  {reason}")?
+            }
+            Err(error) => writeln!(out, "  {strategy:<15}refused  {error}")?,
         }
     }
 
@@ -64,13 +67,6 @@ pub fn report() -> Result<String> {
         }
     }
     Ok(out)
-}
-
-fn cause(error: Error) -> String {
-    match error {
-        Error::Unavailable { reason, .. } => reason,
-        other => other.to_string(),
-    }
 }
 
 fn choice<M: Mode>(cache: Result<Cache<&Heap, M>, Error>) -> String {

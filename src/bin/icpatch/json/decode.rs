@@ -13,14 +13,6 @@ const CHUNK: usize = 8192;
 /// How far back into the previous chunk a bad sequence can start.
 const LOOK_BACK: usize = 3;
 
-#[derive(Clone)]
-pub enum Next {
-    Character(char),
-    /// Bytes that are no character, and what is wrong with them.
-    Malformed(String),
-    End,
-}
-
 pub struct Characters<R> {
     input: BufReader<Chain<Cursor<Vec<u8>>, R>>,
     decoder: Decoder,
@@ -28,8 +20,11 @@ pub struct Characters<R> {
     recent: Vec<u8>,
     text: String,
     offset: usize,
-    /// What follows `text`, once nothing more can be decoded. An earlier error in the JSON wins.
-    last: Option<Next>,
+    /// Nothing more can be decoded.
+    has_ended: bool,
+    /// What is wrong with the bytes that follow `text`, if they are no character. An earlier error in the
+    /// JSON wins.
+    pub malformed: Option<String>,
 }
 
 impl<R: Read> Characters<R> {
@@ -52,23 +47,21 @@ impl<R: Read> Characters<R> {
             recent: Vec::new(),
             text: String::with_capacity(CHUNK),
             offset: 0,
-            last: None,
+            has_ended: false,
+            malformed: None,
         })
     }
 
-    /// Waits for input only when all that has arrived is used up.
+    /// `None` at the end, or at [`malformed`](Self::malformed) bytes. It waits for input only when all that
+    /// has arrived is used up.
     #[inline]
-    pub fn next(&mut self) -> io::Result<Next> {
-        loop {
-            if let Some(character) = self.text[self.offset..].chars().next() {
-                self.offset += character.len_utf8();
-                return Ok(Next::Character(character));
-            }
-            if let Some(last) = &self.last {
-                return Ok(last.clone());
-            }
+    pub fn next(&mut self) -> io::Result<Option<char>> {
+        while self.offset == self.text.len() && !self.has_ended {
             self.refill()?;
         }
+        let next: Option<char> = self.text[self.offset..].chars().next();
+        self.offset += next.map_or(0, char::len_utf8);
+        Ok(next)
     }
 
     #[cold]
@@ -85,13 +78,10 @@ impl<R: Read> Characters<R> {
         self.recent.drain(..self.recent.len().saturating_sub(LOOK_BACK));
         self.recent.extend(&bytes[..read]);
         self.input.consume(read);
-        self.last = match result {
-            DecoderResult::Malformed(bad, after) => {
-                Some(Next::Malformed(self.complaint(usize::from(bad + after), at_end)))
-            }
-            DecoderResult::InputEmpty if at_end => Some(Next::End),
-            _ => None,
-        };
+        if let DecoderResult::Malformed(bad, after) = result {
+            self.malformed = Some(self.complaint(usize::from(bad + after), at_end));
+        }
+        self.has_ended = self.malformed.is_some() || at_end && result == DecoderResult::InputEmpty;
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::io::Read;
 use anyhow::{Error, Result, anyhow};
 use icpatch::Position;
 
-use super::decode::{Characters, Next};
+use super::decode::Characters;
 
 /// Reads one character ahead, so an error is met without reading the rest of the input.
 pub struct Scanner<R> {
@@ -110,10 +110,8 @@ impl<R: Read> Scanner<R> {
                 Some('"') => return self.advance().map(|()| bytes),
                 None | Some('\n' | '\r') => return Err(self.expected("a closing `\"`")),
                 Some(control @ ..' ') => {
-                    let code = u32::from(control);
-                    return Err(
-                        self.error(format!("in a string, write \\u{code:04x} as an escape"))
-                    );
+                    let escape = format!("\\u{:04x}", u32::from(control));
+                    return Err(self.error(format!("in a string, write {escape} as an escape")));
                 }
                 Some(plain) => push_char(&mut bytes, plain),
             }
@@ -170,10 +168,9 @@ impl<R: Read> Scanner<R> {
     }
 
     fn read(&mut self) -> Result<Option<char>> {
-        match self.characters.next()? {
-            Next::Character(character) => Ok(Some(character)),
-            Next::Malformed(complaint) => Err(self.error(complaint)),
-            Next::End => Ok(None),
+        match (self.characters.next()?, &self.characters.malformed) {
+            (None, Some(complaint)) => Err(self.error(complaint)),
+            (next, _) => Ok(next),
         }
     }
 }

@@ -25,22 +25,17 @@ impl Files {
             Some(path) => {
                 let file = File::open(path).with_context(|| format!("cannot open {path:?}"))?;
                 let name = format!("{path:?}");
-                let copy = file
-                    .try_clone()
-                    .with_context(|| format!("cannot duplicate the descriptor of {name}"))?;
+                let failure = || format!("cannot duplicate the descriptor of {name}");
+                let copy = file.try_clone().with_context(failure)?;
                 (Handle::from_file(copy), Box::new(file), name)
             }
             None => (Handle::stdin(), Box::new(io::stdin()), "standard input".to_owned()),
         };
         self.in_use.extend(handle.map(|handle| (handle, "the input")));
-        for (stream, role) in
-            [(Handle::stdout(), "standard output"), (Handle::stderr(), "standard error")]
-        {
-            // A pipe has no contents to lose, so `--events /dev/stdout | ...` is welcome.
-            let file =
-                stream.ok().filter(|it| it.as_file().metadata().is_ok_and(|it| it.is_file()));
-            self.in_use.extend(file.map(|handle| (handle, role)));
-        }
+        // A pipe has no contents to lose, so `--events /dev/stdout | ...` is welcome.
+        let is_file = |it: &Handle| it.as_file().metadata().is_ok_and(|it| it.is_file());
+        self.in_use.extend(Handle::stdout().ok().filter(is_file).map(|it| (it, "standard output")));
+        self.in_use.extend(Handle::stderr().ok().filter(is_file).map(|it| (it, "standard error")));
         Ok((input, name))
     }
 
@@ -52,7 +47,10 @@ impl Files {
         };
         if path == "-" {
             self.has_log_on_stdout = true;
-            return Ok(Some(Log::new(Box::new(io::stdout()), "standard output")));
+            return Ok(Some(Log {
+                writer: Box::new(io::stdout()),
+                name: "standard output".into(),
+            }));
         }
         let name = format!("{flag} {path:?}");
         let identify =
@@ -65,7 +63,7 @@ impl Files {
         let file = LogFile::open(path).with_context(|| format!("cannot open {name}"))?;
         let handle = identify().transpose().with_context(|| format!("cannot open {name}"))?;
         self.in_use.extend(handle.map(|handle| (handle, flag)));
-        Ok(Some(Log::new(Box::new(file), &name)))
+        Ok(Some(Log { writer: Box::new(file), name }))
     }
 
     /// Where the results go: to standard output, unless a log has that to itself.
@@ -84,14 +82,8 @@ pub struct Log<W> {
     name: String,
 }
 
-impl<W> Log<W> {
-    fn new(writer: W, name: &str) -> Self {
-        Self { writer, name: name.to_owned() }
-    }
-}
-
 pub fn stderr() -> Log<io::Stderr> {
-    Log::new(io::stderr(), "standard error")
+    Log { writer: io::stderr(), name: "standard error".into() }
 }
 
 impl<W: Write> Write for Log<W> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::field::Prose;
+use super::field::prose;
 use super::site::{Failure, Site};
 
 #[derive(Clone, Copy)]
@@ -52,9 +52,9 @@ pub fn advice(site: &Site) -> Option<Advice> {
 }
 
 fn fault(_: &Site, Failure { reason, detail, .. }: &Failure) -> Option<Words> {
-    let detail = Prose(detail);
+    let detail = prose(detail);
     match reason.as_str() {
-        "refused" if detail.0.starts_with("Writer") => {
+        "refused" if detail.starts_with("Writer") => {
             words(format!("the VM's writer failed ({detail})"), "mend `Writer::open`")
         }
         "refused" => words(
@@ -75,7 +75,7 @@ fn fault(_: &Site, Failure { reason, detail, .. }: &Failure) -> Option<Words> {
 
 /// Every such access goes to the VM.
 fn uncached(site: &Site, failure: &Failure) -> Option<Words> {
-    let refusal = format!("the VM does not cache it ({})", Prose(&failure.detail));
+    let refusal = format!("the VM does not cache it ({})", prose(&failure.detail));
     match failure.reason.as_str() {
         "uncacheable" if !site.has_uncached_map() => None,
         "uncacheable" if failure.detail.contains("dictionary") => words(
@@ -150,10 +150,8 @@ fn many_cases(site: &Site) -> Option<Words> {
         }
         "WordLoadIC" | "WordCallIC" => ("words", "choose its case by a word that they share"),
         _ if site.state == "megamorphic" && site.maps.len() <= 16 => {
-            let help = format!(
-                "give the objects one map, or raise `Policy::max_cases` to {}",
-                site.maps.len()
-            );
+            let count: usize = site.maps.len();
+            let help = format!("give the objects one map, or raise `Policy::max_cases` to {count}");
             return words("it sees too many maps, and searches a table", help);
         }
         _ => ("maps", "give the objects one map, or give each caller its own copy of this code"),

@@ -1,56 +1,37 @@
 //! Text from a log, made safe to print.
 
-use std::fmt;
-
 use super::log::{Record, text};
 
 /// Text from the log as one field: bare if it is a plain word, else quoted and escaped.
-pub struct Field<'a>(pub &'a str);
-
-impl fmt::Display for Field<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let escaped = self.0.escape_debug().to_string();
-        if escaped == self.0 && !escaped.is_empty() && !escaped.contains([' ', ',']) {
-            f.write_str(self.0)
-        } else {
-            write!(f, "\"{escaped}\"")
-        }
-    }
+pub fn field(text: &str) -> String {
+    let escaped = text.escape_debug().to_string();
+    let is_plain: bool = escaped == text && !text.is_empty() && !text.contains([' ', ',']);
+    if is_plain { escaped } else { format!("\"{escaped}\"") }
 }
 
 /// Text from the log as part of a line.
-pub struct Prose<'a>(pub &'a str);
-
-impl fmt::Display for Prose<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.escape_debug().to_string().replace("\\'", "'"))
-    }
+pub fn prose(text: &str) -> String {
+    text.escape_debug().to_string().replace("\\'", "'")
 }
 
 /// A reason, and its detail if that is not empty.
-pub struct Why<'a>(pub &'a str, pub &'a str);
+pub fn with_detail(reason: &str, detail: &str) -> String {
+    if detail.is_empty() { field(reason) } else { format!("{} ({})", field(reason), prose(detail)) }
+}
 
-impl fmt::Display for Why<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self(reason, "") => Field(reason).fmt(f),
-            Self(reason, detail) => write!(f, "{} ({})", Field(reason), Prose(detail)),
-        }
-    }
+/// A map, and the VM's description of it if there is one.
+pub fn described(map: &str, description: Option<&str>) -> String {
+    description.map_or_else(|| field(map), |it| format!("{} {}", field(map), prose(it)))
 }
 
 /// Where an event's site is, as one field: `function@file:line:column`, less what is unknown.
-pub struct Place<'a>(pub &'a Record<'a>);
-
-impl fmt::Display for Place<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut place = text(&self.0.function).to_owned();
-        if let Some(file) = self.0.file.as_deref().filter(|file| !file.is_empty()) {
-            place = format!("{place}@{file}");
-        }
-        if let Some(position) = self.0.position.filter(|position| position.line != 0) {
-            place = format!("{place}:{}:{}", position.line, position.column);
-        }
-        Field(&place).fmt(f)
+pub fn place(record: &Record) -> String {
+    let mut place = text(&record.function).to_owned();
+    if let Some(file) = record.file.as_deref().filter(|file| !file.is_empty()) {
+        place = format!("{place}@{file}");
     }
+    if let Some(position) = record.position.filter(|position| position.line != 0) {
+        place = format!("{place}:{}:{}", position.line, position.column);
+    }
+    field(&place)
 }

@@ -14,7 +14,8 @@ const VERSION: u64 = 1;
 const EVENTS: &str = "patch miss state invalidation rewrite count fallback code script stall";
 
 /// The most of a line that is held in memory, so that a wrong file cannot exhaust it.
-const MAX_LINE: usize = 64 << 20;
+const MAX_LINE: usize = MAX_LINE_MIB << 20;
+const MAX_LINE_MIB: usize = 64;
 
 #[derive(Deserialize)]
 struct Header {
@@ -167,11 +168,7 @@ impl Log {
         loop {
             let (number, follows_cr) = (self.line_number + 1, self.line.ends_with(b"\r"));
             self.read_line().with_context(|| format!("cannot read line {number}"))?;
-            ensure!(
-                self.line.len() < MAX_LINE,
-                "line {number} is longer than {} MiB",
-                MAX_LINE >> 20
-            );
+            ensure!(self.line.len() < MAX_LINE, "line {number} is longer than {MAX_LINE_MIB} MiB");
             if self.line.is_empty() {
                 return Ok(false);
             }

@@ -9,7 +9,7 @@ mod site;
 mod summary;
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -34,12 +34,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let mut log = open(args).with_context(|| format!("cannot read {:?}", args.file))?;
     let mut out = BufWriter::new(io::stdout().lock());
-    let mut found = true;
-    if let Some(site) = args.site {
-        let mut history = History::new(site);
+    let mut history: Option<History> = args.site.map(History::new);
+    if let Some(history) = &mut history {
         log.for_each(|record| history.add(&mut out, record))?;
         history.end_run(&mut out).context(CANNOT_PRINT)?;
-        found = history.has_begun();
     } else {
         let mut summary = Summary::default();
         log.for_each(|record| {
@@ -52,16 +50,15 @@ pub fn run(args: &Args) -> Result<()> {
     for warning in log.warnings() {
         writeln!(io::stderr(), "icpatch: warning: {warning}")?;
     }
-    if let (Some(site), false) = (args.site, found) {
+    if let Some(History { site, has_begun: false, .. }) = history {
         bail!("the log has no event of site {site}");
     }
     Ok(())
 }
 
 fn open(args: &Args) -> Result<Log> {
-    let input: Box<dyn Read> = match args.file.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(&args.file)?),
-    };
-    Log::open(input)
+    match args.file.to_str() {
+        Some("-") => Log::open(Box::new(io::stdin())),
+        _ => Log::open(Box::new(File::open(&args.file)?)),
+    }
 }

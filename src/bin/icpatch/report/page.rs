@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::advice::{Advice, Gravity, advice};
-use super::field::{Field, Prose, Why};
+use super::field::{described, field, with_detail};
 use super::site::{MAPS_SHOWN, Site};
 use super::summary::Summary;
 
@@ -25,45 +25,38 @@ pub fn write(out: &mut impl Write, summary: &Summary, lists_all: bool) -> io::Re
         writeln!(out, "freed. Have it step out while it is idle.")?;
     }
     for (failure, times) in summary.siteless_failures.commonest_first() {
-        writeln!(out, "Failed outside sites: {times} {}", Why(&failure.reason, &failure.detail))?;
+        writeln!(
+            out,
+            "Failed outside sites: {times} {}",
+            with_detail(&failure.reason, &failure.detail)
+        )?;
     }
 
     let least: u64 = slow / NOTICEABLE;
-    let mut sites: Vec<_> = summary.sites.iter().map(|(id, it)| (id, it, advice(it))).collect();
-    sites.retain(|(_, site, advice)| {
-        match advice.as_ref().map_or(Gravity::Passing, |it| it.gravity) {
-            Gravity::Fault => true,
-            Gravity::Lasting => lists_all || site.cost() >= least || site.lacks_count(),
-            Gravity::Passing => lists_all || site.cost() >= least.max(NOTICEABLE),
-        }
+    let mut sites: Vec<_> = summary.sites.iter().collect();
+    sites.retain(|(_, site)| match advice(site).map_or(Gravity::Passing, |it| it.gravity) {
+        Gravity::Fault => true,
+        Gravity::Lasting => lists_all || site.cost() >= least || site.lacks_count(),
+        Gravity::Passing => lists_all || site.cost() >= least.max(NOTICEABLE),
     });
-    sites.sort_unstable_by_key(|&(id, site, _)| (Reverse((site.cost(), site.maps.len())), id));
+    sites.sort_unstable_by_key(|&(id, site)| (Reverse((site.cost(), site.maps.len())), id));
     let shown = &sites[..if lists_all { count } else { sites.len().min(MOST_SITES) }];
-    shown.iter().try_for_each(|(id, site, advice)| write_site(out, **id, site, advice))?;
+    shown.iter().try_for_each(|(id, site)| write_site(out, **id, site))?;
 
     if shown.len() < count {
         let (hidden, slow) = (count - shown.len(), sites.len() - shown.len());
-        writeln!(
-            out,
-            "\nOther sites: {hidden}, of which {slow} need attention. `--all` lists them."
-        )?;
+        write!(out, "\nOther sites: {hidden}, of which {slow} need attention. ")?;
+        writeln!(out, "`--all` lists them.")?;
     }
-    if shown.iter().any(|(_, site, _)| site.lacks_count()) {
-        writeln!(
-            out,
-            "\nTo count slow hits, set `Options::count_slow_hits`, and flush or drop the cache."
-        )?;
+    if shown.iter().any(|(_, site)| site.lacks_count()) {
+        write!(out, "\nTo count slow hits, set `Options::count_slow_hits`, ")?;
+        writeln!(out, "and flush or drop the cache.")?;
     }
     Ok(())
 }
 
-fn write_site(
-    out: &mut impl Write,
-    id: u64,
-    site: &Site,
-    advice: &Option<Advice>,
-) -> io::Result<()> {
-    let (kind, name, state) = (Field(&site.kind), Field(&site.name), Field(&site.state));
+fn write_site(out: &mut impl Write, id: u64, site: &Site) -> io::Result<()> {
+    let (kind, name, state) = (field(&site.kind), field(&site.name), field(&site.state));
     writeln!(out, "\nSite {id}: {kind} {name} at {}, {state}", site.place)?;
     write!(out, "  slow: {} logged misses", site.misses)?;
     if site.fallbacks > 0 {
@@ -74,12 +67,11 @@ fn write_site(
         None if site.lacks_count() => writeln!(out, ", and slow hits that were not counted")?,
         None => writeln!(out)?,
     }
-    let Some(Advice { why, help, .. }) = advice else { return Ok(()) };
+    let Some(Advice { why, help, .. }) = advice(site) else { return Ok(()) };
     writeln!(out, "  why:  {why}")?;
     let maps = site.maps.iter().filter(|map| !map.word.is_empty());
     for (map, label) in maps.take(MAPS_SHOWN).zip(["maps:"].into_iter().chain([""; MAPS_SHOWN])) {
-        let description = map.description.as_deref().map(|it| format!(" {}", Prose(it)));
-        writeln!(out, "  {label:6}{}{}", Field(&map.word), description.unwrap_or_default())?;
+        writeln!(out, "  {label:6}{}", described(&map.word, map.description.as_deref()))?;
     }
     if let Some(more @ 1..) = site.maps.len().checked_sub(MAPS_SHOWN) {
         writeln!(out, "        and {more}{} more", if site.has_more_maps() { " or" } else { "" })?;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::field::Place;
+use super::field::place;
 use super::log::{Record, text};
 
 /// How many different maps are told apart at a site, so that its record stays small.
@@ -65,7 +65,7 @@ pub struct Failure {
 
 impl Site {
     pub fn new(record: &Record) -> Self {
-        let (place, kind) = (Place(record).to_string(), text(&record.kind).to_owned());
+        let (place, kind) = (place(record), text(&record.kind).to_owned());
         Self { place, kind, is_cell: record.cell == Some(true), ..Self::default() }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::field::Field;
+use super::field::field;
 use super::log::{Record, text};
 use super::site::{Failures, Site};
 
@@ -22,7 +22,7 @@ impl Summary {
         self.events += 1;
         match (&*record.event, record.site) {
             ("fallback", _) => {
-                let (from, to) = (Field(text(&record.from)), Field(text(&record.to)));
+                let (from, to) = (field(text(&record.from)), field(text(&record.to)));
                 let reason = text(&record.reason).escape_debug();
                 self.fallbacks.insert(format!("Fell back from {from} to {to}: {reason}"));
             }
