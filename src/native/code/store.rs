@@ -145,7 +145,7 @@ impl Code {
 
     /// Reports what a profiler's file has lost.
     pub(crate) fn flush(&mut self) -> Result<(), Error> {
-        let failure = self.heap.as_mut().and_then(|heap| heap.symbols.take_failure());
+        let failure = self.heap.as_mut().and_then(|heap| heap.symbols.failure.take());
         failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
@@ -156,7 +156,7 @@ impl Code {
 
     /// The bytes of code, and of bookkeeping.
     pub(crate) fn bytes(&self) -> (usize, usize) {
-        let code = self.heap.as_ref().map_or(0, |heap| heap.patcher.allocated_bytes());
+        let code = self.heap.as_ref().map_or(0, |heap| heap.patcher.allocated_bytes);
         let sites =
             self.contents.heap_bytes(|_| 0) + self.stubs.heap_bytes(|it| size_of_val(&*it.records));
         (code, self.functions.heap_bytes(Installed::heap_bytes) + sites)

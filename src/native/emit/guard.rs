@@ -163,7 +163,8 @@ impl Emitter<'_> {
         Some(branches)
     }
 
-    /// Untags the receiver, if the site has one. With a tag test, goes to `otherwise` unless it is an object.
+    /// Untags the receiver, if the site has one. With a tag test, a value that is no object goes to
+    /// `otherwise`.
     ///
     /// ```text
     ///     low bits:                NaN box:

@@ -48,14 +48,6 @@ impl Serialiser {
         })
     }
 
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Serialize => "serialize",
-            Self::Iretq => "iretq",
-            Self::Cpuid => "cpuid",
-        }
-    }
-
     #[inline]
     pub(crate) fn run(self) {
         match self {

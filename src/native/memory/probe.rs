@@ -22,7 +22,11 @@ impl Platform {
 
     /// The instruction that follows a `dual` patch: `serialize`, `iretq` or `cpuid`.
     pub fn serialising_instruction(&self) -> &'static str {
-        self.serialiser.name()
+        match self.serialiser {
+            Serialiser::Serialize => "serialize",
+            Serialiser::Iretq => "iretq",
+            Serialiser::Cpuid => "cpuid",
+        }
     }
 
     /// Whether `membarrier` can serialise other threads, which shared patching needs.

@@ -18,6 +18,7 @@ pub(crate) struct Patcher {
     region: Region,
     pools: Pools,
     occupancy: Occupancy,
+    pub(crate) allocated_bytes: usize,
     shared: bool,
     /// Whether other threads may be running the code at this moment.
     pub(crate) live: bool,
@@ -30,6 +31,7 @@ impl Patcher {
         Self {
             pools: Pools::new(region.range().start, limit),
             occupancy: Occupancy::new(region.range(), region.extent_size()),
+            allocated_bytes: 0,
             region,
             shared,
             live: shared,
@@ -40,10 +42,6 @@ impl Patcher {
 
     pub(crate) fn region(&self) -> &Region {
         &self.region
-    }
-
-    pub(crate) fn allocated_bytes(&self) -> usize {
-        self.pools.allocated_bytes()
     }
 
     /// Finds room for `size` bytes. `grown` hears of each chunk that the pool takes, which may have
@@ -66,6 +64,7 @@ impl Patcher {
         }
         let block: Block = block.ok_or(Reason::CodeSpaceFull)?;
         self.occupancy.add(&block.range());
+        self.allocated_bytes += block.range().len();
         Ok(block)
     }
 
@@ -107,15 +106,13 @@ impl Patcher {
         let outcome: Result<(), Reason> = self.write(&traps);
         self.unsynchronised = unsynchronised;
         blocks.into_iter().for_each(|block| self.release(block));
-        if self.occupancy.empty_bytes() > MOST_KEPT {
-            return outcome.and(self.shrink());
-        }
-        outcome
+        if self.occupancy.empty_bytes() > MOST_KEPT { outcome.and(self.shrink()) } else { outcome }
     }
 
     /// Takes back a block that was never written.
     pub(crate) fn release(&mut self, block: Block) {
         self.occupancy.remove(&block.range());
+        self.allocated_bytes -= block.range().len();
         self.pools.free(block);
     }
 

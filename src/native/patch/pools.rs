@@ -61,7 +61,6 @@ pub(super) struct Pools {
     pools: [Allocator; Pool::COUNT],
     /// The chunks of no pool.
     unowned: Allocator,
-    allocated: usize,
 }
 
 impl Pools {
@@ -71,13 +70,7 @@ impl Pools {
         let all = start..start + limit / chunk_size * chunk_size;
         let mut unowned = Allocator::default();
         unowned.free(all.clone());
-        let chunks = Parts::new(all, chunk_size);
-        Self { chunks, pools: Default::default(), unowned, allocated: 0 }
-    }
-
-    #[inline]
-    pub(super) fn allocated_bytes(&self) -> usize {
-        self.allocated
+        Self { chunks: Parts::new(all, chunk_size), pools: Default::default(), unowned }
     }
 
     /// Finds room in the chunks that `pool` has.
@@ -93,13 +86,10 @@ impl Pools {
 
     #[inline]
     fn allocate_in(&mut self, pool: usize, size: usize, alignment: usize) -> Option<Block> {
-        let range = self.pools[pool].allocate(size, alignment)?;
-        self.allocated += range.len();
-        Some(Block { range, pool })
+        Some(Block { range: self.pools[pool].allocate(size, alignment)?, pool })
     }
 
     pub(super) fn free(&mut self, block: Block) {
-        self.allocated -= block.range.len();
         self.pools[block.pool].free(block.range);
     }
 

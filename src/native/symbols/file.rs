@@ -9,7 +9,7 @@ use super::Error;
 use crate::os;
 
 pub(super) struct ProcessFile {
-    file: File,
+    pub(super) file: File,
     path: PathBuf,
     pid: u32,
 }
@@ -21,10 +21,6 @@ impl ProcessFile {
             Ok(file) => Ok(Self { file, path, pid: process::id() }),
             Err(cause) => Err(Error::File { path, cause }),
         }
-    }
-
-    pub(super) fn file(&self) -> &File {
-        &self.file
     }
 
     /// Whether this is a forked child, which must leave the file to its parent.

@@ -43,7 +43,7 @@ impl Jitdump {
         let flags: u64 = 0;
         header.extend([os::monotonic_ns(), flags].into_iter().flat_map(u64::to_ne_bytes));
         file.append(&header)?;
-        let marker = os::map_executable(file.file(), header.len()).map_err(|cause| {
+        let marker = os::map_executable(&file.file, header.len()).map_err(|cause| {
             let why = format!("perf needs it mapped executable; is the mount `noexec`? {cause}");
             file.error(io::Error::new(cause.kind(), why))
         })?;

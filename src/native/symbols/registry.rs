@@ -18,7 +18,8 @@ pub(crate) struct Registry {
     jitdump: Option<Jitdump>,
     gdb: Option<Gdb>,
     unwinder: Option<Unwinder>,
-    failure: Option<Error>,
+    /// The first since one was last taken.
+    pub(crate) failure: Option<Error>,
 }
 
 impl Registry {
@@ -101,11 +102,6 @@ impl Registry {
         } else {
             Ok(())
         }
-    }
-
-    /// The first failure since the last call.
-    pub(crate) fn take_failure(&mut self) -> Option<Error> {
-        self.failure.take()
     }
 }
 
