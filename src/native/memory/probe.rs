@@ -5,8 +5,7 @@ use super::region::Region;
 use super::write::Write;
 use crate::case::Reason;
 use crate::native::asm::TRAP;
-use crate::os::Strategy;
-use crate::os::{self, fork};
+use crate::os::{self, Strategy, fork};
 
 /// How this host synchronises code. To see whether a strategy works, build a cache with it.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +22,11 @@ impl Platform {
 
     /// The instruction that follows a `dual` patch: `serialize`, `iretq` or `cpuid`.
     pub fn serialising_instruction(&self) -> &'static str {
-        self.serialiser.name()
+        match self.serialiser {
+            Serialiser::Serialize => "serialize",
+            Serialiser::Iretq => "iretq",
+            Serialiser::Cpuid => "cpuid",
+        }
     }
 
     /// Whether `membarrier` can serialise other threads, which shared patching needs.
@@ -42,8 +45,7 @@ pub(crate) fn open(strategy: Strategy, size: usize, shared: bool) -> Result<Regi
     if shared {
         os::synchronise_cores().map_err(explain)?;
     }
-    let reserve = if strategy == Strategy::Dual { Region::dual } else { Region::protect };
-    let mut region: Region = reserve(size).map_err(explain)?;
+    let mut region = Region::new(strategy, size).map_err(explain)?;
     if patches_take_effect(&mut region).map_err(explain)? {
         region.try_growing().map(|()| region).map_err(explain)
     } else {
