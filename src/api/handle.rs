@@ -274,7 +274,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             advance: Arc::clone(&engine.grace.clock.advance),
             may_add,
             is_watched,
-            marks_cells: !is_watched && options.policy.warms_up(),
+            marks_cells: !is_watched && options.policy.warm_up > 0,
             choice: Arc::clone(&engine.code.choice),
             engine: M::new_lock(engine),
             tracer,

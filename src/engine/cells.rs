@@ -69,7 +69,7 @@ impl Engine {
         // Its case may have changed since the copy was made, so that is written afresh.
         copy.make_cold();
         let original = original.ok_or(Error::Gone)?;
-        self.sites.move_cell(&original, copy.address());
+        self.sites.write(&Site { embedding: Embedding::Cell(copy.address()), ..original });
         self.link_cell(&original, copy);
         self.update(&[original.id], Goal::Withdraw);
         Ok(())

@@ -105,7 +105,8 @@ impl Engine {
             };
             let table = self.sites.cases[case].table();
             self.owner_of(case).inspect(|&owner| self.touch(owner, 0, changes));
-            let new = self.take_out(case, |sites| sites.replace_case(case, &record));
+            let new = self.sites.cases.add_after(case, record);
+            self.take_out(case);
             taken_out.extend(table.map(|table| (table, new)));
         }
         // What has been dropped so far still has its old words.

@@ -156,7 +156,8 @@ impl Engine {
             has_replaced = true;
         }
         self.sites.add_case(site, record, &case.validity);
-        if self.sites.has_too_many_cases(site.id) { self.move_to_table(site) } else { has_replaced }
+        let has_too_many = self.sites.list(site.id).count() > self.sites.policy.max_cases.into();
+        if has_too_many { self.move_to_table(site) } else { has_replaced }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use super::Engine;
 use super::grace::Garbage;
 use crate::case::{Record, Reference, Validity};
-use crate::site::{On, Site, SiteId, SiteStore};
+use crate::site::{On, Site, SiteId};
 use crate::slab::CaseIndex;
 use crate::table::TableId;
 
@@ -13,7 +13,7 @@ impl Engine {
         let mut cases: Vec<(Record, Vec<Validity>)> = Vec::new();
         while let Some(case) = self.find_listed(site.id, |_| true) {
             cases.push((self.sites.cases[case].record, self.sites.cases.validity(case)));
-            self.take_out(case, |sites| sites.remove_case(case));
+            self.take_out(case);
         }
         self.join_table(site);
         cases.iter().fold(false, |_, (record, validity)| self.add_to_table(site, record, validity))
@@ -89,26 +89,20 @@ impl Engine {
     /// Drops a case. If it was on a list, its site has yet to be updated.
     pub(super) fn forget(&mut self, case: CaseIndex) {
         self.release(&{ self.sites.cases[case].record });
-        self.take_out(case, |sites| sites.remove_case(case));
+        self.take_out(case);
     }
 
-    /// Takes a case out of its table, has `remove` take it from the store, and frees its record once no
-    /// reader can be in that.
+    /// Takes a case out of its list or its table, and frees its record once no reader can be in that.
     #[inline]
-    pub(super) fn take_out<T>(
-        &mut self,
-        case: CaseIndex,
-        remove: impl FnOnce(&mut SiteStore) -> T,
-    ) -> T {
+    pub(super) fn take_out(&mut self, case: CaseIndex) {
         let (kept, is_published) = (&self.sites.cases[case], self.sites.is_published(case));
         if let Some(id) = kept.table() {
             self.tables.open(id).remove(case, &kept.record);
         }
-        let removed = remove(&mut self.sites);
+        self.sites.remove_case(case);
         match is_published {
             true => self.grace.retire(Garbage::Case(case)),
             false => self.sites.cases.kept.free(case),
         }
-        removed
     }
 }

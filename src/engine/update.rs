@@ -105,7 +105,7 @@ impl Engine {
     #[inline(never)]
     pub(super) fn publish_row(&mut self, site: &Site) {
         let probe = known(&self.sites, &self.tables, site).probe;
-        if let Some(old) = self.sites.publish_row(&self.layout, site, probe) {
+        if let Some(old) = self.sites.publish_row(site, probe) {
             self.grace.retire(Garbage::Row(old));
         }
     }

@@ -33,11 +33,16 @@ pub(crate) struct KeptCase {
     /// The position of the site that learnt it. If the case is in a table, that site may have gone since.
     pub(crate) site: u32,
     place: Cell<Place>,
-    next_on_list: Cell<Option<CaseIndex>>,
+    pub(super) next_on_list: Cell<Option<CaseIndex>>,
     links: Cell<Option<LinkIndex>>,
 }
 
 impl KeptCase {
+    #[inline]
+    pub(super) fn new(record: Record, site: u32, place: Place) -> Self {
+        Self { record, site, place: place.into(), next_on_list: None.into(), links: None.into() }
+    }
+
     #[inline]
     pub(crate) fn table(&self) -> Option<TableId> {
         if let Place::Table(table) = self.place.get() { Some(table) } else { None }
@@ -102,7 +107,7 @@ impl<'a> Known<'a> {
 }
 
 pub(crate) struct Cases {
-    layout: Layout,
+    pub(crate) layout: Layout,
     pub(crate) kept: Pool<CaseIndex, KeptCase>,
     pub(crate) dependents: Dependents,
 }
@@ -145,31 +150,9 @@ impl Cases {
         words.filter_map(|on| if let On::Validity(word) = on { Some(word) } else { None }).collect()
     }
 
-    /// Keeps a case for its table, or else at the end of the `list` that starts there.
+    /// Keeps a case, which no list or table leads to yet.
     #[inline]
-    pub(super) fn add(
-        &mut self,
-        record: &Record,
-        validity: &[Validity],
-        (site, place): (u32, Place),
-        list: &mut Option<CaseIndex>,
-    ) -> CaseIndex {
-        let case = self.allocate(record, validity, (site, place));
-        if !matches!(place, Place::Table(_)) {
-            self.relink(list, None, Some(case));
-        }
-        case
-    }
-
-    #[inline]
-    fn allocate(
-        &mut self,
-        record: &Record,
-        validity: &[Validity],
-        (site, place): (u32, Place),
-    ) -> CaseIndex {
-        let (next_on_list, links) = Default::default();
-        let kept = KeptCase { record: *record, site, place: place.into(), next_on_list, links };
+    pub(super) fn add(&mut self, kept: KeptCase, validity: &[Validity]) -> CaseIndex {
         let (case, _) = self.kept.add(kept);
         self.set_validity(case, validity);
         case
@@ -185,39 +168,20 @@ impl Cases {
         self.dependents.unlink(kept.links.replace(links));
     }
 
-    /// Removes `old`, and puts a case with another record in its place.
-    pub(super) fn replace(
-        &mut self,
-        old: CaseIndex,
-        record: &Record,
-        list: &mut Option<CaseIndex>,
-    ) -> CaseIndex {
-        let (kept, validity) = (&self.kept[old], self.validity(old));
-        let new = self.allocate(record, &validity, (kept.site, kept.place.get()));
+    /// Keeps a case that is like `old` but for its record. If `old` is on a list, the new case follows it.
+    pub(crate) fn add_after(&mut self, old: CaseIndex, record: Record) -> CaseIndex {
+        let kept = KeptCase::new(record, self.kept[old].site, self.kept[old].place.get());
+        let new = self.add(kept, &self.validity(old));
         self.kept[new].next_on_list.set(self.kept[old].next_on_list.replace(Some(new)));
-        self.remove(old, list);
         new
     }
 
-    /// Its record stays until it is [freed](Pool::free).
+    /// No list or table leads to the case any more. Its record stays until it is [freed](Pool::free).
     #[inline]
-    pub(super) fn remove(&mut self, case: CaseIndex, list: &mut Option<CaseIndex>) {
+    pub(super) fn remove(&mut self, case: CaseIndex) {
         let kept = &self.kept[case];
-        if kept.table().is_none() {
-            self.relink(list, Some(case), kept.next_on_list.get());
-        }
         kept.place.set(Place::Gone);
         self.dependents.unlink(kept.links.take());
-    }
-
-    /// Has the link of `list` that points to `old` point to `new`. `None` is the list's end.
-    #[inline]
-    fn relink(&self, list: &mut Option<CaseIndex>, old: Option<CaseIndex>, new: Option<CaseIndex>) {
-        let mut link: &Cell<Option<CaseIndex>> = Cell::from_mut(list);
-        while let Some(case) = link.get().filter(|&it| Some(it) != old) {
-            link = &self.kept[case].next_on_list;
-        }
-        link.set(new);
     }
 
     pub(super) fn heap_bytes(&self) -> usize {

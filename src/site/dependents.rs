@@ -202,10 +202,8 @@ impl Dependents {
     /// Checks that these are all the words: for each, how many cases rest on it and how many sites it names.
     pub(super) fn verify(&self, expected: &FxHashMap<On, (usize, u32)>) {
         let counts = |(&on, &word)| (on, (self.cases(on).count(), self.words[word].sites));
-        assert!(
-            self.numbers.iter().map(counts).collect::<FxHashMap<_, _>>() == *expected,
-            "a word is stale"
-        );
+        let found: FxHashMap<On, (usize, u32)> = self.numbers.iter().map(counts).collect();
+        assert!(found == *expected, "a word is stale");
         let references = expected.keys().filter(|it| matches!(it, On::Reference(_)));
         assert_eq!(self.references(Scope::All).count(), references.count());
     }

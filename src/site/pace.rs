@@ -21,16 +21,12 @@ pub(crate) enum Setback {
     Failure,
 }
 
-/// The longest wait after each sort of setback is `1 << price` misses.
-#[derive(Clone, Copy)]
+/// The longest wait after each sort of setback is `1 << price` misses. Any prices will do for a site that
+/// has had no setback.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Prices {
     pub(crate) loss: u8,
     pub(crate) failure: u8,
-}
-
-impl Prices {
-    /// For a site that has had no setback.
-    pub(super) const ANY: Self = Self { loss: 0, failure: 0 };
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,7 +47,12 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(super) const DISABLED: Self = Self { misses: 0, setbacks: 0, stance: Stance::Disabled };
+    /// Forgets all misses and setbacks. A site that is disabled stays so.
+    pub(super) fn clear(&mut self, disable: bool) {
+        let stance =
+            if disable || self.is_disabled() { Stance::Disabled } else { Stance::Learning };
+        *self = Self { misses: 0, setbacks: 0, stance };
+    }
 
     pub(crate) fn count_miss(&mut self) {
         self.misses = self.misses.saturating_add(1);

@@ -4,9 +4,9 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Policy {
-    pub(super) warm_up: u16,
-    pub(super) max_cases: u8,
-    pub(super) back_off_after: u8,
+    pub(crate) warm_up: u16,
+    pub(crate) max_cases: u8,
+    pub(crate) back_off_after: u8,
     pub(crate) table_bits: u8,
 }
 
@@ -60,10 +60,6 @@ impl Policy {
     pub const fn table_bits(mut self, bits: u8) -> Self {
         self.table_bits = bits;
         self
-    }
-
-    pub(crate) fn warms_up(&self) -> bool {
-        self.warm_up > 0
     }
 
     /// How many cases the tables learn at first sight.

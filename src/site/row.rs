@@ -210,13 +210,6 @@ impl Row {
 
     /// The row is at its final address, which it will point into.
     pub(super) fn fill(&mut self, known: Known<'_>, empty: Packed) {
-        self.arrange_list(known, empty);
-        if let Some(probe) = known.probe {
-            self.lead_to_table(probe);
-        }
-    }
-
-    fn arrange_list(&mut self, known: Known<'_>, empty: Packed) {
         let placed: SmallVec<[&Record; Self::PLACES]> =
             known.records().filter(|it| it.name == self.name).collect();
         let (mut hash, is_perfect) = PlaceHash::best_for(&placed, Self::PLACES);
@@ -240,6 +233,9 @@ impl Row {
         let PlaceHash { factor, shift, .. } = hash;
         self.fields = FieldHash { factor, start: fields.as_ptr() as u64, shift, ..self.fields };
         self.records = PlaceHash { start: records.as_ptr() as u64, ..hash };
+        if let Some(probe) = known.probe {
+            self.lead_to_table(probe);
+        }
     }
 
     /// Leads an empty row on to a table. A private one has no places, since a reader of those does not

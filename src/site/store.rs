@@ -1,9 +1,10 @@
 //! All the sites of a cache, and every change to what they know.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::cases::{Cases, Known, Place};
+use super::cases::{Cases, KeptCase, Known, Place};
 use super::pace::{Pace, Prices, Progress};
 use super::pool::Pool;
 use super::{Directory, Embedding, Policy, Position, Row, Site, SiteId, State};
@@ -74,7 +75,7 @@ impl SiteStore {
         embedding: Embedding,
     ) -> Site {
         let id = SiteId::new(self.learnt.insert(Learnt::default()).position(), self.generation);
-        let (pace, row) = (self.pace(id, Prices::ANY).to_bits(), std::ptr::null());
+        let (pace, row) = (self.pace(id, Prices::default()).to_bits(), std::ptr::null());
         let (name, position, is_nameless, is_placeholder) =
             (Name(0), Position::default(), true, true);
         let site =
@@ -96,13 +97,10 @@ impl SiteStore {
         site
     }
 
-    fn write(&mut self, site: &Site) {
+    /// Changes what the directory shows of a site.
+    pub(crate) fn write(&mut self, site: &Site) {
         // SAFETY: the directory's one writer is borrowed mutably.
         unsafe { self.directory.write(site) }
-    }
-
-    pub(crate) fn move_cell(&mut self, site: &Site, address: usize) {
-        self.write(&Site { embedding: Embedding::Cell(address), ..*site });
     }
 
     /// Follows a name that has moved or, with `None`, died.
@@ -211,11 +209,6 @@ impl SiteStore {
         TableId { kind: site.kind, is_cell: site.is_cell(), has_callee, is_private }
     }
 
-    #[inline]
-    pub(crate) fn has_too_many_cases(&self, id: SiteId) -> bool {
-        self.list(id).count() > self.policy.max_cases.into()
-    }
-
     /// Makes a site megamorphic, and gives its table.
     pub(crate) fn use_table(&mut self, site: &Site, has_callee: bool) -> TableId {
         if has_callee {
@@ -249,29 +242,30 @@ impl SiteStore {
         {
             counts.entry(site.id).or_default();
         }
-        self.cases.add(&record, words, (position as u32, place), &mut self.learnt[site.id].list)
-    }
-
-    /// Puts a case with `record` in another's place, and gives it. The old one has yet to be freed.
-    pub(crate) fn replace_case(&mut self, case: CaseIndex, record: &Record) -> CaseIndex {
-        let (cases, list) = self.cases_and_list_of(case);
-        cases.replace(case, record, list.unwrap_or(&mut None))
+        let case = self.cases.add(KeptCase::new(record, position as u32, place), words);
+        if !matches!(place, Place::Table(_)) {
+            self.relink(position, None, Some(case));
+        }
+        case
     }
 
     /// The case has yet to be freed.
     #[inline]
     pub(crate) fn remove_case(&mut self, case: CaseIndex) {
-        let (cases, list) = self.cases_and_list_of(case);
-        cases.remove(case, list.unwrap_or(&mut None));
+        if let Some(owner) = self.cases[case].list_owner() {
+            self.relink(owner, Some(case), self.cases[case].next_on_list.get());
+        }
+        self.cases.remove(case);
     }
 
+    /// On the list of the site at `position`, has the link to `old` lead to `new`. `None` is the list's end.
     #[inline]
-    fn cases_and_list_of(
-        &mut self,
-        case: CaseIndex,
-    ) -> (&mut Cases, Option<&mut Option<CaseIndex>>) {
-        let owner = self.cases[case].list_owner();
-        (&mut self.cases, owner.map(|at| &mut self.learnt[SiteId::at(at)].list))
+    fn relink(&mut self, position: usize, old: Option<CaseIndex>, new: Option<CaseIndex>) {
+        let mut link = Cell::from_mut(&mut self.learnt[SiteId::at(position)].list);
+        while let Some(case) = link.get().filter(|&it| Some(it) != old) {
+            link = &self.cases[case].next_on_list;
+        }
+        link.set(new);
     }
 
     /// Whether a row or a table may point to the case's record.
@@ -282,17 +276,12 @@ impl SiteStore {
 
     /// Makes a site that has no cases as good as new. Once it is disabled, it stays so.
     pub(crate) fn clear(&mut self, id: SiteId, disable: bool) {
-        let progress = self.progress(id);
-        *progress = if disable || progress.is_disabled() {
-            Progress::DISABLED
-        } else {
-            Progress::default()
-        };
+        self.progress(id).clear(disable);
         for set in [&mut self.warm, &mut self.megamorphic, &mut self.private, &mut self.with_callee]
         {
             set.remove(id.position());
         }
-        self.directory.set_pace(id, self.pace(id, Prices::ANY));
+        self.directory.set_pace(id, self.pace(id, Prices::default()));
     }
 
     #[inline]
@@ -320,18 +309,13 @@ impl SiteStore {
     }
 
     /// Makes the site's row show all that it knows. Gives the old row, which readers may still be in.
-    pub(crate) fn publish_row(
-        &mut self,
-        layout: &Layout,
-        site: &Site,
-        probe: Option<Probe>,
-    ) -> Option<RowIndex> {
+    pub(crate) fn publish_row(&mut self, site: &Site, probe: Option<Probe>) -> Option<RowIndex> {
         let Known { first, name, row, base_of_rows, counter, .. } = self.known(site, probe);
         let known = Known { all: &self.cases, first, name, probe, row, base_of_rows, counter };
         if self.row(site.id).is_some_and(|row| row.shows(known)) {
             return None;
         }
-        let empty = layout.empty_word(site.kind).unwrap_or(Packed(0));
+        let empty = self.cases.layout.empty_word(site.kind).unwrap_or(Packed(0));
         let (_, row) = self.rows.add(Row::blank(name, empty));
         row.fill(known, empty);
         let row: *const Row = row;
@@ -347,14 +331,12 @@ impl SiteStore {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
+        let sets = [&self.warm, &self.megamorphic, &self.private, &self.with_callee];
         self.rows.heap_bytes(Row::heap_bytes)
             + self.directory.heap_bytes()
             + self.learnt.heap_bytes(|_| 0)
             + self.cases.heap_bytes()
             + self.census.heap_bytes()
-            + [&self.warm, &self.megamorphic, &self.private, &self.with_callee]
-                .map(Positions::heap_bytes)
-                .iter()
-                .sum::<usize>()
+            + sets.into_iter().map(Positions::heap_bytes).sum::<usize>()
     }
 }
