@@ -36,7 +36,7 @@ impl Bucket {
 pub(super) struct Front {
     /// A `Vec`, which unlike a `Box` lets code keep pointers into it while it is moved.
     buckets: Vec<Bucket>,
-    empty: Packed,
+    pub(super) empty: Packed,
     bits: u8,
 }
 
