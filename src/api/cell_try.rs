@@ -5,7 +5,7 @@ use super::request::Operands;
 use super::{Cache, Host, Mode};
 use crate::case::{Answer, Case, Kind, Map, Memory, Reason};
 use crate::cell::{InlineCell, Likely};
-use crate::engine::{Found, Miss};
+use crate::engine::Miss;
 use crate::site::{CellSite, SiteId, Ticket};
 
 /// Says that a cell which was [tried](Cache::try_at) had no case that did the access. Nothing has changed,
@@ -47,7 +47,7 @@ impl Missed {
         let Wish { ticket, site, map, key } = self.0.ok_or(Reason::BackingOff)?;
         let site = cache.inner.directory.get(site).ok_or(Reason::Gone)?;
         let miss = Miss::new(&cache.inner.layout, site, Some(map), key);
-        cache.learn(&miss, &Found { ticket, case, record: cache.lower(&miss, case) })
+        cache.learn(&cache.lower(&miss, ticket, case))
     }
 }
 

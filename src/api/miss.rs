@@ -100,7 +100,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             self.inner.directory.at(site.position()).expect("a site that is running")
         });
         // SAFETY: the site has just been read.
-        unsafe { self.handle_miss(&self.read_site(site, operands), Some(tries)) }
+        unsafe { self.handle_miss(&self.read_site(site, operands), tries) }
     }
 
     /// Reads the receiver's map, and looks for its case in the site's row.
@@ -134,12 +134,12 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     }
 
     /// Learns what is to be learnt from a miss, and does its access. The lock is taken at most once for
-    /// that, and is never held while the host runs. `tries` is `None` if that is yet to be asked.
+    /// that, and is never held while the host runs. `tries` is what [`tries`](Self::tries) has said.
     ///
     /// # Safety
     /// `reading` is fresh from `read_site`.
     #[cfg_attr(optimised, inline(always))]
-    pub(super) unsafe fn handle_miss(&self, reading: &Reading<'_>, tries: Option<bool>) -> Answer {
+    pub(super) unsafe fn handle_miss(&self, reading: &Reading<'_>, tries: bool) -> Answer {
         let Reading { ref miss, mut row_case, object, operands, ticket } = *reading;
         let Site { id: site, position, kind, .. } = miss.site;
         let pace = miss.site.pace();
@@ -151,17 +151,13 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
 
         // 1. Learn, if it is the site's turn.
-        let is_attempt = tries
-            .unwrap_or_else(|| self.tries(&miss.site, row_case, || miss.selector()))
-            && (row_case.is_null() || pace.lacks_code);
+        let is_attempt = tries && (row_case.is_null() || pace.lacks_code);
         let mut copy: Option<Record>;
         if is_attempt || pace.reports_all || self.inner.tracer.is_listening() {
             // SAFETY: nothing has run since the row was read. A sink may free the record, so this is a copy.
             copy = unsafe { row_case.as_ref() }.copied();
             Self::contained(|| match &copy {
-                None if is_attempt => {
-                    self.look_up(miss, [operands.receiver, object], ticket, &mut copy)
-                }
+                None if is_attempt => self.look_up(reading, &mut copy),
                 known => self.republish_or_skip(miss, known.as_ref(), is_attempt),
             });
             // The host may have invalidated meanwhile, and so have freed what the copy holds.
@@ -221,13 +217,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// Asks the host for the case, and has the engine learn it. It is put in `usable` if it can serve this
     /// access.
     #[inline(never)]
-    fn look_up(
-        &self,
-        miss: &Miss,
-        [receiver, object]: [u64; 2],
-        ticket: Ticket,
-        usable: &mut Option<Record>,
-    ) {
+    fn look_up(&self, reading: &Reading<'_>, usable: &mut Option<Record>) {
+        let Reading { ref miss, object, operands: Operands { receiver, .. }, ticket, .. } =
+            *reading;
         let (objects, has_given_site) = (self.objects(Memory::Atomic), Cell::new(false));
         let layout = objects.layout;
         let lookup = miss.map.map(|map| Lookup { layout, miss, receiver, map, has_given_site });
@@ -239,14 +231,14 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             }
             None => Case::uncacheable("the receiver has no map"),
         };
-        let mut found = Found { ticket, case: &case, record: self.lower(miss, &case) };
+        let mut found = self.lower(miss, ticket, &case);
         if let Ok(record) = &found.record
             // SAFETY: the record is the host's own answer for this map.
             && !unsafe { objects.admits(record, object) }
         {
             found.record = Err(Reason::CheckFailed);
         }
-        match (self.learn(miss, &found), &lookup) {
+        match (self.learn(&found), &lookup) {
             (Ok(()), _) => *usable = found.record.ok(),
             (Err(Reason::InvalidCase(why)), Some(lookup))
                 if self.step(|engine| engine.flaws.insert((miss.site.kind, why))) =>
@@ -259,30 +251,29 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     /// Checks and lowers the host's answer to a miss.
     #[inline]
-    pub(super) fn lower(&self, miss: &Miss, case: &Case) -> Result<Record, Reason> {
-        miss.lower(self.objects(Memory::Atomic).layout, case, self.inner.may_add)
+    pub(super) fn lower<'a>(&self, &miss: &Miss, ticket: Ticket, case: &'a Case) -> Found<'a> {
+        let record = miss.lower(self.objects(Memory::Atomic).layout, case, self.inner.may_add);
+        Found { miss, ticket, case, record }
     }
 
     /// Has the engine learn a case. It succeeds if the record is right for this access.
     #[inline]
-    pub(super) fn learn(&self, miss: &Miss, found: &Found<'_>) -> Result<(), Reason> {
+    pub(super) fn learn(&self, found: &Found<'_>) -> Result<(), Reason> {
         // An access that can never be cached takes no lock, once its site's wait is at its longest.
-        if miss.site.pace().is_settled && !self.inner.tracer.is_listening() {
+        if found.miss.site.pace().is_settled && !self.inner.tracer.is_listening() {
             found.record.as_ref().map_err(|&why| why)?;
         }
-        self.teach(miss, found, |engine, site| engine.learn(site, miss, found), Result::is_ok)?
+        self.teach(found, |engine, site| engine.learn(site, found))
     }
 
     /// As `tell_engine`, for a case. The host hears of its words first, since another thread may drop the case
-    /// as soon as it `is_kept`. It does not hear of a stale case, whose words may be dead already.
+    /// as soon as `keep` succeeds. It does not hear of a stale case, whose words may be dead already.
     #[inline]
-    pub(super) fn teach<T>(
+    pub(super) fn teach(
         &self,
-        miss: &Miss,
-        found: &Found<'_>,
-        tell: impl FnOnce(&mut Engine, &Site) -> T,
-        is_kept: impl FnOnce(&T) -> bool,
-    ) -> Result<T, Reason> {
+        found @ Found { miss, .. }: &Found<'_>,
+        keep: impl FnOnce(&mut Engine, &Site) -> Result<(), Reason>,
+    ) -> Result<(), Reason> {
         let (layout, host) = (&self.inner.layout, self.host());
         let is_fresh: bool = found.ticket == self.inner.directory.ticket();
         let held = found.record.as_ref().ok().filter(|_| is_fresh);
@@ -294,30 +285,25 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         });
         held.inspect(|record| each_counted(record, layout, |it| host.holds(miss.site.id, it)));
         let told = self.tell_engine(miss, |engine, site| {
-            let told = tell(engine, site);
+            let kept = keep(engine, site);
             map_text.inspect(|text| engine.log.describe_map(text));
-            told
+            kept
         });
-        if let (Some(record), false) = (held, told.as_ref().is_ok_and(is_kept)) {
+        let kept = told.flatten();
+        if let (Some(record), Err(_)) = (held, kept) {
             each_counted(record, layout, |it| host.releases(it));
         }
-        told
+        kept
     }
 
     /// Tells the engine of a miss that needs no lookup. An attempt is then to give the site's code a case
     /// that its row has.
     #[inline(never)]
-    pub(super) fn republish_or_skip(
-        &self,
-        miss: &Miss,
-        row_case: Option<&Record>,
-        is_attempt: bool,
-    ) {
-        let tell = |engine: &mut Engine, site: &Site| match row_case {
+    pub(super) fn republish_or_skip(&self, miss: &Miss, known: Option<&Record>, is_attempt: bool) {
+        _ = self.tell_engine(miss, |engine, site| match known {
             Some(record) if is_attempt => engine.republish(site, miss, record),
-            _ => _ = engine.skip(miss, row_case),
-        };
-        _ = self.tell_engine(miss, tell);
+            _ => _ = engine.skip(miss, known),
+        });
     }
 
     /// Takes the lock for a miss, and gives `tell` its site as it is then, unless that has gone meanwhile.
@@ -328,12 +314,11 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         tell: impl FnOnce(&mut Engine, &Site) -> T,
     ) -> Result<T, Reason> {
         let text = self.text_for_log(&miss.site, miss.key);
-        let step = |engine: &mut Engine| {
-            let site = engine.sites.get(miss.site.id)?;
+        self.step(|engine| {
+            let site = engine.sites.get(miss.site.id).ok_or(Reason::Gone)?;
             text.into_iter().for_each(|text| engine.set_name(site.id, text));
-            Some(tell(engine, &site))
-        };
-        self.step(step).ok_or(Reason::Gone)
+            Ok(tell(engine, &site))
+        })
     }
 
     /// What the log is to call a site that is asked for `key`, if anyone listens.

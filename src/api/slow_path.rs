@@ -3,7 +3,7 @@
 use super::request::Operands;
 use super::{Cache, Host, Mode};
 use crate::case::{Answer, Case, Guard, Map, Reason, Target};
-use crate::engine::{Engine, Found, Miss};
+use crate::engine::Miss;
 use crate::error::Error;
 use crate::site::{Site, SiteId, Ticket};
 use crate::trace::{Attempt, Phase};
@@ -50,8 +50,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let reading = unsafe { self.read_site(site, Operands::new(operands)) };
         // A private table's case may be that of a later site at the same position.
         self.inner.directory.get(site.id).ok_or(Error::Gone)?;
-        // SAFETY: nothing has run since `read_site`.
-        Ok(unsafe { self.handle_miss(&reading, None) })
+        let tries = self.tries(&site, reading.row_case, || reading.miss.selector());
+        // SAFETY: neither the host nor the engine has run since `read_site`.
+        Ok(unsafe { self.handle_miss(&reading, tries) })
     }
 
     /// The present moment, for [`offer`](Self::offer) and [`arm`](Self::arm).
@@ -91,8 +92,13 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         if !self.tries(&site, std::ptr::null(), || miss.selector()) {
             return Err(self.tell_engine(&miss, |engine, _| engine.skip(&miss, None))?);
         }
-        let found = Found { ticket, case, record: self.lower(&miss, case) };
-        let attempt = |engine: &mut Engine, site: &Site| engine.attempt(site, &miss, &found);
-        self.teach(&miss, &found, attempt, |&(_, is_kept)| is_kept).map(|(attempt, _)| attempt)
+        let found = self.lower(&miss, ticket, case);
+        let mut attempt = Err(Reason::Gone);
+        _ = self.teach(&found, |engine, site| {
+            let tried = engine.attempt(site, &found);
+            attempt = Ok(engine.report(&found, &tried));
+            tried.kept
+        });
+        attempt
     }
 }

@@ -59,23 +59,22 @@ impl Engine {
                 return Err(Reason::InvalidCase("the site is no invalidation point"));
             }
             let miss = Miss::new(&self.layout, site, Some(self.layout.map.none), 0);
-            let record = miss.lower(&self.layout, case, false);
-            let begun = self.begin_attempt(&site, &Found { ticket, case, record });
-            let kept = begun.kept;
-            attempts.entry(point).or_insert((miss, record, begun));
+            let found = Found { miss, ticket, case, record: miss.lower(&self.layout, case, false) };
+            let tried = self.begin_attempt(&site, &found);
+            let kept = tried.kept;
+            attempts.entry(point).or_insert((found, tried));
             kept
         });
-        let mut published: BTreeMap<SiteId, Result<(), Reason>> = BTreeMap::new();
         let sites: Vec<SiteId> = attempts.keys().copied().collect();
-        for (site, failure) in self.update(&sites, Goal::Publish) {
-            published.extend(failure.map(|reason| (site, Err(reason))));
+        let written = self.update(&sites, Goal::Publish).into_iter();
+        let failures: BTreeMap<SiteId, Reason> =
+            written.filter_map(|(site, failure)| Some((site, failure?))).collect();
+        for (site, (found, mut tried)) in attempts {
+            tried.published = tried.kept.and(failures.get(&site).copied().map_or(Ok(()), Err));
+            self.conclude(site, &tried);
+            self.report(&found, &tried);
         }
-        for (site, (miss, record, begun)) in &attempts {
-            let published = begun.kept.and(*published.get(site).unwrap_or(&Ok(())));
-            self.conclude(*site, begun, &published);
-            self.report(miss, case.action, *record, begun, published);
-        }
-        published.into_values().fold(kept, Result::and)
+        kept.and(failures.into_values().next().map_or(Ok(()), Err))
     }
 
     /// `None` for a cell.

@@ -9,23 +9,20 @@ use crate::site::{Embedding, Setback, Site, SiteId, State};
 use crate::slab::CaseIndex;
 use crate::trace::{Attempt, EventKind, Outcome};
 
-/// An attempt whose case has been kept or refused, and has yet to be published.
-pub(super) struct Begun {
+/// How an attempt has gone.
+pub(crate) struct Tried {
     from: State,
-    pub(super) kept: Result<(), Reason>,
+    pub(crate) kept: Result<(), Reason>,
     /// What it is to the site, if the case has taken another's place.
     replacement: Option<Setback>,
+    /// Whether the case has reached the site's code or cell. Until that is tried, this repeats `kept`.
+    pub(super) published: Result<(), Reason>,
 }
 
 impl Engine {
     /// Teaches a site what the host has found for a miss. It succeeds if the record is right for this
     /// access, whether or not it now hits. `site` is the miss's, as it is now.
-    pub(crate) fn learn(
-        &mut self,
-        site: &Site,
-        miss: &Miss,
-        found: &Found<'_>,
-    ) -> Result<(), Reason> {
+    pub(crate) fn learn(&mut self, site: &Site, found: &Found<'_>) -> Result<(), Reason> {
         if let Ok(record) = &found.record
             && self.find_listed(site.id, |it| it == record).is_some()
             && found.ticket == self.sites.directory.ticket()
@@ -34,49 +31,41 @@ impl Engine {
             // The site's one inline case has failed a check, such as of an index. A row lets the next
             // such miss find that case without a lookup. The site's code or cell stays as it is.
             self.publish_row(site);
-            self.skip(miss, Some(record));
+            self.skip(&found.miss, Some(record));
             self.release(record);
             return Ok(());
         }
-        let (begun, published) = self.keep_and_publish(site, found);
+        let tried = self.attempt(site, found);
         if self.log.is_on() {
-            self.report(miss, found.case.action, found.record, &begun, published);
+            self.report(found, &tried);
         }
-        begun.kept
+        tried.kept
     }
 
-    /// As `learn`, for a VM that wants to hear how it went.
-    pub(crate) fn attempt(
-        &mut self,
-        site: &Site,
-        miss: &Miss,
-        found: &Found<'_>,
-    ) -> (Attempt, bool) {
-        let (begun, published) = self.keep_and_publish(site, found);
-        (self.report(miss, found.case.action, found.record, &begun, published), begun.kept.is_ok())
-    }
-
+    /// Keeps a case and publishes it. The attempt has yet to be [reported](Self::report).
     #[inline]
-    fn keep_and_publish(&mut self, site: &Site, found: &Found<'_>) -> (Begun, Result<(), Reason>) {
-        let begun = self.begin_attempt(site, found);
-        let published = begun.kept.and_then(|()| self.publish(site));
-        self.conclude(site.id, &begun, &published);
-        (begun, published)
+    pub(crate) fn attempt(&mut self, site: &Site, found: &Found<'_>) -> Tried {
+        let mut tried = self.begin_attempt(site, found);
+        tried.published = tried.kept.and_then(|()| self.publish(site));
+        self.conclude(site.id, &tried);
+        tried
     }
 
     /// Gives code back to a site that knows the case for this miss.
     pub(crate) fn republish(&mut self, site: &Site, miss: &Miss, record: &Record) {
-        let begun = Begun { from: self.sites.state(site.id), kept: Ok(()), replacement: None };
-        let published = self.publish(site);
-        self.conclude(site.id, &begun, &published);
+        let from = self.sites.state(site.id);
+        let tried = Tried { from, kept: Ok(()), replacement: None, published: self.publish(site) };
+        self.conclude(site.id, &tried);
         if !self.log.is_on() {
             return;
         }
-        if published.is_ok() && self.is_inline(site, record).is_err() {
+        if tried.published.is_ok() && self.is_inline(site, record).is_err() {
             // A stub that is only built again is no news about the site.
             self.log_event(site.id, |address| EventKind::Rewrite { address, failure: None });
         } else {
-            self.report(miss, record.action(&self.layout), Ok(*record), &begun, published);
+            let ticket = self.sites.directory.ticket();
+            let case = &Case::new(record.action(&self.layout));
+            self.report(&Found { miss: *miss, ticket, case, record: Ok(*record) }, &tried);
         }
     }
 
@@ -112,7 +101,7 @@ impl Engine {
 
     /// Keeps the case, unless the site is disabled or the case is stale (rule 2).
     #[inline]
-    pub(super) fn begin_attempt(&mut self, site: &Site, found: &Found<'_>) -> Begun {
+    pub(super) fn begin_attempt(&mut self, site: &Site, found: &Found<'_>) -> Tried {
         let from = self.sites.state(site.id);
         let (kept, has_replaced) = match &found.record {
             _ if from == State::Generic => (Err(Reason::Gone), false),
@@ -126,7 +115,7 @@ impl Engine {
         // A cell does not wait after a loss, but a second guard may go to and fro at every access.
         let may_flip: bool = site.is_cell() && found.case.second_guard.is_some();
         let setback = if may_flip { Setback::Failure } else { Setback::Loss };
-        Begun { from, kept, replacement: has_replaced.then_some(setback) }
+        Tried { from, kept, replacement: has_replaced.then_some(setback), published: kept }
     }
 
     /// Whether the site has a place for a callee. Every cell has.
@@ -171,10 +160,10 @@ impl Engine {
 
     /// The one exit of every attempt: it tells the site's pace how that went.
     #[inline]
-    pub(super) fn conclude(&mut self, id: SiteId, begun: &Begun, published: &Result<(), Reason>) {
+    pub(super) fn conclude(&mut self, id: SiteId, tried: &Tried) {
         let progress = self.sites.progress(id);
         progress.count_miss();
-        match (published, begun.replacement) {
+        match (&tried.published, tried.replacement) {
             (Err(Reason::Stale | Reason::Gone), _) => {}
             (Err(_), _) => progress.set_back(Setback::Failure),
             (Ok(()), Some(setback)) => progress.set_back(setback),
@@ -184,36 +173,25 @@ impl Engine {
     }
 
     /// Describes an attempt that has been concluded, and logs that.
-    pub(super) fn report(
-        &mut self,
-        miss: &Miss,
-        action: Action,
-        record: Result<Record, Reason>,
-        begun: &Begun,
-        published: Result<(), Reason>,
-    ) -> Attempt {
-        let (id, from, recomputed) = (miss.site.id, begun.from, begun.replacement.is_some());
-        let (to, map) = (self.sites.state(id), miss.shown_map());
-        // The cell may have moved since the miss read its site.
-        let outcome = self.outcome(&self.sites.site(id), action, begun.kept.and(record), published);
-        let action = miss.map.map(|_| action);
-        let attempt =
-            Attempt { from, to, map, action, outcome, cached: published.is_ok(), recomputed };
+    pub(crate) fn report(&mut self, found: &Found<'_>, tried: &Tried) -> Attempt {
+        let (id, from) = (found.miss.site.id, tried.from);
+        let (to, map) = (self.sites.state(id), found.miss.shown_map());
+        let (cached, recomputed) = (tried.published.is_ok(), tried.replacement.is_some());
+        let action = found.miss.map.map(|_| found.case.action);
+        let outcome = self.outcome(found, tried);
+        let attempt = Attempt { from, to, map, action, outcome, cached, recomputed };
         self.log_event(id, |_| EventKind::Patch(attempt));
         self.log_state_change(id, from);
         attempt
     }
 
     /// Which of the four trace lines an attempt gets.
-    fn outcome(
-        &self,
-        site: &Site,
-        action: Action,
-        kept: Result<Record, Reason>,
-        published: Result<(), Reason>,
-    ) -> Outcome {
+    fn outcome(&self, found: &Found<'_>, tried: &Tried) -> Outcome {
+        // The cell may have moved since the miss read its site.
+        let site = &self.sites.site(found.miss.site.id);
+        let kept = tried.kept.and(found.record);
         let room = || self.has_room(site, &kept?);
-        let reason = match published.and(kept) {
+        let reason = match tried.published.and(kept) {
             Err(reason) => reason,
             Ok(_) if self.sites.table(site).is_some() => Reason::Megamorphic,
             Ok(record) => match self.is_inline(site, &record) {
@@ -222,7 +200,7 @@ impl Engine {
             },
         };
         let holds_in_object = self.layout.inline_op(site.kind) == Some(Op::InObject);
-        match (action, reason) {
+        match (found.case.action, reason) {
             (_, Reason::Megamorphic | Reason::InlineTaken | Reason::Accessor)
             | (_, Reason::InvalidCase(_)) => Outcome::NotInlinable(reason),
             _ if room().is_ok() => Outcome::Failed(reason),

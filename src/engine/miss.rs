@@ -51,8 +51,9 @@ impl Miss {
     }
 }
 
-/// The host's answer to a lookup.
+/// A miss, and the host's answer to it.
 pub(crate) struct Found<'a> {
+    pub(crate) miss: Miss,
     /// From before the lookup.
     pub(crate) ticket: Ticket,
     pub(crate) case: &'a Case,
