@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Access, Call, Exclusive, Lookup, Mode, Options, Shared};
 use crate::case::{Case, Kind, Layout, Map, Memory, Name, Objects, Reference, Target};
 use crate::cell::Links;
-use crate::engine::{Advance, Engine, Feedback, News};
+use crate::engine::{Advance, Engine, Feedback, Grace, News};
 use crate::error::Error;
 use crate::native::Code;
 use crate::os::{self, Choice, Strategy, fork};
@@ -264,7 +264,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         }
         let counts_slow_hits = options.counts_slow_hits && tracer.is_listening();
         let sites = SiteStore::new(layout, options.policy, counts_slow_hits);
-        let engine = Engine::new(layout, sites, code, M::SHARED, log, stats.clone());
+        let engine = Engine::new(sites, code, Grace::new(M::SHARED), log, stats.clone());
         let inner = Inner {
             layout,
             directory: Arc::clone(&engine.sites.directory),
@@ -276,7 +276,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             is_watched,
             marks_cells: !is_watched && options.policy.warm_up > 0,
             choice: Arc::clone(&engine.code.choice),
-            engine: M::new_lock(engine),
+            engine: engine.into(),
             tracer,
             stats,
             host,

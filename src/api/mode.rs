@@ -1,7 +1,6 @@
 //! Whether other threads may be running a cache's code.
 
 use std::cell::RefCell;
-use std::marker::PhantomData;
 use std::sync::PoisonError;
 
 use crate::sync::Mutex;
@@ -65,34 +64,26 @@ pub(super) mod sealed {
     #[doc(hidden)]
     pub trait Locking {
         const SHARED: bool;
-        type Lock<T>;
+        type Lock<T>: From<T>;
 
-        fn new_lock<T>(value: T) -> Self::Lock<T>;
         fn locked<T, R>(lock: &Self::Lock<T>, step: impl FnOnce(&mut T) -> R) -> R;
     }
 }
 
 impl sealed::Locking for Exclusive {
     const SHARED: bool = false;
-    type Lock<T> = (RefCell<T>, PhantomData<*const ()>);
-
-    fn new_lock<T>(value: T) -> Self::Lock<T> {
-        (RefCell::new(value), PhantomData)
-    }
+    /// It is not `Sync`, so the `Arc` that holds it can be neither shared nor sent.
+    type Lock<T> = RefCell<T>;
 
     #[inline(always)]
-    fn locked<T, R>(lock: &Self::Lock<T>, step: impl FnOnce(&mut T) -> R) -> R {
-        step(&mut lock.0.borrow_mut())
+    fn locked<T, R>(lock: &RefCell<T>, step: impl FnOnce(&mut T) -> R) -> R {
+        step(&mut lock.borrow_mut())
     }
 }
 
 impl sealed::Locking for Shared {
     const SHARED: bool = true;
     type Lock<T> = Mutex<T>;
-
-    fn new_lock<T>(value: T) -> Mutex<T> {
-        Mutex::new(value)
-    }
 
     #[inline(always)]
     fn locked<T, R>(lock: &Mutex<T>, step: impl FnOnce(&mut T) -> R) -> R {

@@ -16,7 +16,7 @@ use crate::os;
 /// ```
 #[derive(Debug)]
 pub struct Thread {
-    clock: ThreadClock,
+    pub(crate) clock: ThreadClock,
     on_one_thread: PhantomData<*const ()>,
 }
 
@@ -42,16 +42,6 @@ impl Thread {
         let _step_in: Option<StepIn<'_>> = (!self.clock.is_out()).then(|| StepIn(&self.clock));
         self.clock.step_out();
         wait()
-    }
-
-    /// The two halves of `blocking`, for a language without closures.
-    #[cfg(feature = "capi")]
-    pub(crate) fn set_blocking(&self, is_blocking: bool) {
-        if is_blocking {
-            self.clock.step_out();
-        } else if self.clock.is_out() {
-            self.clock.step_in();
-        }
     }
 }
 

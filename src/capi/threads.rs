@@ -63,11 +63,11 @@ pub unsafe extern "C" fn icpatch_reclaim(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_step_out(thread: *mut icpatch_thread) -> icpatch_status {
     // SAFETY: C's promise.
-    status(|| unsafe { reference(thread, "thread") }.map(|it| it.0.set_blocking(true)))
+    status(|| unsafe { reference(thread, "thread") }.map(|it| it.0.clock.step_out()))
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_step_in(thread: *mut icpatch_thread) -> icpatch_status {
     // SAFETY: C's promise.
-    status(|| unsafe { reference(thread, "thread") }.map(|it| it.0.set_blocking(false)))
+    status(|| unsafe { reference(thread, "thread") }.map(|it| it.0.clock.step_in()))
 }

@@ -127,14 +127,8 @@ impl Cells {
             Way::Other => [0, guard],
         };
         let word = record.called().map_or(record.word, |target| target as u64);
-        Ok(InlineCase {
-            way,
-            guards,
-            word,
-            slot,
-            tag: record.tag,
-            sort: usual as u8 ^ record.op as u8,
-        })
+        let sort = usual as u8 ^ record.op as u8;
+        Ok(InlineCase { way, guards, word, slot, tag: record.tag, sort })
     }
 
     /// What a cell is to hold: the one case that fits, or else its site's row. Only a row has room for a

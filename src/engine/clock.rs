@@ -79,7 +79,11 @@ impl ThreadClock {
         self.leave(OUT);
     }
 
+    /// Does nothing unless the thread has stepped out, for that would pass a safepoint.
     pub(crate) fn step_in(&self) {
+        if !self.is_out() {
+            return;
+        }
         self.seen.0.store(self.clock.0.load(Ordering::Acquire), Ordering::Release);
         // Pairs with the fence in `horizon`: either that sees this thread, or this thread sees all
         // that was unlinked before it.

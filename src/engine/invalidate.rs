@@ -178,11 +178,8 @@ impl Engine {
         // The VM asks for a fresh start when it clears a site.
         let is_loss = cause.is_some_and(|cause| !matches!(cause, Cause::Site | Cause::All));
         if let Some(cause) = cause.filter(|_| !teachers.is_empty()) {
-            self.log.note(|| EventKind::Invalidation {
-                cause,
-                dropped: teachers.len(),
-                failure: None,
-            });
+            let dropped = teachers.len();
+            self.log.note(|| EventKind::Invalidation { cause, dropped, failure: None });
             if is_loss {
                 self.set_back_teachers(teachers);
             }

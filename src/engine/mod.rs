@@ -27,6 +27,7 @@ mod update;
 
 pub(crate) use clock::{Advance, ThreadClock};
 pub use feedback::{CachedCase, Feedback};
+pub(crate) use grace::Grace;
 pub(crate) use miss::{Found, Miss};
 pub(crate) use release::each_counted;
 pub(crate) use state::{Engine, News};

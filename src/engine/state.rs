@@ -48,21 +48,15 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(
-        layout: Layout,
-        sites: SiteStore,
-        code: Code,
-        is_shared: bool,
-        log: Log,
-        stats: Stats,
-    ) -> Self {
+    pub(crate) fn new(sites: SiteStore, code: Code, grace: Grace, log: Log, stats: Stats) -> Self {
+        let layout = sites.cases.layout;
         Self {
             layout,
             tables: Tables::new(layout, sites.policy.table_bits),
             sites,
             cells: Cells::new(layout),
             code,
-            grace: Grace::new(is_shared),
+            grace,
             draining: FxHashMap::default(),
             overdue: BTreeSet::new(),
             has_calls: false,
@@ -134,10 +128,8 @@ impl Engine {
             }
         }
         if !dead_code.is_empty() {
-            self.code
-                .free(dead_code, &mut self.log)
-                .iter()
-                .for_each(|sites| self.release_and_remove(sites));
+            let functions = self.code.free(dead_code, &mut self.log);
+            functions.iter().for_each(|sites| self.release_and_remove(sites));
         }
         if !drained.is_empty() {
             self.refill(drained);

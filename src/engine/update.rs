@@ -159,11 +159,8 @@ impl Engine {
         let mut pace = Pace { lacks_code, ..self.sites.pace(id, prices) };
         if self.code.has_fallback(at) {
             // Such a site counts its wait down in its own code, so a miss that comes here has waited.
-            let wait = if self.sites.is_warming_up(id) {
-                0
-            } else {
-                pace.wait.min(prices.loss.max(prices.failure))
-            };
+            let longest = prices.loss.max(prices.failure);
+            let wait = if self.sites.is_warming_up(id) { 0 } else { pace.wait.min(longest) };
             self.code.skip_to_fallback(at, self.sites.directory.draw_turn(id).misses_to_skip(wait));
             let wait = if pace.wait == Pace::NEVER { Pace::NEVER } else { 0 };
             pace = Pace { wait, is_settled: false, reports_all: true, ..pace };
@@ -225,10 +222,8 @@ impl Engine {
             in_use.extend(self.sites.list(id).map(|(case, _)| case));
             let known = known(&self.sites, &self.tables, &site);
             let has_its_row = self.sites.row(id).map(|row| row.shows(known));
-            assert!(
-                has_its_row.unwrap_or(known.is_at_most_one(|_| true)),
-                "the row of {id} is stale"
-            );
+            let is_current = has_its_row.unwrap_or(known.is_at_most_one(|_| true));
+            assert!(is_current, "the row of {id} is stale");
             match site.embedding {
                 Embedding::Code(_) if self.overdue.contains(&id) => {}
                 Embedding::Code(at) => self.code.verify(at, known),

@@ -171,13 +171,15 @@ pub fn locks_taken() -> usize {
 
 pub struct Mutex<T>(loom::sync::Mutex<T>);
 
-impl<T> Mutex<T> {
-    pub(crate) fn new(value: T) -> Self {
+impl<T> From<T> for Mutex<T> {
+    fn from(value: T) -> Self {
         // Its first use synchronises with all later ones, so that comes before any thread starts.
         FENCES.take();
         Self(loom::sync::Mutex::new(value))
     }
+}
 
+impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> LockResult<loom::sync::MutexGuard<'_, T>> {
         LOCKS_TAKEN.with(|count| count.update(|it| it + 1));
         self.0.lock()
