@@ -18,12 +18,12 @@ use crate::trace::Sink;
 /// ```
 #[must_use]
 pub struct Options {
-    pub(super) code: Settings,
-    pub(super) policy: Policy,
-    pub(super) sinks: Vec<Box<dyn Sink>>,
-    pub(super) runtime_stats: bool,
-    pub(super) counts_slow_hits: bool,
-    pub(super) has_one_adder: bool,
+    pub(crate) code: Settings,
+    pub(crate) policy: Policy,
+    pub(crate) sinks: Vec<Box<dyn Sink>>,
+    pub(crate) runtime_stats: bool,
+    pub(crate) counts_slow_hits: bool,
+    pub(crate) has_one_adder: bool,
 }
 
 impl Options {

@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::path::PathBuf;
 
-use super::status::{Failure, Outcome, status};
+use super::status::{Failure, Outcome, refuse_if, status};
 
 /// A struct that C fills. Its `size` is a check that the program's header matches this library.
 ///
@@ -75,12 +75,9 @@ pub(super) unsafe fn slice<'a, T>(start: *const T, count: usize, what: &str) -> 
 
 /// In a struct, a count that was left out looks like 0. So there an empty array is a null pointer.
 fn check_count<T>(start: *const T, count: usize, what: &str) -> Outcome {
-    if count == 0 && !start.is_null() {
-        return Err(Failure::bad(format_args!(
-            "`{what}` is set, but its count is 0; set the count, or make it null"
-        )));
-    }
-    Ok(())
+    let message =
+        format_args!("`{what}` is set, but its count is 0; set the count, or make it null");
+    refuse_if(count == 0 && !start.is_null(), message)
 }
 
 /// As [`slice`], for a pointer and a count that are fields of a struct.
@@ -148,11 +145,13 @@ pub(super) unsafe fn variant<E: Copy>(given: MaybeUninit<E>, last: E, what: &str
     }
 }
 
-/// `None` for 0, which asks for the default.
-pub(super) fn count<T: TryFrom<i32>>(given: i32, what: &str) -> Outcome<Option<T>> {
-    let number = T::try_from(if given == ICPATCH_NONE { 0 } else { given });
-    let number = number.map_err(|_| Failure::bad(format_args!("`{what}` cannot be {given}")))?;
-    Ok((given != 0).then_some(number))
+/// Leaves `count` at its default if 0 is `given`.
+pub(super) fn set_count<T: TryFrom<i32>>(count: &mut T, given: i32, what: &str) -> Outcome {
+    if given != 0 {
+        let number = T::try_from(if given == ICPATCH_NONE { 0 } else { given });
+        *count = number.map_err(|_| Failure::bad(format_args!("`{what}` cannot be {given}")))?;
+    }
+    Ok(())
 }
 
 pub(super) unsafe fn text<'a>(pointer: *const c_char) -> Option<Cow<'a, str>> {
@@ -161,15 +160,11 @@ pub(super) unsafe fn text<'a>(pointer: *const c_char) -> Option<Cow<'a, str>> {
 }
 
 pub(super) unsafe fn path(pointer: *const c_char) -> Option<PathBuf> {
-    cfg_if::cfg_if! {
-        if #[cfg(unix)] {
-            use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
-            // SAFETY: C's promise.
-            let name = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
-            name.map(|name| OsStr::from_bytes(name.to_bytes()).into())
-        } else {
-            // SAFETY: C's promise.
-            unsafe { text(pointer) }.map(|name| name.into_owned().into())
-        }
-    }
+    // SAFETY: C's promise.
+    let name = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })?;
+    #[cfg(unix)]
+    let name: &std::ffi::OsStr = std::os::unix::ffi::OsStrExt::from_bytes(name.to_bytes());
+    #[cfg(not(unix))]
+    let name: String = name.to_string_lossy().into_owned();
+    Some(name.into())
 }

@@ -51,10 +51,8 @@ pub(super) unsafe fn handle<'a>(cache: *const icpatch_cache) -> Outcome<&'a Hand
 macro_rules! with_cache {
     ($cache:ident, $body:expr) => {
         $crate::capi::status::status(|| {
-            Ok($crate::capi::cache::either!(
-                &$crate::capi::cache::handle($cache)?.cache,
-                |$cache| $body?
-            ))
+            let handle = $crate::capi::cache::handle($cache)?;
+            Ok($crate::capi::cache::either!(&handle.cache, |$cache| _ = $body?))
         })
     };
 }

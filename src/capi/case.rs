@@ -3,10 +3,10 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
-use super::argument::{StartsWithSize, read, slice_field, variant};
+use super::argument::{StartsWithSize, slice_field, variant};
 use super::layout::{needs, width};
 use super::status::{Failure, Outcome, icpatch_status};
-use crate::case::{Action, Answer, Case, CaseKind, Map, Slot, Target, Validity};
+use crate::case::{Action, Answer, Case, CaseKind, Map, Slot, Target};
 use crate::case::{GuardSort, GuardWords, SecondGuard};
 use crate::engine::CachedCase;
 
@@ -148,13 +148,8 @@ impl From<Answer> for icpatch_answer {
             Some(CaseKind::Element) => ICPATCH_ELEMENT,
             Some(CaseKind::Call) => ICPATCH_TARGET,
         };
-        Self {
-            value: word,
-            callee,
-            status: icpatch_status::ICPATCH_OK,
-            action: action as u8,
-            tag: tag as u8,
-        }
+        let status = icpatch_status::ICPATCH_OK;
+        Self { value: word, callee, status, action: action as u8, tag: tag as u8 }
     }
 }
 
@@ -165,25 +160,24 @@ impl From<Failure> for icpatch_answer {
     }
 }
 
-pub(super) unsafe fn read_case(given: *const icpatch_case) -> Outcome<Case> {
-    // SAFETY: C's promise.
-    unsafe {
-        let it = read(given, "case")?;
-        let mut case = Case::new(it.action()?).with_tag(it.tag);
-        if it.for_any_site {
-            case = case.for_any_site();
-        }
-        case.target = Some(it.calling).filter(|&address| address != 0);
-        case.second_guard = it.second_guard.convert()?;
-        if it.replaces {
-            case = case.replacing(Map(it.old_map));
-        }
-        let validity = slice_field(it.validity, it.validity_count, "validity")?;
-        Ok(validity.iter().copied().map(Validity).fold(case, Case::valid_while))
-    }
-}
-
 impl icpatch_case {
+    pub(super) unsafe fn convert(&self) -> Outcome<Case> {
+        Ok(Case {
+            // SAFETY: C's promise.
+            action: unsafe { self.action() }?,
+            tag: self.tag,
+            is_for_any_site: self.for_any_site,
+            target: (self.calling != 0).then_some(self.calling),
+            second_guard: self.second_guard.convert()?,
+            replaces: self.replaces.then_some(Map(self.old_map)),
+            // SAFETY: C's promise, and a `Validity` is a transparent word.
+            validity: unsafe {
+                slice_field(self.validity.cast(), self.validity_count, "validity")
+            }?
+            .to_vec(),
+        })
+    }
+
     unsafe fn action(&self) -> Outcome<Action> {
         let bad = |what: &str| Failure::bad(format_args!("the case's {what}"));
         let slot = match (self.out_of_line, self.narrow) {
@@ -219,8 +213,8 @@ impl icpatch_case {
         })
     }
 
-    /// `validity` has the words of the case's cells.
-    pub(super) fn of(case: &CachedCase, validity: &[u64]) -> Self {
+    /// The result points into `case`, for its validity words.
+    pub(super) fn of(case @ CachedCase { validity, second_guard, .. }: &CachedCase) -> Self {
         let (action, word, callee) = match case.action {
             Action::Uncacheable(_) => (ICPATCH_UNCACHED, 0, 0),
             Action::Field(_) => (ICPATCH_FIELD, 0, 0),
@@ -249,15 +243,13 @@ impl icpatch_case {
             word,
             callee,
             old_map: 0,
-            validity: validity.first().map_or(std::ptr::null(), |_| validity.as_ptr()),
+            validity: validity.first().map_or(std::ptr::null(), |_| validity.as_ptr().cast()),
             validity_count: validity.len(),
             reason: std::ptr::null(),
             for_any_site: false,
             narrow: matches!(case.action.slot(), Some(Slot::Narrow(_))),
             calling: case.target.unwrap_or(0),
-            second_guard: case
-                .second_guard
-                .map_or(icpatch_second_guard::NONE, icpatch_second_guard::of),
+            second_guard: second_guard.map_or(icpatch_second_guard::NONE, icpatch_second_guard::of),
         }
     }
 }

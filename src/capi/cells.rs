@@ -5,10 +5,10 @@ use std::mem::MaybeUninit;
 use super::argument::{output, reference, slice};
 use super::cache::{Either, either, handle, icpatch_cache, with_cache};
 use super::case::{icpatch_answer, icpatch_case};
-use super::host::{Foreign, icpatch_cell, read_case_for};
+use super::host::{Foreign, icpatch_cell};
 use super::miss::{icpatch_ticket, read_ticket, refusal};
 use super::site::{icpatch_kind, read_kind};
-use super::status::{Failure, Outcome, icpatch_status};
+use super::status::{Failure, Outcome, icpatch_status, refuse_if};
 use crate::api::{Cache, Missed, Misuse, Mode, Wish, without_unwinding};
 use crate::case::{Answer, Guard, Kind, Map, Name};
 use crate::cell::InlineCell;
@@ -113,10 +113,7 @@ unsafe fn prepare<M: Mode>(
 fn check<M: Mode>(cache: &Cache<Foreign, M>, cell: &InlineCell, kind: Kind, name: Name) -> Outcome {
     without_unwinding(|| cache.check_thread())?;
     cache.check_cell(cell, kind, Some(name)).map_err(|it| refuse(cache, cell, it))?;
-    match kind {
-        Kind::InvalidationPoint => Err(Failure::bad("a cell is no invalidation point")),
-        _ => Ok(()),
-    }
+    refuse_if(kind == Kind::InvalidationPoint, "a cell is no invalidation point")
 }
 
 /// What a cell that was tried, and has missed, would like a case for.
@@ -143,9 +140,8 @@ pub unsafe extern "C" fn icpatch_try_run(
 ) -> icpatch_answer {
     // SAFETY: C's promise.
     let tried = || unsafe {
-        let ticket_ = icpatch_ticket { opaque: [0; 2] };
-        let none = icpatch_missed { wants_case: false, ticket_, site_: 0, map_: 0, key_: 0 };
-        let missed = output(missed, "missed")?.write(none);
+        // It is all zeros, which wants no case.
+        let missed = output(missed, "missed")?;
         let (cell, kind): (&InlineCell, _) = (reference(cell.cast(), "cell")?, read_kind(kind)?);
         let [receiver, key, value] = operands(kind, [receiver, name, value_or_second]);
         let tried = either!(&handle(cache)?.cache, |it| {
@@ -153,9 +149,9 @@ pub unsafe extern "C" fn icpatch_try_run(
             let site = || it.host().locate(cell, Name(name), it.is_logging());
             it.try_in_library::<{ Kind::ANY }>(cell, kind, site, receiver, key, value)
         });
-        if let Err(Missed(Some(Wish { ticket, site, map, key }))) = tried {
+        if let Err(Missed(Some(Wish { ticket, site, map: Map(map_), key: key_ }))) = tried {
             let (ticket_, site_) = (ticket.into(), site.to_bits());
-            *missed = icpatch_missed { wants_case: true, ticket_, site_, map_: map.0, key_: key };
+            missed.write(icpatch_missed { wants_case: true, ticket_, site_, map_, key_ });
         }
         Outcome::Ok(tried.unwrap_or(Answer::of(0)))
     };
@@ -175,7 +171,7 @@ pub unsafe extern "C" fn icpatch_offer_missed(
     unsafe {
         with_cache!(cache, {
             let it = reference(missed, "missed")?;
-            let case = read_case_for(cache.host().takes_accessors(), offered)?;
+            let case = cache.host().read_case(offered)?;
             let (site, map) = (SiteId::from_bits(it.site_), Map(it.map_));
             let ticket = it.wants_case.then(|| read_ticket(&it.ticket_)).transpose()?;
             let missed = Missed(ticket.map(|ticket| Wish { ticket, site, map, key: it.key_ }));
@@ -207,7 +203,7 @@ pub unsafe extern "C" fn icpatch_site_of(
         let result = output(site, "site");
         with_cache!(cache, {
             let (result, cell) = (result?, reference(cell.cast(), "cell")?);
-            cache.site_of(cell).map(|site| _ = result.write(site.to_bits())).ok_or(Error::Gone)
+            cache.site_of(cell).map(|site| result.write(site.to_bits())).ok_or(Error::Gone)
         })
     }
 }

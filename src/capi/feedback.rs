@@ -61,8 +61,7 @@ pub unsafe extern "C" fn icpatch_feedback(
         });
         let Some(each) = each else { return Ok(()) };
         for case in &feedback.cases {
-            let validity: Vec<u64> = case.validity.iter().map(|cell| cell.0).collect();
-            let how = icpatch_case::of(case, &validity);
+            let how = icpatch_case::of(case);
             let cached = icpatch_cached {
                 map: case.map.0,
                 second: case.second_word.unwrap_or(0),

@@ -7,10 +7,10 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use super::argument::{StartsWithSize, callback, output, read, reference, text};
-use super::case::{NO_CASE, icpatch_case, read_case};
+use super::case::{NO_CASE, icpatch_case};
 use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
-use super::status::{Failure, Outcome, icpatch_status, status};
+use super::status::{Failure, Outcome, icpatch_status, refuse_if, status};
 use crate::api::{Access, Cache, Call, Host, Lookup, Mode, without_unwinding};
 use crate::case::{Action, Case, Guard, Key, Kind, Layout, Map, Name, Reason, Reference, Target};
 use crate::cell::InlineCell;
@@ -61,11 +61,8 @@ const _: () = {
     assert!(offset_of!(Row, name) == 88);
     assert!(offset_of!(Record, op) == 12 && offset_of!(Record, tag) == 15);
     assert!(offset_of!(Record, word) == 24 && offset_of!(Record, target) == 40);
-    assert!(
-        offset_of!(Record, second_guard) == 13
-            && GuardSort::IN_RECEIVER == 1
-            && GuardSort::IS_WIDE == 2
-    );
+    assert!(offset_of!(Record, second_guard) == 13);
+    assert!(GuardSort::IN_RECEIVER == 1 && GuardSort::IS_WIDE == 2);
     assert!(offset_of!(Record, guard_words) == 40 + 2 * size_of::<usize>());
     assert!(InObject as u8 == 0 && Constant as u8 == 1 && InheritedOutOfLine as u8 == 4);
     assert!(AddInObject as u8 == 5 && Narrow as u8 == 7 && Accessor as u8 == 10);
@@ -248,7 +245,7 @@ unsafe impl Sync for Foreign {}
 struct Found<'a> {
     lookup: &'a Lookup<'a>,
     case: Cell<Option<Case>>,
-    takes_accessors: bool,
+    host: &'a Foreign,
 }
 
 impl Foreign {
@@ -284,9 +281,14 @@ impl Foreign {
         }
     }
 
-    /// A cell that is only tried calls no accessor.
-    pub(super) fn takes_accessors(&self) -> bool {
-        self.callbacks.call.is_some() || self.callbacks.perform.is_none()
+    pub(super) unsafe fn read_case(&self, given: *const icpatch_case) -> Outcome<Case> {
+        // SAFETY: C's promise.
+        let case = unsafe { read(given, "case")?.convert() }?;
+        // A cell that is only tried calls no accessor.
+        let lacks_call = self.callbacks.call.is_none() && self.callbacks.perform.is_some();
+        let is_accessor = matches!(case.action, Action::Accessor(_));
+        refuse_if(is_accessor && lacks_call, "an accessor needs the host's `call`")?;
+        Ok(case)
     }
 
     pub(super) fn locate(&self, cell: &InlineCell, name: Name, is_for_log: bool) -> CellSite {
@@ -296,25 +298,10 @@ impl Foreign {
             if let Some(locate) = self.callbacks.locate {
                 locate(self.vm, ptr::from_ref(cell).cast(), &raw mut source);
             }
-            CellSite {
-                name,
-                source: is_for_log.then(|| source.convert()),
-                position: source.position(),
-            }
+            let position = source.position();
+            CellSite { name, source: is_for_log.then(|| source.convert()), position }
         }
     }
-}
-
-pub(super) unsafe fn read_case_for(
-    takes_accessors: bool,
-    case: *const icpatch_case,
-) -> Outcome<Case> {
-    // SAFETY: C's promise.
-    let case = unsafe { read_case(case) }?;
-    if matches!(case.action(), Action::Accessor(_)) && !takes_accessors {
-        return Err(Failure::bad("an accessor needs the host's `call`"));
-    }
-    Ok(case)
 }
 
 fn registers(saved: Option<&SavedRegisters>) -> *const icpatch_registers {
@@ -344,8 +331,7 @@ unsafe impl<M: Mode> Host<M> for Foreign {
     const IS_FOREIGN: bool = true;
 
     fn lookup(&self, lookup: &Lookup<'_>) -> Case {
-        let found =
-            Found { lookup, case: Cell::new(None), takes_accessors: self.takes_accessors() };
+        let found = Found { lookup, case: Cell::new(None), host: self };
         let request = icpatch_lookup {
             kind: lookup.kind().into(),
             is_cell: lookup.is_cell(),
@@ -450,7 +436,7 @@ pub unsafe extern "C" fn icpatch_found(
     status(|| unsafe {
         let slot = read_lookup(lookup)?;
         slot.case.set(Some(Case::uncacheable("`icpatch_found` refused the host's case")));
-        let case = read_case_for(slot.takes_accessors, found)?;
+        let case = slot.host.read_case(found)?;
         let flaw = slot.lookup.flaw_of(&case);
         slot.case.set(Some(case));
         flaw.map_or(Ok(()), |why| Err(Reason::InvalidCase(why).into()))

@@ -3,8 +3,9 @@
 use std::mem::MaybeUninit;
 
 use super::argument::{StartsWithSize, read, read_all, read_optional, variant};
-use super::status::{Failure, Outcome};
-use crate::case::{Block, Immediate, IndexKey, Layout, Map, MapWord, Narrow, Storage, Tag, Width};
+use super::status::{Failure, Outcome, refuse_if};
+use crate::case::{Block, Format, Hole, Immediate, IndexKey, Layout, Length, Map, MapWord};
+use crate::case::{Narrow, Storage, Tag, Width};
 
 /// One of the blocks of memory on the way from an object to its storage.
 #[derive(Clone, Copy)]
@@ -39,10 +40,10 @@ pub struct icpatch_narrow {
 }
 
 impl icpatch_narrow {
-    fn add_to<T>(self, described: T, add: fn(T, Narrow) -> T) -> Outcome<T> {
+    fn convert(self) -> Outcome<Option<Narrow>> {
         needs(self.shift != 0, "shift", self.used, "used")?;
         needs(self.addend != 0, "addend", self.used, "used")?;
-        Ok(if self.used { add(described, Narrow::new(self.shift, self.addend)) } else { described })
+        Ok(self.used.then_some(Narrow::new(self.shift, self.addend)))
     }
 }
 
@@ -157,18 +158,11 @@ pub(super) fn width(bytes: u32, what: &str) -> Outcome<Width> {
 
 /// Refuses a field that would be ignored, because the one that switches it on was left out.
 pub(super) fn needs(is_set: bool, field: &str, is_on: bool, switch: &str) -> Outcome {
-    if is_set && !is_on {
-        return Err(Failure::bad(format_args!("`{field}` is set, and needs `{switch}`")));
-    }
-    Ok(())
+    refuse_if(is_set && !is_on, format_args!("`{field}` is set, and needs `{switch}`"))
 }
 
 impl icpatch_count {
-    fn add_to(
-        self,
-        storage: Storage,
-        add: fn(Storage, Block, i32, Width) -> Storage,
-    ) -> Outcome<Storage> {
+    fn convert(self) -> Outcome<Option<Length>> {
         // SAFETY: that is the last, and the struct came from C.
         let block = match unsafe { variant(self.block, ICPATCH_IN_SECOND_HOP, "block") }? {
             ICPATCH_IN_OBJECT => Block::Object,
@@ -177,10 +171,8 @@ impl icpatch_count {
         };
         needs(self.offset != 0, "offset", self.bytes != 0, "bytes")?;
         needs(block != Block::Object, "block", self.bytes != 0, "bytes")?;
-        if self.bytes == 0 {
-            return Ok(storage);
-        }
-        Ok(add(storage, block, self.offset, width(self.bytes, "bytes")?))
+        let width = (self.bytes != 0).then(|| width(self.bytes, "bytes")).transpose()?;
+        Ok(width.map(|width| Length { block, offset: self.offset, width }))
     }
 }
 
@@ -189,28 +181,23 @@ impl icpatch_storage {
         needs(self.second_hop != 0, "second_hop", self.has_second_hop, "has_second_hop")?;
         needs(self.hole != 0, "hole", self.has_hole || self.reads_hole, "has_hole")?;
         needs(self.hole_value != 0, "hole_value", self.reads_hole, "reads_hole")?;
-        let storage = Storage {
+        let hole = Hole { word: self.hole, reads_as: self.reads_hole.then_some(self.hole_value) };
+        let hole = (self.has_hole || self.reads_hole).then_some(hole);
+        let pointers = self.compressed_pointers.convert()?;
+        let format = Format { hole, narrow: self.compressed.convert()? };
+        let stride = if self.stride == 0 { format.width().bytes().into() } else { self.stride };
+        Ok(Storage {
+            first: self.first_hop,
+            second: self.has_second_hop.then_some(self.second_hop),
+            start: self.start,
+            stride: stride.try_into().map_err(|_| Failure::bad("a stride is at most 128"))?,
+            length: self.length.convert()?,
+            capacity: self.capacity.convert()?,
+            format,
+            pointers,
+            nullable: self.nullable,
             is_proven: self.proven_by_map,
-            ..Storage::at(self.first_hop).start(self.start)
-        };
-        let storage = self.compressed_pointers.add_to(storage, Storage::compressed_pointers)?;
-        let mut storage = self.compressed.add_to(storage, Storage::compressed)?;
-        if self.stride != 0 {
-            let too_long = |_| Failure::bad("a stride is at most 128");
-            storage = storage.stride(self.stride.try_into().map_err(too_long)?);
-        }
-        if self.has_second_hop {
-            storage = storage.second_hop(self.second_hop);
-        }
-        if self.nullable {
-            storage = storage.nullable();
-        }
-        if self.reads_hole {
-            storage = storage.hole_reads_as(self.hole, self.hole_value);
-        } else if self.has_hole {
-            storage = storage.hole(self.hole);
-        }
-        self.capacity.add_to(self.length.add_to(storage, Storage::length)?, Storage::capacity)
+        })
     }
 }
 
@@ -218,17 +205,14 @@ impl icpatch_layout {
     fn tag(&self) -> Outcome<Tag> {
         let (mask, bits, count) = (self.tag_mask, self.tag_bits, self.tag_mask.leading_ones());
         let tag = match mask {
-            _ if bits & !mask != 0 => return Err(Failure::bad("`tag_bits` is outside `tag_mask`")),
-            0 => Tag::none(),
-            1..=0xff => Tag::low_bits(mask as u8, bits as u8),
+            _ if bits & !mask != 0 => Err("`tag_bits` is outside `tag_mask`"),
+            ..=0xff => Ok(Tag::low_bits(mask as u8, bits as u8)),
             _ if count <= 32 && count == mask.count_ones() => {
-                Tag::nan_box(count as u8, (bits >> (64 - count)) as u32)
+                Ok(Tag::nan_box(count as u8, (bits >> (64 - count)) as u32))
             }
-            _ => {
-                return Err(Failure::bad("`tag_mask` is in the low byte, or the top 1 to 32 bits"));
-            }
+            _ => Err("`tag_mask` is in the low byte, or the top 1 to 32 bits"),
         };
-        Ok(if self.nonzero { tag.nonzero() } else { tag })
+        tag.map(|tag| if self.nonzero { tag.nonzero() } else { tag }).map_err(Failure::bad)
     }
 
     fn map_word(&self) -> Outcome<MapWord> {
@@ -239,11 +223,8 @@ impl icpatch_layout {
             (1.., true) => return Err(Failure::bad("`maps_are_nonzero` excludes a `no_map`")),
             (none, _) => none,
         };
-        match (width, none.try_into()) {
-            (Width::Bits64, _) => Ok(MapWord::bits64(self.map_offset, none)),
-            (Width::Bits32, Ok(none)) => Ok(MapWord::bits32(self.map_offset, none)),
-            (Width::Bits32, Err(_)) => Err(Failure::bad("`no_map` does not fit in 4 bytes")),
-        }
+        refuse_if(none > all_ones, "`no_map` does not fit in 4 bytes")?;
+        Ok(MapWord { offset: self.map_offset, width, none: Map(none) })
     }
 
     fn index_key(&self) -> Outcome<IndexKey> {
@@ -270,21 +251,19 @@ pub(super) unsafe fn read_layout(given: *const icpatch_layout) -> Outcome<Layout
     for set in &immediates {
         needs(set.bits != 0, "bits", set.mask != 0, "mask")?;
     }
-    let layout =
-        given.narrow.add_to(Layout::new(given.tag()?, given.map_word()?), Layout::narrow)?;
-    let mut layout = given.compressed.add_to(layout, Layout::compressed)?;
+    let mut layout = Layout::new(given.tag()?, given.map_word()?);
+    layout.narrow.narrow = given.narrow.convert()?;
+    layout.in_object.narrow = given.compressed.convert()?;
     if given.max_object_size != 0 {
         layout = layout.max_object_size(given.max_object_size);
     }
     if given.reads_hole {
         layout = layout.in_object_hole_reads_as(given.hole, given.hole_value);
     }
-    layout = match (out_of_line, given.only_out_of_line) {
-        (None, false) => layout,
-        (None, true) => return Err(Failure::bad("`only_out_of_line` needs `out_of_line`")),
-        (Some(storage), false) => layout.out_of_line(storage.convert()?),
-        (Some(storage), true) => layout.only_out_of_line(storage.convert()?),
-    };
+    let lacks_storage = given.only_out_of_line && out_of_line.is_none();
+    refuse_if(lacks_storage, "`only_out_of_line` needs `out_of_line`")?;
+    layout.only_out_of_line = given.only_out_of_line;
+    layout.out_of_line = out_of_line.map(icpatch_storage::convert).transpose()?;
     if let Some(storage) = elements {
         layout = layout.elements(storage.convert()?, given.index_key()?);
     }

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::mem::MaybeUninit;
 
 use super::argument::{StartsWithSize, path, variant};
-use super::status::{Failure, Outcome, icpatch_status};
+use super::status::{Failure, Outcome, icpatch_status, refuse_if};
 use crate::api::without_unwinding;
 use crate::os;
 use crate::trace::{Dropped, JsonLines, LogFile, Sink, Text, V8Log};
@@ -69,9 +69,8 @@ impl Write for icpatch_log {
 
 impl icpatch_log {
     pub(super) fn check(&self) -> Outcome<icpatch_log_format> {
-        if !self.path.is_null() && self.write.is_some() {
-            return Err(Failure::bad("a log has `path` or `write`, not both"));
-        }
+        let has_both = !self.path.is_null() && self.write.is_some();
+        refuse_if(has_both, "a log has `path` or `write`, not both")?;
         // SAFETY: that is the last, and the struct came from C.
         unsafe { variant(self.format, ICPATCH_V8_LOG, "format") }
     }
@@ -83,10 +82,8 @@ impl icpatch_log {
         let failure = |error: io::Error| {
             let dropped = error.get_ref().and_then(|it| it.downcast_ref::<Dropped>());
             let error = dropped.map_or(&error, Dropped::cause);
-            Failure::new(
-                icpatch_status::ICPATCH_LOG_FAILED,
-                format!("cannot log to {path:?}: {error}"),
-            )
+            let message = format!("cannot log to {path:?}: {error}");
+            Failure::new(icpatch_status::ICPATCH_LOG_FAILED, message)
         };
         let mut sink = sink(format, LogFile::open(&path).map_err(failure)?);
         match sink.flush() {

@@ -3,19 +3,18 @@
 use super::argument::{output, reference};
 use super::cache::{either, handle, icpatch_cache, with_cache};
 use super::case::{icpatch_answer, icpatch_case};
-use super::host::{Foreign, read_case_for};
+use super::host::Foreign;
 use super::status::icpatch_status::{self, ICPATCH_REFUSED};
 use super::status::{Failure, Outcome};
 use crate::api::{Cache, Mode};
 use crate::case::{Map, Reason};
-use crate::site::SiteId;
-use crate::site::Ticket;
+use crate::site::{SiteId, Ticket};
 use crate::slab::Serial;
 
 /// A moment in a cache's history.
 #[repr(C)]
 pub struct icpatch_ticket {
-    pub(super) opaque: [u64; 2],
+    opaque: [u64; 2],
 }
 
 impl From<Ticket> for icpatch_ticket {
@@ -73,7 +72,7 @@ pub unsafe extern "C" fn icpatch_take_ticket(
     // SAFETY: C's promise.
     unsafe {
         let result = output(ticket, "ticket");
-        with_cache!(cache, result.map(|result| _ = result.write(cache.ticket().into())))
+        with_cache!(cache, result.map(|result| result.write(cache.ticket().into())))
     }
 }
 
@@ -94,7 +93,7 @@ pub unsafe extern "C" fn icpatch_offer(
     unsafe {
         with_cache!(cache, {
             let (ticket, site) = (read_ticket(ticket)?, SiteId::from_bits(site));
-            let case = read_case_for(cache.host().takes_accessors(), offered)?;
+            let case = cache.host().read_case(offered)?;
             let attempt = cache.offer(ticket, site, Map(map), key, &case);
             let attempt = attempt.map_err(|reason| refusal(cache, &[site], reason))?;
             attempt.outcome.reason().filter(|_| !attempt.cached).map_or(Ok(()), Err)

@@ -3,13 +3,12 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use super::argument::{StartsWithSize, count, path, read_all, read_optional, variant};
+use super::argument::{StartsWithSize, read_all, read_optional, set_count, variant};
 use super::log::icpatch_log;
 use super::status::Outcome;
 use crate::api::Options;
 use crate::error::Error;
 use crate::os::Strategy;
-use crate::site::Policy;
 
 /// How code is made writable. No mapping is ever writable and executable at once.
 #[derive(Clone, Copy)]
@@ -79,56 +78,34 @@ pub struct icpatch_options {
 // SAFETY: it starts with its size, and is otherwise numbers and pointers.
 unsafe impl StartsWithSize for icpatch_options {}
 
-impl icpatch_options {
-    fn policy(&self) -> Outcome<Policy> {
-        let mut policy = Policy::new();
-        policy = count(self.warm_up, "warm_up")?.map_or(policy, |it| policy.warm_up(it));
-        policy = count(self.max_cases, "max_cases")?.map_or(policy, |it| policy.max_cases(it));
-        policy = count(self.table_bits, "table_bits")?.map_or(policy, |it| policy.table_bits(it));
-        let strikes = count(self.back_off_after, "back_off_after")?;
-        Ok(strikes.map_or(policy, |it| policy.back_off_after(it)))
-    }
-
-    #[cfg(native)]
-    unsafe fn symbols(&self) -> crate::symbols::Symbols {
-        use crate::native::symbols::Symbols;
-        let mut symbols = Symbols::new();
-        if self.unwind {
-            symbols = symbols.unwind();
-        }
-        if self.gdb {
-            symbols = symbols.gdb();
-        }
-        if self.perf_map {
-            symbols = symbols.perf_map();
-        }
-        // SAFETY: C's promise.
-        unsafe { path(self.jitdump) }.into_iter().fold(symbols, Symbols::jitdump)
-    }
-}
-
 pub(super) unsafe fn read_options(given: *const icpatch_options) -> Outcome<Options> {
     // SAFETY: C's promise, and that is the last strategy.
     unsafe {
         let Some(given) = read_optional(given, "options")? else { return Ok(Options::new()) };
-        let strategy = match variant(given.strategy, ICPATCH_DATA, "strategy")? {
+        let mut options = Options::new();
+        options.code.strategy = match variant(given.strategy, ICPATCH_DATA, "strategy")? {
             ICPATCH_AUTO => Strategy::Auto,
             ICPATCH_DUAL => Strategy::Dual,
             ICPATCH_PROTECT => Strategy::Protect,
             ICPATCH_DATA => Strategy::Data,
         };
-        let mut options = Options::new().strategy(strategy).policy(given.policy()?);
-        options = options.count_slow_hits(given.count_slow_hits);
+        set_count(&mut options.policy.warm_up, given.warm_up, "warm_up")?;
+        set_count(&mut options.policy.max_cases, given.max_cases, "max_cases")?;
+        set_count(&mut options.policy.table_bits, given.table_bits, "table_bits")?;
+        set_count(&mut options.policy.back_off_after, given.back_off_after, "back_off_after")?;
+        set_count(&mut options.code.own_stubs, given.own_stubs, "own_stubs")?;
         if given.code_limit != 0 {
-            options = options.code_limit(given.code_limit);
+            options.code.limit = given.code_limit;
         }
-        options =
-            count(given.own_stubs, "own_stubs")?.into_iter().fold(options, Options::own_stubs);
-        if given.one_adder_at_a_time {
-            options = options.one_adder_at_a_time();
-        }
+        options.counts_slow_hits = given.count_slow_hits;
+        options.has_one_adder = given.one_adder_at_a_time;
         #[cfg(native)]
-        let options = options.symbols(given.symbols());
+        let options = options.symbols(crate::symbols::Symbols {
+            perf_map: given.perf_map,
+            jitdump: super::argument::path(given.jitdump),
+            gdb: given.gdb,
+            unwind: given.unwind,
+        });
         // Before a log is opened, which empties its file.
         options.check().map_err(Error::InvalidOptions)?;
         let logs = read_all(given.logs, given.log_count, "logs")?;

@@ -84,6 +84,12 @@ impl From<Reason> for Failure {
     }
 }
 
+/// Fails with `ICPATCH_BAD_ARGUMENT` if something `is_wrong`.
+#[inline]
+pub(super) fn refuse_if(is_wrong: bool, message: impl Display) -> Outcome {
+    if is_wrong { Err(Failure::bad(message)) } else { Ok(()) }
+}
+
 pub(super) fn status(call: impl FnOnce() -> Outcome) -> icpatch_status {
     call().map_or_else(Failure::report, |()| ICPATCH_OK)
 }

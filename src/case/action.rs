@@ -43,6 +43,7 @@ pub enum Key {
 /// straight away for the new state of things. A collector does not visit it, so it should not be
 /// an address that moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
 pub struct Validity(pub u64);
 
 /// What a call site calls.

@@ -155,7 +155,7 @@ pub struct Layout {
     /// That of [`Slot::Narrow`](super::Slot::Narrow). It is plain if there are no such slots.
     pub(crate) narrow: Format,
     pub(crate) out_of_line: Option<Storage>,
-    only_out_of_line: bool,
+    pub(crate) only_out_of_line: bool,
     pub(crate) elements: Option<(Storage, IndexKey)>,
     immediates: [(Pattern, Map); MOST_IMMEDIATES],
     /// How many were given, which may be too many.

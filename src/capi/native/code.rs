@@ -11,7 +11,7 @@ use crate::capi::argument::{read_optional, slice, variant};
 use crate::capi::cache::{Handle, either, handle, icpatch_cache, with_cache};
 use crate::capi::miss::{icpatch_ticket, read_ticket, refusal};
 use crate::capi::site::{icpatch_kind, icpatch_source, read_kind};
-use crate::capi::status::{Failure, Outcome, icpatch_status, status, to_c};
+use crate::capi::status::{Outcome, icpatch_status, refuse_if, status, to_c};
 use crate::case::{Name, Validity};
 use crate::error::Error;
 use crate::native::asm::Frame;
@@ -117,15 +117,12 @@ impl icpatch_code {
                 let (template, position) =
                     (read_template(site.code_template)?, Position::new(site.line, site.column));
                 let number = sites.add(site.offset, &template, Name(site.name), position);
+                let clashes = site.fallback != 0 && (site.slow_path != 0 || M::SHARED);
+                refuse_if(clashes, "a `fallback` excludes a `slow_path`, and a shared cache")?;
                 match (site.slow_path, site.fallback) {
                     (0, 0) => {}
                     (offset, 0) => sites.set_slow_path(number, offset),
-                    (0, offset) if !M::SHARED => sites.add_fallback(number, offset),
-                    _ => {
-                        return Err(Failure::bad(
-                            "a `fallback` excludes a `slow_path`, and a shared cache",
-                        ));
-                    }
+                    (_, offset) => sites.add_fallback(number, offset),
                 }
             }
             Ok(sites)
@@ -134,9 +131,8 @@ impl icpatch_code {
 
     /// Refuses a length that no function has, before anything is copied.
     unsafe fn bytes<'a>(&self) -> Outcome<&'a [u8]> {
-        if !(1..1 << 31).contains(&self.length) {
-            return Err(Failure::bad("the code's `length` is from 1 byte to under 2 GiB"));
-        }
+        let is_possible = (1..1 << 31).contains(&self.length);
+        refuse_if(!is_possible, "the code's `length` is from 1 byte to under 2 GiB")?;
         // SAFETY: C's promise.
         unsafe { slice(self.bytes, self.length, "bytes") }
     }
@@ -210,9 +206,8 @@ pub unsafe extern "C" fn icpatch_attach(
     status(|| unsafe {
         let (handle, code, writer) = (handle(cache)?, read(code, "code")?, read_writer(writer)?);
         let start = code.bytes()?.as_ptr() as usize;
-        if handle.functions.with(|all| all.contains_key(&start)) {
-            return Err(Failure::bad("the cache has a function at that address already"));
-        }
+        let is_taken = handle.functions.with(|all| all.contains_key(&start));
+        refuse_if(is_taken, "the cache has a function at that address already")?;
         let range = start..start + code.length;
         let attach = || Ok(either!(&handle.cache, |it| it.attach(range, code.sites()?, writer))?);
         keep(handle, site_ids, attach).map(drop)
@@ -238,12 +233,9 @@ pub unsafe extern "C" fn icpatch_callable(
         let (form, source) = (Form::callable(read_kind(kind)?), read_source(source)?);
         let (position, source) = (source.position(), source.convert());
         let make = || {
-            Ok(either!(&handle.cache, |it| it.callable(
-                &make_template(it, form)?,
-                Name(name),
-                source,
-                position
-            ))?)
+            either!(&handle.cache, |cache| {
+                Ok(cache.callable(&make_template(cache, form)?, Name(name), source, position)?)
+            })
         };
         result.write(keep(handle, site_id, make)?);
         Ok(())
@@ -299,13 +291,9 @@ pub unsafe extern "C" fn icpatch_return_addresses(
     unsafe {
         let (hit, miss) = (output(after_hit, "after_hit"), output(after_miss, "after_miss"));
         with_cache!(cache, {
-            let results = [hit?, miss?];
-            cache.return_addresses(SiteId::from_bits(site)).map(|found| {
-                results
-                    .into_iter()
-                    .zip(found.unwrap_or_default())
-                    .for_each(|(to, it)| _ = to.write(it));
-            })
+            let (hit, miss) = (hit?, miss?);
+            let found = cache.return_addresses(SiteId::from_bits(site));
+            found.map(|both| both.map(|[first, second]| (hit.write(first), miss.write(second))))
         })
     }
 }
@@ -325,7 +313,7 @@ pub unsafe extern "C" fn icpatch_site_returning_to(
         let (site, end) = (output(site, "site"), output(end, "end"));
         with_cache!(cache, {
             let (site, end, found) = (site?, end?, cache.site_returning_to(address));
-            found.map(|it| _ = (site.write(it.id.to_bits()), end.write(it.end))).ok_or(Error::Gone)
+            found.map(|it| (site.write(it.id.to_bits()), end.write(it.end))).ok_or(Error::Gone)
         })
     }
 }
@@ -341,16 +329,12 @@ pub unsafe extern "C" fn icpatch_arm(
     validity: *const u64,
     validity_count: usize,
 ) -> icpatch_status {
-    // SAFETY: C's promise. A `SiteId` is a transparent word.
+    // SAFETY: C's promise. A `SiteId` and a `Validity` are transparent words.
     unsafe {
         with_cache!(cache, {
             let points: &[SiteId] = slice(points.cast(), point_count, "points")?;
-            let cells: Vec<Validity> = slice(validity, validity_count, "validity")?
-                .iter()
-                .copied()
-                .map(Validity)
-                .collect();
-            cache.arm(read_ticket(ticket)?, points, &cells).map_err(|it| refusal(cache, points, it))
+            let words: &[Validity] = slice(validity.cast(), validity_count, "validity")?;
+            cache.arm(read_ticket(ticket)?, points, words).map_err(|it| refusal(cache, points, it))
         })
     }
 }

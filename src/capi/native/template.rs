@@ -10,9 +10,10 @@ use crate::capi::argument::{StartsWithSize, check_pointer, output, read, slice_f
 use crate::capi::cache::{icpatch_cache, with_cache};
 use crate::capi::host::Foreign;
 use crate::capi::site::{icpatch_kind, read_kind};
-use crate::capi::status::{Failure, Outcome, icpatch_status, status};
+use crate::capi::status::{Outcome, icpatch_status, refuse_if, status};
 use crate::case::Room;
 use crate::native::emit::Form;
+use crate::slab::ones;
 
 /// The sorts of case that a site's own bytes can have room for. They are bits, to be combined.
 #[repr(C)]
@@ -95,55 +96,37 @@ unsafe impl StartsWithSize for icpatch_form {}
 pub struct icpatch_template(());
 
 impl icpatch_form {
-    unsafe fn with_registers(&self) -> Outcome<Form> {
+    unsafe fn convert(&self) -> Outcome<Form> {
+        refuse_if(
+            self.room >> ROOMS.len() != 0,
+            format_args!("`room` cannot be {:#x}", self.room),
+        )?;
         // SAFETY: the struct came from C.
         let register = |given, what| unsafe { read_register(given, what) };
         let (receiver, key) = (register(self.receiver, "receiver")?, register(self.key, "key")?);
         let (value, result) = (register(self.value, "value")?, register(self.result, "result")?);
         // SAFETY: likewise.
-        let form =
-            Form::with_registers(unsafe { read_kind(self.kind) }?, [receiver, key, value, result]);
-        Ok(match (register(self.scratch[0], "scratch")?, register(self.scratch[1], "scratch")?) {
-            (Register::None, Register::None) => form,
-            (first, second) => form.scratch(first, second),
-        })
-    }
-
-    unsafe fn convert(&self) -> Outcome<Form> {
-        if self.room >> ROOMS.len() != 0 {
-            return Err(Failure::bad(format_args!("`room` cannot be {:#x}", self.room)));
+        let kind = unsafe { read_kind(self.kind) }?;
+        let mut form = Form::with_registers(kind, [receiver, key, value, result]);
+        let scratch =
+            [register(self.scratch[0], "scratch")?, register(self.scratch[1], "scratch")?];
+        if scratch != [Register::None; 2] {
+            form.scratch = scratch;
         }
         // SAFETY: C's promise.
-        let (mut form, barrier) = unsafe {
-            (
-                self.with_registers()?,
-                slice_field(self.write_barrier, self.write_barrier_length, "write_barrier")?,
-            )
-        };
-        let rooms = ROOMS.into_iter().enumerate().filter(|(bit, _)| self.room >> bit & 1 != 0);
-        form = rooms.fold(form, |form, (_, room)| form.room_for(room));
-        form = match (barrier, self.without_write_barrier) {
-            ([], false) => form,
-            ([], true) => form.without_write_barrier(),
-            (code, false) => form.write_barrier(code),
-            (_, true) => {
-                return Err(Failure::bad("`without_write_barrier` excludes a `write_barrier`"));
-            }
-        };
-        // A bit that is no register's gives one that no form can have.
-        form =
-            form.clobbers((0..u32::BITS).filter(|bit| self.clobbers >> bit & 1 != 0).map(numbered));
-        if self.without_tag_test {
-            form = form.without_tag_test();
-        }
-        if self.clobbers_vectors {
-            form = form.clobbers_vectors();
-        }
-        if self.tail {
-            form = form.tail();
-        }
+        let barrier =
+            unsafe { slice_field(self.write_barrier, self.write_barrier_length, "write_barrier") }?;
+        let has_both = self.without_write_barrier && !barrier.is_empty();
+        refuse_if(has_both, "`without_write_barrier` excludes a `write_barrier`")?;
+        form.barrier =
+            (self.without_write_barrier || !barrier.is_empty()).then(|| barrier.to_vec());
+        form.tests_tag = !self.without_tag_test;
+        form.saves_vectors = !self.clobbers_vectors;
+        form.is_tail = self.tail;
         form.calls_accessors = self.calls_accessors;
-        Ok(form)
+        form = ones(0, self.room.into()).map(|bit| ROOMS[bit]).fold(form, Form::room_for);
+        // A bit that is no register's gives one that no form can have.
+        Ok(form.clobbers(ones(0, self.clobbers.into()).map(|bit| numbered(bit as u32))))
     }
 }
 
@@ -177,7 +160,7 @@ pub unsafe extern "C" fn icpatch_get_template(
         with_cache!(cache, {
             let result = result?;
             let template = make_template(cache, read(form, "form")?.convert()?);
-            template.map(|template| _ = result.write(template.as_ptr().cast()))
+            template.map(|template| result.write(template.as_ptr().cast()))
         })
     }
 }

@@ -13,9 +13,9 @@ use std::path::PathBuf;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Symbols {
     pub(crate) perf_map: bool,
-    pub(super) jitdump: Option<PathBuf>,
-    pub(super) gdb: bool,
-    pub(super) unwind: bool,
+    pub(crate) jitdump: Option<PathBuf>,
+    pub(crate) gdb: bool,
+    pub(crate) unwind: bool,
 }
 
 impl Symbols {
