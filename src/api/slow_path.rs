@@ -5,7 +5,7 @@ use super::{Cache, Host, Mode};
 use crate::case::{Answer, Case, Guard, Map, Reason, Target};
 use crate::engine::Miss;
 use crate::error::Error;
-use crate::site::{Site, SiteId, Ticket};
+use crate::site::{SiteId, Ticket};
 use crate::trace::{Attempt, Phase};
 
 impl<H: Host<M>, M: Mode> Cache<H, M> {

@@ -114,7 +114,7 @@ impl Engine {
             *words = words.iter().filter_map(|&it| Some(it.at(moves.now(it)?))).collect();
         }
         // All leave their tables before any returns, because one may move to another's old word.
-        self.tables.rename(moves);
+        self.sites.tables.rename(moves);
         taken_out.into_iter().for_each(|(table, case)| _ = self.insert_in_table(table, case));
     }
 }

@@ -11,7 +11,6 @@ use crate::cell::Cells;
 use crate::error::Error;
 use crate::native::Code;
 use crate::site::{Site, SiteId, SiteStore, Source};
-use crate::table::Tables;
 use crate::trace::{Event, EventKind, Log, RuntimeStats, Stats};
 
 /// What the sinks and the host are to hear of a step, once the lock is released.
@@ -23,7 +22,6 @@ pub(crate) struct News {
 pub(crate) struct Engine {
     pub(super) layout: Layout,
     pub(crate) sites: SiteStore,
-    pub(super) tables: Tables,
     pub(crate) cells: Cells,
     pub(crate) code: Code,
     pub(crate) grace: Grace,
@@ -52,7 +50,6 @@ impl Engine {
         let layout = sites.cases.layout;
         Self {
             layout,
-            tables: Tables::new(layout, sites.policy.table_bits),
             sites,
             cells: Cells::new(layout),
             code,
@@ -124,7 +121,7 @@ impl Engine {
                 Garbage::References(words) => self.released.extend(*words),
                 // Code that could not be withdrawn may still read the column, so no name gets it.
                 Garbage::Column(..) if !self.overdue.is_empty() => {}
-                Garbage::Column(table, column) => self.tables.open(table).columns.free(column),
+                Garbage::Column(id, column) => self.sites.tables.open(id).columns.free(column),
             }
         }
         if !dead_code.is_empty() {
@@ -164,6 +161,6 @@ impl Engine {
 
     pub(crate) fn runtime_stats(&self) -> RuntimeStats {
         let (code, functions) = self.code.bytes();
-        self.stats.snapshot(code, functions + self.sites.heap_bytes() + self.tables.heap_bytes())
+        self.stats.snapshot(code, functions + self.sites.heap_bytes())
     }
 }

@@ -15,7 +15,7 @@ impl Engine {
             cases.push((self.sites.cases[case].record, self.sites.cases.validity(case)));
             self.take_out(case);
         }
-        self.join_table(site);
+        self.sites.join_table(site, self.has_callee(site));
         cases.iter().fold(false, |_, (record, validity)| self.add_to_table(site, record, validity))
     }
 
@@ -24,31 +24,24 @@ impl Engine {
         if self.sites.table(site).is_some_and(|(table, _)| !table.is_private) {
             self.leave_table(site);
             self.sites.make_private(site.id);
-            self.join_table(site);
+            self.sites.join_table(site, self.has_callee(site));
         }
         self.sites.make_private(site.id);
-    }
-
-    fn join_table(&mut self, site: &Site) {
-        let id = self.sites.use_table(site, self.has_callee(site));
-        self.tables.open(id).add_site(site.name);
     }
 
     /// Drops the cases that no other site of the table can use, and lets their column go.
     pub(super) fn leave_table(&mut self, site: &Site) {
         let Some((id, filed_under)) = self.sites.table(site) else { return };
-        let is_last = id.has_columns() && self.tables.get(id).columns.has_one_site(site.name.0);
-        let on = if id.is_private {
-            On::Site(filed_under)
-        } else {
-            On::Reference(Reference::Name(site.name))
+        let is_last = self.sites.tables.get(id).columns.has_one_site(site.name.0);
+        let own = match id.is_private {
+            true => Some(On::Site(filed_under)),
+            false => is_last.then_some(On::Reference(Reference::Name(site.name))),
         };
-        if id.is_private || is_last {
-            let cases = &self.sites.cases;
-            let unused = cases.dependents.cases(on).filter(|&it| cases[it].table() == Some(id));
-            unused.collect::<Vec<_>>().into_iter().for_each(|case| self.forget(case));
-        }
-        if let Some(column) = self.tables.open(id).columns.remove_site(site.name.0) {
+        let cases = &self.sites.cases;
+        let resting = own.into_iter().flat_map(|on| cases.dependents.cases(on));
+        let unused: Vec<CaseIndex> = resting.filter(|&it| cases[it].table() == Some(id)).collect();
+        unused.into_iter().for_each(|case| self.forget(case));
+        if let Some(column) = self.sites.tables.open(id).columns.remove_site(site.name.0) {
             self.grace.retire(Garbage::Column(id, column));
         }
     }
@@ -63,7 +56,7 @@ impl Engine {
         let Some((id, _)) = self.sites.table(site) else { return false };
         let case = self.sites.add_case(site, record, words);
         let has_replaced = self.insert_in_table(id, case);
-        if let Some(cases) = self.tables.open(id).grow(&self.sites.cases) {
+        if let Some(cases) = self.sites.tables.open(id).grow(&self.sites.cases) {
             cases.into_iter().for_each(|case| _ = self.insert_in_table(id, case));
             let uses_it =
                 |&it: &SiteId| self.sites.table(&self.sites.site(it)).is_some_and(|it| it.0 == id);
@@ -78,10 +71,10 @@ impl Engine {
     /// different one.
     pub(super) fn insert_in_table(&mut self, id: TableId, case: CaseIndex) -> bool {
         let record = self.sites.cases[case].record;
-        let old = self.tables.get(id).find(&record.selector(), &self.sites.cases);
+        let old = self.sites.tables.get(id).find(&record.selector(), &self.sites.cases);
         let differs = old.is_some_and(|old| self.sites.cases[old].record != record);
         old.into_iter().for_each(|old| self.forget(old));
-        let evicted = self.tables.open(id).insert(case, &self.sites.cases);
+        let evicted = self.sites.tables.open(id).insert(case, &self.sites.cases);
         evicted.into_iter().for_each(|evicted| self.forget(evicted));
         differs
     }
@@ -95,10 +88,7 @@ impl Engine {
     /// Takes a case out of its list or its table, and frees its record once no reader can be in that.
     #[inline]
     pub(super) fn take_out(&mut self, case: CaseIndex) {
-        let (kept, is_published) = (&self.sites.cases[case], self.sites.is_published(case));
-        if let Some(id) = kept.table() {
-            self.tables.open(id).remove(case, &kept.record);
-        }
+        let is_published = self.sites.is_published(case);
         self.sites.remove_case(case);
         match is_published {
             true => self.grace.retire(Garbage::Case(case)),

@@ -6,11 +6,8 @@ use super::Engine;
 use super::grace::Garbage;
 use crate::case::{Reason, Record};
 use crate::cell::{Contents, Published};
-use crate::site::{
-    DeadCode, Embedding, Goal, Known, Location, Pace, Prices, Readers, Row, Site, SiteId, SiteStore,
-};
+use crate::site::{DeadCode, Embedding, Goal, Location, Pace, Prices, Readers, Row, Site, SiteId};
 use crate::slab::Scope;
-use crate::table::Tables;
 use crate::trace::{EventKind, Phase};
 
 /// A failure costs a lookup, which may be dear.
@@ -19,13 +16,6 @@ const PRICE_OF_FAILURE: u8 = 6;
 /// The sites that an update wrote to or failed at, each with its failure if it had one. A site can come
 /// twice: once for a stub that could not be built, and once for the rest of its change.
 pub(super) type Written = SmallVec<[(SiteId, Option<Reason>); 1]>;
-
-/// All that a site knows. It borrows only these two, so that the other owners can act on it.
-#[inline(always)]
-fn known<'a>(sites: &'a SiteStore, tables: &Tables, site: &Site) -> Known<'a> {
-    let probe = |(table, filed_under)| tables.get(table).probe(site.name, filed_under);
-    sites.known(site, sites.table(site).map(probe))
-}
 
 impl Engine {
     /// Updates `sites`, each of which comes once. All their code is written in one batch.
@@ -48,10 +38,10 @@ impl Engine {
 
     #[inline(never)]
     fn plan_code(&mut self, site: &Site, at: Location, goal: Goal, written: &mut Written) {
-        let mut known = known(&self.sites, &self.tables, site);
+        let mut known = self.sites.known(site);
         if known.needs_row(|only| self.code.has_room(at, only).is_ok()) {
             self.publish_row(site);
-            known = self::known(&self.sites, &self.tables, site);
+            known = self.sites.known(site);
         }
         let readers = self.readers(site.id);
         if let Err(reason) = self.code.plan(at, goal, known, readers) {
@@ -81,7 +71,7 @@ impl Engine {
     #[inline]
     pub(super) fn publish(&mut self, site: &Site) -> Result<(), Reason> {
         // A site that leads to its table has nothing to write for one more case there.
-        let is_current = |row: &Row| row.shows(known(&self.sites, &self.tables, site));
+        let is_current = |row: &Row| row.shows(self.sites.known(site));
         let was_complete =
             site.pace().uses_table && !site.pace().lacks_code && self.overdue.is_empty();
         if was_complete && self.sites.row(site.id).is_some_and(is_current) {
@@ -104,21 +94,20 @@ impl Engine {
 
     #[inline(never)]
     pub(super) fn publish_row(&mut self, site: &Site) {
-        let probe = known(&self.sites, &self.tables, site).probe;
-        if let Some(old) = self.sites.publish_row(site, probe) {
+        if let Some(old) = self.sites.publish_row(site) {
             self.grace.retire(Garbage::Row(old));
         }
     }
 
     /// What the cell of `site` is to hold. The site's row is up to date.
     pub(super) fn cell_contents(&self, site: &Site) -> Contents {
-        self.cells.wanted(site.kind, known(&self.sites, &self.tables, site))
+        self.cells.wanted(site.kind, self.sites.known(site))
     }
 
     #[inline]
     fn update_cell(&mut self, site: &Site, goal: Goal, written: &mut Written) {
         let _timer = (goal == Goal::Publish).then(|| self.stats.time(Phase::Patch));
-        let (known, readers) = (known(&self.sites, &self.tables, site), self.readers(site.id));
+        let (known, readers) = (self.sites.known(site), self.readers(site.id));
         let mut wanted = self.cells.wanted(site.kind, known);
         if known.needs_row(|_| matches!(wanted, Contents::Case(_))) {
             self.publish_row(site);
@@ -173,7 +162,7 @@ impl Engine {
     pub(super) fn lacks_code(&self, site: &Site) -> bool {
         let Embedding::Code(at) = site.embedding else { return false };
         let has_to_wait = || self.draining.contains_key(&site.id) && self.code.awaits_routine(at);
-        !self.code.holds_all(at, known(&self.sites, &self.tables, site)) && !has_to_wait()
+        !self.code.holds_all(at, self.sites.known(site)) && !has_to_wait()
     }
 
     /// A grace period has ended for each of `sites`. What had to wait for the last one goes inline now.
@@ -217,10 +206,10 @@ impl Engine {
 
     /// Panics unless lists, tables, dependents, rows, code and cells agree.
     pub(crate) fn verify(&self) {
-        let mut in_use = self.tables.verify(&self.sites.cases);
+        let mut in_use = self.sites.tables.verify(&self.sites.cases);
         for site @ Site { id, .. } in self.sites.all(Scope::All) {
             in_use.extend(self.sites.list(id).map(|(case, _)| case));
-            let known = known(&self.sites, &self.tables, &site);
+            let known = self.sites.known(&site);
             let has_its_row = self.sites.row(id).map(|row| row.shows(known));
             let is_current = has_its_row.unwrap_or(known.is_at_most_one(|_| true));
             assert!(is_current, "the row of {id} is stale");

@@ -11,7 +11,7 @@ use super::{Directory, Embedding, Policy, Position, Row, Site, SiteId, State};
 use crate::case::{ANY_SITE, Kind, Layout, Name, Packed, Record, Reference, Validity};
 use crate::slab::{CaseIndex, Census, Number, Positions, RowIndex, Scope, Slab};
 use crate::sync::AtomicU64;
-use crate::table::{Probe, TableId};
+use crate::table::{TableId, Tables};
 
 /// The part of a site that only the lock's holder reads. Every site pays for this.
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub(crate) struct SiteStore {
     pub(crate) directory: Arc<Directory>,
     learnt: Slab<SiteId, Learnt>,
     pub(crate) cases: Cases,
+    pub(crate) tables: Tables,
     pub(crate) rows: Pool<RowIndex, Row>,
     /// That of new sites. No removed site has had it, and no site of another cache.
     generation: u32,
@@ -52,6 +53,7 @@ impl SiteStore {
             directory,
             learnt,
             cases,
+            tables: Tables::new(layout, policy.table_bits),
             rows,
             generation,
             census,
@@ -172,9 +174,10 @@ impl SiteStore {
         }
     }
 
-    /// The site's list. The engine adds the probe, if the site has a [table](Self::table).
+    /// All that the site knows: its list, or else its table.
     #[inline]
-    pub(crate) fn known(&self, site @ &Site { id, .. }: &Site, probe: Option<Probe>) -> Known<'_> {
+    pub(crate) fn known(&self, site @ &Site { id, .. }: &Site) -> Known<'_> {
+        let probe = self.table(site).map(|(id, key)| self.tables.get(id).probe(site.name, key));
         let name = if site.kind.is_keyed() { Record::ELEMENT } else { site.name.0 };
         let row = self.row(id);
         let counter = self.counter(id).map(|it| std::ptr::from_ref(it) as usize);
@@ -209,13 +212,13 @@ impl SiteStore {
         TableId { kind: site.kind, is_cell: site.is_cell(), has_callee, is_private }
     }
 
-    /// Makes a site megamorphic, and gives its table.
-    pub(crate) fn use_table(&mut self, site: &Site, has_callee: bool) -> TableId {
+    /// Makes a site megamorphic.
+    pub(crate) fn join_table(&mut self, site: &Site, has_callee: bool) {
         if has_callee {
             self.with_callee.insert(site.id.position());
         }
         self.megamorphic.insert(site.id.position());
-        self.table_for(site)
+        self.tables.open(self.table_for(site)).add_site(site.name);
     }
 
     pub(crate) fn make_private(&mut self, id: SiteId) {
@@ -249,11 +252,13 @@ impl SiteStore {
         case
     }
 
-    /// The case has yet to be freed.
+    /// Takes a case out of its table or its list. It has yet to be freed.
     #[inline]
     pub(crate) fn remove_case(&mut self, case: CaseIndex) {
-        if let Some(owner) = self.cases[case].list_owner() {
-            self.relink(owner, Some(case), self.cases[case].next_on_list.get());
+        let kept = &self.cases[case];
+        match kept.table() {
+            Some(table) => self.tables.open(table).remove(case, &kept.record),
+            None => self.relink(kept.site as usize, Some(case), kept.next_on_list.get()),
         }
         self.cases.remove(case);
     }
@@ -309,8 +314,8 @@ impl SiteStore {
     }
 
     /// Makes the site's row show all that it knows. Gives the old row, which readers may still be in.
-    pub(crate) fn publish_row(&mut self, site: &Site, probe: Option<Probe>) -> Option<RowIndex> {
-        let Known { first, name, row, base_of_rows, counter, .. } = self.known(site, probe);
+    pub(crate) fn publish_row(&mut self, site: &Site) -> Option<RowIndex> {
+        let Known { first, name, probe, row, base_of_rows, counter, .. } = self.known(site);
         let known = Known { all: &self.cases, first, name, probe, row, base_of_rows, counter };
         if self.row(site.id).is_some_and(|row| row.shows(known)) {
             return None;
@@ -336,6 +341,7 @@ impl SiteStore {
             + self.directory.heap_bytes()
             + self.learnt.heap_bytes(|_| 0)
             + self.cases.heap_bytes()
+            + self.tables.heap_bytes()
             + self.census.heap_bytes()
             + sets.into_iter().map(Positions::heap_bytes).sum::<usize>()
     }

@@ -14,13 +14,6 @@ pub(crate) struct TableId {
     pub(crate) is_private: bool,
 }
 
-impl TableId {
-    /// Whether its sites are told apart by their names alone.
-    pub(crate) fn has_columns(self) -> bool {
-        !self.is_private && !self.kind.is_keyed()
-    }
-}
-
 /// What a site needs in order to look in its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Probe {

@@ -92,8 +92,9 @@ impl Table {
         Probe { levels: levels.address(), bits: levels.bits, name, site, front, column }
     }
 
+    /// Only sites that are told apart by their names alone have columns.
     pub(crate) fn add_site(&mut self, name: Name) {
-        if self.id.has_columns() {
+        if !self.id.is_private && !self.id.kind.is_keyed() {
             self.columns.add_site(name.0, self.levels.bits);
         }
     }
