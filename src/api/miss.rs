@@ -221,8 +221,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let Reading { ref miss, object, operands: Operands { receiver, .. }, ticket, .. } =
             *reading;
         let (objects, has_given_site) = (self.objects(Memory::Atomic), Cell::new(false));
-        let layout = objects.layout;
-        let lookup = miss.map.map(|map| Lookup { layout, miss, receiver, map, has_given_site });
+        let lookup = miss.map.map(|map| Lookup { miss, receiver, map, has_given_site });
         let case = match &lookup {
             Some(lookup) => {
                 let _timer = self.inner.stats.time(Phase::Handler);

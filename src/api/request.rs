@@ -3,16 +3,14 @@
 use std::cell::Cell;
 use std::fmt;
 
-use crate::case::{Guard, Key, Kind, Layout, Map, Name};
+use crate::case::{Guard, Key, Kind, Map, Name};
 use crate::engine::Miss;
 use crate::native::SavedRegisters;
 use crate::site::{Position, Site, SiteId};
 
 /// A request for a case. The receiver, if the site has one, is an object or has an immediate's map.
 pub struct Lookup<'a> {
-    #[cfg_attr(not(feature = "capi"), expect(dead_code))]
-    pub(super) layout: &'a Layout,
-    pub(super) miss: &'a Miss,
+    pub(crate) miss: &'a Miss,
     pub(super) receiver: u64,
     pub(super) map: Map,
     /// Whether the host's answer may depend on the site.
@@ -20,15 +18,6 @@ pub struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    /// Why `case` can never be used at this site, if that is so.
-    #[cfg(feature = "capi")]
-    pub(crate) fn flaw_of(&self, case: &crate::Case) -> Option<&'static str> {
-        match self.miss.lower(self.layout, case, true) {
-            Err(crate::Reason::InvalidCase(why)) => Some(why),
-            _ => None,
-        }
-    }
-
     /// The site that missed. Ask for it if the case depends on where the access is written, as for a
     /// private method. The case then serves this site alone.
     pub fn site(&self) -> SiteId {

@@ -68,13 +68,13 @@ pub unsafe extern "C" fn icpatch_new(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
-        let (result, (host, layout)) = (output(cache, "cache")?, Foreign::read(host, vm)?);
+        let (result, host) = (output(cache, "cache")?, Foreign::read(host, vm)?);
         // Before a log is opened, which empties its file.
-        layout.check().map_err(Error::InvalidLayout)?;
+        host.layout.check().map_err(Error::InvalidLayout)?;
         let options = read_options(options)?;
         let cache = match host.is_shared() {
-            true => Either::Shared(Cache::shared(layout, host, options)?),
-            false => Either::Exclusive(Cache::new(layout, host, options)?),
+            true => Either::Shared(Cache::shared(host.layout, host, options)?),
+            false => Either::Exclusive(Cache::new(host.layout, host, options)?),
         };
         let handle = Handle {
             vm,

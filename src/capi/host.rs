@@ -234,6 +234,7 @@ unsafe impl StartsWithSize for icpatch_host {}
 pub(super) struct Foreign {
     callbacks: icpatch_host,
     vm: *mut c_void,
+    pub(super) layout: Layout,
 }
 
 // SAFETY: a cache leaves its thread only if C has said that the host is shared.
@@ -249,17 +250,14 @@ struct Found<'a> {
 }
 
 impl Foreign {
-    pub(super) unsafe fn read(
-        host: *const icpatch_host,
-        vm: *mut c_void,
-    ) -> Outcome<(Self, Layout)> {
+    pub(super) unsafe fn read(host: *const icpatch_host, vm: *mut c_void) -> Outcome<Self> {
         // SAFETY: C's promise.
         unsafe {
             let callbacks = read(host, "host")?;
             if callbacks.lookup.is_some() || callbacks.perform.is_some() {
                 callback(callbacks.lookup, "lookup").and(callback(callbacks.perform, "perform"))?;
             }
-            Ok((Self { callbacks, vm }, read_layout(callbacks.layout)?))
+            Ok(Self { callbacks, vm, layout: read_layout(callbacks.layout)? })
         }
     }
 
@@ -437,9 +435,9 @@ pub unsafe extern "C" fn icpatch_found(
         let slot = read_lookup(lookup)?;
         slot.case.set(Some(Case::uncacheable("`icpatch_found` refused the host's case")));
         let case = slot.host.read_case(found)?;
-        let flaw = slot.lookup.flaw_of(&case);
+        let lowered = slot.lookup.miss.lower(&slot.host.layout, &case, true);
         slot.case.set(Some(case));
-        flaw.map_or(Ok(()), |why| Err(Reason::InvalidCase(why).into()))
+        if let Err(flaw @ Reason::InvalidCase(_)) = lowered { Err(flaw.into()) } else { Ok(()) }
     })
 }
 

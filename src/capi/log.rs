@@ -54,9 +54,8 @@ impl Write for icpatch_log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(write) = self.write else { return os::write_to_stderr(bytes) };
         // SAFETY: C's promise.
-        match without_unwinding(|| unsafe {
-            write(self.context, bytes.as_ptr().cast(), bytes.len())
-        }) {
+        let call = || unsafe { write(self.context, bytes.as_ptr().cast(), bytes.len()) };
+        match without_unwinding(call) {
             0 => Ok(bytes.len()),
             error => Err(io::Error::from_raw_os_error(error)),
         }

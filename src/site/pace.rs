@@ -93,21 +93,17 @@ impl Progress {
     #[inline]
     pub(super) fn pace(self, policy: &Policy, prices: Prices) -> Pace {
         let doublings = self.setbacks.saturating_sub(policy.back_off_after);
-        let learning = Pace::from_bits(0);
-        match self.stance {
-            Stance::Disabled => Pace { wait: Pace::NEVER, is_settled: true, ..learning },
-            _ if self.is_warming_up(policy) => {
-                Pace { wait: Pace::NEVER, reports_all: true, ..learning }
-            }
-            Stance::Learning => learning,
-            Stance::WaitingAfter(Setback::Loss) => {
-                Pace { wait: doublings.min(prices.loss), ..learning }
-            }
+        let is_warming_up = self.is_warming_up(policy);
+        let (wait, is_settled) = match self.stance {
+            Stance::Disabled => (Pace::NEVER, true),
+            _ if is_warming_up => (Pace::NEVER, false),
+            Stance::Learning => (0, false),
+            Stance::WaitingAfter(Setback::Loss) => (doublings.min(prices.loss), false),
             Stance::WaitingAfter(Setback::Failure) => {
-                let is_settled = doublings >= prices.failure;
-                Pace { wait: doublings.min(prices.failure), is_settled, ..learning }
+                (doublings.min(prices.failure), doublings >= prices.failure)
             }
-        }
+        };
+        Pace { wait, is_settled, reports_all: is_warming_up, lacks_code: false, uses_table: false }
     }
 }
 

@@ -301,10 +301,8 @@ impl SiteStore {
     /// The pace that the site's progress calls for.
     #[inline]
     pub(crate) fn pace(&self, id: SiteId, prices: Prices) -> Pace {
-        Pace {
-            uses_table: self.uses_table(id),
-            ..self.learnt[id].progress.pace(&self.policy, prices)
-        }
+        let pace = self.learnt[id].progress.pace(&self.policy, prices);
+        Pace { uses_table: self.uses_table(id), ..pace }
     }
 
     #[inline]

@@ -185,8 +185,8 @@ pub unsafe extern "C" fn icpatch_tail_size(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
-        output(tail_size, "tail_size")?
-            .write(read(code, "code")?.sites::<Exclusive>()?.tail_size());
+        let result = output(tail_size, "tail_size")?;
+        result.write(read(code, "code")?.sites::<Exclusive>()?.tail_size());
         Ok(())
     })
 }

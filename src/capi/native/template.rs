@@ -172,12 +172,6 @@ pub struct icpatch_bytes {
     length: usize,
 }
 
-impl From<&[u8]> for icpatch_bytes {
-    fn from(bytes: &[u8]) -> Self {
-        Self { start: bytes.as_ptr(), length: bytes.len() }
-    }
-}
-
 /// Gives what an assembler that has reached `offset` in its function is to copy there: `padding`, which
 /// is a no-op that aligns the site and is empty unless the cache is shared, and then `site`.
 #[unsafe(no_mangle)]
@@ -192,8 +186,9 @@ pub unsafe extern "C" fn icpatch_template_bytes(
         let (padding, site) = (output(padding, "padding"), output(site, "site"));
         let (padding, site) = (padding?, site?);
         let template: Template = read_template(code_template)?;
-        padding.write(template.padding(offset).into());
-        site.write(template.bytes().into());
+        let to_c = |bytes: &[u8]| icpatch_bytes { start: bytes.as_ptr(), length: bytes.len() };
+        padding.write(to_c(template.padding(offset)));
+        site.write(to_c(template.bytes()));
         Ok(())
     })
 }

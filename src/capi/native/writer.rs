@@ -54,8 +54,8 @@ unsafe impl Writer for icpatch_writer {
         let (open, start) = (self.open.ok_or(io::ErrorKind::Unsupported)?, range.start as *mut u8);
         let mut writable = start;
         // SAFETY: C's promise.
-        match without_unwinding(|| unsafe { open(self.context, start, range.len(), &mut writable) })
-        {
+        let call = || unsafe { open(self.context, start, range.len(), &mut writable) };
+        match without_unwinding(call) {
             0 if writable.is_null() => {
                 self.close(range);
                 Err(io::Error::from_raw_os_error(libc::EFAULT))
