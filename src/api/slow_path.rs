@@ -95,9 +95,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         let found = self.lower(&miss, ticket, case);
         let mut attempt = Err(Reason::Gone);
         _ = self.teach(&found, |engine, site| {
-            let tried = engine.attempt(site, &found);
-            attempt = Ok(engine.report(&found, &tried));
-            tried.kept
+            let attempted = engine.attempt(site, &found);
+            attempt = Ok(engine.report(&found, &attempted));
+            attempted.kept
         });
         attempt
     }

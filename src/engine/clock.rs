@@ -79,7 +79,7 @@ impl ThreadClock {
         self.leave(OUT);
     }
 
-    /// Does nothing unless the thread has stepped out, for that would pass a safepoint.
+    /// Does nothing if the thread has not stepped out, so that it does not count as a safepoint.
     pub(crate) fn step_in(&self) {
         if !self.is_out() {
             return;

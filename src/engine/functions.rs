@@ -60,19 +60,20 @@ impl Engine {
             }
             let miss = Miss::new(&self.layout, site, Some(self.layout.map.none), 0);
             let found = Found { miss, ticket, case, record: miss.lower(&self.layout, case, false) };
-            let tried = self.begin_attempt(&site, &found);
-            let kept = tried.kept;
-            attempts.entry(point).or_insert((found, tried));
+            let attempted = self.begin_attempt(&site, &found);
+            let kept = attempted.kept;
+            attempts.entry(point).or_insert((found, attempted));
             kept
         });
         let sites: Vec<SiteId> = attempts.keys().copied().collect();
         let written = self.update(&sites, Goal::Publish).into_iter();
         let failures: BTreeMap<SiteId, Reason> =
             written.filter_map(|(site, failure)| Some((site, failure?))).collect();
-        for (site, (found, mut tried)) in attempts {
-            tried.published = tried.kept.and(failures.get(&site).copied().map_or(Ok(()), Err));
-            self.conclude(site, &tried);
-            self.report(&found, &tried);
+        for (site, (found, mut attempted)) in attempts {
+            attempted.published =
+                attempted.kept.and(failures.get(&site).copied().map_or(Ok(()), Err));
+            self.conclude(site, &attempted);
+            self.report(&found, &attempted);
         }
         kept.and(failures.into_values().next().map_or(Ok(()), Err))
     }

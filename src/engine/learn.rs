@@ -10,12 +10,12 @@ use crate::slab::CaseIndex;
 use crate::trace::{Attempt, EventKind, Outcome};
 
 /// How an attempt has gone.
-pub(crate) struct Tried {
+pub(crate) struct Attempted {
     from: State,
     pub(crate) kept: Result<(), Reason>,
     /// What it is to the site, if the case has taken another's place.
     replacement: Option<Setback>,
-    /// Whether the case has reached the site's code or cell. Until that is tried, this repeats `kept`.
+    /// Whether the case has reached the site's code or cell. Before it is written, this repeats `kept`.
     pub(super) published: Result<(), Reason>,
 }
 
@@ -35,37 +35,38 @@ impl Engine {
             self.release(record);
             return Ok(());
         }
-        let tried = self.attempt(site, found);
+        let attempted = self.attempt(site, found);
         if self.log.is_on() {
-            self.report(found, &tried);
+            self.report(found, &attempted);
         }
-        tried.kept
+        attempted.kept
     }
 
     /// Keeps a case and publishes it. The attempt has yet to be [reported](Self::report).
     #[inline]
-    pub(crate) fn attempt(&mut self, site: &Site, found: &Found<'_>) -> Tried {
-        let mut tried = self.begin_attempt(site, found);
-        tried.published = tried.kept.and_then(|()| self.publish(site));
-        self.conclude(site.id, &tried);
-        tried
+    pub(crate) fn attempt(&mut self, site: &Site, found: &Found<'_>) -> Attempted {
+        let mut attempted = self.begin_attempt(site, found);
+        attempted.published = attempted.kept.and_then(|()| self.publish(site));
+        self.conclude(site.id, &attempted);
+        attempted
     }
 
     /// Gives code back to a site that knows the case for this miss.
     pub(crate) fn republish(&mut self, site: &Site, miss: &Miss, record: &Record) {
         let from = self.sites.state(site.id);
-        let tried = Tried { from, kept: Ok(()), replacement: None, published: self.publish(site) };
-        self.conclude(site.id, &tried);
+        let attempted =
+            Attempted { from, kept: Ok(()), replacement: None, published: self.publish(site) };
+        self.conclude(site.id, &attempted);
         if !self.log.is_on() {
             return;
         }
-        if tried.published.is_ok() && self.is_inline(site, record).is_err() {
+        if attempted.published.is_ok() && self.is_inline(site, record).is_err() {
             // A stub that is only built again is no news about the site.
             self.log_event(site.id, |address| EventKind::Rewrite { address, failure: None });
         } else {
             let ticket = self.sites.directory.ticket();
             let case = &Case::new(record.action(&self.layout));
-            self.report(&Found { miss: *miss, ticket, case, record: Ok(*record) }, &tried);
+            self.report(&Found { miss: *miss, ticket, case, record: Ok(*record) }, &attempted);
         }
     }
 
@@ -101,7 +102,7 @@ impl Engine {
 
     /// Keeps the case, unless the site is disabled or the case is stale (rule 2).
     #[inline]
-    pub(super) fn begin_attempt(&mut self, site: &Site, found: &Found<'_>) -> Tried {
+    pub(super) fn begin_attempt(&mut self, site: &Site, found: &Found<'_>) -> Attempted {
         let from = self.sites.state(site.id);
         let (kept, has_replaced) = match &found.record {
             _ if from == State::Generic => (Err(Reason::Gone), false),
@@ -115,7 +116,7 @@ impl Engine {
         // A cell does not wait after a loss, but a second guard may go to and fro at every access.
         let may_flip: bool = site.is_cell() && found.case.second_guard.is_some();
         let setback = if may_flip { Setback::Failure } else { Setback::Loss };
-        Tried { from, kept, replacement: has_replaced.then_some(setback), published: kept }
+        Attempted { from, kept, replacement: has_replaced.then_some(setback), published: kept }
     }
 
     /// Whether the site has a place for a callee. Every cell has.
@@ -160,10 +161,10 @@ impl Engine {
 
     /// The one exit of every attempt: it tells the site's pace how that went.
     #[inline]
-    pub(super) fn conclude(&mut self, id: SiteId, tried: &Tried) {
+    pub(super) fn conclude(&mut self, id: SiteId, attempted: &Attempted) {
         let progress = self.sites.progress(id);
         progress.count_miss();
-        match (&tried.published, tried.replacement) {
+        match (&attempted.published, attempted.replacement) {
             (Err(Reason::Stale | Reason::Gone), _) => {}
             (Err(_), _) => progress.set_back(Setback::Failure),
             (Ok(()), Some(setback)) => progress.set_back(setback),
@@ -173,12 +174,12 @@ impl Engine {
     }
 
     /// Describes an attempt that has been concluded, and logs that.
-    pub(crate) fn report(&mut self, found: &Found<'_>, tried: &Tried) -> Attempt {
-        let (id, from) = (found.miss.site.id, tried.from);
+    pub(crate) fn report(&mut self, found: &Found<'_>, attempted: &Attempted) -> Attempt {
+        let (id, from) = (found.miss.site.id, attempted.from);
         let (to, map) = (self.sites.state(id), found.miss.shown_map());
-        let (cached, recomputed) = (tried.published.is_ok(), tried.replacement.is_some());
+        let (cached, recomputed) = (attempted.published.is_ok(), attempted.replacement.is_some());
         let action = found.miss.map.map(|_| found.case.action);
-        let outcome = self.outcome(found, tried);
+        let outcome = self.outcome(found, attempted);
         let attempt = Attempt { from, to, map, action, outcome, cached, recomputed };
         self.log_event(id, |_| EventKind::Patch(attempt));
         self.log_state_change(id, from);
@@ -186,12 +187,12 @@ impl Engine {
     }
 
     /// Which of the four trace lines an attempt gets.
-    fn outcome(&self, found: &Found<'_>, tried: &Tried) -> Outcome {
+    fn outcome(&self, found: &Found<'_>, attempted: &Attempted) -> Outcome {
         // The cell may have moved since the miss read its site.
         let site = &self.sites.site(found.miss.site.id);
-        let kept = tried.kept.and(found.record);
+        let kept = attempted.kept.and(found.record);
         let room = || self.has_room(site, &kept?);
-        let reason = match tried.published.and(kept) {
+        let reason = match attempted.published.and(kept) {
             Err(reason) => reason,
             Ok(_) if self.sites.table(site).is_some() => Reason::Megamorphic,
             Ok(record) => match self.is_inline(site, &record) {

@@ -1,4 +1,4 @@
-//! What each site knows: its name, its list of cases, and how long it waits.
+//! What each site knows: its name, its list of cases or its table, and how long it waits.
 //!
 //! The [`SiteStore`] is the truth, behind the cache's lock. The [`Directory`] shows it to those who
 //! take no lock. Nothing here writes to code or to a cell: the engine has those follow.
