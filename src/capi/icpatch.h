@@ -877,7 +877,7 @@ typedef struct {
     // Any other functions in the same bytes. They share its `frame`, and are freed with it.
     const icpatch_function *functions;
     size_t function_count;
-    // The offset at which calls enter it, if that is not 0. gdb puts the function's breakpoint there.
+    // An offset that every call passes, where gdb puts the function's breakpoint.
     size_t entry;
 } icpatch_code;
 
