@@ -7,10 +7,10 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use super::argument::{StartsWithSize, callback, output, read, reference, text};
-use super::case::{NO_CASE, icpatch_case, read_case};
+use super::case::{NO_CASE, icpatch_case};
 use super::layout::{icpatch_layout, read_layout};
 use super::site::{icpatch_kind, icpatch_source};
-use super::status::{Failure, Outcome, icpatch_status, status};
+use super::status::{Failure, Outcome, icpatch_status, refuse_if, status};
 use crate::api::{Access, Cache, Call, Host, Lookup, Mode, without_unwinding};
 use crate::case::{Action, Case, Guard, Key, Kind, Layout, Map, Name, Reason, Reference, Target};
 use crate::cell::InlineCell;
@@ -61,11 +61,8 @@ const _: () = {
     assert!(offset_of!(Row, name) == 88);
     assert!(offset_of!(Record, op) == 12 && offset_of!(Record, tag) == 15);
     assert!(offset_of!(Record, word) == 24 && offset_of!(Record, target) == 40);
-    assert!(
-        offset_of!(Record, second_guard) == 13
-            && GuardSort::IN_RECEIVER == 1
-            && GuardSort::IS_WIDE == 2
-    );
+    assert!(offset_of!(Record, second_guard) == 13);
+    assert!(GuardSort::IN_RECEIVER == 1 && GuardSort::IS_WIDE == 2);
     assert!(offset_of!(Record, guard_words) == 40 + 2 * size_of::<usize>());
     assert!(InObject as u8 == 0 && Constant as u8 == 1 && InheritedOutOfLine as u8 == 4);
     assert!(AddInObject as u8 == 5 && Narrow as u8 == 7 && Accessor as u8 == 10);
@@ -237,6 +234,7 @@ unsafe impl StartsWithSize for icpatch_host {}
 pub(super) struct Foreign {
     callbacks: icpatch_host,
     vm: *mut c_void,
+    pub(super) layout: Layout,
 }
 
 // SAFETY: a cache leaves its thread only if C has said that the host is shared.
@@ -248,21 +246,18 @@ unsafe impl Sync for Foreign {}
 struct Found<'a> {
     lookup: &'a Lookup<'a>,
     case: Cell<Option<Case>>,
-    takes_accessors: bool,
+    host: &'a Foreign,
 }
 
 impl Foreign {
-    pub(super) unsafe fn read(
-        host: *const icpatch_host,
-        vm: *mut c_void,
-    ) -> Outcome<(Self, Layout)> {
+    pub(super) unsafe fn read(host: *const icpatch_host, vm: *mut c_void) -> Outcome<Self> {
         // SAFETY: C's promise.
         unsafe {
             let callbacks = read(host, "host")?;
             if callbacks.lookup.is_some() || callbacks.perform.is_some() {
                 callback(callbacks.lookup, "lookup").and(callback(callbacks.perform, "perform"))?;
             }
-            Ok((Self { callbacks, vm }, read_layout(callbacks.layout)?))
+            Ok(Self { callbacks, vm, layout: read_layout(callbacks.layout)? })
         }
     }
 
@@ -284,9 +279,14 @@ impl Foreign {
         }
     }
 
-    /// A cell that is only tried calls no accessor.
-    pub(super) fn takes_accessors(&self) -> bool {
-        self.callbacks.call.is_some() || self.callbacks.perform.is_none()
+    pub(super) unsafe fn read_case(&self, given: *const icpatch_case) -> Outcome<Case> {
+        // SAFETY: C's promise.
+        let case = unsafe { read(given, "case")?.convert() }?;
+        // A cell that is only tried calls no accessor.
+        let lacks_call = self.callbacks.call.is_none() && self.callbacks.perform.is_some();
+        let is_accessor = matches!(case.action, Action::Accessor(_));
+        refuse_if(is_accessor && lacks_call, "an accessor needs the host's `call`")?;
+        Ok(case)
     }
 
     pub(super) fn locate(&self, cell: &InlineCell, name: Name, is_for_log: bool) -> CellSite {
@@ -296,25 +296,10 @@ impl Foreign {
             if let Some(locate) = self.callbacks.locate {
                 locate(self.vm, ptr::from_ref(cell).cast(), &raw mut source);
             }
-            CellSite {
-                name,
-                source: is_for_log.then(|| source.convert()),
-                position: source.position(),
-            }
+            let position = source.position();
+            CellSite { name, source: is_for_log.then(|| source.convert()), position }
         }
     }
-}
-
-pub(super) unsafe fn read_case_for(
-    takes_accessors: bool,
-    case: *const icpatch_case,
-) -> Outcome<Case> {
-    // SAFETY: C's promise.
-    let case = unsafe { read_case(case) }?;
-    if matches!(case.action(), Action::Accessor(_)) && !takes_accessors {
-        return Err(Failure::bad("an accessor needs the host's `call`"));
-    }
-    Ok(case)
 }
 
 fn registers(saved: Option<&SavedRegisters>) -> *const icpatch_registers {
@@ -344,8 +329,7 @@ unsafe impl<M: Mode> Host<M> for Foreign {
     const IS_FOREIGN: bool = true;
 
     fn lookup(&self, lookup: &Lookup<'_>) -> Case {
-        let found =
-            Found { lookup, case: Cell::new(None), takes_accessors: self.takes_accessors() };
+        let found = Found { lookup, case: Cell::new(None), host: self };
         let request = icpatch_lookup {
             kind: lookup.kind().into(),
             is_cell: lookup.is_cell(),
@@ -450,10 +434,10 @@ pub unsafe extern "C" fn icpatch_found(
     status(|| unsafe {
         let slot = read_lookup(lookup)?;
         slot.case.set(Some(Case::uncacheable("`icpatch_found` refused the host's case")));
-        let case = read_case_for(slot.takes_accessors, found)?;
-        let flaw = slot.lookup.flaw_of(&case);
+        let case = slot.host.read_case(found)?;
+        let lowered = slot.lookup.miss.lower(&slot.host.layout, &case, true);
         slot.case.set(Some(case));
-        flaw.map_or(Ok(()), |why| Err(Reason::InvalidCase(why).into()))
+        if let Err(flaw @ Reason::InvalidCase(_)) = lowered { Err(flaw.into()) } else { Ok(()) }
     })
 }
 

@@ -105,7 +105,8 @@ impl Engine {
             };
             let table = self.sites.cases[case].table();
             self.owner_of(case).inspect(|&owner| self.touch(owner, 0, changes));
-            let new = self.take_out(case, |sites| sites.replace_case(case, &record));
+            let new = self.sites.cases.add_after(case, record);
+            self.take_out(case);
             taken_out.extend(table.map(|table| (table, new)));
         }
         // What has been dropped so far still has its old words.
@@ -113,7 +114,7 @@ impl Engine {
             *words = words.iter().filter_map(|&it| Some(it.at(moves.now(it)?))).collect();
         }
         // All leave their tables before any returns, because one may move to another's old word.
-        self.tables.rename(moves);
+        self.sites.tables.rename(moves);
         taken_out.into_iter().for_each(|(table, case)| _ = self.insert_in_table(table, case));
     }
 }

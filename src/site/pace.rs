@@ -21,16 +21,12 @@ pub(crate) enum Setback {
     Failure,
 }
 
-/// The longest wait after each sort of setback is `1 << price` misses.
-#[derive(Clone, Copy)]
+/// The longest wait after each sort of setback is `1 << price` misses. Any prices will do for a site that
+/// has had no setback.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Prices {
     pub(crate) loss: u8,
     pub(crate) failure: u8,
-}
-
-impl Prices {
-    /// For a site that has had no setback.
-    pub(super) const ANY: Self = Self { loss: 0, failure: 0 };
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,7 +47,12 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(super) const DISABLED: Self = Self { misses: 0, setbacks: 0, stance: Stance::Disabled };
+    /// Forgets all misses and setbacks. A site that is disabled stays so.
+    pub(super) fn clear(&mut self, disable: bool) {
+        let stance =
+            if disable || self.is_disabled() { Stance::Disabled } else { Stance::Learning };
+        *self = Self { misses: 0, setbacks: 0, stance };
+    }
 
     pub(crate) fn count_miss(&mut self) {
         self.misses = self.misses.saturating_add(1);
@@ -92,21 +93,17 @@ impl Progress {
     #[inline]
     pub(super) fn pace(self, policy: &Policy, prices: Prices) -> Pace {
         let doublings = self.setbacks.saturating_sub(policy.back_off_after);
-        let learning = Pace::from_bits(0);
-        match self.stance {
-            Stance::Disabled => Pace { wait: Pace::NEVER, is_settled: true, ..learning },
-            _ if self.is_warming_up(policy) => {
-                Pace { wait: Pace::NEVER, reports_all: true, ..learning }
-            }
-            Stance::Learning => learning,
-            Stance::WaitingAfter(Setback::Loss) => {
-                Pace { wait: doublings.min(prices.loss), ..learning }
-            }
+        let is_warming_up = self.is_warming_up(policy);
+        let (wait, is_settled) = match self.stance {
+            Stance::Disabled => (Pace::NEVER, true),
+            _ if is_warming_up => (Pace::NEVER, false),
+            Stance::Learning => (0, false),
+            Stance::WaitingAfter(Setback::Loss) => (doublings.min(prices.loss), false),
             Stance::WaitingAfter(Setback::Failure) => {
-                let is_settled = doublings >= prices.failure;
-                Pace { wait: doublings.min(prices.failure), is_settled, ..learning }
+                (doublings.min(prices.failure), doublings >= prices.failure)
             }
-        }
+        };
+        Pace { wait, is_settled, reports_all: is_warming_up, lacks_code: false, uses_table: false }
     }
 }
 

@@ -1,16 +1,17 @@
 //! All the sites of a cache, and every change to what they know.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::cases::{Cases, Known, Place};
+use super::cases::{Cases, KeptCase, Known, Place};
 use super::pace::{Pace, Prices, Progress};
 use super::pool::Pool;
 use super::{Directory, Embedding, Policy, Position, Row, Site, SiteId, State};
 use crate::case::{ANY_SITE, Kind, Layout, Name, Packed, Record, Reference, Validity};
 use crate::slab::{CaseIndex, Census, Number, Positions, RowIndex, Scope, Slab};
 use crate::sync::AtomicU64;
-use crate::table::{Probe, TableId};
+use crate::table::{TableId, Tables};
 
 /// The part of a site that only the lock's holder reads. Every site pays for this.
 #[derive(Default)]
@@ -25,6 +26,7 @@ pub(crate) struct SiteStore {
     pub(crate) directory: Arc<Directory>,
     learnt: Slab<SiteId, Learnt>,
     pub(crate) cases: Cases,
+    pub(crate) tables: Tables,
     pub(crate) rows: Pool<RowIndex, Row>,
     /// That of new sites. No removed site has had it, and no site of another cache.
     generation: u32,
@@ -51,6 +53,7 @@ impl SiteStore {
             directory,
             learnt,
             cases,
+            tables: Tables::new(layout, policy.table_bits),
             rows,
             generation,
             census,
@@ -74,7 +77,7 @@ impl SiteStore {
         embedding: Embedding,
     ) -> Site {
         let id = SiteId::new(self.learnt.insert(Learnt::default()).position(), self.generation);
-        let (pace, row) = (self.pace(id, Prices::ANY).to_bits(), std::ptr::null());
+        let (pace, row) = (self.pace(id, Prices::default()).to_bits(), std::ptr::null());
         let (name, position, is_nameless, is_placeholder) =
             (Name(0), Position::default(), true, true);
         let site =
@@ -96,13 +99,10 @@ impl SiteStore {
         site
     }
 
-    fn write(&mut self, site: &Site) {
+    /// Changes what the directory shows of a site.
+    pub(crate) fn write(&mut self, site: &Site) {
         // SAFETY: the directory's one writer is borrowed mutably.
         unsafe { self.directory.write(site) }
-    }
-
-    pub(crate) fn move_cell(&mut self, site: &Site, address: usize) {
-        self.write(&Site { embedding: Embedding::Cell(address), ..*site });
     }
 
     /// Follows a name that has moved or, with `None`, died.
@@ -174,9 +174,10 @@ impl SiteStore {
         }
     }
 
-    /// The site's list. The engine adds the probe, if the site has a [table](Self::table).
+    /// All that the site knows: its list, or else its table.
     #[inline]
-    pub(crate) fn known(&self, site @ &Site { id, .. }: &Site, probe: Option<Probe>) -> Known<'_> {
+    pub(crate) fn known(&self, site @ &Site { id, .. }: &Site) -> Known<'_> {
+        let probe = self.table(site).map(|(id, key)| self.tables.get(id).probe(site.name, key));
         let name = if site.kind.is_keyed() { Record::ELEMENT } else { site.name.0 };
         let row = self.row(id);
         let counter = self.counter(id).map(|it| std::ptr::from_ref(it) as usize);
@@ -211,18 +212,13 @@ impl SiteStore {
         TableId { kind: site.kind, is_cell: site.is_cell(), has_callee, is_private }
     }
 
-    #[inline]
-    pub(crate) fn has_too_many_cases(&self, id: SiteId) -> bool {
-        self.list(id).count() > self.policy.max_cases.into()
-    }
-
-    /// Makes a site megamorphic, and gives its table.
-    pub(crate) fn use_table(&mut self, site: &Site, has_callee: bool) -> TableId {
+    /// Makes a site megamorphic.
+    pub(crate) fn join_table(&mut self, site: &Site, has_callee: bool) {
         if has_callee {
             self.with_callee.insert(site.id.position());
         }
         self.megamorphic.insert(site.id.position());
-        self.table_for(site)
+        self.tables.open(self.table_for(site)).add_site(site.name);
     }
 
     pub(crate) fn make_private(&mut self, id: SiteId) {
@@ -249,29 +245,32 @@ impl SiteStore {
         {
             counts.entry(site.id).or_default();
         }
-        self.cases.add(&record, words, (position as u32, place), &mut self.learnt[site.id].list)
+        let case = self.cases.add(KeptCase::new(record, position as u32, place), words);
+        if !matches!(place, Place::Table(_)) {
+            self.relink(position, None, Some(case));
+        }
+        case
     }
 
-    /// Puts a case with `record` in another's place, and gives it. The old one has yet to be freed.
-    pub(crate) fn replace_case(&mut self, case: CaseIndex, record: &Record) -> CaseIndex {
-        let (cases, list) = self.cases_and_list_of(case);
-        cases.replace(case, record, list.unwrap_or(&mut None))
-    }
-
-    /// The case has yet to be freed.
+    /// Takes a case out of its table or its list. It has yet to be freed.
     #[inline]
     pub(crate) fn remove_case(&mut self, case: CaseIndex) {
-        let (cases, list) = self.cases_and_list_of(case);
-        cases.remove(case, list.unwrap_or(&mut None));
+        let kept = &self.cases[case];
+        match kept.table() {
+            Some(table) => self.tables.open(table).remove(case, &kept.record),
+            None => self.relink(kept.site as usize, Some(case), kept.next_on_list.get()),
+        }
+        self.cases.remove(case);
     }
 
+    /// On the list of the site at `position`, has the link to `old` lead to `new`. `None` is the list's end.
     #[inline]
-    fn cases_and_list_of(
-        &mut self,
-        case: CaseIndex,
-    ) -> (&mut Cases, Option<&mut Option<CaseIndex>>) {
-        let owner = self.cases[case].list_owner();
-        (&mut self.cases, owner.map(|at| &mut self.learnt[SiteId::at(at)].list))
+    fn relink(&mut self, position: usize, old: Option<CaseIndex>, new: Option<CaseIndex>) {
+        let mut link = Cell::from_mut(&mut self.learnt[SiteId::at(position)].list);
+        while let Some(case) = link.get().filter(|&it| Some(it) != old) {
+            link = &self.cases[case].next_on_list;
+        }
+        link.set(new);
     }
 
     /// Whether a row or a table may point to the case's record.
@@ -282,17 +281,12 @@ impl SiteStore {
 
     /// Makes a site that has no cases as good as new. Once it is disabled, it stays so.
     pub(crate) fn clear(&mut self, id: SiteId, disable: bool) {
-        let progress = self.progress(id);
-        *progress = if disable || progress.is_disabled() {
-            Progress::DISABLED
-        } else {
-            Progress::default()
-        };
+        self.progress(id).clear(disable);
         for set in [&mut self.warm, &mut self.megamorphic, &mut self.private, &mut self.with_callee]
         {
             set.remove(id.position());
         }
-        self.directory.set_pace(id, self.pace(id, Prices::ANY));
+        self.directory.set_pace(id, self.pace(id, Prices::default()));
     }
 
     #[inline]
@@ -307,10 +301,8 @@ impl SiteStore {
     /// The pace that the site's progress calls for.
     #[inline]
     pub(crate) fn pace(&self, id: SiteId, prices: Prices) -> Pace {
-        Pace {
-            uses_table: self.uses_table(id),
-            ..self.learnt[id].progress.pace(&self.policy, prices)
-        }
+        let pace = self.learnt[id].progress.pace(&self.policy, prices);
+        Pace { uses_table: self.uses_table(id), ..pace }
     }
 
     #[inline]
@@ -320,18 +312,13 @@ impl SiteStore {
     }
 
     /// Makes the site's row show all that it knows. Gives the old row, which readers may still be in.
-    pub(crate) fn publish_row(
-        &mut self,
-        layout: &Layout,
-        site: &Site,
-        probe: Option<Probe>,
-    ) -> Option<RowIndex> {
-        let Known { first, name, row, base_of_rows, counter, .. } = self.known(site, probe);
+    pub(crate) fn publish_row(&mut self, site: &Site) -> Option<RowIndex> {
+        let Known { first, name, probe, row, base_of_rows, counter, .. } = self.known(site);
         let known = Known { all: &self.cases, first, name, probe, row, base_of_rows, counter };
         if self.row(site.id).is_some_and(|row| row.shows(known)) {
             return None;
         }
-        let empty = layout.empty_word(site.kind).unwrap_or(Packed(0));
+        let empty = self.cases.layout.empty_word(site.kind).unwrap_or(Packed(0));
         let (_, row) = self.rows.add(Row::blank(name, empty));
         row.fill(known, empty);
         let row: *const Row = row;
@@ -347,14 +334,13 @@ impl SiteStore {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
+        let sets = [&self.warm, &self.megamorphic, &self.private, &self.with_callee];
         self.rows.heap_bytes(Row::heap_bytes)
             + self.directory.heap_bytes()
             + self.learnt.heap_bytes(|_| 0)
             + self.cases.heap_bytes()
+            + self.tables.heap_bytes()
             + self.census.heap_bytes()
-            + [&self.warm, &self.megamorphic, &self.private, &self.with_callee]
-                .map(Positions::heap_bytes)
-                .iter()
-                .sum::<usize>()
+            + sets.into_iter().map(Positions::heap_bytes).sum::<usize>()
     }
 }
