@@ -121,7 +121,7 @@ fn mistakes_in_code_asm_are_named() {
         a.finish().unwrap_err().to_string()
     };
     assert_eq!(
-        error(|a| _ = (|label| a.jmp(label))(CodeAssembler::new(64).unwrap().create_label())),
+        error(|a| _ = a.jmp(CodeAssembler::new(64).unwrap().create_label())),
         "a label is never bound"
     );
     assert_eq!(error(|a| _ = a.patchable::<Imm32>()), "the instruction at offset 0 has no imm32");

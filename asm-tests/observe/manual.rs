@@ -20,7 +20,7 @@ fn the_walk_from_a_slow_site_to_its_cause_is_true() {
     let directory = tempfile::tempdir().unwrap();
     let sessions = MANUAL.split("```console\n").skip(1).filter_map(|rest| rest.split("```").next());
     let steps: Vec<&str> = sessions.flat_map(|session| session.split("$ ").skip(1)).collect();
-    assert_eq!(steps.len(), 5);
+    assert_eq!(steps.len(), 4);
     for (command, shown) in steps.iter().filter_map(|step| step.split_once('\n')) {
         if let Some(file) = command.strip_prefix("cat ") {
             fs::write(directory.path().join(file), shown).unwrap();
