@@ -9,7 +9,7 @@ use criterion::{
     BenchmarkGroup, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main,
 };
 use icpatch::{Exclusive, Shared};
-use support::ours::{self, MAP32, MAP64, UNSIZED};
+use support::ours::{self, MAP32, MAP64, SIZED};
 use support::workload::Workload;
 use support::{SITE_COUNTS, baselines, cases};
 
@@ -36,8 +36,8 @@ fn monomorphic(criterion: &mut Criterion) {
             let form = || ours::form(workload.flow);
             group.throughput(Throughput::Elements(workload.loads() as u64));
             bench(&mut group, "icpatch", sites, || ours::standard(workload));
-            bench(&mut group, "icpatch_disp32", sites, || {
-                ours::patched::<Exclusive>(workload, UNSIZED, form())
+            bench(&mut group, "icpatch_disp8", sites, || {
+                ours::patched::<Exclusive>(workload, SIZED, form())
             });
             bench(&mut group, "icpatch_map64", sites, || {
                 ours::patched::<Exclusive>(workload, MAP64, form())

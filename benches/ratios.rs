@@ -8,15 +8,16 @@ use std::alloc::{GlobalAlloc, Layout as Allocation, System};
 use std::sync::atomic::{AtomicIsize, Ordering};
 
 use icpatch::asm::Assembler;
+use icpatch::iced_x86::{Code, Instruction};
 use icpatch::{Exclusive, Form, InlineCell, Kind, Layout, Name, Options, Position, Shared};
 use icpatch::{Sites, Strategy};
 use support::hits_of::{By, Sort, hits_of};
 use support::interpreter::{self, Op, PLACES};
-use support::ours::{self, BenchMode, MAP32, MAP64, UNSIZED, UNSIZED64};
+use support::ours::{self, BenchMode, MAP32, MAP64, SIZED};
 use support::report::{ROUNDS, Report, Target, over};
 use support::timing::{Side, in_turn, median, nanos, quantile, repeated};
 use support::uncached::{Told, like_a_call};
-use support::workload::{Flow, MAPS, Workload};
+use support::workload::{Flow, MAPS, Object, Workload};
 use support::worst::{many_maps, real_mix, two_threads, uncached, worst_speedup};
 use support::{baselines, cell_life, cells, prototypes, updates};
 
@@ -28,7 +29,7 @@ fn main() {
     patches(&report, Strategy::Dual);
     misses::<Exclusive>(&report, MAP32, Strategy::Dual);
     emission(&report, true);
-    cold_site_bytes::<Exclusive>(&report, MAP32);
+    site_bytes::<Exclusive>(&report, MAP32);
     report.compare("scale_cost_per_site", Target::AtMost(1.3), 5, || {
         [1_000_000, 100_000]
             .map(|sites| Box::new(move || nanos(updates::emit_and_patch(sites), sites)) as Side<'_>)
@@ -39,21 +40,21 @@ fn main() {
     cold_cell_bytes(&report);
     warm_cell_bytes(&report);
     cell_life::report(&report);
-    many_maps::<Exclusive>(&report, UNSIZED, Options::new);
+    many_maps::<Exclusive>(&report, MAP32, Options::new);
     real_mix(&report, false);
     uncached(&report, Told { form: like_a_call, fallback: true });
     // SAFETY: each thread has its own object.
     two_threads(&report, || unsafe { Options::new().one_adder_at_a_time() });
 
-    many_maps::<Exclusive>(&report.variant("_map64"), UNSIZED64, Options::new);
-    many_maps::<Exclusive>(&report.variant("_all_stubs"), UNSIZED, || {
+    many_maps::<Exclusive>(&report.variant("_map64"), MAP64, Options::new);
+    many_maps::<Exclusive>(&report.variant("_all_stubs"), MAP32, || {
         Options::new().own_stubs(usize::MAX)
     });
     for (maps, limit) in [(4, 1.3), (8, 1.0)] {
         worst_speedup::<Shared>(
             &report.variant("_shared").with_limit(limit),
             maps,
-            UNSIZED,
+            MAP32,
             Options::new,
         );
     }
@@ -65,19 +66,19 @@ fn main() {
     uncached(&report.variant("_only_fallback"), Told { form: |form| form, fallback: true });
     two_threads(&report.variant("_no_promise"), Options::new);
     let default_form = ours::form(Flow::Sum);
-    misses_of::<Exclusive>(&report.variant("_default_form"), UNSIZED, Strategy::Dual, default_form);
+    misses_of::<Exclusive>(&report.variant("_default_form"), MAP32, Strategy::Dual, default_form);
 
     placement(&report.variant("_placement"));
     cell_vs_hand(&report.variant("_4096_sites"), 4096);
-    hits::<Exclusive>(&report.variant("_disp32"), UNSIZED);
-    cold_site_bytes::<Exclusive>(&report.variant("_disp32"), UNSIZED);
+    hits::<Exclusive>(&report.variant("_disp8"), SIZED);
+    site_bytes::<Exclusive>(&report.variant("_disp8"), SIZED);
     hits::<Exclusive>(&report.variant("_map64"), MAP64);
     misses::<Exclusive>(&report.variant("_map64"), MAP64, Strategy::Dual);
-    cold_site_bytes::<Exclusive>(&report.variant("_map64"), MAP64);
+    site_bytes::<Exclusive>(&report.variant("_map64"), MAP64);
     hits::<Shared>(&report.variant("_shared"), MAP32);
     other_hits::<Shared>(&report.variant("_shared"));
     misses::<Shared>(&report.variant("_shared"), MAP32, Strategy::Dual);
-    cold_site_bytes::<Shared>(&report.variant("_shared"), MAP32);
+    site_bytes::<Shared>(&report.variant("_shared"), MAP32);
     patches(&report.variant("_protect"), Strategy::Protect);
     misses::<Exclusive>(&report.variant("_protect"), MAP32, Strategy::Protect);
     emission(&report.variant("_hit_bytes_only"), false);
@@ -341,27 +342,43 @@ fn emission(report: &Report, entries: bool) {
 }
 
 /// Counts all that the cache and the VM's handles take from the allocator, and the code.
-fn cold_site_bytes<M: BenchMode>(report: &Report, layout: Layout) {
+fn site_bytes<M: BenchMode>(report: &Report, layout: Layout) {
     const FUNCTIONS: usize = 10_000;
     const EACH: usize = 100;
-    if !report.wants("cold_site_bytes") {
-        return;
+    let objects: Vec<Object> = (1..=MAPS as u64).map(|map| [map; 16]).collect();
+    for (name, maps, limit) in [
+        ("cold_site_bytes", 0, 112.0),
+        ("one_map_site_bytes", 1, f64::NAN),
+        ("two_map_site_bytes", 2, f64::NAN),
+    ] {
+        if !report.wants(name) {
+            continue;
+        }
+        let before: isize = HEAP.0.load(Ordering::Relaxed);
+        let (cache, leave) = M::open(layout, Options::new());
+        let template = cache.template(ours::form(Flow::Sum)).unwrap();
+        let function = |number: usize| {
+            let (mut asm, mut sites) = (Assembler::new(), Sites::new("f"));
+            for name in 0..EACH as u64 {
+                sites.emit(&mut asm, &template, Name(name), Position::new(1, 1));
+            }
+            asm.emit(Instruction::with(Code::Retnq));
+            let function = cache.install(asm.finish().unwrap(), sites).unwrap();
+            for run in 0..4 * maps {
+                let object: &Object = &objects[(number + run % maps) % MAPS];
+                assert_eq!(ours::entry(&function)(object.as_ptr()), object[0]);
+                M::safepoint(&leave);
+            }
+            assert_eq!(cache.feedback(function.sites()[0]).unwrap().cases.len(), maps);
+            function
+        };
+        let functions: Vec<_> = (0..FUNCTIONS).map(function).collect();
+        let each = |bytes: f64| bytes / (functions.len() * EACH) as f64;
+        let heap: f64 = each((HEAP.0.load(Ordering::Relaxed) - before) as f64);
+        let code: f64 = each(cache.runtime_stats().code_bytes() as f64);
+        let detail = format!("{code:.1} of code and {heap:.1} of bookkeeping");
+        report.line(name, code + heap, Target::AtMost(limit), &detail);
     }
-    let before: isize = HEAP.0.load(Ordering::Relaxed);
-    let (cache, _leave) = M::open(layout, Options::new());
-    let template = cache.template(ours::form(Flow::Sum)).unwrap();
-    let function = |_| {
-        let (mut asm, mut sites) = (Assembler::new(), Sites::new("cold"));
-        (0..EACH as u64)
-            .for_each(|name| _ = sites.emit(&mut asm, &template, Name(name), Position::new(1, 1)));
-        cache.install(asm.finish().unwrap(), sites).unwrap()
-    };
-    let functions: Vec<_> = (0..FUNCTIONS).map(function).collect();
-    let each = |bytes: f64| bytes / (functions.len() * EACH) as f64;
-    let heap: f64 = each((HEAP.0.load(Ordering::Relaxed) - before) as f64);
-    let code: f64 = each(cache.runtime_stats().code_bytes() as f64);
-    let detail = format!("{code:.1} of code and {heap:.1} of bookkeeping");
-    report.line("cold_site_bytes", code + heap, Target::AtMost(112.0), &detail);
 }
 
 /// The system's allocator, with a count of live bytes. One thread runs, so it needs no locked add.

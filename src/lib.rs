@@ -53,7 +53,13 @@
 //!
 //! The rest is the same wherever there is `std`, so a VM's use of cells needs no `cfg`. There
 //! [`Strategy::Auto`] picks [`Strategy::Data`], and [`Cache::fallbacks`] says why.
-//! `wasm32-unknown-unknown` has no clock, so every time in its events and statistics is zero.
+//! `RUSTFLAGS="--cfg icpatch_no_native"` gives that build on x86-64 Linux too.
+//!
+//! | Where | What else differs |
+//! |---|---|
+//! | not Linux | An event's `thread` is the library's own number. A `static` cell serves only one cache. On Unix, a sink has the process ignore `SIGPIPE` |
+//! | `wasm32-unknown-unknown` | There is no clock, so every time in events and statistics is zero |
+//! | no 64-bit atomics | [`Cache::shared`] is refused |
 //!
 //! # Features
 //!

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dynasmrt::x64::X64Relocation;
 use dynasmrt::{DynasmApi, VecAssembler};
-use icpatch::Register::{RAX, RDI};
+use icpatch::registers::{RAX, RDI};
 use icpatch::{
     Access, Cache, Case, Exclusive, Form, Function, Host, Layout, Lookup, MapWord, Mode,
 };
@@ -12,11 +12,10 @@ use icpatch::{Key, Name, Options, Policy, Position, Shared, Sites, Slot, Tag, Te
 
 use super::workload::{Code, Flow, Object, Workload, frame, offset};
 
-/// A VM that does not say how large its objects are, so that sites have four-byte offsets.
-pub const UNSIZED: Layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
-pub const MAP32: Layout = UNSIZED.max_object_size(size_of::<Object>() as u32);
-pub const UNSIZED64: Layout = Layout::new(Tag::none(), MapWord::bits64(0, 0));
-pub const MAP64: Layout = UNSIZED64.max_object_size(size_of::<Object>() as u32);
+pub const MAP32: Layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
+pub const MAP64: Layout = Layout::new(Tag::none(), MapWord::bits64(0, 0));
+/// A VM that says how large its objects are, so that sites have one-byte offsets.
+pub const SIZED: Layout = MAP32.max_object_size(size_of::<Object>() as u32);
 
 /// The VM whose objects are the workloads'.
 #[derive(Default)]

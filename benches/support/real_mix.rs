@@ -8,7 +8,7 @@ use icpatch::Register::{RAX, RBX, RDI};
 use icpatch::{Access, Action, Cache, Case, Form, Host, Key, Lookup, Map, Name, Options, Position};
 use icpatch::{Room, Sites, Slot, Target};
 
-use super::ours::{self, UNSIZED, UNSIZED64};
+use super::ours::{self, MAP32, MAP64};
 use super::workload::{Code, Flow, MAPS, Object, Workload, frame, offset};
 
 type Asm = VecAssembler<X64Relocation>;
@@ -174,7 +174,7 @@ fn install(
 
 fn open(variant: Variant) -> Cache<Vm> {
     Cache::new(
-        if variant.is_wide { UNSIZED64 } else { UNSIZED },
+        if variant.is_wide { MAP64 } else { MAP32 },
         Vm { variant, ..Vm::default() },
         Options::new(),
     )

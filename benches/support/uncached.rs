@@ -11,7 +11,7 @@ use icpatch::{Layout, Lookup, Map, Mode, Name, Options, Position, Room, Shared, 
 use icpatch::{State, Storage, Width};
 use rustc_hash::FxHashMap;
 
-use super::ours::{BenchMode, UNSIZED};
+use super::ours::{BenchMode, MAP32};
 use super::workload::{Flow, frame};
 
 pub const SITES: usize = 128;
@@ -25,7 +25,7 @@ const EMPTY_ARRAY: u64 = 102;
 const UNFINISHED: u64 = 103;
 const FINISHED: u64 = 104;
 
-const LAYOUT: Layout = UNSIZED
+const LAYOUT: Layout = MAP32
     .elements(Storage::at(8).length(Block::Object, 16, Width::Bits64), IndexKey::low_bits(1, 1, 1));
 
 /// Why an access goes to the VM.

@@ -464,9 +464,10 @@ pub unsafe extern "C" fn icpatch_access_site(
 ) -> icpatch_status {
     // SAFETY: C's promise.
     status(|| unsafe {
+        let site = output(site, "site")?;
         let access: &Access<'_> =
             reference(reference(access, "access")?.access_.cast(), "access->access_")?;
-        output(site, "site")?.write(access.site().to_bits());
+        site.write(access.site().to_bits());
         Ok(())
     })
 }

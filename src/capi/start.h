@@ -12,7 +12,7 @@
 // - Names that end with `_` are not for use.
 // - A pointer that is null or misaligned, and a number that is out of range, give an error. Any
 //   other pointer must point to what its type says, and a handle must not have been freed.
-// - "What the VM must uphold" and "Fork", in docs/safety.md, are part of every function's contract.
+// - The VM's duties in docs/safety.md and docs/threads.md are part of every function's contract.
 //   In shared mode, above all: write to objects atomically, a new field before its map; and let
 //   every thread pass a safepoint before you reuse a slot or a map's word, replace storage, or free
 //   what a dropped case held.

@@ -15,6 +15,10 @@ named! {
         /// A memfd mapped twice: once to run, once to write.
         Dual = "dual",
         /// `mprotect` around each write. Exclusive mode only.
+        ///
+        /// Places less than 256 KiB apart are made writable together. Where `mprotect` is refused, a patched
+        /// copy of each 64 KiB takes the code's place. A write that fails changes nothing, unless the system
+        /// makes pages writable and then refuses every way back. That is an error, and those pages fault.
         Protect = "protect",
         /// No executable memory: cells only.
         Data = "data",

@@ -38,11 +38,20 @@ impl Policy {
     /// a case, or an attempt that cached nothing. Clearing a site forgets them.
     ///
     /// After each further one, the site tries to learn at only one miss in 2, then 4, and so on, until it
-    /// succeeds. That stops growing at about as many misses as the setback has cost: 64 for a failed
-    /// attempt, and from 1 for the loss of a cell's case to 2,048 for one in code under `protect`.
+    /// succeeds. The gap stops growing at about as many misses as the setback has cost:
+    ///
+    /// | The last setback was | Misses for each attempt, on average |
+    /// |---|---|
+    /// | an attempt that cached nothing, or a cell's case giving way to one with a second guard | 64 |
+    /// | the loss of a case in a cell or the megamorphic table | 1; in shared mode 32 |
+    /// | the loss of any other case, in exclusive mode with `dual` | 32, or 128 once the site has needed a stub |
+    /// | the same, in shared mode | 256 |
+    /// | the same, with `protect` or your own `Writer` | 2,048 |
+    /// | any of those, at a site with a fallback, whose misses cost less | eight times as many |
     ///
     /// For each free setback, megamorphic sites also learn 64 cases at first sight. A later case has to
-    /// be seen twice by one site.
+    /// be seen twice by one site. A site with a fallback has 4,096 misses in which to show its maps; after
+    /// that, each new map is a setback.
     ///
     /// With `u8::MAX` no site waits, and every case is learnt at first sight.
     pub const fn back_off_after(mut self, setbacks: u8) -> Self {

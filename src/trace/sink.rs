@@ -7,11 +7,16 @@ use super::Event;
 /// Receives a cache's events, one at a time.
 ///
 /// No lock of the cache is held meanwhile, so a sink may use the cache. Events that it causes
-/// arrive after it returns. A sink that fails or panics never stops the VM: the loss is counted,
-/// and the cache's `flush` reports it as [`Dropped`].
+/// arrive after it returns; if those keep causing more, the fourth round is dropped. Threads take turns
+/// at the sinks, so a slow sink slows misses down.
+///
+/// A sink that fails or panics never stops the VM: the loss is counted, and the cache's `flush` reports
+/// it as [`Dropped`]. icpatch's own sinks hold off `SIGPIPE` and `SIGXFSZ` while they write, so a closed
+/// pipe or a limit on file size is such a failure. A sink of yours must see to that itself.
 ///
 /// A `fork` waits for the sinks of shared caches to return. Such a sink should therefore neither
 /// fork nor wait for another thread.
+/// A forked child goes on with the same sinks and site numbers; an event's `thread` tells the two apart.
 pub trait Sink: Send {
     /// Takes one event.
     ///

@@ -26,6 +26,11 @@ const MAX_MAPS: usize = 1 << 20;
 /// LoadIC,0x7f31c2a00010,57,4,9,0,1,0x00000000002a,width,,
 /// ```
 ///
+/// - A call, or a site that takes words, is written as a `LoadIC`, and one with no receiver as a `LoadGlobalIC`.
+/// - Premonomorphic is written as `0`, since V8 has no such state. The last column has the reason.
+/// - White space in a function's or a file's name becomes a no-break space, since the viewers split there.
+/// - The viewers count columns in UTF-16 units, and Deopt Explorer merges sites that have one position.
+///
 /// Each event is written as it happens, so an exit or a crash loses none.
 #[derive(Debug)]
 pub struct V8Log<W: Write> {

@@ -135,10 +135,13 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// in shared mode after every thread has passed a safepoint. It may go back to the system, so do
     /// not read it. Every case that calls an address in it is dropped.
     ///
+    /// Up to 4 MiB of empty memory is kept for reuse. A stray jump into memory that went back is a `SIGSEGV`,
+    /// but under `dual` before Linux 6.15 it first runs zeros.
+    ///
     /// # Safety
     /// No frame is in the function, and nothing enters it again. In shared mode other threads may
     /// still enter and run it, provided that each has left it for good before it next passes a
-    /// safepoint or steps out.
+    /// safepoint or steps out. A thread that is in a getter or a callee which it called has not left.
     pub unsafe fn free(&self, function: &Function) -> Result<(), Error> {
         self.step(|engine| engine.free(function))
     }

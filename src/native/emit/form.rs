@@ -17,6 +17,12 @@ use crate::case::{Effect, Guard, Kind, Layout, Op, Room, Rooms, Steps};
 /// touches them, but the host or a sink may. A miss needs 16 KiB of stack beside the host's own, or
 /// 48 KiB in a debug build.
 ///
+/// A miss keeps vector and mask registers, `mxcsr` and APX's registers, and only the host changes `errno`.
+/// The host starts with the upper halves of vectors zeroed, since they slow SSE code down.
+///
+/// Every `call` has its `ret`, so sites suit shadow stacks. A branch to a far target or to the miss handler
+/// has `notrack`, so neither needs an `endbr64`.
+///
 /// ```
 /// use icpatch::{Form, registers::*};
 ///

@@ -10,7 +10,8 @@ use crate::native::memory::{NEAR, Undo, Write, extent, runs};
 /// synchronises afterwards.
 ///
 /// One range is open at a time. Places that lie far apart get a range each, and if one of them is
-/// refused, those before it are opened again to put their bytes back.
+/// refused, those before it are opened again to put their bytes back. If that is refused too, they stay
+/// written, and the error is reported.
 ///
 /// # Safety
 ///

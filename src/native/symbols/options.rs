@@ -7,6 +7,9 @@ use std::path::PathBuf;
 /// A tool that will not show the code on this host, or in this build, does not stop the VM. Call
 /// [`Cache::check_symbols`](crate::Cache::check_symbols), and pass its error on as a warning.
 ///
+/// If a profiler's file cannot be written later on, it is closed, and the cache's `flush` reports that. A forked
+/// child starts files of its own, which name only code that is made after the fork.
+///
 /// ```
 /// let symbols = icpatch::symbols::Symbols::new().jitdump("/tmp").gdb().unwind();
 /// ```
@@ -51,6 +54,10 @@ impl Symbols {
     ///
     /// gdb cannot write a breakpoint into [`Strategy::Dual`](crate::Strategy::Dual)'s memory. So if
     /// it is attached already, `Auto` passes that over in exclusive mode.
+    ///
+    /// gdb's list is shared with any other JIT in the program, and has no lock. So make the first cache that
+    /// uses gdb while that JIT is not registering code. If that JIT defines gdb's symbols in Rust,
+    /// `lto = "fat"` fails with "symbol is already defined": use `"thin"`.
     #[must_use]
     pub fn gdb(mut self) -> Self {
         self.gdb = true;

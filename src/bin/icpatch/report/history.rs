@@ -10,17 +10,21 @@ pub struct History {
     pub has_begun: bool,
     /// The reason of the miss that was listed last, and how many like it have followed.
     run: Option<(String, u64)>,
+    /// The count that was listed last. Each flush logs it again.
+    slow_hits: Option<u64>,
 }
 
 impl History {
     pub fn new(site: u64) -> Self {
-        Self { site, has_begun: false, run: None }
+        Self { site, has_begun: false, run: None, slow_hits: None }
     }
 
     pub fn add(&mut self, out: &mut impl Write, record: &Record) -> io::Result<()> {
-        if record.site != Some(self.site) {
+        let is_repeated = record.slow_hits.is_some() && record.slow_hits == self.slow_hits;
+        if record.site != Some(self.site) || is_repeated {
             return Ok(());
         }
+        self.slow_hits = record.slow_hits.or(self.slow_hits);
         let (kind, name) = (text(&record.kind), field(text(&record.name)));
         if !std::mem::replace(&mut self.has_begun, true) {
             writeln!(out, "Site {}: {} {name} at {}\n", self.site, field(kind), place(record))?;
