@@ -207,3 +207,34 @@ fn sites_go_straight_into_either_assembler_in_both_modes() -> anyhow::Result<()>
     let _thread = shared.register_thread();
     count_nodes(&shared)
 }
+
+#[test]
+fn a_field_of_one_copy_does_not_patch_another_field_of_the_other() {
+    // `mov eax, 1`, `add eax, 2` and `ret`.
+    let mut first = Assembled::from(vec![0xb8, 1, 0, 0, 0, 0x05, 2, 0, 0, 0, 0xc3]);
+    let mut second = first.clone();
+    let (moved, added) = (first.patchable::<Imm32>(0), second.patchable::<Imm32>(5));
+    let space = icpatch::CodeSpace::new(Options::new()).unwrap();
+    let function = space.install(second, "f").unwrap();
+    assert!(space.patch(&function, moved.unwrap(), 100).is_err());
+    space.patch(&function, added.unwrap(), 10).unwrap();
+    assert_eq!(call(&function, 0), 11);
+}
+
+#[test]
+fn a_field_may_lie_beside_a_site_but_not_in_it() {
+    const MOV: [u8; 5] = [0xb8, 1, 0, 0, 0];
+    let layout = Layout::new(Tag::none(), MapWord::bits32(0, 0));
+    let cache = Cache::new(layout, Lists, Options::new()).unwrap();
+    let template = cache.template(Form::load(RDI, RAX)).unwrap();
+    let install = |field: usize| {
+        let (mut bytes, mut sites) = (MOV.to_vec(), Sites::new("f"));
+        sites.emit_into(MOV.len(), &mut bytes, &template, Name(1), Position::default());
+        bytes.extend(MOV);
+        let mut code = Assembled::from(bytes);
+        code.patchable::<Imm32>(field).unwrap();
+        cache.install(code, sites).map(drop).map_err(|error| error.to_string())
+    };
+    assert_eq!([install(0), install(MOV.len() + template.bytes().len())], [Ok(()), Ok(())]);
+    assert_eq!(install(MOV.len()).unwrap_err(), "invalid site 0: it overlaps a patchable field");
+}

@@ -42,6 +42,30 @@ fn a_version_1_log_gives_histories() {
 }
 
 #[test]
+fn every_event_of_a_log_of_0_2_0_is_read() {
+    const LOG: &str = include_str!("../observe/fixtures/release-0.2.0.jsonl");
+    let run = report(LOG, &["--all"]).ok();
+    assert_eq!(run.stderr, "");
+    let summary = format!("Events: {}. Sites: ", LOG.lines().count() - 1);
+    assert!(run.stdout.starts_with(&summary) && run.stdout.contains("CallIC"), "{}", run.stdout);
+}
+
+#[test]
+fn order_is_blamed_only_if_one_order_would_halve_the_maps() {
+    let blames_order = |texts: [&str; 6]| {
+        let patch = |(map, text)| {
+            let site = r#""event":"patch","site":0,"to":"megamorphic""#;
+            format!(r#"{{{site},"map":"{map:#x}","map_text":"{text}"}}"#) + "\n"
+        };
+        let log = HEADER.to_owned() + &texts.iter().enumerate().map(patch).collect::<String>();
+        report(log, &[]).ok().stdout.contains("differ only in order")
+    };
+    assert!(blames_order(["a b", "b a", "a b c", "c b a", "b a c", "d"]));
+    assert!(!blames_order(["a b", "b a", "a b", "a b", "a b", "a b"]));
+    assert!(!blames_order(["a b", "b a", "c d", "d c", "e", "f"]));
+}
+
+#[test]
 fn a_log_that_an_editor_saved_reads_the_same() {
     let expected = report(VERSION_1, &[]).stdout;
     let marked = format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n\r\n"));

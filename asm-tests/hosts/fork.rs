@@ -10,7 +10,7 @@ use icpatch::Strategy::{Dual, Protect};
 use icpatch::trace::Ring;
 use icpatch::{Cache, Error, Kind, Mode, Shared, Validity};
 use libc::{EMFILE, SYS_memfd_create};
-use test_support::atomic_vm::{FIELD, ROVING, SHAPES, Site, Vm};
+use test_support::atomic_vm::{FIELD, ROVING, SHAPES, Site, Style, Vm};
 use test_support::child::{alone, fork};
 use test_support::restrict::{deny, deny_execution, limit, limit_addresses, mdwe};
 use test_support::{mappings, refusals};
@@ -282,4 +282,31 @@ fn a_child_that_may_map_no_code_faults_rather_than_run_its_parents() {
 #[test]
 fn a_child_with_no_memory_for_a_copy_faults_rather_than_run_its_parents_code() {
     alone(|| loses_its_code(|| limit_addresses(8 << 20), "Cannot allocate memory"));
+}
+
+#[test]
+fn a_fork_waits_for_the_sink_of_a_shared_cache_that_is_being_dropped() {
+    static IS_INSIDE: AtomicBool = AtomicBool::new(false);
+    struct Slow;
+    impl icpatch::trace::Sink for Slow {
+        fn record(&mut self, _: &icpatch::Event) -> std::io::Result<()> {
+            Ok(())
+        }
+        fn flush(&mut self) -> std::io::Result<()> {
+            IS_INSIDE.store(true, SeqCst);
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            IS_INSIDE.store(false, SeqCst);
+            Ok(())
+        }
+    }
+    alone(|| {
+        let options = icpatch::Options::new().sink(Slow);
+        let cache: Cache<Vm, Shared> = Vm::new(Style::Narrow).open(options).unwrap();
+        let dropping = std::thread::spawn(move || drop(cache));
+        while !IS_INSIDE.load(SeqCst) && !dropping.is_finished() {
+            yield_now();
+        }
+        assert!(fork(|| assert!(!IS_INSIDE.load(SeqCst))).wait().success());
+        dropping.join().unwrap();
+    });
 }

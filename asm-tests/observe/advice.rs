@@ -105,16 +105,16 @@ fn too_many_cases_and_churn_are_explained_by_the_kind_of_site() {
         }
     });
     expect![[r#"
-        cleared: the VM cleared it 5 times; invalidate only the map or the validity word
-        freed: its callee was freed 5 times; call `Cache::retarget` before `Cache::free`
-        global: the global changed 5 times; give a variable's case: `Action::Inherited`
+        cleared: it lost its case 5 times, because the VM cleared it; invalidate only the map or the validity word
+        freed: it lost its case 5 times, because its callee was freed; call `Cache::retarget` before `Cache::free`
+        global: it lost its case 5 times, because the global changed; give a variable's case: `Action::Inherited`
         lazily_compiled:
         many_classes: it sees too many maps, and searches a table; give the objects one map, or raise `Policy::max_cases` to 6
         many_keys: it sees too many maps or keys, and searches a table; where a key is fixed, use a named site
         many_words: it sees too many words, and searches a table; choose its case by a word that they share
         one_class:
-        point,: its assumption ended 5 times; compile the function without it
-        redefined: its validity word was invalidated 5 times; stop redefining it or, if other changes are to blame, give it a word of its own
+        point,: it lost its case 5 times, because its assumption ended; compile the function without it
+        redefined: it lost its case 5 times, because its validity word was invalidated; stop redefining it or, if other changes are to blame, give it a word of its own
         two_classes: it sees several maps; give the objects one map, or give each caller its own copy of this code
         two_words: it sees several words; choose its case by a word that they share
     "#]]
@@ -229,4 +229,30 @@ fn the_limit_that_is_advised_keeps_a_site_from_the_table() {
     let said = advice(|options| assert_eq!(run(options), State::Megamorphic));
     let limit = said.split("`Policy::max_cases` to ").nth(1).unwrap().trim().parse().unwrap();
     assert_eq!(run(Options::new().policy(Policy::new().max_cases(limit))), State::Polymorphic);
+}
+
+#[test]
+fn only_code_that_calls_a_getter_through_the_host_is_told_to_call_it_directly() {
+    let advice = advice(|options| {
+        let cache = vm::cache(options.count_slow_hits(true));
+        // `mov eax, 5` and `ret`.
+        let code = cache.install(vec![0xb8, 5, 0, 0, 0, 0xc3], Sites::new("get")).unwrap();
+        let plain = Case::new(Action::Accessor(5));
+        let (calling, form) = (plain.clone().calling(code.address()), Form::callable(Kind::Load));
+        for (name, case, form) in [
+            ("both", &calling, form.clone().calls_accessors()),
+            ("only_case", &calling, form.clone()),
+            ("only_form", &plain, form.calls_accessors()),
+        ] {
+            let (function, object) = (vm::stub(&cache, form, name), Object::new(1, case.clone()));
+            (0..5).for_each(|_| _ = vm::load(&cache, &function, &object));
+        }
+        vm::load_in_cell(&cache, &cache.cell_table(1)[0], "cell", &Object::new(1, plain));
+    });
+    expect![[r#"
+        both: it calls a getter or a setter; make the property a plain field, or use it once outside the loop
+        cell,: it calls a getter or a setter; make the property a plain field, or use it once outside the loop
+        only_case: it calls a getter or a setter through `Host::call`; make the property a plain field, or call directly, with `Case::calling` and `Form::calls_accessors`
+        only_form: it calls a getter or a setter through `Host::call`; make the property a plain field, or call directly, with `Case::calling` and `Form::calls_accessors`
+    "#]].assert_eq(&advice);
 }

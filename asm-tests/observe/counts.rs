@@ -145,3 +145,53 @@ fn only_the_ten_worst_of_many_sites_are_listed() {
     });
     assert!(sites.iter().map(|it| it.0.clone()).eq((40..50).rev().map(|it| format!("f{it}"))));
 }
+
+#[test]
+fn counting_a_hit_does_not_release_what_it_returns() {
+    use icpatch::{Call, CellSite, Host, Lookup, Reference, Shared, Validity};
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    thread_local!(static THREAD: std::cell::RefCell<Option<Thread>> = const { std::cell::RefCell::new(None) });
+
+    /// Its getter can redefine itself, and then returns its own word.
+    #[derive(Default)]
+    struct Getter {
+        redefines: AtomicBool,
+        has_released: AtomicBool,
+    }
+
+    // SAFETY: no case reads an object.
+    unsafe impl Host<Shared> for Getter {
+        fn lookup(&self, _: &Lookup) -> Case {
+            Case::new(Action::Accessor(77)).valid_while(Validity(1))
+        }
+        fn perform(&self, _: &Cache<Self, Shared>, _: &icpatch::Access) -> u64 {
+            77
+        }
+        fn call(&self, cache: &Cache<Self, Shared>, _: &Call) -> u64 {
+            if self.redefines.load(SeqCst) {
+                cache.invalidate(Validity(1)).unwrap();
+                THREAD.with_borrow(|thread| thread.as_ref().unwrap().safepoint());
+            }
+            77
+        }
+        fn releases(&self, reference: Reference) {
+            self.has_released.fetch_or(reference == Reference::Constant(77), SeqCst);
+        }
+    }
+
+    let options = Options::new().sink(JsonLines::new(std::io::sink())).count_slow_hits(true);
+    let cache = Cache::shared(LAYOUT, Getter::default(), options).unwrap();
+    THREAD.set(Some(cache.register_thread()));
+    let (cells, object) = (cache.cell_table(1), Object::plain(1));
+    let site = || CellSite::new(Name(2), "f", Position::default());
+    for is_last in [false, false, false, true] {
+        cache.host().redefines.store(is_last, SeqCst);
+        // SAFETY: the cell is this cache's.
+        assert_eq!(unsafe { cache.at(&cells[0], site).load(object.word()) }.value(), 77);
+    }
+    assert!(!cache.host().has_released.load(SeqCst));
+    THREAD.set(None);
+    cache.reclaim();
+    assert!(cache.host().has_released.load(SeqCst));
+}

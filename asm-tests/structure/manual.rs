@@ -40,6 +40,21 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 #[test]
+fn every_recipe_is_a_whole_program() {
+    let pages = pages();
+    let blocks = pages.iter().flat_map(|(_, page)| page.split("```rust").skip(1));
+    let recipes: Vec<&str> = blocks.filter_map(|rest| rest.split("```").next()).collect();
+    assert!(recipes.len() > 20);
+    for recipe in recipes {
+        let has_hidden_line = recipe.lines().any(|line| line.trim_start().starts_with("# "));
+        assert!(
+            recipe.contains("fn main") && !recipe.contains("include!") && !has_hidden_line,
+            "{recipe}"
+        );
+    }
+}
+
+#[test]
 fn every_page_with_rust_in_it_is_a_doctest() {
     let library = include_str!("../../src/lib.rs");
     for (path, _) in pages().into_iter().filter(|(_, page)| page.contains("```rust")) {

@@ -39,6 +39,9 @@ impl Missed {
     /// # Safety
     /// When the cell was tried or later, [`Host::lookup`] could have returned `case`. If a sink listens to a
     /// keyed cell, its key is still a word that [`Host::name`] can take.
+    ///
+    /// In shared mode no other thread frees the map, or what the case holds, during this call.
+    /// That is so if this thread is registered, and has not stepped out.
     pub unsafe fn offer<H: Host<M>, M: Mode>(
         self,
         cache: &Cache<H, M>,
@@ -88,7 +91,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             if !row_case.is_null()
                 && let Some(hit) = self.run::<false>(objects, kind, row_case, object, operands)
             {
-                if self.inner.is_watched {
+                if self.inner.counts_slow_hits {
                     self.count_hit(site.id, site.pace(), hit.case);
                 }
                 return Ok(hit);

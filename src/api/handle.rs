@@ -42,7 +42,7 @@ use crate::trace::{EventKind, Log, RuntimeStats, Stats, Tracer};
 ///   [`visit`](Cache::visit) see each collection that moves or frees what a case holds.
 /// - If there are keyed sites, each [`Name`] is the word that asks for that property as a key.
 /// - `name` accepts every word that the VM gives a site as its `Name`, or as a key. `describe_map` accepts
-///   every receiver's map, and every map that is offered with a case that is not stale.
+///   every receiver's map, an immediate's too, and every map that is offered with a case that is not stale.
 /// - During a miss only `perform`, `resolve` and `call` run user code, change objects, collect garbage, pass a
 ///   safepoint or step out. The other methods do not, and neither does a sink.
 /// - In shared mode the VM's own writes to objects are atomic. It stores a new field first, and then
@@ -199,9 +199,10 @@ pub(super) struct Inner<H: Host<M>, M: Mode> {
     pub(super) may_add: bool,
     /// A sink listens, or statistics are on.
     pub(super) is_watched: bool,
+    pub(super) counts_slow_hits: bool,
     /// Whether nothing needs a site at a cell's first run, if the cache is exclusive.
     pub(super) marks_cells: bool,
-    engine: M::Lock<Engine>,
+    pub(super) engine: M::Lock<Engine>,
     pub(super) tracer: Tracer,
     pub(super) stats: Stats,
     /// Empty until executable memory is first needed.
@@ -250,7 +251,8 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             return Err(Error::InvalidLayout("it is not the host's `FIXED_LAYOUT`"));
         }
         options.check().map_err(Error::InvalidOptions)?;
-        let (tracer, stats) = (Tracer::new(options.sinks), Stats::new(options.runtime_stats));
+        let tracer = Tracer::new(options.sinks, M::SHARED);
+        let stats = Stats::new(options.runtime_stats);
         let mut log = Log::new(tracer.is_listening());
         let is_watched = tracer.is_listening() || options.runtime_stats;
         let may_add = !M::SHARED || options.has_one_adder;
@@ -274,6 +276,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             advance: Arc::clone(&engine.grace.clock.advance),
             may_add,
             is_watched,
+            counts_slow_hits,
             marks_cells: !is_watched && options.policy.warm_up > 0,
             choice: Arc::clone(&engine.code.choice),
             engine: engine.into(),
@@ -314,10 +317,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
 
     #[inline(never)]
     fn spread(&self, News { events, released }: &News) {
-        if !events.is_empty() {
-            let _no_fork = M::SHARED.then(fork::enter);
-            self.inner.tracer.emit(events);
-        }
+        self.inner.tracer.emit(events);
         released.iter().for_each(|&it| self.host().releases(it));
     }
 
@@ -417,7 +417,6 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// cache flushes too, but cannot report.
     pub fn flush(&self) -> Result<(), Error> {
         self.step(Engine::log_counts);
-        let _no_fork = M::SHARED.then(fork::enter);
         self.inner.tracer.flush()?;
         self.step(|engine| engine.code.flush())
     }

@@ -10,7 +10,7 @@ use crate::case::{
     Answer, Case, CaseKind, Done, Guard, Key, Kind, Memory, Objects, Reason, Record, Selector,
 };
 use crate::engine::{Engine, Found, Miss, each_counted};
-use crate::os::SavedErrno;
+use crate::os::{SavedErrno, fork};
 use crate::site::{Pace, Row, Site, SiteId, Ticket, Turn};
 use crate::slab::Number;
 use crate::sync::AtomicU64;
@@ -65,7 +65,7 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
             // SAFETY: a row's case is right for what it matches.
             let answer = unsafe { self.run::<true>(objects, kind, row_case, object, operands) };
             if let Some(answer) = answer {
-                if IS_CELL && self.inner.is_watched {
+                if IS_CELL && self.inner.counts_slow_hits {
                     self.count_hit(id, site.pace(), answer.case);
                 }
                 return answer;
@@ -80,12 +80,15 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
         self.leave_to_host(&Access { site: SiteOf::Known(id), position, kind, is_cell, operands })
     }
 
-    /// Counts a cell's hit, if it was a slow one and those are counted.
+    /// Counts a cell's hit, if it was a slow one.
     #[cold]
     pub(super) fn count_hit(&self, site: SiteId, pace: Pace, case: Option<CaseKind>) {
         if pace.uses_table || case == Some(CaseKind::Accessor) {
             let add_one = |count: &AtomicU64| count.fetch_add(1, Ordering::Relaxed);
-            Self::contained(|| self.step(|engine| engine.sites.counter(site).map(add_one)));
+            // A whole step could release a word that this access is about to return.
+            let _no_fork = M::SHARED.then(fork::enter);
+            let count = |engine: &mut Engine| engine.sites.counter(site).map(add_one);
+            Self::contained(|| M::locked(&self.inner.engine, count));
         }
     }
 

@@ -82,7 +82,7 @@ impl Options {
     /// is flushed or dropped.
     ///
     /// Unlike a sink, this changes how a site with such a case hits. Its code gets a stub of its own, which
-    /// counts, and its cell leaves every access to the library.
+    /// counts, and its cell leaves every access to the library, which takes the lock to count.
     pub fn count_slow_hits(mut self, enabled: bool) -> Self {
         self.counts_slow_hits = enabled;
         self

@@ -73,6 +73,9 @@ impl<H: Host<M>, M: Mode> Cache<H, M> {
     /// # Safety
     /// When `ticket` was taken or later, [`Host::lookup`] could have returned `case`. If a sink
     /// listens, `key` is still a word that [`Host::name`] can take.
+    ///
+    /// In shared mode no other thread frees the map, or what the case holds, during this call.
+    /// That is so if this thread is registered, and has not stepped out.
     pub unsafe fn offer(
         &self,
         ticket: Ticket,

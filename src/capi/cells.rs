@@ -160,7 +160,8 @@ pub unsafe extern "C" fn icpatch_try_run(
 
 /// Teaches a cell that `wants_case` the case for the map that its receiver had when it was tried. That can be
 /// before the VM's own access or after it. The case is `ICPATCH_STALE` if anything has been invalidated or
-/// collected since. It serves this cell alone, unless it is `for_any_site`.
+/// collected since. It serves this cell alone, unless it is `for_any_site`. In shared mode, call it from a
+/// registered thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_offer_missed(
     cache: *mut icpatch_cache,

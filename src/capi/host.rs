@@ -223,7 +223,7 @@ pub struct icpatch_host {
     releases:
         Option<unsafe extern "C-unwind" fn(vm: *mut c_void, what: icpatch_reference, word: u64)>,
     /// Optional. Gives what objects with a map have, such as `{x, y}`, or null. It is copied at once, for
-    /// `icpatch report`.
+    /// `icpatch report`. The map can be an immediate's, or one that was offered.
     describe_map: Option<unsafe extern "C-unwind" fn(vm: *mut c_void, map: u64) -> *const c_char>,
 }
 

@@ -79,7 +79,8 @@ pub unsafe extern "C" fn icpatch_take_ticket(
 /// Counts a miss at `site` and offers it a case, for a VM that looks up and accesses in one go. Take
 /// the ticket before looking up. `key` counts only at a keyed site, and a site that takes words has
 /// them in `map` and `key`. The case serves this site alone, unless it is `for_any_site`. It gives
-/// `ICPATCH_OK` if the case is now cached.
+/// `ICPATCH_OK` if the case is now cached. In shared mode, call it from a registered thread, so that no other
+/// frees the map, or what the case holds, meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_offer(
     cache: *mut icpatch_cache,

@@ -164,6 +164,8 @@ pub struct Attempt {
     pub cached: bool,
     /// Whether the site already had a case for this map, or for a map that this one replaces.
     pub recomputed: bool,
+    /// Whether the case is an accessor that the site calls directly, and not through the host.
+    pub direct: bool,
 }
 
 /// What became of an inline patch. Every outcome leaves a site that gives right answers.

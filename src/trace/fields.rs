@@ -35,6 +35,9 @@ pub(super) fn each_field(event: &Event, put: Put<'_>) {
             put_map(put, attempt.map);
             event.map_text.as_ref().inspect(|text| put("map_text", Value::Text(text)));
             put_action(put, attempt.action);
+            if attempt.direct {
+                put("direct", Value::Flag(true));
+            }
             put("outcome", Value::Text(outcome_name(attempt.outcome)));
             put("cached", Value::Flag(attempt.cached));
             put("recomputed", Value::Flag(attempt.recomputed));

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::{Dropped, Event, Sink, lock};
+use crate::os::fork;
 use crate::sync::AtomicU64;
 
 /// How long a chain of events, each caused by a sink's handling of the last, may grow. A sink that
@@ -26,6 +27,8 @@ thread_local! {
 /// A cache's sinks, and the count of what they lost.
 pub(crate) struct Tracer {
     listeners: u64,
+    /// A child must not inherit a lock that a sink holds, so `fork` waits for a shared cache's.
+    is_shared: bool,
     sinks: Mutex<Vec<Listener>>,
     /// Events and their depths. This lock is never held while a sink runs.
     backlog: Mutex<VecDeque<(Event, u8)>>,
@@ -39,10 +42,11 @@ struct Listener {
 }
 
 impl Tracer {
-    pub(crate) fn new(sinks: Vec<Box<dyn Sink>>) -> Self {
+    pub(crate) fn new(sinks: Vec<Box<dyn Sink>>, is_shared: bool) -> Self {
         let listener = |sink| Listener { sink, panicked: false };
         Self {
             listeners: sinks.len() as u64,
+            is_shared,
             sinks: Mutex::new(sinks.into_iter().map(listener).collect()),
             backlog: Mutex::default(),
             lost: AtomicU64::new(0),
@@ -56,12 +60,12 @@ impl Tracer {
         self.listeners != 0
     }
 
-    /// Gives `events` to every sink, in order. The caller holds no lock of the cache. If other
-    /// threads use the cache, it keeps them from forking meanwhile.
+    /// Gives `events` to every sink, in order. The caller holds no lock of the cache.
     pub(crate) fn emit(&self, events: &[Event]) {
         if events.is_empty() || !self.is_listening() {
             return;
         }
+        let _no_fork = self.is_shared.then(fork::enter);
         let depth = DEPTH.get();
         if depth > MAX_DEPTH {
             let cause = io::Error::other("a sink keeps causing events by using the cache");
@@ -80,6 +84,7 @@ impl Tracer {
 
     /// Flushes every sink, and reports all that was lost since the tracer was made.
     pub(crate) fn flush(&self) -> Result<(), Dropped> {
+        let _no_fork = self.is_shared.then(fork::enter);
         if let Some(mut sinks) = self.take_turn() {
             self.deliver_backlog(&mut sinks);
             for listener in sinks.iter_mut() {

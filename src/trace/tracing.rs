@@ -29,7 +29,7 @@ macro_rules! emit {
     ($level:expr, $source:expr) => {
         emit!($level, $source, event time_ns thread site kind name function file position cell
             from to map case offset index target outcome cached recomputed cause validity dropped
-            address size succeeded reason detail map_text narrow to_fallback slow_hits idle_thread waiting)
+            address size succeeded reason detail map_text narrow direct to_fallback slow_hits idle_thread waiting)
     };
     ($level:expr, $source:expr, $($key:ident)*) => {
         if enabled!(target: "icpatch", $level) {

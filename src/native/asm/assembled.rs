@@ -72,7 +72,7 @@ impl Assembled {
         let constants = decoder.get_constant_offsets(&instruction);
         let place = offset..offset.saturating_add(instruction.len());
         self.fields.push(Span::find(T::OPERAND, &instruction, constants, place)?);
-        Ok(Field::new(self.assembler, self.fields.len() - 1))
+        Ok(Field::last(self.assembler, &self.fields))
     }
 
     /// Fills in the absolute targets of `copy`, a copy of this code that is to run at `address`.

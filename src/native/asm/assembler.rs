@@ -165,9 +165,8 @@ impl Assembler {
     }
 
     fn field<T: FieldType>(&mut self, it: Built, label: Option<Label>) -> Field<T> {
-        let index: usize = self.code.fields.len();
         self.append(it, label, Some(T::OPERAND));
-        Field::new(self.code.assembler, index)
+        Field::last(self.code.assembler, &self.code.fields)
     }
 
     fn append(&mut self, it: Built, label: Option<Label>, wanted: Option<Operand>) {

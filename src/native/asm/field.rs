@@ -68,12 +68,16 @@ pub struct Field<T: FieldType> {
     /// Which assembler made it, so that it cannot patch other code.
     pub(crate) assembler: Serial,
     pub(crate) index: usize,
+    /// Where its bytes are. Two copies of one `Assembled` can each give an index to a different field.
+    pub(crate) offset: usize,
     field_type: PhantomData<T>,
 }
 
 impl<T: FieldType> Field<T> {
-    pub(super) fn new(assembler: Serial, index: usize) -> Self {
-        Self { assembler, index, field_type: PhantomData }
+    /// The last of `fields`. There may be none, if its instruction has failed to assemble.
+    pub(super) fn last(assembler: Serial, fields: &[Span]) -> Self {
+        let offset: usize = fields.last().map_or(0, |span| span.offset);
+        Self { assembler, index: fields.len().saturating_sub(1), offset, field_type: PhantomData }
     }
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::stencil::{StencilIndex, Stencils};
 use crate::case::{Kind, Name, Reason};
 use crate::error::Error;
-use crate::native::asm::Frame;
+use crate::native::asm::{Frame, Span};
 use crate::native::emit::{Exit, Reach};
 use crate::site::{Position, Source};
 use crate::slab::Serial;
@@ -59,8 +59,15 @@ impl Draft {
         own.chain(plain).map(|entry| entry.bytes.len()).fold(reach.entry_size(), usize::max)
     }
 
-    /// Checks that `code`, which is to run at `base` or a multiple of 16, holds these sites.
-    pub(super) fn check(&self, code: &[u8], base: usize, stencils: &Stencils) -> Result<(), Error> {
+    /// Checks that `code`, which is to run at `base` or a multiple of 16, holds these sites, and that
+    /// they are clear of its patchable `fields`.
+    pub(super) fn check(
+        &self,
+        code: &[u8],
+        fields: &[Span],
+        base: usize,
+        stencils: &Stencils,
+    ) -> Result<(), Error> {
         if i32::try_from(code.len() + self.tail_size()).is_err() {
             return Err(Error::NotPlaced(Reason::OutOfRange));
         }
@@ -75,6 +82,10 @@ impl Draft {
             }
             if (base + site.offset) & (path.alignment - 1) != 0 {
                 return invalid(number, "it is not aligned as its template asks");
+            }
+            let next = fields.get(fields.partition_point(|it| it.instruction.end <= site.offset));
+            if next.is_some_and(|it| it.instruction.start < site.offset + path.bytes.len()) {
+                return invalid(number, "it overlaps a patchable field");
             }
         }
         let mut sorted: Vec<(usize, &DraftSite)> = self.sites.iter().enumerate().collect();

@@ -16,14 +16,16 @@ pub(crate) struct RawPatch {
     pub(super) address: usize,
     assembler: Serial,
     index: usize,
+    offset: usize,
     value: u64,
 }
 
 impl RawPatch {
     pub(crate) fn new<T: FieldType>(function: &Function, field: Field<T>, value: T::Value) -> Self {
-        let Field { assembler, index, .. } = field;
+        let Field { assembler, index, offset, .. } = field;
         let (serial, address) = (function.serial, function.address());
-        Self { function: function.index, serial, address, assembler, index, value: T::widen(value) }
+        let value: u64 = T::widen(value);
+        Self { function: function.index, serial, address, assembler, index, offset, value }
     }
 }
 
@@ -63,7 +65,8 @@ impl LiveFields {
 
     #[inline]
     fn find(&self, patch: RawPatch) -> Option<&LiveField> {
-        self.fields.get(patch.index).filter(|_| Some(patch.assembler) == self.assembler)
+        let field = self.fields.get(patch.index).filter(|it| it.span.offset == patch.offset);
+        field.filter(|_| Some(patch.assembler) == self.assembler)
     }
 
     /// Checks the value's range and the instruction's bytes. `live` is the code where it runs.

@@ -207,6 +207,10 @@ impl Code {
         }
     }
 
+    pub(crate) fn calls_accessors(&self, at: Location) -> bool {
+        self.site(at).path.form.calls_accessors
+    }
+
     pub(crate) fn has_callee(&self, at: Location) -> bool {
         self.site(at).path.form.has_callee
     }

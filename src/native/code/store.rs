@@ -253,7 +253,7 @@ impl Code {
         match origin {
             Origin::Assembled(mut code) => {
                 let mut bytes = std::mem::take(&mut code.bytes);
-                draft.check(&bytes, 0, &self.stencils)?;
+                draft.check(&bytes, &code.fields, 0, &self.stencils)?;
                 let entries = bytes.len().next_multiple_of(Reach::Near.entry_size());
                 let entry_size = draft.entry_size(Reach::Near, &self.stencils);
                 bytes.resize(entries + draft.sites.len() * entry_size, TRAP);
@@ -272,7 +272,7 @@ impl Code {
                 let (start, memory) =
                     (range.start, Placement { range, backing: Backing::Writer(writer) });
                 let mut bytes = memory.bytes().to_vec();
-                draft.check(&bytes[..length], start, &self.stencils)?;
+                draft.check(&bytes[..length], &[], start, &self.stencils)?;
                 bytes[length..].fill(TRAP);
                 Ok((memory, (start + length).next_multiple_of(8), bytes, None))
             }

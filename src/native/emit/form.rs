@@ -377,7 +377,10 @@ impl Form {
             return Err("a site's registers are 64-bit general registers, other than rsp");
         }
         if self.scratch[0] == self.scratch[1] || self.scratch.iter().any(|s| operands.contains(s)) {
-            return Err("a scratch register must differ from the site's other registers");
+            return Err(
+                "the scratch registers, which are r10 and r11 unless `scratch` names others, must differ from \
+                 each other and from the site's other registers",
+            );
         }
         if !self.barrier_code().is_empty() && !self.kind.is_store() {
             return Err("only a store has a write barrier");

@@ -121,7 +121,7 @@ fn churn(site: &Site) -> Option<Words> {
             "stop redefining it or, if other changes are to blame, give it a word of its own",
         ),
     };
-    words(format!("{what} {} times", site.invalidations), help)
+    words(format!("it lost its case {} times, because {what}", site.invalidations), help)
 }
 
 fn replaced(site: &Site) -> Option<Words> {
@@ -133,6 +133,11 @@ fn slow_hits(site: &Site) -> Option<Words> {
     match site.state.as_str() {
         "megamorphic" => many_cases(site),
         _ if !site.has_accessor => None,
+        _ if site.calls_host && !site.is_cell => words(
+            "it calls a getter or a setter through `Host::call`",
+            "make the property a plain field, or call directly, with `Case::calling` and \
+             `Form::calls_accessors`",
+        ),
         _ => words(
             "it calls a getter or a setter",
             "make the property a plain field, or use it once outside the loop",
@@ -162,13 +167,15 @@ fn many_cases(site: &Site) -> Option<Words> {
     }
 }
 
-/// Whether one order of the words that describe the site's maps would leave half as many.
+/// Whether one order of the words that describe the site's maps would leave half as many maps. Two that
+/// have the same description differ in something else.
 fn differ_only_in_order(site: &Site) -> bool {
-    let described: BTreeSet<&str> =
+    let described: Vec<&str> =
         site.maps.iter().filter_map(|it| it.description.as_deref()).collect();
+    let ordered: BTreeSet<&str> = described.iter().copied().collect();
     let unordered: BTreeSet<BTreeSet<&str>> =
         described.iter().map(|it| it.split([' ', ',', '{', '}']).collect()).collect();
-    (1..=described.len() / 2).contains(&unordered.len())
+    ordered.len() - unordered.len() >= described.len().div_ceil(2).max(1)
 }
 
 /// A log of 0.1.0 does not name the case, which leaves the kind of site to go by.

@@ -65,6 +65,7 @@ pub struct Record<'a> {
     pub offset: Option<i64>,
     pub index: Option<u64>,
     pub narrow: Option<bool>,
+    pub direct: Option<bool>,
     pub cached: Option<bool>,
     pub recomputed: Option<bool>,
     pub cause: Option<Text<'a>>,

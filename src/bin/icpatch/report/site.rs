@@ -30,6 +30,8 @@ pub struct Site {
     pub fallbacks: u64,
     pub slow_hits: Option<u64>,
     pub has_accessor: bool,
+    /// It has an accessor that it does not call directly.
+    pub calls_host: bool,
     pub invalidations: u64,
     /// The cause of the latest of those.
     pub last_cause: String,
@@ -100,7 +102,9 @@ impl Site {
         self.misses += 1;
         self.attempts += u64::from(&*record.event == "patch");
         self.replacements += u64::from(record.recomputed == Some(true));
-        self.has_accessor |= text(&record.case) == "accessor";
+        let is_accessor: bool = text(&record.case) == "accessor";
+        self.has_accessor |= is_accessor;
+        self.calls_host |= is_accessor && record.cached == Some(true) && record.direct.is_none();
         let word: &str = text(&record.map);
         let at = self.maps.iter().position(|seen| seen.word == word).unwrap_or(self.maps.len());
         if at == self.maps.len() && at < MOST_MAPS {
