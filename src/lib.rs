@@ -139,5 +139,6 @@ manual! {
     Cells = "../docs/cells.md",
     OwnCode = "../docs/own-code.md",
     Tracing = "../docs/tracing.md",
+    Tools = "../docs/tools.md",
     Threads = "../docs/threads.md",
 }

@@ -211,6 +211,22 @@ fn a_form_that_cannot_hold_a_case_says_why() {
 }
 
 #[test]
+fn an_index_that_is_given_as_an_offset_does_not_load_the_map() {
+    let layout = PLAIN.only_out_of_line(Storage::at(8));
+    let cache = Cache::new(layout, Vm::default(), Options::new().policy(eager())).unwrap();
+    let is_refused = |form: Form, action: Action| {
+        let reason = offer(&cache, &install(&cache, form), &Case::new(action));
+        matches!(reason, Some(Reason::InvalidCase(why)) if why.contains("out of line"))
+    };
+    assert!(is_refused(Form::load(RDI, RAX), Action::Field(Slot::InObject(0))));
+    assert!(!is_refused(Form::load(RDI, RAX), Action::Field(Slot::InObject(16))));
+    assert!(!is_refused(
+        Form::global(RAX),
+        Action::Inherited { holder: 8, slot: Slot::InObject(0) }
+    ));
+}
+
+#[test]
 fn a_megamorphic_form_with_no_callee_does_not_get_a_field_call_from_another() {
     let cache = Cache::new(PLAIN, Vm::default(), Options::new().policy(eager())).unwrap();
     *cache.host().case.lock().unwrap() = Some(Case::new(Action::Call(Target::new(2))));

@@ -15,7 +15,9 @@ use crate::site::{CellSite, Position, Site, SiteId};
 pub(crate) enum Misuse {
     #[error("the cell has run in another cache, or has moved unknown to this one")]
     Foreign,
-    #[error("the cell first ran as {first:?}, and now as {now:?}")]
+    #[error(
+        "the cell first ran as {first:?}, and now as {now:?}; each kind of access needs a cell of its own"
+    )]
     Kind { first: Kind, now: Kind },
     #[error("the cell first ran for the name {:#x}, and now for {:#x}; each needs a cell of its own", first.0, now.0)]
     Name { first: Name, now: Name },

@@ -225,7 +225,8 @@ pub unsafe extern "C" fn icpatch_free_cells(
 /// they run and, if the originals are gone, once for all of them and before any other function of the
 /// cache. No other thread may have been in a function of the cache while they were copied. Each is its
 /// original's only copy, and neither has run or been asked for its site since. No original runs again,
-/// or has been given to `icpatch_free_cells`.
+/// or has been given to `icpatch_free_cells`. If the cells are not adjacent, keep the originals until you
+/// have called this for each.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn icpatch_cells_moved(
     cache: *mut icpatch_cache,

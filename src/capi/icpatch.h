@@ -277,7 +277,8 @@ typedef struct {
     uint64_t tag_bits;
     // The word 0 is not an object either.
     bool nonzero;
-    // All fields are out of line, so sites and cells hold such fields inline.
+    // All fields are out of line, so sites and cells hold such fields inline. Each case still has to say
+    // `out_of_line`.
     bool only_out_of_line;
     // An in-object field that holds `hole` loads as `hole_value`.
     bool reads_hole;
@@ -428,7 +429,7 @@ typedef struct {
     // invalidate, except during `icpatch_free`. It leaves finalizers for later.
     void (*releases)(void *vm, icpatch_reference what, uint64_t word);
     // Optional. Gives what objects with a map have, such as `{x, y}`, or null. It is copied at once, for
-    // `icpatch report`.
+    // `icpatch report`. The map can be an immediate's, or one that was offered.
     const char *(*describe_map)(void *vm, uint64_t map);
 } icpatch_host;
 
@@ -645,7 +646,8 @@ icpatch_answer icpatch_try_run(icpatch_cache *cache,
 
 // Teaches a cell that `wants_case` the case for the map that its receiver had when it was tried. That can be
 // before the VM's own access or after it. The case is `ICPATCH_STALE` if anything has been invalidated or
-// collected since. It serves this cell alone, unless it is `for_any_site`.
+// collected since. It serves this cell alone, unless it is `for_any_site`. In shared mode, call it from a
+// registered thread.
 icpatch_status icpatch_offer_missed(icpatch_cache *cache,
                                     const icpatch_missed *missed,
                                     const icpatch_case *offered);
@@ -661,7 +663,8 @@ icpatch_status icpatch_free_cells(icpatch_cache *cache, icpatch_cell *cells, siz
 // they run and, if the originals are gone, once for all of them and before any other function of the
 // cache. No other thread may have been in a function of the cache while they were copied. Each is its
 // original's only copy, and neither has run or been asked for its site since. No original runs again,
-// or has been given to `icpatch_free_cells`.
+// or has been given to `icpatch_free_cells`. If the cells are not adjacent, keep the originals until you
+// have called this for each.
 icpatch_status icpatch_cells_moved(icpatch_cache *cache,
                                    icpatch_cell *cells,
                                    size_t count);
@@ -736,7 +739,8 @@ icpatch_status icpatch_take_ticket(icpatch_cache *cache, icpatch_ticket *ticket)
 // Counts a miss at `site` and offers it a case, for a VM that looks up and accesses in one go. Take
 // the ticket before looking up. `key` counts only at a keyed site, and a site that takes words has
 // them in `map` and `key`. The case serves this site alone, unless it is `for_any_site`. It gives
-// `ICPATCH_OK` if the case is now cached.
+// `ICPATCH_OK` if the case is now cached. In shared mode, call it from a registered thread, so that no other
+// frees the map, or what the case holds, meanwhile.
 icpatch_status icpatch_offer(icpatch_cache *cache,
                              const icpatch_ticket *ticket,
                              uint64_t site,

@@ -108,7 +108,8 @@ pub struct icpatch_layout {
     tag_bits: u64,
     /// The word 0 is not an object either.
     nonzero: bool,
-    /// All fields are out of line, so sites and cells hold such fields inline.
+    /// All fields are out of line, so sites and cells hold such fields inline. Each case still has to say
+    /// `out_of_line`.
     only_out_of_line: bool,
     /// An in-object field that holds `hole` loads as `hole_value`.
     reads_hole: bool,

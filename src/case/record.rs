@@ -109,10 +109,14 @@ impl Record {
         let is_absent = matches!(action, Action::Absent(_));
         record.slot = action.slot().map_or(Ok(is_absent.into()), |it| flatten(layout, it))?;
         if let Steps::Slot(Holder::Receiver, area @ (Area::InObject | Area::Narrow), _) = op.steps()
-            && kind.writes()
+            && (kind.writes() || layout.only_out_of_line)
             && layout.map.overlaps(record.slot, layout.format(area).width())
         {
-            return Err(invalid("a store to the map word"));
+            // C's cases are in-object unless they say otherwise, so this may be meant for an index.
+            return Err(invalid(match kind.writes() {
+                true => "a store to the map word",
+                false => "an in-object field lies on the map word; should it be out of line?",
+            }));
         } else if matches!(action, Action::Transition { .. }) && !may_add {
             return Err(Reason::Transition);
         } else if let Some(it) = case.second_guard {

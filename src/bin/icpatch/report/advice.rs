@@ -83,7 +83,9 @@ fn uncached(site: &Site, failure: &Failure) -> Option<Words> {
             "keep that object from becoming a dictionary: delete none of its properties, and give \
              it few",
         ),
-        "uncacheable" => words(refusal, "have `Host::lookup` give a case, or keep those away"),
+        "uncacheable" => {
+            words(refusal, "have `Host::lookup` give a case, or keep such objects from this site")
+        }
         "not_an_object" => words(
             "values that are no objects reach it",
             "give them a map with `Layout::immediate`, or test for them before the site",

@@ -45,7 +45,7 @@ pub fn write(out: &mut impl Write, summary: &Summary, lists_all: bool) -> io::Re
 
     if shown.len() < count {
         let (hidden, slow) = (count - shown.len(), sites.len() - shown.len());
-        write!(out, "\nOther sites: {hidden}, of which {slow} need attention. ")?;
+        write!(out, "\nSites not listed: {hidden}, of which {slow} need attention. ")?;
         writeln!(out, "`--all` lists them.")?;
     }
     if shown.iter().any(|(_, site)| site.lacks_count()) {
