@@ -110,7 +110,7 @@ impl Dependents {
         self.remove_if_unused(word);
     }
 
-    #[inline]
+    #[cfg_attr(optimised, inline(always))]
     fn find_or_add(&mut self, on: On) -> WordIndex {
         let word = match self.numbers.entry(on) {
             Entry::Occupied(known) => return *known.get(),

@@ -28,6 +28,7 @@ pub(crate) struct Links(pub(super) Vec<(Span, Link)>);
 
 impl Links {
     /// Fills each field of `code`, which is to run at `address`, with its `target`.
+    #[inline(always)]
     pub(crate) fn fill(&self, code: &mut [u8], address: usize, target: impl Fn(Link) -> usize) {
         for (span, link) in &self.0 {
             span.stamp(code, span.wrap(address, target(*link)));
