@@ -212,11 +212,12 @@ pub(super) struct Inner<H: Host<M>, M: Mode> {
 
 impl<H: Host<M>, M: Mode> Drop for Inner<H, M> {
     fn drop(&mut self) {
-        M::locked(&self.engine, |engine| {
+        let counts = M::locked(&self.engine, |engine| {
             engine.log_counts();
-            self.tracer.emit(&engine.log.take());
-            engine.each_held(|it| self.host.releases(it));
+            engine.log.take()
         });
+        self.tracer.emit(&counts);
+        M::locked(&self.engine, |engine| engine.each_held(|it| self.host.releases(it)));
     }
 }
 

@@ -180,8 +180,10 @@ impl Engine {
         let (cached, recomputed) = (attempted.published.is_ok(), attempted.replacement.is_some());
         let action = found.miss.map.map(|_| found.case.action);
         let outcome = self.outcome(found, attempted);
-        let direct = found.record.is_ok_and(|it| it.op == Op::DirectAccessor)
-            && matches!(found.miss.site.embedding, Embedding::Code(at) if self.code.calls_accessors(at));
+        let direct = match (found.miss.site.embedding, &found.record) {
+            (Embedding::Code(at), Ok(record)) => self.code.calls_directly(at, record),
+            _ => false,
+        };
         let attempt = Attempt { from, to, map, action, outcome, cached, recomputed, direct };
         self.log_event(id, |_| EventKind::Patch(attempt));
         self.log_state_change(id, from);

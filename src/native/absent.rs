@@ -52,7 +52,7 @@ impl Code {
     pub(crate) fn describe(&self, _: Location) -> (&Source, usize, u32) { unreachable!() }
     pub(crate) fn holds_all(&self, _: Location, _: Known) -> bool { unreachable!() }
     pub(crate) fn has_room(&self, _: Location, _: &Record) -> Result<(), Reason> { unreachable!() }
-    pub(crate) fn calls_accessors(&self, _: Location) -> bool { unreachable!() }
+    pub(crate) fn calls_directly(&self, _: Location, _: &Record) -> bool { unreachable!() }
     pub(crate) fn has_callee(&self, _: Location) -> bool { unreachable!() }
     pub(crate) fn is_inline(&self, _: Location, _: &Record) -> Result<(), Reason> { unreachable!() }
     pub(crate) fn awaits_routine(&self, _: Location) -> bool { unreachable!() }

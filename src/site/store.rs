@@ -40,7 +40,7 @@ pub(crate) struct SiteStore {
     private: Positions,
     /// The megamorphic sites that have a place for a callee.
     with_callee: Positions,
-    /// How many slow hits each site has had that can have any, if they are counted. Stubs write to these.
+    /// If slow hits are counted, a counter for each site that has had an accessor or a table. Stubs write to these.
     pub(crate) slow_hits: Option<BTreeMap<SiteId, Box<AtomicU64>>>,
 }
 

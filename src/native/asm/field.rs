@@ -99,12 +99,15 @@ const WITH_IMM32: [(Code, Code); 19] = {
 /// Has `instruction` encode `operand` at its full width, if it can.
 pub(super) fn widen(instruction: &mut Instruction, operand: Operand) {
     let is_narrow = instruction.memory_base().is_gpr32() || instruction.memory_index().is_gpr32();
-    match (operand, WITH_IMM32.iter().find(|it| it.0 == instruction.code())) {
-        (Operand::Disp8, _) => instruction.set_memory_displ_size(1),
+    match operand {
+        Operand::Disp8 => instruction.set_memory_displ_size(1),
         // iced calls a 32-bit displacement in a 64-bit address "8".
-        (Operand::Disp32, _) => instruction.set_memory_displ_size(if is_narrow { 4 } else { 8 }),
-        (Operand::Rel32, _) => instruction.as_near_branch(),
-        (Operand::Imm32, Some(&(_, wider))) => {
+        Operand::Disp32 => instruction.set_memory_displ_size(if is_narrow { 4 } else { 8 }),
+        Operand::Rel32 => instruction.as_near_branch(),
+        Operand::Imm32 => {
+            let Some(&(_, wider)) = WITH_IMM32.iter().find(|it| it.0 == instruction.code()) else {
+                return;
+            };
             let (last, value) = (instruction.op_count() - 1, instruction.immediate8to32());
             let extends: bool = instruction.op_kind(last) == OpKind::Immediate8to64;
             let kind = if extends { OpKind::Immediate32to64 } else { OpKind::Immediate32 };
@@ -112,7 +115,7 @@ pub(super) fn widen(instruction: &mut Instruction, operand: Operand) {
             instruction.set_op_kind(last, kind);
             instruction.set_immediate32(value as u32);
         }
-        _ => {}
+        Operand::Imm64 => {}
     }
 }
 

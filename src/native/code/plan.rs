@@ -4,7 +4,7 @@ use super::Code;
 use super::contents::{Contents, Inline, Rewrite, Stub};
 use super::installed::Backing;
 use super::placed_site::PlacedSite;
-use crate::case::{Reason, Record};
+use crate::case::{Reason, Record, Steps};
 use crate::native::emit::{self, Exit, HitPath, Reach, Route, Sort};
 use crate::native::patch::Pool;
 use crate::os::Strategy;
@@ -207,8 +207,8 @@ impl Code {
         }
     }
 
-    pub(crate) fn calls_accessors(&self, at: Location) -> bool {
-        self.site(at).path.form.calls_accessors
+    pub(crate) fn calls_directly(&self, at: Location, accessor: &Record) -> bool {
+        matches!(self.site(at).path.form.steps_of(accessor.op), Steps::DirectAccessor)
     }
 
     pub(crate) fn has_callee(&self, at: Location) -> bool {

@@ -32,13 +32,8 @@ pub fn write(out: &mut impl Write, summary: &Summary, lists_all: bool) -> io::Re
         )?;
     }
 
-    let least: u64 = slow / NOTICEABLE;
     let mut sites: Vec<_> = summary.sites.iter().collect();
-    sites.retain(|(_, site)| match advice(site).map_or(Gravity::Passing, |it| it.gravity) {
-        Gravity::Fault => true,
-        Gravity::Lasting => lists_all || site.cost() >= least || site.lacks_count(),
-        Gravity::Passing => lists_all || site.cost() >= least.max(NOTICEABLE),
-    });
+    sites.retain(|(_, site)| lists_all || needs_attention(site, slow));
     sites.sort_unstable_by_key(|&(id, site)| (Reverse((site.cost(), site.maps.len())), id));
     let shown = &sites[..if lists_all { count } else { sites.len().min(MOST_SITES) }];
     shown.iter().try_for_each(|(id, site)| write_site(out, **id, site))?;
@@ -53,6 +48,16 @@ pub fn write(out: &mut impl Write, summary: &Summary, lists_all: bool) -> io::Re
         writeln!(out, "and flush or drop the cache.")?;
     }
     Ok(())
+}
+
+/// `all_slow` is how many slow accesses the whole log has.
+fn needs_attention(site: &Site, all_slow: u64) -> bool {
+    let least: u64 = all_slow / NOTICEABLE;
+    match advice(site).map_or(Gravity::Passing, |it| it.gravity) {
+        Gravity::Fault => true,
+        Gravity::Lasting => site.cost() >= least || site.lacks_count(),
+        Gravity::Passing => site.cost() >= least.max(NOTICEABLE),
+    }
 }
 
 fn write_site(out: &mut impl Write, id: u64, site: &Site) -> io::Result<()> {

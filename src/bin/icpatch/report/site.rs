@@ -37,7 +37,7 @@ pub struct Site {
     pub last_cause: String,
     pub failures: Failures,
     pub maps: Vec<SeenMap>,
-    /// How many misses it was last given leave to send to its fallback.
+    /// As of its last event, how many of its next misses go to its fallback.
     to_fallback: u64,
     /// When `state` was reached. Threads can log out of order.
     state_time_ns: Option<u64>,
@@ -80,7 +80,7 @@ impl Site {
         self.failures.add(record);
         self.slow_hits = record.slow_hits.or(self.slow_hits);
         let passes = std::mem::replace(&mut self.to_fallback, record.to_fallback.unwrap_or(0));
-        // A site misses again only once it has used all of its passes.
+        // A miss is logged only once all of those have gone to the fallback.
         let used = match &*record.event {
             "patch" | "miss" => {
                 self.add_miss(record);
@@ -118,18 +118,14 @@ impl Site {
         }
     }
 
-    /// Whether even its hits are slow.
-    pub fn has_slow_hits(&self) -> bool {
-        self.has_accessor || self.state == "megamorphic" || self.slow_hits > Some(0)
-    }
-
     /// As far as the log counts them.
     pub fn slow_accesses(&self) -> u64 {
         self.misses.saturating_add(self.fallbacks).saturating_add(self.slow_hits.unwrap_or(0))
     }
 
+    /// Whether even its hits are slow, and the log does not count them.
     pub fn lacks_count(&self) -> bool {
-        self.has_slow_hits() && self.slow_hits.is_none()
+        (self.has_accessor || self.state == "megamorphic") && self.slow_hits.is_none()
     }
 
     /// What it is ranked by.
