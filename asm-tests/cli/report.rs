@@ -161,7 +161,15 @@ fn memory_follows_the_sites_and_not_the_events() {
     let table = run(&mut test_support::piped("sh", &["-c", script, crate::support::PROGRAM]), log)
         .ok()
         .stdout;
-    assert_eq!(table.matches("50000 logged misses").count(), 3, "{table}");
+    assert_eq!(table.matches("generic\n  slow: 50000 logged misses").count(), 3, "{table}");
+}
+
+#[test]
+fn a_site_tells_only_a_hundred_maps_apart() {
+    let misses: String =
+        (0..150).map(|map| miss(0, map).replace("generic", "megamorphic")).collect();
+    let page = report(HEADER.to_owned() + &misses, &[]).output();
+    assert!(page.contains("0x7\n        and 92 or more\n"), "{page}");
 }
 
 #[test]

@@ -224,5 +224,8 @@ fn a_second_run_of_another_kind_is_refused() {
     // SAFETY: this misuse is checked.
     let run = || unsafe { cache.at(&cells[0], || Name(1)).address(OBJECT.as_ptr() as u64) };
     let message = catch_unwind(AssertUnwindSafe(run)).unwrap_err().downcast::<String>().unwrap();
-    assert!(message.starts_with("the cell first ran as Load, and now as Address;"), "{message}");
+    assert_eq!(
+        *message,
+        "the cell first ran as Load, and now as Address; each kind of access needs a cell of its own"
+    );
 }

@@ -10,20 +10,19 @@ use icpatch::{
 };
 
 use crate::observers::Observers;
-use crate::program::report;
+use crate::program::{report, sites_of};
 use crate::vm::{self, FIELDS, INDEX_0, LAYOUT, MAP_BASE, Object, Vm};
 
 /// Each site's function, with why it is slow and what would help.
 fn advice(act: impl FnOnce(Options)) -> String {
     let seen = Observers::all(|options| act(options.policy(Policy::new().warm_up(0))));
     let page = report(seen.json.get(), &["--all"]).output();
-    let describe = |site: &str| {
-        let function = site.split([' ', '@']).nth(4).unwrap();
+    let describe = |(function, site): (&str, &str)| {
         let said = ["  why:  ", "  help: "]
             .map(|label| site.lines().find_map(|it| it.strip_prefix(label)));
         format!("{function}: {}", said.into_iter().flatten().collect::<Vec<_>>().join("; "))
     };
-    let mut lines: Vec<String> = page.split("\nSite ").skip(1).map(describe).collect();
+    let mut lines: Vec<String> = sites_of(&page).map(describe).collect();
     lines.sort();
     lines.iter().map(|line| line.trim_end().to_owned() + "\n").collect()
 }
@@ -113,7 +112,7 @@ fn too_many_cases_and_churn_are_explained_by_the_kind_of_site() {
         many_keys: it sees too many maps or keys, and searches a table; where a key is fixed, use a named site
         many_words: it sees too many words, and searches a table; choose its case by a word that they share
         one_class:
-        point,: it lost its case 5 times, because its assumption ended; compile the function without it
+        point: it lost its case 5 times, because its assumption ended; compile the function without it
         redefined: it lost its case 5 times, because its validity word was invalidated; stop redefining it or, if other changes are to blame, give it a word of its own
         two_classes: it sees several maps; give the objects one map, or give each caller its own copy of this code
         two_words: it sees several words; choose its case by a word that they share
@@ -137,7 +136,7 @@ fn only_code_is_told_to_make_room_and_only_a_shared_cache_to_promise() {
         vm::enter(&cache, &store, Some(&Object::new(2, add)), [42, 42]);
     });
     expect![[r#"
-        cell,:
+        cell:
         code: it hits, but outside its own bytes; add `.room_for(Room::Constant)` to its form
         shared_add: a shared cache leaves it to the VM to add a property; if only one thread adds to an object at a time, say `Options::one_adder_at_a_time`
     "#]].assert_eq(&advice);
@@ -251,7 +250,7 @@ fn only_code_that_calls_a_getter_through_the_host_is_told_to_call_it_directly() 
     });
     expect![[r#"
         both: it calls a getter or a setter; make the property a plain field, or use it once outside the loop
-        cell,: it calls a getter or a setter; make the property a plain field, or use it once outside the loop
+        cell: it calls a getter or a setter; make the property a plain field, or use it once outside the loop
         only_case: it calls a getter or a setter through `Host::call`; make the property a plain field, or call directly, with `Case::calling` and `Form::calls_accessors`
         only_form: it calls a getter or a setter through `Host::call`; make the property a plain field, or call directly, with `Case::calling` and `Form::calls_accessors`
     "#]].assert_eq(&advice);

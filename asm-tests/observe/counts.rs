@@ -8,7 +8,7 @@ use icpatch::{
 };
 use test_support::Buffer;
 
-use crate::program::report;
+use crate::program::{report, sites_of};
 use crate::vm::{self, LAYOUT, Object, SLOW, Vm};
 
 /// The first two lines about each site that the report lists.
@@ -16,11 +16,10 @@ fn listed(options: Options, act: impl FnOnce(Options)) -> Vec<(String, String)> 
     let log = Buffer::default();
     act(options.sink(JsonLines::new(log.clone())));
     let page = report(log.get(), &[]).output();
-    let describe = |site: &str| {
-        let function = site.split([' ', '@', ',']).nth(4).unwrap();
-        (function.to_owned(), site.lines().nth(1).unwrap().replace("  slow: ", ""))
+    let describe = |(function, site): (&str, &str)| {
+        (function.to_owned(), site.lines().next().unwrap().replace("  slow: ", ""))
     };
-    page.split("\nSite ").skip(1).map(describe).collect()
+    sites_of(&page).map(describe).collect()
 }
 
 fn pairs<const N: usize>(lines: [(&str, &str); N]) -> [(String, String); N] {
